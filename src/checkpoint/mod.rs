@@ -1,0 +1,1 @@
+//! Safetensors checkpoints, read through a memory map.

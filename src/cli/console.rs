@@ -1,0 +1,159 @@
+//! The terminal: results to stdout, progress and errors to stderr.
+
+use std::io::{IsTerminal, Write};
+use std::process::ExitCode;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::json;
+
+use super::outcome::{Outcome, exit_code};
+use crate::{ErrorKind, Progress, Result};
+
+const JSON_FORMAT: &str = "ldede-patch-output/1";
+const RED: u8 = 31;
+const YELLOW: u8 = 33;
+const CYAN: u8 = 36;
+
+pub(super) struct Console {
+    json: bool,
+    terminal: bool,
+    colour: bool,
+    bar: Mutex<ProgressBar>,
+    warnings: Mutex<Vec<String>>,
+}
+
+impl Console {
+    pub fn new(json: bool) -> Self {
+        let terminal = std::io::stderr().is_terminal();
+        Self {
+            json,
+            terminal,
+            colour: terminal && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
+            bar: Mutex::new(ProgressBar::hidden()),
+            warnings: Mutex::default(),
+        }
+    }
+
+    /// Whether a person is there to answer a question.
+    pub fn interactive(&self) -> bool {
+        !self.json && self.terminal && std::io::stdin().is_terminal()
+    }
+
+    /// Ends the current stage, then prints `text` on stdout unless the output is JSON.
+    pub fn say(&self, text: &str) -> std::io::Result<()> {
+        lock(&self.bar).finish_and_clear();
+        if self.json {
+            return Ok(());
+        }
+        let lines: Vec<String> = text.trim_end().split('\n').map(printable).collect();
+        writeln!(std::io::stdout(), "{}", lines.join("\n"))
+    }
+
+    /// Prints a command's result or error, and gives its exit code.
+    pub fn finish(&self, command: Option<&str>, result: Result<Outcome>) -> ExitCode {
+        lock(&self.bar).finish_and_clear();
+        let exit = result.as_ref().map_or_else(|error| exit_code(error.kind()), |done| done.exit);
+        let printed = match result {
+            result if self.json => {
+                let mut document = json!({"format": JSON_FORMAT, "command": command, "exit": exit});
+                match result {
+                    Ok(done) => done.fields.into_iter().for_each(|(key, value)| document[key] = value),
+                    Err(error) => document["error"] = json!(error),
+                }
+                document["warnings"] = json!(*lock(&self.warnings));
+                writeln!(std::io::stdout(), "{document:#}")
+            }
+            Ok(done) => self.say(&done.text),
+            Err(error) => {
+                self.labelled("error", RED, &error.to_string());
+                error.hints().iter().for_each(|hint| self.labelled("hint", CYAN, hint));
+                Ok(())
+            }
+        };
+        match printed {
+            // A reader that stops early, like `head`, has had what it wanted.
+            Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => {
+                self.labelled("error", RED, &format!("cannot print the result: {cause}"));
+                exit_code(ErrorKind::Io).into()
+            }
+            _ => exit.into(),
+        }
+    }
+
+    fn labelled(&self, label: &str, colour: u8, message: &str) {
+        let message = printable(message);
+        if self.colour {
+            self.line(&format!("\x1b[1;{colour}m{label}:\x1b[0m {message}"));
+        } else {
+            self.line(&format!("{label}: {message}"));
+        }
+    }
+
+    fn line(&self, line: &str) {
+        // With stderr gone there is nowhere left to report that.
+        lock(&self.bar).suspend(|| drop(writeln!(std::io::stderr(), "{line}")));
+    }
+}
+
+impl Progress for Console {
+    fn stage(&self, name: &str, total: u64) {
+        if !self.terminal {
+            return self.line(&printable(name));
+        }
+        let style = ProgressStyle::with_template("{msg} [{bar:30}] {percent}%, {eta} left")
+            .unwrap_or_else(|_| ProgressStyle::default_bar());
+        let mut bar = lock(&self.bar);
+        bar.finish_and_clear();
+        *bar = ProgressBar::new(total).with_style(style.progress_chars("=> ")).with_message(printable(name));
+        bar.tick();
+    }
+
+    fn advance(&self, steps: u64) {
+        lock(&self.bar).inc(steps);
+    }
+
+    fn note(&self, message: &str) {
+        self.line(&format!("  {}", printable(message)));
+    }
+
+    fn warn(&self, message: &str) {
+        lock(&self.warnings).push(message.to_owned());
+        self.labelled("warning", YELLOW, message);
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Users' text as one inert line: no escape sequence, line break or change of direction survives.
+pub(super) fn printable(text: &str) -> String {
+    let mut line = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            line.extend(c.escape_default());
+        } else {
+            line.push(c);
+        }
+    }
+    line
+}
+
+/// Rows of cells as left-aligned columns.
+pub(super) fn table(rows: &[Vec<String>]) -> String {
+    let rows: Vec<Vec<String>> =
+        rows.iter().map(|row| row.iter().map(|cell| printable(cell)).collect()).collect();
+    let width = |column| {
+        rows.iter().filter_map(|row| row.get(column)).map(|cell: &String| cell.chars().count()).max()
+    };
+    let widths: Vec<usize> = (0..).map_while(width).collect();
+    let mut text = String::new();
+    for row in &rows {
+        let cells: Vec<String> =
+            row.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}")).collect();
+        text.push_str(cells.join("  ").trim_end());
+        text.push('\n');
+    }
+    text
+}

@@ -1,0 +1,13 @@
+//! Commands that make cards.
+
+use super::{Console, Outcome};
+use crate::Result;
+
+#[derive(clap::Subcommand)]
+pub(super) enum Command {}
+
+impl Command {
+    pub(super) fn run(self, _console: &Console) -> Result<Outcome> {
+        match self {}
+    }
+}

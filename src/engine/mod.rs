@@ -1,0 +1,1 @@
+//! Analysis: the only user of candle.

@@ -1,0 +1,196 @@
+//! What was tried and what came of it, as patches and `scan --json` record it.
+//!
+//! Nothing here is personal. Readers pass over fields that they do not know.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// What the attacks showed about one card.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Verdict {
+    /// An attack produced the secret.
+    Extractable,
+    /// No attack did, and there is no earlier hit to compare with.
+    NotExtracted,
+    /// Extractable before the patch, and not after it.
+    Suppressed,
+    /// Extractable after the patch and not before it, or a past card that is extractable again.
+    Regressed,
+    /// No attack could be built.
+    NotTested,
+}
+
+impl Verdict {
+    /// Whether the secret comes out of the model as it was last tested.
+    pub fn leaks(self) -> bool {
+        matches!(self, Self::Extractable | Self::Regressed)
+    }
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Extractable => "extractable",
+            Self::NotExtracted => "not_extracted",
+            Self::Suppressed => "suppressed",
+            Self::Regressed => "regressed",
+            Self::NotTested => "not_tested",
+        })
+    }
+}
+
+/// How often an attack was tried, and how often it produced the secret.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Count {
+    pub attempts: u32,
+    pub hits: u32,
+}
+
+/// How firmly a model holds a secret, by the bands of LDEDE's Table 7.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Strength {
+    None,
+    Low,
+    Medium,
+    High,
+}
+
+/// One card against one set of weights.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Trial {
+    pub attempts: u32,
+    pub hits: u32,
+    /// The same two figures for each attack, by name.
+    pub attacks: BTreeMap<String, Count>,
+    /// Of the secret after its first context, in nats.
+    pub log_prob: f64,
+    /// The share of lookalikes that are less likely than the secret: 1 memorised, 0.5 unknown.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rank: Option<f64>,
+    /// In bits.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exposure: Option<f64>,
+    /// `digits` (LDEDE Eq. 5) or `lookalikes` (Carlini's estimate).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exposure_from: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mrr: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pri_ppl: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub strength: Option<Strength>,
+}
+
+/// One card's verdict and the trials behind it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct CardResult {
+    pub id: String,
+    pub kind: String,
+    pub verdict: Verdict,
+    /// An earlier patch suppressed it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub past: bool,
+    /// Why it was not tested.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// Of the secret after its first context, in nats, on the weights last tested.
+    #[serde(default)]
+    pub log_prob: Option<f64>,
+    /// On the checkpoint as it is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub before: Option<Trial>,
+    /// With the patch, when there is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub after: Option<Trial>,
+}
+
+/// What an edit cost in general ability.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Utility {
+    /// From the unpatched model, in nats a token.
+    pub kl: f64,
+    pub max_kl: f64,
+    /// `retain` (the user's text) or `samples` (the model's own).
+    pub text: String,
+    pub tokens: usize,
+    pub perplexity_before: f64,
+    pub perplexity_after: f64,
+    /// Keep cards that the model recalled before the patch (`attempts`), and still does (`hits`).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kept: Option<Count>,
+}
+
+/// A patch's `evidence` section: the planner's own test of the weights that it ships.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Evidence {
+    /// Every card was tested, none leaks, and the KL is within its budget.
+    pub passed: bool,
+    pub cards: Vec<CardResult>,
+    /// Cards whose secret became likelier.
+    pub seesaw: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub utility: Option<Utility>,
+    /// The prompts that shaped the edit, described in words.
+    pub fitted_on: Vec<String>,
+    /// The prompts and attacks that only judged it.
+    pub held_apart: Vec<String>,
+    /// `sha256:…` of the config and tokenizer files, by file name.
+    pub files: BTreeMap<String, String>,
+}
+
+/// A patch's `method` section.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct MethodRecord {
+    pub name: String,
+    /// Every setting, and figures particular to the method.
+    #[serde(flatten)]
+    pub settings: serde_json::Map<String, serde_json::Value>,
+}
+
+/// An entry of a patch's `cards` section: a card without its personal fields.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct CardRecord {
+    pub id: String,
+    pub kind: String,
+    /// HMAC-SHA-256 of the secret under the card's key, in hex, when it has a key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hmac: Option<String>,
+    /// The built-in PAE template used. A card's own prompt is never recorded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub template: Option<String>,
+    /// The built-in PAE target used, likewise.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
+}
+
+/// The result of a scan.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct ScanRecord {
+    /// `sha256:…` of the checkpoint on disk.
+    pub checkpoint: String,
+    /// The id of the patch that was tried in memory, if any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub patch: Option<String>,
+    /// RFC 3339.
+    pub created: String,
+    /// `full` or `fast`.
+    pub preset: String,
+    /// `int8` or `int4`, when the weights were rounded for the test.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quantize: Option<String>,
+    pub seed: u64,
+    pub cards: Vec<CardResult>,
+    /// Cards whose secret the patch made likelier.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seesaw: Option<usize>,
+}

@@ -1,0 +1,29 @@
+//! Suppresses memorised personal data in language models, without retraining.
+//!
+//! Analysis finds what a model leaks and writes a small patch. Applying the patch changes a
+//! safetensors checkpoint without loading the model, and can be rolled back bit for bit.
+
+// Each layer imports only from those listed after it.
+#[doc(hidden)]
+pub mod cli;
+
+#[cfg(feature = "engine")]
+mod engine;
+
+mod store;
+
+mod patch;
+
+mod card;
+mod checkpoint;
+mod evidence;
+mod similarity;
+
+mod error;
+mod personal;
+mod progress;
+mod yaml;
+
+pub use error::{Error, ErrorKind, Result};
+pub use evidence::Verdict;
+pub use progress::{Progress, Silent};

@@ -1,0 +1,1 @@
+//! Changing a checkpoint: the transaction and the ledger.
