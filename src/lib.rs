@@ -19,7 +19,9 @@ mod checkpoint;
 mod evidence;
 mod similarity;
 
+mod digest;
 mod error;
+mod files;
 mod personal;
 mod progress;
 mod yaml;

@@ -1,0 +1,130 @@
+//! What an edit does to one tensor, with its numbers in memory.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::kernel::Kernel;
+use crate::checkpoint::Checkpoint;
+use crate::{Error, Result};
+
+/// About how much of a tensor is edited at once when it is streamed.
+const PIECE: usize = 1 << 20;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Change {
+    /// The name on disk.
+    pub tensor: String,
+    pub scale: Option<Scale>,
+    pub low_rank: Option<Factors>,
+}
+
+/// Multiplies whole rows (axis 0) or columns (axis 1). One dimension counts as one row.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Scale {
+    pub axis: usize,
+    pub neurons: Vec<Neuron>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Neuron {
+    pub index: usize,
+    pub factor: f64,
+    /// What the neuron does to secrets of each kind. It explains the edit and does not affect it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub polarity: BTreeMap<String, Polarity>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Polarity {
+    Promotes,
+    Inhibits,
+}
+
+/// Adds `left`, `[rows, rank]`, times `right`, `[rank, columns]`. Both are row-major.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Factors {
+    pub left: Vec<f32>,
+    pub right: Vec<f32>,
+    pub rank: usize,
+}
+
+impl Change {
+    /// The tensor's whole new stored bytes.
+    #[cfg_attr(not(feature = "engine"), allow(dead_code))]
+    pub fn edited(&self, checkpoint: &Checkpoint) -> Result<Vec<u8>> {
+        let kernel = Kernel::new(self, checkpoint.locate(&self.tensor)?.0)?;
+        let mut bytes = checkpoint.bytes(&self.tensor)?.to_vec();
+        kernel.edit(0, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// Edits a few rows at a time. `visit` is given their offset in the tensor, old bytes and new bytes.
+    pub fn stream(
+        &self,
+        checkpoint: &Checkpoint,
+        mut visit: impl FnMut(usize, &[u8], &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let (tensor, shard) = checkpoint.locate(&self.tensor)?;
+        let kernel = Kernel::new(self, tensor)?;
+        let rows = PIECE.div_ceil(kernel.row_bytes());
+        let mut new = Vec::new();
+        for (piece, old) in checkpoint.bytes(&self.tensor)?.chunks(rows * kernel.row_bytes()).enumerate() {
+            let offset = piece * rows * kernel.row_bytes();
+            old.clone_into(&mut new);
+            kernel.edit(piece * rows, &mut new)?;
+            visit(offset, old, &new)?;
+            let start = tensor.range.start + offset;
+            checkpoint.shards()[shard].mapped.release(start..start + old.len());
+        }
+        Ok(())
+    }
+
+    /// Checks that the change fits a tensor of this shape, and gives its rows and columns.
+    pub(super) fn check(&self, shape: &[usize]) -> Result<[usize; 2]> {
+        let [rows, columns] = matrix(shape)?;
+        if let Some(scale) = &self.scale {
+            scale.check([rows, columns])?;
+        }
+        if let Some(Factors { left, right, rank }) = &self.low_rank {
+            let fits = |values: &[f32], extent: usize| extent.checked_mul(*rank) == Some(values.len());
+            if *rank == 0 || !fits(left, rows) || !fits(right, columns) {
+                return Err(Error::input(format!("its factors are not [{rows}, r] and [r, {columns}]")));
+            }
+        }
+        Ok([rows, columns])
+    }
+}
+
+impl Scale {
+    pub(super) fn check(&self, extents: [usize; 2]) -> Result<()> {
+        let extent = *extents.get(self.axis).ok_or_else(|| Error::input("the axis must be 0 or 1"))?;
+        let mut seen = BTreeSet::new();
+        for &Neuron { index, factor, .. } in &self.neurons {
+            let fault = if index >= extent {
+                format!("is out of range: axis {} has {extent}", self.axis)
+            } else if !seen.insert(index) {
+                "is listed twice".into()
+            } else if !(factor as f32).is_finite() {
+                "has a factor that is not finite".into()
+            } else {
+                continue;
+            };
+            return Err(Error::input(format!("neuron {index} {fault}")));
+        }
+        Ok(())
+    }
+}
+
+/// The rows and columns of a shape that can be edited.
+pub(super) fn matrix(shape: &[usize]) -> Result<[usize; 2]> {
+    match *shape {
+        _ if shape.contains(&0) => Err(Error::input("an empty tensor cannot be edited")),
+        [columns] => Ok([1, columns]),
+        [rows, columns] => Ok([rows, columns]),
+        _ => Err(Error::input(format!("only one or two dimensions can be edited, not {}", shape.len()))),
+    }
+}
