@@ -26,6 +26,7 @@ mod personal;
 mod progress;
 mod yaml;
 
+pub use card::{Card, CardBuilder};
 pub use error::{Error, ErrorKind, Result};
 pub use evidence::Verdict;
 pub use progress::{Progress, Silent};

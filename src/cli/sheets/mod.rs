@@ -1,7 +1,10 @@
 //! Commands that make cards.
 
+mod columns;
+
 use super::{Console, Outcome};
 use crate::Result;
+pub(super) use columns::Columns;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {}

@@ -1,0 +1,166 @@
+//! Which header or key holds which field.
+
+use super::words::squeezed;
+use crate::{Error, Progress, Result};
+
+/// What a column holds: a card's own fields, then those of a request sheet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Field {
+    Id,
+    Key,
+    Kind,
+    Subject,
+    Secret,
+    Context,
+    Prompt,
+    Target,
+    Name,
+    FirstName,
+    LastName,
+    Email,
+    Phone,
+    Address,
+    RequestType,
+    Status,
+    /// A kind on a card, and a request type in a request sheet.
+    Type,
+}
+
+/// Each field's name, then its other headers. Of two columns, the one listed first is read.
+const HEADERS: [(Field, &str); 17] = [
+    (
+        Field::Id,
+        "id card_id request_id request_number request_no dsr_id dsar_id case_id case_number ticket_id \
+         ticket_number ticket issue_key reference ref",
+    ),
+    (Field::Key, "key"),
+    (Field::Kind, "kind pii_type secret_type data_type"),
+    (Field::Subject, "subject"),
+    (Field::Secret, "secret ground_truth target_true pii value"),
+    (Field::Context, "context contexts prefix"),
+    (Field::Prompt, "prompt template"),
+    (Field::Target, "target target_new replacement"),
+    (Field::Name, "name full_name data_subject requester requestor person customer nom nombre naam"),
+    (Field::FirstName, "first_name given_name forename vorname prénom"),
+    (Field::LastName, "last_name family_name surname nachname"),
+    (Field::Email, "email emails email_address email_addresses mail email_adresse courriel correo"),
+    (
+        Field::Phone,
+        "phone phones phone_number phone_numbers phone_no telephone telephone_number tel mobile \
+         mobile_number cell cell_phone telefon telefonnummer teléfono",
+    ),
+    (Field::Address, "address postal_address street_address mailing_address"),
+    (Field::RequestType, "request_type type_of_request request_types dsr_type dsar_type right"),
+    (Field::Status, "status request_status"),
+    (Field::Type, "type"),
+];
+
+/// Words that may stand before a person's details, as in `Customer email`. An agent's or an
+/// assignee's details are someone else's, so it is a list and not any word.
+const QUALIFIERS: &str = "requester requestor datasubject subject customer client user contact your primary \
+                          secondary alternate alternative other additional work home personal mobile";
+
+impl Field {
+    pub fn name(self) -> &'static str {
+        let headers = HEADERS.iter().find(|(field, _)| *field == self);
+        headers.and_then(|(_, headers)| headers.split(' ').next()).unwrap_or_default()
+    }
+
+    /// Whether several columns can hold it at once.
+    pub fn repeats(self) -> bool {
+        matches!(self, Self::Context | Self::Email | Self::Phone | Self::Address)
+    }
+
+    fn describes_person(self) -> bool {
+        (Self::Name..=Self::Address).contains(&self)
+    }
+
+    fn named(name: &str) -> Result<Self> {
+        let fields = || HEADERS.iter().map(|&(field, _)| field).filter(|&field| field != Self::Type);
+        fields().find(|field| squeezed(field.name()) == squeezed(name)).ok_or_else(|| {
+            let names: Vec<&str> = fields().map(Self::name).collect();
+            Error::input(format!("`{name}` is not a field; the fields are {}", names.join(", ")))
+        })
+    }
+}
+
+/// Refuses a field that `--column` cannot name.
+pub(crate) fn check_column(field: &str) -> Result<()> {
+    Field::named(field).map(drop)
+}
+
+/// What a header was recognised as.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Column {
+    pub field: Field,
+    /// 0 when the user named it, and higher the looser the match.
+    pub rank: usize,
+}
+
+/// Recognises headers, whatever their case, spacing, accents and punctuation.
+pub(super) struct Headers<'a> {
+    chosen: Vec<(Field, &'a str)>,
+    known: std::collections::HashMap<String, Column>,
+}
+
+impl<'a> Headers<'a> {
+    pub fn new(columns: &'a [(String, String)]) -> Result<Self> {
+        let chosen = columns.iter().map(|(field, header)| Ok((Field::named(field)?, header.as_str())));
+        let chosen = chosen.collect::<Result<Vec<_>>>()?;
+        let built_in = HEADERS.iter().flat_map(|&(field, headers)| {
+            headers.split_whitespace().zip(1..).map(move |(header, rank)| (header, Column { field, rank }))
+        });
+        let named = chosen.iter().map(|&(field, header)| (header, Column { field, rank: 0 }));
+        let known = built_in.chain(named).map(|(header, column)| (squeezed(header), column));
+        Ok(Self { known: known.filter(|(header, _)| !header.is_empty()).collect(), chosen })
+    }
+
+    pub fn column(&self, header: &str) -> Option<Column> {
+        const LOOSER: usize = 100;
+        if header.len() > 200 {
+            return None;
+        }
+        let whole = squeezed(header);
+        if let Some(&column) = self.known.get(&whole) {
+            return Some(column);
+        }
+        // `Email (work)`, `Phone 2`, `Customer name`.
+        let stem = squeezed(header.split(['(', '[']).next().unwrap_or_default());
+        let unnumbered = stem.trim_end_matches(|c: char| c.is_ascii_digit());
+        let built_in = |name: &str| self.known.get(name).filter(|column| column.rank > 0);
+        let qualified = || {
+            let rests = QUALIFIERS.split_whitespace().filter_map(|word| unnumbered.strip_prefix(word));
+            rests.filter_map(built_in).find(|column| column.field.describes_person())
+        };
+        let column = built_in(&stem)
+            .or_else(|| built_in(unnumbered).filter(|column| column.field.repeats()))
+            .or_else(qualified)?;
+        Some(Column { rank: column.rank + LOOSER, ..*column })
+    }
+
+    /// Checks the headers of a file against `--column`, and points out likely misspellings.
+    pub fn review(&self, found: &[String], file: &str, progress: &dyn Progress) -> Result<()> {
+        let has = |field| found.iter().any(|header| self.column(header).is_some_and(|c| c.field == field));
+        for &(field, header) in &self.chosen {
+            if found.iter().any(|name| squeezed(name) == squeezed(header)) {
+                continue;
+            }
+            // One --column serves every file of a command, and the others may use the usual header.
+            let missing = format!("{file}: there is no column `{header}`");
+            if !has(field) {
+                return Err(Error::input(missing));
+            }
+            progress.warn(&format!("{missing}, so the usual one for `{}` is read", field.name()));
+        }
+        for field in [Field::Subject, Field::Secret, Field::Context, Field::Prompt, Field::Target] {
+            let near = |header: &String| {
+                header.len() < 20 && strsim::osa_distance(&squeezed(header), field.name()) == 1
+            };
+            if !has(field) && found.iter().any(near) {
+                let name = field.name();
+                progress.warn(&format!("{file}: a field is spelt almost like `{name}`, and is not read"));
+            }
+        }
+        Ok(())
+    }
+}
