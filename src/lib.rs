@@ -14,6 +14,8 @@ mod store;
 
 mod patch;
 
+mod corpus;
+
 mod card;
 mod checkpoint;
 mod evidence;
