@@ -49,7 +49,12 @@ pub(crate) fn read(path: &Path, what: &str, limit: u64) -> Result<Vec<u8>> {
 
 /// As [`read`], for UTF-8 text. A byte-order mark is kept, since signatures cover it.
 pub(crate) fn read_text(path: &Path, what: &str, limit: u64) -> Result<String> {
-    String::from_utf8(read(path, what, limit)?).map_err(|cause| {
+    text(read(path, what, limit)?, path, what)
+}
+
+/// The bytes that were read from `path`, as UTF-8 text.
+pub(crate) fn text(bytes: Vec<u8>, path: &Path, what: &str) -> Result<String> {
+    String::from_utf8(bytes).map_err(|cause| {
         let utf16 = matches!(cause.as_bytes(), [0xff, 0xfe, ..] | [0xfe, 0xff, ..]);
         let found = if utf16 { "UTF-16" } else { "not" };
         Error::input(format!("{what} is UTF-8 text, and this file is {found}")).at(path.display())

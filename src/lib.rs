@@ -19,6 +19,7 @@ mod corpus;
 mod card;
 mod checkpoint;
 mod evidence;
+mod signature;
 mod similarity;
 
 mod digest;
@@ -26,9 +27,14 @@ mod error;
 mod files;
 mod personal;
 mod progress;
+mod wording;
 mod yaml;
 
 pub use card::{Card, CardBuilder};
+pub use digest::Digest;
 pub use error::{Error, ErrorKind, Result};
 pub use evidence::Verdict;
+pub use patch::{CheckedPatch, Patch};
 pub use progress::{Progress, Silent};
+pub use signature::Trust;
+pub use store::{Options, Receipt, apply, recover, rollback};

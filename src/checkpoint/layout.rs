@@ -11,6 +11,7 @@ pub(crate) const SINGLE_FILE: &str = "model.safetensors";
 pub(crate) const INDEX_FILE: &str = "model.safetensors.index.json";
 /// Beside a checkpoint; holds a folder for each checkpoint's ledger and journal.
 pub(crate) const STATE_FOLDER: &str = ".ldede";
+pub(crate) const LEDGER_FILE: &str = "ledger";
 const MAX_INDEX: u64 = 64 * MIB;
 const OTHER_FORMATS: [&str; 13] = [
     "bin",
@@ -70,6 +71,10 @@ impl Layout {
     /// A committed journal is here from before the first byte changes until the ledger is written.
     pub fn journal(&self) -> PathBuf {
         self.state_folder().join("journal")
+    }
+
+    pub fn ledger(&self) -> PathBuf {
+        self.state_folder().join(LEDGER_FILE)
     }
 
     /// Refuses files that other names share, since an edit would reach those too.

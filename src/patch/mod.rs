@@ -1,12 +1,14 @@
 //! The patch format and its arithmetic.
 
 mod change;
+mod checked;
 mod deltas;
 #[cfg_attr(not(feature = "engine"), allow(dead_code))]
 mod draft;
 mod float;
 mod format;
 mod kernel;
+mod layers;
 
 use std::path::{Path, PathBuf};
 
@@ -17,6 +19,9 @@ use crate::digest::Digest;
 use crate::evidence::Evidence;
 use crate::files::{self, MIB};
 use crate::{Error, Progress, Result};
+pub use checked::CheckedPatch;
+pub(crate) use checked::read_signatures;
+pub(crate) use layers::{Layer, layers};
 #[cfg_attr(not(feature = "engine"), allow(unused_imports))]
 pub(crate) use {
     change::{Change, Factors, Neuron, Polarity, Scale},
@@ -83,6 +88,17 @@ impl Patch {
 
     pub(crate) fn evidence(&self) -> Option<&Evidence> {
         self.document.evidence.as_ref()
+    }
+
+    /// How far the patch moved the model on ordinary text, as its planner measured it.
+    pub(crate) fn kl(&self) -> Option<f64> {
+        Some(self.evidence()?.utility.as_ref()?.kl)
+    }
+
+    /// Whether both are one patch, however their files were saved.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        let states = |patch: &Self| (patch.document.model.before, patch.document.model.after);
+        self.id() == other.id() && states(self) == states(other)
     }
 
     /// Where the deltas file should be and its digest, if the patch has one.

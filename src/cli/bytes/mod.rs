@@ -1,17 +1,57 @@
 //! Commands that work on bytes alone, and so exist in every build.
 
+mod apply;
+mod change;
+mod finalize;
+mod keys;
+mod log;
 mod model;
+mod recover;
+mod rollback;
+mod show;
+mod sign;
+mod status;
+mod verify;
 
 use super::{Console, Outcome};
 use crate::Result;
 #[cfg_attr(not(feature = "engine"), allow(unused_imports))]
 pub(super) use model::open_model;
 
+const DEFAULT_PATCH: &str = "patch.yaml";
+
 #[derive(clap::Subcommand)]
-pub(super) enum Command {}
+pub(super) enum Command {
+    Show(show::Show),
+    Sign(sign::Sign),
+    Verify(verify::Verify),
+    Apply(apply::Apply),
+    Rollback(rollback::Rollback),
+    Recover(recover::Recover),
+    Finalize(finalize::Finalize),
+    Status(status::Status),
+    Log(log::Log),
+}
 
 impl Command {
-    pub(super) fn run(self, _console: &Console) -> Result<Outcome> {
-        match self {}
+    pub(super) fn run(self, console: &Console) -> Result<Outcome> {
+        match self {
+            Self::Show(command) => command.run(),
+            Self::Sign(command) => command.run(console),
+            Self::Verify(command) => command.run(console),
+            Self::Apply(command) => command.run(console),
+            Self::Rollback(command) => command.run(console),
+            Self::Recover(command) => command.run(console),
+            Self::Finalize(command) => command.run(console),
+            Self::Status(command) => command.run(console),
+            Self::Log(command) => command.run(console),
+        }
     }
+}
+
+/// Labelled values in two indented columns.
+fn facts<'a>(rows: impl IntoIterator<Item = (&'a str, String)>) -> String {
+    let rows: Vec<Vec<String>> =
+        rows.into_iter().map(|(label, value)| vec![format!("  {label}"), value]).collect();
+    super::console::table(&rows)
 }

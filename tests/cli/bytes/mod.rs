@@ -1,1 +1,7 @@
-//! The commands of `src/cli/bytes`.
+//! The commands that work on bytes alone.
+
+mod apply;
+mod checkpoints;
+mod fixture;
+mod scene;
+mod stack;

@@ -1,0 +1,68 @@
+use std::path::PathBuf;
+
+use super::change::{self, ChangeArgs};
+use super::keys::TrustArgs;
+use super::{DEFAULT_PATCH, model};
+use crate::cli::{Console, Outcome};
+use crate::signature::Namespace;
+use crate::{CheckedPatch, Error, Options, Result, patch, store};
+
+/// Apply a patch to a checkpoint, in place or into a copy
+///
+/// Stop any server that has the files open, or use --out.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  ldede-patch apply model.safetensors
+  ldede-patch apply org/name patch.yaml --out patched --signers allowed_signers")]
+pub(in crate::cli) struct Apply {
+    /// A .safetensors file, an index or a folder; with --out, also a hub id
+    model: String,
+
+    /// The patch
+    #[arg(default_value = DEFAULT_PATCH)]
+    patch: PathBuf,
+
+    /// Write a loadable copy into this new folder, and leave MODEL as it is
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+
+    /// Replace the model in the --out folder, or the --undo file
+    #[arg(long)]
+    force: bool,
+
+    #[command(flatten)]
+    change: ChangeArgs,
+
+    #[command(flatten)]
+    trust: TrustArgs,
+}
+
+impl Apply {
+    pub fn run(self, console: &Console) -> Result<Outcome> {
+        let trust = self.trust.read()?;
+        let patch = CheckedPatch::read(&self.patch, &trust)?;
+        let options = Options { out: self.out, force: self.force, ..self.change.options(console)? };
+        if let Some(key) = &options.key {
+            // An audit with the same signers would fail on this entry for ever after.
+            let signer = trust.signer(&key.sign(Namespace::Ledger, b"")?, patch::now());
+            if signer.objection.is_some() {
+                return Err(Error::untrusted(format!("the ledger entry cannot be signed: {signer}")));
+            }
+        }
+        let model = match options.out {
+            Some(_) => model::fetched(&self.model, console)?,
+            None => model::local(&self.model)?.into(),
+        };
+        let receipt = store::apply(&model, &patch, &options, console)?;
+        let (id, result) = (&receipt.patch, options.out.as_ref().unwrap_or(&receipt.checkpoint).display());
+        let headline = match (receipt.changed, options.dry_run) {
+            (true, false) => format!("Applied patch {id} to {result}"),
+            (true, true) => format!("Patch {id} would apply to {result}; nothing was written"),
+            (false, false) if options.out.is_some() => {
+                format!("Patch {id} is already applied; copied to {result}")
+            }
+            (false, _) => format!("Patch {id} is already applied to {}", self.model),
+        };
+        change::outcome(&headline, &receipt, options.dry_run)
+    }
+}

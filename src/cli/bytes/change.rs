@@ -1,0 +1,86 @@
+//! What the commands that add to the ledger share: their arguments and their receipt.
+
+use std::path::PathBuf;
+
+use super::keys;
+use crate::cli::console::printable;
+use crate::cli::{Console, Outcome};
+use crate::files::size_in_words;
+use crate::wording::counted;
+use crate::{Options, Receipt, Result};
+
+#[derive(clap::Args)]
+pub(super) struct ChangeArgs {
+    /// The undo file, if it is not beside the patch
+    #[arg(long, value_name = "FILE")]
+    undo: Option<PathBuf>,
+
+    /// Check only the edited tensors, not the whole checkpoint; the ledger says so
+    #[arg(long)]
+    quick: bool,
+
+    /// Make every check, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    #[command(flatten)]
+    entry: EntryArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Ledger entry")]
+pub(super) struct EntryArgs {
+    /// Who is doing this [default: $USER]
+    #[arg(long, value_name = "NAME")]
+    who: Option<String>,
+
+    /// Why; the ledger is shared, so leave personal data out
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+
+    /// Sign the entry with this OpenSSH private key
+    #[arg(long, value_name = "KEY")]
+    key: Option<PathBuf>,
+}
+
+impl ChangeArgs {
+    pub fn options(self, console: &Console) -> Result<Options> {
+        Ok(Options {
+            undo: self.undo,
+            quick: self.quick,
+            dry_run: self.dry_run,
+            ..self.entry.options(console)?
+        })
+    }
+}
+
+impl EntryArgs {
+    pub fn options(self, console: &Console) -> Result<Options> {
+        Ok(Options {
+            who: self.who.or_else(|| std::env::var("USER").ok()),
+            reason: self.reason,
+            key: self.key.map(|path| keys::unlock(&path, console)).transpose()?,
+            ..Options::default()
+        })
+    }
+}
+
+/// The receipt under a `headline`.
+pub(super) fn outcome(headline: &str, receipt: &Receipt, dry_run: bool) -> Result<Outcome> {
+    let replaced = format!("{}, {}", counted(receipt.tensors, "tensor"), size_in_words(receipt.bytes));
+    let undo = receipt
+        .undo
+        .as_ref()
+        .map(|path| format!("{}{}", path.display(), if path.exists() { "" } else { " (deleted)" }));
+    let rows = [
+        ("replaced", receipt.changed.then_some(replaced)),
+        ("digest", Some(receipt.digest.map_or("not measured (--quick)".into(), |digest| digest.to_string()))),
+        ("undo file", undo),
+        ("exposed again", (!receipt.exposed.is_empty()).then(|| receipt.exposed.join(", "))),
+        ("ledger head", receipt.head.map(|head| head.to_string())),
+    ];
+    let facts = super::facts(rows.into_iter().filter_map(|(label, value)| Some((label, value?))));
+    let mut outcome = Outcome::new(format!("{}\n{facts}", printable(headline)), receipt)?;
+    outcome.fields.insert("dry_run".into(), dry_run.into());
+    Ok(outcome)
+}

@@ -1,0 +1,72 @@
+use serde_json::json;
+
+use super::{facts, open_model};
+use crate::Result;
+use crate::cli::console::printable;
+use crate::cli::{Console, Outcome};
+use crate::signature::Signature;
+use crate::store::{Entry, Ledger, TrustLevel};
+
+/// Print a checkpoint's history, oldest first
+///
+/// This checks the ledger's chain. `status` checks the weights, and `audit` checks everything.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  ldede-patch log model.safetensors")]
+pub(in crate::cli) struct Log {
+    /// A .safetensors file, an index, a folder or a hub id
+    model: String,
+}
+
+impl Log {
+    pub fn run(self, console: &Console) -> Result<Outcome> {
+        let ledger = Ledger::of(&open_model(&self.model, console)?, false, console)?;
+        let (mut text, mut entries) = (String::new(), Vec::new());
+        for record in &ledger.records {
+            let entry = &record.line.entry;
+            let signed_by = record.line.signature.as_ref().map(Signature::fingerprint);
+            let patch = entry.patch.as_ref().map(|patch| patch.id.as_str());
+            let headline =
+                format!("{}. {} {} {}", entry.sequence, entry.time, entry.action.name(), patch.unwrap_or(""));
+            let more = [
+                ("entry signed by", signed_by.clone()),
+                ("KL in all", Some(format!("{:.4}", record.kl))),
+                ("entry", Some(record.line.digest.to_string())),
+            ];
+            let rows =
+                describe(entry).into_iter().chain(more).filter_map(|(label, value)| Some((label, value?)));
+            text += &format!("{}\n{}\n", printable(headline.trim_end()), facts(rows));
+            let mut fields = json!(entry);
+            fields["patch"] = json!(patch);
+            fields["digest"] = json!(record.line.digest);
+            fields["signed_by"] = json!(signed_by);
+            fields["kl"] = json!(record.kl);
+            entries.push(fields);
+        }
+        if entries.is_empty() {
+            text = "This checkpoint has no ledger.".into();
+        }
+        Outcome::new(text, json!({"entries": entries, "head": ledger.head()}))
+    }
+}
+
+fn describe(entry: &Entry) -> Vec<(&'static str, Option<String>)> {
+    let signers: Vec<String> = entry.signers.iter().map(ToString::to_string).collect();
+    let trust = entry.trust.map(|level| match level {
+        TrustLevel::Trusted => format!("trusted: {}", signers.join("; ")),
+        TrustLevel::Unverified => "unverified".into(),
+    });
+    let shown = |path: &std::path::PathBuf| path.display().to_string();
+    let mut rows = vec![
+        ("who", entry.who.clone()),
+        ("reason", entry.reason.clone()),
+        ("trust", trust),
+        ("tests", (entry.passed == Some(false)).then(|| "the patch did not pass its own tests".into())),
+        ("note", entry.lost.as_ref().map(|_| "the weights had been changed outside this tool".into())),
+        ("copied from", entry.copied_from.as_ref().map(shown)),
+        ("adapter", entry.adapter.as_ref().map(|adapter| shown(&adapter.path))),
+        ("digest", Some(entry.after.map_or("not measured (--quick)".into(), |after| after.to_string()))),
+    ];
+    rows.extend(entry.destroyed.iter().map(|path| ("deleted", Some(shown(path)))));
+    rows.extend(entry.not_found.iter().map(|path| ("not found", Some(shown(path)))));
+    rows
+}

@@ -1,0 +1,53 @@
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::keys::TrustArgs;
+use super::{DEFAULT_PATCH, facts, open_model};
+use crate::cli::{Console, Outcome};
+use crate::store::{self, State};
+use crate::{CheckedPatch, Progress, Result};
+
+/// Check a patch's signatures and digests, and whether a model is before or after it
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  ldede-patch verify patch.yaml --signers allowed_signers --model model.safetensors"
+)]
+pub(in crate::cli) struct Verify {
+    /// The patch
+    #[arg(default_value = DEFAULT_PATCH)]
+    patch: PathBuf,
+
+    /// A .safetensors file, an index, a folder or a hub id
+    #[arg(long)]
+    model: Option<String>,
+
+    #[command(flatten)]
+    trust: TrustArgs,
+}
+
+impl Verify {
+    pub fn run(self, console: &Console) -> Result<Outcome> {
+        let checked = CheckedPatch::read(&self.patch, &self.trust.read()?)?;
+        let (patch, signers) = (&checked.patch, &checked.signers);
+        let state = (self.model.as_deref())
+            .map(|model| store::state_of(&open_model(model, console)?, &checked, console))
+            .transpose()?;
+        if !checked.trusted {
+            console.warn("no --signers file was given, so nothing shows who made the patch");
+        }
+        let mut rows = vec![("file", patch.digest().to_string())];
+        rows.extend(
+            patch.deltas_file().map(|(_, digest)| ("deltas", format!("{digest}, as the patch states"))),
+        );
+        rows.extend(signers.iter().map(|signer| ("signature", signer.to_string())));
+        rows.extend(signers.is_empty().then(|| ("signature", "none".into())));
+        rows.extend(state.map(|state| match state {
+            State::Before => ("model", "before the patch, whose edits give the after digests".into()),
+            State::After => ("model", "after the patch".into()),
+        }));
+        let trust = if checked.trusted { "trusted" } else { "unverified" };
+        let document = json!({"patch": patch.id(), "sha256": patch.digest(), "trust": trust, "signers": signers, "model": state});
+        Outcome::new(format!("Patch {} is well formed and {trust}\n{}", patch.id(), facts(rows)), document)
+    }
+}

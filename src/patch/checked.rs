@@ -1,0 +1,65 @@
+//! A patch that may be applied.
+
+use std::path::Path;
+
+use super::{Deltas, Edit, MAX_PATCH, Patch, now, signature_path};
+use crate::checkpoint::Checkpoint;
+use crate::digest::Hasher;
+use crate::files::{self, MIB};
+use crate::signature::{Namespace, Signature, Signer, Trust};
+use crate::{Error, Result};
+
+/// A patch whose signatures and deltas have been checked.
+///
+/// It holds both files in memory, so the bytes that were checked are the bytes that are applied.
+#[derive(Debug)]
+pub struct CheckedPatch {
+    pub(crate) patch: Patch,
+    deltas: Deltas,
+    pub(crate) signatures: Vec<Signature>,
+    pub(crate) signers: Vec<Signer>,
+    /// It was checked against an `allowed_signers` file.
+    pub(crate) trusted: bool,
+}
+
+impl CheckedPatch {
+    /// Reads the patch at `path`, with its deltas and any signatures beside it, if `trust` admits it.
+    pub fn read(path: &Path, trust: &Trust) -> Result<Self> {
+        let bytes = files::read(path, "a patch", MAX_PATCH)?;
+        // Signatures come first, so that a damaged patch is called tampered with, not malformed.
+        let signatures = read_signatures(path, &bytes)?;
+        let signers = trust.approve(&signatures, now()).map_err(|error| error.at(path.display()))?;
+        let patch = Patch::parse(files::text(bytes, path, "a patch")?, path)?;
+        Ok(Self { deltas: patch.deltas()?, patch, signatures, signers, trusted: trust.has_signers() })
+    }
+
+    /// As [`Change::stream`](super::Change::stream), and fails at the end if the after digest is not met.
+    pub(crate) fn stream(
+        &self,
+        edit: &Edit,
+        checkpoint: &Checkpoint,
+        mut visit: impl FnMut(usize, &[u8], &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let mut after = Hasher::default();
+        self.deltas.change(edit)?.stream(checkpoint, |offset, old, new| {
+            after.update(new);
+            visit(offset, old, new)
+        })?;
+        if after.finish() == edit.after {
+            return Ok(());
+        }
+        let cause =
+            format!("its edit to tensor {} does not give the after digest that it states", edit.tensor);
+        Err(Error::untrusted(cause).at(self.patch.path().display()))
+    }
+}
+
+/// The signatures beside the patch at `path`, all of which hold for `bytes`.
+pub(crate) fn read_signatures(path: &Path, bytes: &[u8]) -> Result<Vec<Signature>> {
+    let path = signature_path(path);
+    if !files::exists(&path) {
+        return Ok(Vec::new());
+    }
+    let file = files::read(&path, "a signature file", MIB)?;
+    Signature::verify_all(&file, Namespace::Patch, bytes).map_err(|error| error.at(path.display()))
+}

@@ -1,0 +1,61 @@
+//! Private keys.
+
+use std::path::{Path, PathBuf};
+
+use ssh_key::private::Ed25519Keypair;
+use ssh_key::{HashAlg, LineEnding, PrivateKey};
+
+use super::{Namespace, Signature};
+use crate::files::{self, Access, MIB};
+use crate::{Error, Result};
+
+/// An OpenSSH private key, unlocked.
+#[derive(Clone, Debug)]
+pub(crate) struct SigningKey(PrivateKey);
+
+impl SigningKey {
+    /// `passphrase` is called only if the key has one.
+    pub fn read(path: &Path, passphrase: impl FnOnce() -> Result<String>) -> Result<Self> {
+        let refuse = |cause: &str| Error::input(cause).at(path.display());
+        let text = files::read_text(path, "a key", MIB)?;
+        let key = PrivateKey::from_openssh(files::without_bom(&text).trim()).map_err(|_| {
+            if super::public_key(&text).is_some() {
+                refuse("this is a public key").hint(
+                    "name the private key; for one in an agent, use `ssh-keygen -Y sign -n ldede-patch`",
+                )
+            } else {
+                refuse("not a private key in OpenSSH's format").hint(
+                    "make one with `ssh-keygen -t ed25519`, or convert this one with `ssh-keygen -p -f KEY`",
+                )
+            }
+        })?;
+        if !key.is_encrypted() {
+            return Ok(Self(key));
+        }
+        key.decrypt(passphrase()?).map(Self).map_err(|_| refuse("the passphrase is wrong"))
+    }
+
+    pub fn sign(&self, namespace: Namespace, message: &[u8]) -> Result<Signature> {
+        let signed = self.0.sign(namespace.name(), HashAlg::Sha512, message);
+        let armour = signed.and_then(|signature| signature.to_pem(LineEnding::LF)).map_err(|_| {
+            Error::input(format!("cannot sign with this {} key", self.0.algorithm())).hint(
+                "use Ed25519, ECDSA or RSA; for a hardware key, use `ssh-keygen -Y sign -n ldede-patch`",
+            )
+        })?;
+        Signature::verify(&armour, namespace, message)
+    }
+}
+
+/// Writes a new Ed25519 key with no passphrase into `folder`, and an `allowed_signers` file that
+/// trusts it as `demo@example.com`. Returns those two paths.
+#[cfg_attr(not(feature = "engine"), allow(dead_code))]
+pub(crate) fn throwaway_key(folder: &Path) -> Result<(PathBuf, PathBuf)> {
+    let failed = |cause| Error::new(crate::ErrorKind::Io, format!("cannot make a key: {cause}"));
+    let key = PrivateKey::from(Ed25519Keypair::from_seed(&rand::random()));
+    let private = key.to_openssh(LineEnding::LF).map_err(failed)?;
+    let line = format!("demo@example.com {}\n", key.public_key().to_openssh().map_err(failed)?);
+    let (key_path, signers_path) = (folder.join("demo-key"), folder.join("allowed_signers"));
+    files::write_output(&key_path, private.as_bytes(), Access::Owner, false)?;
+    files::write_output(&signers_path, line.as_bytes(), Access::Everyone, false)?;
+    Ok((key_path, signers_path))
+}

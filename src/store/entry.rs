@@ -1,0 +1,195 @@
+//! One entry of the ledger, and the line that holds it.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Ledger, Options};
+use crate::digest::{self, Digest};
+use crate::patch::{self, Patch};
+use crate::signature::{Namespace, Signature, Signer};
+use crate::{Error, Result};
+
+const FORMAT: &str = "ldede-ledger/1";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Action {
+    Apply,
+    Rollback,
+    Finalize,
+    Merge,
+}
+
+impl Action {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Apply => "apply",
+            Self::Rollback => "rollback",
+            Self::Finalize => "finalize",
+            Self::Merge => "merge",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum TrustLevel {
+    /// The signatures met an `allowed_signers` file.
+    Trusted,
+    Unverified,
+}
+
+/// What happened. docs/formats.md describes each field.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub format: String,
+    pub sequence: usize,
+    pub previous: Option<Digest>,
+    pub transaction: String,
+    pub action: Action,
+    pub time: String,
+    pub tool: String,
+    pub who: Option<String>,
+    pub reason: Option<String>,
+    /// The checkpoint's digests, where they were measured.
+    pub before: Option<Digest>,
+    pub after: Option<Digest>,
+    pub quick: bool,
+    /// Present if the weights had been changed outside the tool: the patches that went with that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lost: Option<Vec<Digest>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trust: Option<TrustLevel>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub signers: Vec<Signer>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub passed: Option<bool>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undo: Option<PathBuf>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copied_from: Option<PathBuf>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adapter: Option<Adapter>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub destroyed: Vec<PathBuf>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub not_found: Vec<PathBuf>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub patch: Option<KeptPatch>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Adapter {
+    pub path: PathBuf,
+    pub sha256: Digest,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct KeptPatch {
+    pub id: String,
+    pub sha256: Digest,
+    pub path: PathBuf,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub signatures: Vec<String>,
+    /// Left out when the ledger already has the patch as applied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+}
+
+impl KeptPatch {
+    pub fn new(patch: &Patch, with_text: bool) -> Self {
+        Self {
+            id: patch.id().into(),
+            sha256: patch.digest(),
+            path: crate::files::resolved(patch.path()),
+            signatures: Vec::new(),
+            text: with_text.then(|| patch.text().into()),
+        }
+    }
+}
+
+impl Entry {
+    /// The start of the entry that would come next in `ledger`.
+    pub(super) fn next(ledger: &Ledger, action: Action, options: &Options) -> Self {
+        Self {
+            format: FORMAT.into(),
+            sequence: ledger.records.len() + 1,
+            previous: ledger.head(),
+            transaction: digest::random_id(),
+            action,
+            time: patch::now().to_string(),
+            tool: patch::TOOL.into(),
+            who: options.who.clone(),
+            reason: options.reason.clone(),
+            before: None,
+            after: None,
+            quick: options.quick,
+            lost: None,
+            trust: None,
+            signers: Vec::new(),
+            passed: None,
+            undo: None,
+            copied_from: None,
+            adapter: None,
+            destroyed: Vec::new(),
+            not_found: Vec::new(),
+            patch: None,
+        }
+    }
+
+    /// Signs the entry, if the options have a key, and gives its line.
+    pub(super) fn seal(self, options: &Options) -> Result<Line> {
+        let unwritable = |cause| Error::input(format!("the ledger entry cannot be written: {cause}"));
+        let body = serde_json::to_string(&self).map_err(unwritable)?;
+        let signature =
+            options.key.as_ref().map(|key| key.sign(Namespace::Ledger, body.as_bytes())).transpose()?;
+        let armour = serde_json::to_string(&signature.as_ref().map(Signature::armour)).map_err(unwritable)?;
+        let rest = format!("{body}\t{armour}");
+        let digest = Digest::of(rest.as_bytes());
+        Ok(Line { text: format!("{digest}\t{rest}\n"), digest, entry: self, signature })
+    }
+}
+
+/// `digest TAB entry TAB signature LF`. The digest covers what lies between the first tab and the LF.
+#[derive(Clone, Debug)]
+pub(crate) struct Line {
+    pub text: String,
+    pub digest: Digest,
+    pub entry: Entry,
+    pub signature: Option<Signature>,
+}
+
+impl Line {
+    pub(super) fn parse(text: &str) -> Result<Self> {
+        let altered = || Error::untrusted("it does not match its digest, so it was altered or damaged");
+        let (stated, rest) =
+            text.strip_suffix('\n').and_then(|line| line.split_once('\t')).ok_or_else(altered)?;
+        let digest = Digest::of(rest.as_bytes());
+        if stated != digest.to_string() {
+            return Err(if rest.ends_with('\r') {
+                altered().hint("its line ends became CRLF; convert them back")
+            } else {
+                altered()
+            });
+        }
+        let (body, armour) = rest.split_once('\t').ok_or_else(altered)?;
+        let malformed = |cause| Error::untrusted(format!("it is not a ledger entry: {cause}"));
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: String,
+        }
+        let Versioned { format } = serde_json::from_str(body).map_err(malformed)?;
+        if format != FORMAT {
+            return Err(Error::input(format!("its format is {format}, and this version reads {FORMAT}"))
+                .hint("upgrade ldede-patch"));
+        }
+        let entry: Entry = serde_json::from_str(body).map_err(malformed)?;
+        if !digest::is_id(&entry.transaction) {
+            return Err(Error::untrusted("its transaction is not 32 hex digits"));
+        }
+        let armour: Option<String> = serde_json::from_str(armour).map_err(malformed)?;
+        let signature = armour.map(|armour| Signature::verify(&armour, Namespace::Ledger, body.as_bytes()));
+        Ok(Self { text: text.into(), digest, entry, signature: signature.transpose()? })
+    }
+}

@@ -1,0 +1,128 @@
+//! Destroying the files that could take a patch out again.
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::disk::{self, Disk, RealDisk};
+use super::entry::{Action, Entry, KeptPatch};
+use super::undo::{self, Label};
+use super::{Agreement, Ledger, Options, history, ledger, rollback};
+use crate::checkpoint::{Checkpoint, Intent, Mapped};
+use crate::{Digest, Error, Patch, Progress, Result, files};
+
+/// What finalizing a patch deletes.
+#[derive(Debug, Default, Serialize)]
+pub(crate) struct Finalization {
+    pub patch: String,
+    pub destroyed: Vec<PathBuf>,
+    /// Files that the ledger names, and that are not there.
+    pub not_found: Vec<PathBuf>,
+    /// False if the patch was already final and nothing more was found.
+    pub changed: bool,
+    pub head: Option<Digest>,
+}
+
+impl Finalization {
+    /// Deletes the undo file and deltas of `named`, or else of the last patch, once `confirm` agrees.
+    pub fn run(
+        model: &Path,
+        named: Option<&Patch>,
+        options: &Options,
+        progress: &dyn Progress,
+        confirm: impl FnOnce(&Self) -> Result<()>,
+    ) -> Result<Self> {
+        // The weights are only read. Their lock keeps transactions out, and the folder's other finalizers.
+        let checkpoint = &Checkpoint::open(model)?;
+        let state = checkpoint.layout().state_folder();
+        let _lock = state.is_dir().then(|| disk::lock_folder(&state)).transpose()?;
+        let ledger = Ledger::of(checkpoint, options.quick, progress)?;
+        let applied = match named {
+            None => ledger.history.applied.last().ok_or_else(|| rollback::none_applied(checkpoint))?,
+            Some(patch) => ledger.history.find(patch).ok_or_else(|| {
+                Error::checkpoint(format!("its ledger does not have patch {} as applied", patch.id()))
+                    .at(model.display())
+            })?,
+        };
+        if ledger.history.compare(checkpoint, options.quick, progress)? == Agreement::Drifted {
+            return Err(history::drifted(checkpoint));
+        }
+        let mut plan = Self::find(applied, named, options, progress)?;
+        plan.head = ledger.head();
+        plan.changed = !applied.finalized || !plan.destroyed.is_empty();
+        if options.dry_run || !plan.changed {
+            return Ok(plan);
+        }
+        confirm(&plan)?;
+        let digest = (!options.quick).then(|| checkpoint.digest()).transpose()?;
+        let entry = Entry {
+            before: digest,
+            after: digest,
+            destroyed: plan.destroyed.clone(),
+            not_found: plan.not_found.clone(),
+            patch: Some(KeptPatch::new(&applied.patch, false)),
+            ..Entry::next(&ledger, Action::Finalize, options)
+        };
+        let longer = ledger.with(entry.seal(options)?)?;
+        ledger::create_state_folder(&RealDisk, checkpoint.layout())?;
+        ledger.settle(&RealDisk, checkpoint.layout())?;
+        // The files go first, so that the ledger never claims more than was done.
+        for path in &plan.destroyed {
+            RealDisk.remove(path)?;
+            RealDisk.sync_folder(files::folder_of(path))?;
+        }
+        longer.save(&RealDisk, checkpoint.layout())?;
+        Ok(Self { head: longer.head(), ..plan })
+    }
+
+    /// A ledger can name any path, so a file is listed only if its content shows it to be the patch's.
+    fn find(
+        applied: &history::Applied,
+        named: Option<&Patch>,
+        options: &Options,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        let id = applied.patch.id();
+        let is_undo = |path: &PathBuf| Label::of(path).is_some_and(|label| label.patch == id);
+        if let Some(path) = options.undo.as_ref().filter(|path| !is_undo(path)) {
+            return Err(Error::input(format!("{} is not an undo file of patch {id}", path.display())));
+        }
+        let mut undos: Vec<PathBuf> =
+            options.undo.iter().chain(&applied.undo).filter(|path| is_undo(path)).cloned().collect();
+        let mut deltas = Vec::new();
+        let mut others = Vec::new();
+        for patch in named.into_iter().chain([&*applied.patch]) {
+            for (path, label) in undo::all_in(files::folder_of(patch.path()), id) {
+                if label.transaction == applied.transaction { &mut undos } else { &mut others }.push(path);
+            }
+            deltas.extend(
+                patch.deltas_file().filter(|(path, digest)| has_digest(path, *digest)).map(|(path, _)| path),
+            );
+        }
+        let missing_undo = applied.undo.clone().filter(|_| undos.is_empty());
+        let missing_deltas = applied.patch.deltas_file().filter(|_| deltas.is_empty()).map(|(path, _)| path);
+        let destroyed = real_paths(undos.into_iter().chain(deltas));
+        for other in real_paths(others).iter().filter(|other| !destroyed.contains(other)) {
+            progress.warn(&format!(
+                "{} undoes the same patch in another copy of the model, and is left",
+                other.display()
+            ));
+        }
+        let not_found =
+            missing_undo.into_iter().chain(missing_deltas).filter(|_| !applied.finalized).collect();
+        Ok(Self { patch: id.into(), destroyed, not_found, ..Self::default() })
+    }
+}
+
+/// Each file once, with links followed: removing a link would destroy nothing.
+fn real_paths(paths: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
+    let unique: std::collections::BTreeSet<PathBuf> =
+        paths.into_iter().filter_map(|path| path.canonicalize().ok()).collect();
+    unique.into_iter().collect()
+}
+
+fn has_digest(path: &Path, digest: Digest) -> bool {
+    Mapped::open(path, Intent::Read)
+        .and_then(|file| file.digest(0..file.bytes().len()))
+        .is_ok_and(|found| found == digest)
+}

@@ -1,0 +1,235 @@
+//! The state that a ledger's entries add up to, and how a checkpoint's bytes compare with it.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::entry::{Action, Entry, KeptPatch};
+use crate::checkpoint::Checkpoint;
+use crate::{Digest, Error, Patch, Progress, Result};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct History {
+    /// Oldest first.
+    pub applied: Vec<Applied>,
+    /// The first digest measured since the weights were last replaced.
+    pub root: Option<Digest>,
+    /// What each tensor that an entry touched should now be.
+    tensors: BTreeMap<String, Digest>,
+    anchor: Option<Anchor>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Applied {
+    pub patch: Arc<Patch>,
+    /// Of the patch's file.
+    pub digest: Digest,
+    /// Of the entry that applied it.
+    pub sequence: usize,
+    pub transaction: String,
+    pub undo: Option<PathBuf>,
+    pub finalized: bool,
+}
+
+/// The last known digest of the whole checkpoint. Quick entries since then are undone on paper.
+#[derive(Clone, Debug)]
+struct Anchor {
+    digest: Digest,
+    /// Otherwise it is only what a patch expected.
+    measured: bool,
+    /// What the tensors that have changed since were then.
+    tensors: BTreeMap<String, Digest>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Agreement {
+    NoLedger,
+    Agrees,
+    /// The edited tensors agree. The others were never measured, and are not those the patch was made for.
+    Unmeasured,
+    Drifted,
+}
+
+/// What the bytes show of a patch that the ledger has as applied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Presence {
+    Applied,
+    /// Its tensors are as they were before it.
+    Absent,
+    Altered,
+}
+
+impl History {
+    /// Takes in one more entry, and gives the patch that it concerns.
+    pub(super) fn replay(&mut self, entry: &Entry) -> Result<Option<Arc<Patch>>> {
+        if let Some(lost) = &entry.lost {
+            let mut applied = std::mem::take(&mut self.applied);
+            applied.retain(|applied| !lost.contains(&applied.digest));
+            *self = Self { applied, ..Self::default() };
+        }
+        if let Some(Anchor { digest, measured: true, tensors }) = &self.anchor
+            && tensors.is_empty()
+            && entry.before.is_some_and(|before| before != *digest)
+        {
+            return Err(Error::untrusted("it does not begin where the entry before it ended"));
+        }
+        let patch = match (entry.action, &entry.patch) {
+            (Action::Merge, None) if entry.sequence == 1 => None,
+            (Action::Merge, _) | (_, None) => {
+                return Err(Error::untrusted("it makes no sense at that place"));
+            }
+            (_, Some(kept)) => Some(self.replay_patch(entry, kept)?),
+        };
+        self.root = self.root.or(if entry.action == Action::Apply { entry.before } else { entry.after });
+        if let Some(digest) = entry.after {
+            self.anchor = Some(Anchor { digest, measured: true, tensors: BTreeMap::new() });
+        }
+        Ok(patch)
+    }
+
+    fn replay_patch(&mut self, entry: &Entry, kept: &KeptPatch) -> Result<Arc<Patch>> {
+        let position = self.applied.iter().position(|applied| applied.digest == kept.sha256);
+        let patch = match (position, &kept.text) {
+            (Some(position), None) if entry.action != Action::Apply => self.applied[position].patch.clone(),
+            (None, Some(text))
+                if entry.action != Action::Finalize && Digest::of(text.as_bytes()) == kept.sha256 =>
+            {
+                let parsed = Patch::parse(text.clone(), &kept.path);
+                Arc::new(parsed.map_err(|error| Error::untrusted(error.to_string()))?)
+            }
+            _ => return Err(Error::untrusted("its patch is altered, applied twice or not applied")),
+        };
+        let model = &patch.document().model;
+        let named = |measured: Option<Digest>, stated| measured.is_none_or(|measured| measured == stated);
+        if patch.id() != kept.id
+            || entry.action == Action::Apply
+                && !(named(entry.before, model.before) && named(entry.after, model.after))
+        {
+            return Err(Error::untrusted("it disagrees with its own patch"));
+        }
+        match (entry.action, position) {
+            (Action::Apply, _) => {
+                self.replace(
+                    model.before,
+                    patch.edits().iter().map(|edit| (&edit.tensor, edit.before, edit.after)),
+                );
+                self.applied.push(Applied {
+                    patch: patch.clone(),
+                    digest: kept.sha256,
+                    sequence: entry.sequence,
+                    transaction: entry.transaction.clone(),
+                    undo: entry.undo.clone(),
+                    finalized: false,
+                });
+            }
+            (Action::Finalize, Some(position)) => self.applied[position].finalized = true,
+            _ => {
+                self.replace(
+                    model.after,
+                    patch.edits().iter().map(|edit| (&edit.tensor, edit.after, edit.before)),
+                );
+                self.applied.retain(|applied| applied.digest != kept.sha256);
+            }
+        }
+        Ok(patch)
+    }
+
+    /// Notes that tensors went from one digest to another, in a checkpoint that should have been `expected`.
+    fn replace<'a>(&mut self, expected: Digest, changes: impl Iterator<Item = (&'a String, Digest, Digest)>) {
+        let anchor = (self.anchor).get_or_insert(Anchor {
+            digest: expected,
+            measured: false,
+            tensors: BTreeMap::new(),
+        });
+        for (name, old, new) in changes {
+            anchor.tensors.entry(name.clone()).or_insert(old);
+            self.tensors.insert(name.clone(), new);
+        }
+    }
+
+    pub fn find(&self, patch: &Patch) -> Option<&Applied> {
+        self.applied.iter().rfind(|applied| applied.patch.is(patch))
+    }
+
+    /// The sum of the applied patches' own figures.
+    pub fn kl(&self) -> f64 {
+        self.applied.iter().filter_map(|applied| applied.patch.kl()).fold(0.0, |sum, kl| sum + kl)
+    }
+
+    /// Compares the bytes with the ledger: all of them, or if `quick` the tensors that it has touched.
+    pub fn compare(
+        &self,
+        checkpoint: &Checkpoint,
+        quick: bool,
+        progress: &dyn Progress,
+    ) -> Result<Agreement> {
+        let Some(anchor) = &self.anchor else { return Ok(Agreement::NoLedger) };
+        checkpoint.measure(
+            checkpoint.names().filter(|name| !quick || self.tensors.contains_key(*name)),
+            progress,
+        )?;
+        if !self.tensors.keys().all(|name| self.expects(checkpoint, name)) {
+            return Ok(Agreement::Drifted);
+        }
+        let then = anchor.tensors.iter().map(|(name, &digest)| (name.as_str(), digest)).collect();
+        Ok(if quick || checkpoint.digest_with(&then)? == anchor.digest {
+            Agreement::Agrees
+        } else if anchor.measured {
+            Agreement::Drifted
+        } else {
+            Agreement::Unmeasured
+        })
+    }
+
+    /// Whether the bytes have left the ledger. If `quick`, only the tensors of `patch` are read.
+    pub(super) fn has_drifted(&self, checkpoint: &Checkpoint, patch: &Patch, quick: bool) -> Result<bool> {
+        if quick {
+            return Ok(!patch.edits().iter().all(|edit| self.expects(checkpoint, &edit.tensor)));
+        }
+        Ok(self.compare(checkpoint, false, &crate::Silent)? == Agreement::Drifted)
+    }
+
+    fn expects(&self, checkpoint: &Checkpoint, name: &str) -> bool {
+        self.tensors.get(name).is_none_or(|&expected| checkpoint.tensor_digest(name).ok() == Some(expected))
+    }
+
+    /// For each of [`Self::applied`], found by peeling the patches off the bytes from the last.
+    pub fn presence(&self, checkpoint: &Checkpoint) -> Vec<Presence> {
+        let mut beneath = BTreeMap::<&str, Digest>::new();
+        let mut found = Vec::new();
+        for Applied { patch, .. } in self.applied.iter().rev() {
+            let digest =
+                |name: &str| beneath.get(name).copied().or_else(|| checkpoint.tensor_digest(name).ok());
+            found.push(if patch.edits().iter().all(|edit| digest(&edit.tensor) == Some(edit.after)) {
+                beneath.extend(patch.edits().iter().map(|edit| (edit.tensor.as_str(), edit.before)));
+                Presence::Applied
+            } else if patch.edits().iter().all(|edit| digest(&edit.tensor) == Some(edit.before)) {
+                Presence::Absent
+            } else {
+                Presence::Altered
+            });
+        }
+        found.reverse();
+        found
+    }
+
+    /// The digests of the applied patches that the bytes no longer show.
+    pub(super) fn lost(&self, checkpoint: &Checkpoint) -> Vec<Digest> {
+        let shown = self.applied.iter().zip(self.presence(checkpoint));
+        shown
+            .filter(|(_, presence)| *presence != Presence::Applied)
+            .map(|(applied, _)| applied.digest)
+            .collect()
+    }
+}
+
+pub(super) fn drifted(checkpoint: &Checkpoint) -> Error {
+    let path = checkpoint.layout().path();
+    Error::untrusted("the weights have drifted from the ledger: something else changed them")
+        .at(path.display())
+        .hint(format!("`ldede-patch status {}` shows which patches are still there", path.display()))
+}
