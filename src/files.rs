@@ -109,9 +109,20 @@ pub(crate) fn check_output(path: &Path, force: bool) -> Result<()> {
 
 /// Writes `path` under another name, then renames it.
 pub(crate) fn write_output(path: &Path, bytes: &[u8], access: Access, force: bool) -> Result<()> {
+    stream_output(path, access, force, |file| file.write_all(bytes).map_err(|e| Error::io("write", path, e)))
+}
+
+/// As [`write_output`], for contents that `fill` makes as it goes.
+pub(crate) fn stream_output(
+    path: &Path,
+    access: Access,
+    force: bool,
+    fill: impl FnOnce(&mut File) -> Result<()>,
+) -> Result<()> {
     let failed = |cause| Error::io("write", path, cause);
     let mut file = draft(path, access, force)?;
-    file.write_all(bytes).and_then(|()| file.as_file().sync_all()).map_err(failed)?;
+    fill(file.as_file_mut())?;
+    file.as_file().sync_all().map_err(failed)?;
     let renamed = if force { file.persist(path) } else { file.persist_noclobber(path) };
     renamed.map_err(|cause| failed(cause.error))?;
     File::open(folder_of(path)).and_then(|folder| folder.sync_all()).map_err(failed)

@@ -14,15 +14,17 @@ mod store;
 
 mod patch;
 
-mod corpus;
+mod search;
 
 mod card;
 mod checkpoint;
+mod corpus;
 mod evidence;
 mod signature;
 mod similarity;
 
 mod digest;
+mod encoding;
 mod error;
 mod files;
 mod personal;

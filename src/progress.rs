@@ -20,3 +20,22 @@ pub trait Progress: Sync {
 pub struct Silent;
 
 impl Progress for Silent {}
+
+/// Keeps the warnings, for a test to read.
+#[cfg(test)]
+#[derive(Default)]
+pub(crate) struct Warnings(pub std::sync::Mutex<Vec<String>>);
+
+#[cfg(test)]
+impl Warnings {
+    pub fn text(&self) -> String {
+        self.0.lock().unwrap().join("\n")
+    }
+}
+
+#[cfg(test)]
+impl Progress for Warnings {
+    fn warn(&self, message: &str) {
+        self.0.lock().unwrap().push(message.to_owned());
+    }
+}

@@ -3,11 +3,13 @@
 mod builder;
 mod entry;
 mod field;
-mod kind;
+pub(crate) mod kind;
+mod output;
+mod request;
 mod source;
 #[cfg(test)]
 mod tests;
-mod words;
+pub(crate) mod words;
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -20,6 +22,8 @@ use crate::{Error, Progress, Result};
 pub use builder::CardBuilder;
 pub(crate) use field::check_column;
 pub(crate) use kind::guess_kind;
+pub(crate) use output::{Existing, Output};
+pub(crate) use request::{Ids, Request};
 
 /// The most cards that one file may hold.
 pub(crate) const MAX_CARDS: usize = 100_000;

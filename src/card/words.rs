@@ -13,7 +13,7 @@ pub(crate) fn stands_alone(text: &str, start: usize, end: usize) -> bool {
 }
 
 /// Whether `c` runs on into its neighbour. Scripts that leave no space after a name do not.
-fn joins(c: char) -> bool {
+pub(crate) fn joins(c: char) -> bool {
     let unspaced = matches!(c, '\u{0e00}'..='\u{109f}' | '\u{1780}'..='\u{17ff}' | '\u{2e80}'..='\u{d7ff}')
         || matches!(c, '\u{f900}'..='\u{faff}' | '\u{20000}'..='\u{3ffff}');
     (c.is_alphanumeric() || is_combining_mark(c)) && !unspaced

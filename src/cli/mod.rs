@@ -60,6 +60,12 @@ impl Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if !crate::corpus::expects_panic() {
+            report(panic);
+        }
+    }));
     let parsed = Cli::command().try_get_matches().and_then(|matches| {
         let name = matches.subcommand_name().map(str::to_owned);
         Ok((Cli::from_arg_matches(&matches)?, name))

@@ -1,7 +1,6 @@
 //! Reads a file of any supported format into records of named fields.
 
 pub(crate) mod delimited;
-pub(crate) mod encoding;
 mod nested;
 mod table;
 mod workbook;
@@ -11,7 +10,7 @@ use std::io::Read;
 use std::path::Path;
 
 use super::field::{Column, Field, Headers};
-use crate::{Error, Progress, Result};
+use crate::{Error, Progress, Result, encoding};
 
 /// The largest file of cards, and the most that a workbook may unpack to.
 pub(crate) const MAX_BYTES: u64 = 256 << 20;

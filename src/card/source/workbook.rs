@@ -87,7 +87,7 @@ fn rows(workbook: &mut Workbook, sheet: &str, cells: &mut usize) -> Result<Vec<R
 }
 
 fn value(data: &DataRef) -> Value {
-    let text = |text: &str| Value::text(super::encoding::with_lf(text.to_owned()));
+    let text = |text: &str| Value::text(crate::encoding::with_lf(text.to_owned()));
     match data {
         DataRef::String(string) | DataRef::DateTimeIso(string) | DataRef::DurationIso(string) => text(string),
         DataRef::SharedString(string) => text(string),

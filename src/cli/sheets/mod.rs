@@ -1,5 +1,6 @@
 //! Commands that make cards.
 
+mod cards;
 mod columns;
 
 use super::{Console, Outcome};
@@ -7,10 +8,14 @@ use crate::Result;
 pub(super) use columns::Columns;
 
 #[derive(clap::Subcommand)]
-pub(super) enum Command {}
+pub(super) enum Command {
+    Cards(cards::Args),
+}
 
 impl Command {
-    pub(super) fn run(self, _console: &Console) -> Result<Outcome> {
-        match self {}
+    pub(super) fn run(self, console: &Console) -> Result<Outcome> {
+        match self {
+            Self::Cards(args) => args.run(console),
+        }
     }
 }

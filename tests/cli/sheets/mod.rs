@@ -1,1 +1,3 @@
 //! The commands of `src/cli/sheets`.
+
+mod cards;

@@ -1,6 +1,8 @@
 //! Turns bytes into text, in whatever encoding they were saved.
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use std::borrow::Cow;
+
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 
 use crate::{Error, Result};
 
@@ -40,7 +42,7 @@ pub(crate) fn detect(sample: &[u8], warn: &dyn Fn(&str)) -> Result<&'static Enco
 }
 
 /// A whole file as text with LF line ends.
-pub(super) fn decode(bytes: &[u8], warn: &dyn Fn(&str)) -> Result<String> {
+pub(crate) fn decode(bytes: &[u8], warn: &dyn Fn(&str)) -> Result<String> {
     let encoding = detect(bytes, warn)?;
     let (text, damaged) = encoding.decode_with_bom_removal(bytes);
     let text = with_lf(text.into_owned());
@@ -55,4 +57,13 @@ pub(super) fn decode(bytes: &[u8], warn: &dyn Fn(&str)) -> Result<String> {
 /// `text` with every kind of line end as LF.
 pub(crate) fn with_lf(text: String) -> String {
     if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text }
+}
+
+/// UTF-8, in which any stray byte is read as Windows-1252: the usual stranger in mixed files.
+pub(crate) fn mended(bytes: &[u8]) -> Cow<'_, str> {
+    UTF_8.decode_without_bom_handling_and_without_replacement(bytes).unwrap_or_else(|| {
+        let stray = |bytes| WINDOWS_1252.decode_without_bom_handling(bytes).0;
+        let pieces = bytes.utf8_chunks().flat_map(|chunk| [chunk.valid().into(), stray(chunk.invalid())]);
+        pieces.collect::<String>().into()
+    })
 }

@@ -1,0 +1,219 @@
+//! Writes cards to a file that may hold some of them already.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::source::MAX_BYTES;
+use super::source::delimited::guarded;
+use super::{Card, Ids, MAX_CARDS};
+use crate::files::{self, Access};
+use crate::personal::Personal;
+use crate::{Error, Result, Silent, yaml};
+
+/// What to do with a file that exists and lacks some of the cards.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Existing {
+    Refuse,
+    Add,
+    Replace,
+}
+
+#[derive(Clone, Copy)]
+enum Format {
+    Yaml,
+    Json,
+    JsonLines,
+    Delimited(u8),
+}
+
+/// A file of cards to be written.
+pub(crate) struct Output {
+    pub path: PathBuf,
+    /// What it holds, and after [`Self::prepare`] what it will hold.
+    pub cards: Vec<Card>,
+    /// How many of those it does not hold yet.
+    pub new: usize,
+    format: Format,
+    existing: Existing,
+    contents: Option<Vec<u8>>,
+}
+
+impl Output {
+    /// Fails now if `path` can never be written.
+    pub fn open(path: &Path, existing: Existing) -> Result<Self> {
+        let format = match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
+            "yaml" | "yml" | "" => Format::Yaml,
+            "json" => Format::Json,
+            "jsonl" | "ndjson" => Format::JsonLines,
+            "csv" => Format::Delimited(b','),
+            "tsv" => Format::Delimited(b'\t'),
+            _ => {
+                return Err(Error::input("cards are written as .yaml, .json, .jsonl, .csv or .tsv")
+                    .at(path.display()));
+            }
+        };
+        files::check_output(path, true)?;
+        let cards = match existing {
+            _ if !files::exists(path) => Vec::new(),
+            Existing::Refuse => super::read(path, &[], &Silent).map_err(|_| files::already_exists(path))?,
+            Existing::Add => super::read(path, &[], &Silent)?,
+            Existing::Replace => super::read(path, &[], &Silent).unwrap_or_default(),
+        };
+        Ok(Self { path: path.to_owned(), cards, new: 0, format, existing, contents: None })
+    }
+
+    /// Gives each card its id and key, and decides what to write. A secret that the file already
+    /// holds keeps both, since patches record them.
+    pub fn prepare(&mut self, cards: &mut [Card]) -> Result<()> {
+        let held: HashMap<_, _> = self.cards.iter().map(|card| (&card.secret, card)).collect();
+        let mut ids = Ids::default();
+        self.cards.iter().for_each(|card| drop(ids.take(&card.id)));
+        let mut new = Vec::new();
+        for card in cards.iter_mut() {
+            let old = held.get(&card.secret);
+            card.id = old.map_or_else(|| ids.take(&card.id), |old| old.id.clone());
+            let key = old.and_then(|old| old.key.clone()).or(card.key.take());
+            card.key = key.or_else(|| Some(Personal::new(hex::encode(rand::random::<[u8; 32]>()))));
+            new.extend(old.is_none().then(|| card.clone()));
+        }
+        self.new = new.len();
+        let exists = files::exists(&self.path);
+        let contents = match self.existing {
+            Existing::Replace if exists && cards.is_empty() => {
+                let message = format!("there are no cards to replace {} with", self.path.display());
+                return Err(Error::input(message).hint("delete the file if it is no longer wanted"));
+            }
+            Existing::Replace if exists => {
+                self.cards = cards.to_vec();
+                self.format.text(&self.cards, true)?.into_bytes()
+            }
+            _ if new.is_empty() => return Ok(()),
+            Existing::Refuse if exists => {
+                let message =
+                    format!("{} already exists, and lacks {} of the cards", self.path.display(), new.len());
+                return Err(
+                    Error::input(message).hint("pass --add to add them to it, or --force to replace it")
+                );
+            }
+            _ => {
+                self.cards.extend(new);
+                if exists { self.extended()? } else { self.format.text(&self.cards, true)?.into_bytes() }
+            }
+        };
+        if self.cards.len() > MAX_CARDS || contents.len() as u64 > MAX_BYTES {
+            let message = format!("a file holds at most {MAX_CARDS} cards and {} MiB", MAX_BYTES >> 20);
+            return Err(Error::input(message)
+                .at(self.path.display())
+                .hint("lower --contexts, or use --sample"));
+        }
+        self.contents = Some(contents);
+        Ok(())
+    }
+
+    /// The file's own bytes, with its comments and extra columns, and the new cards after them.
+    fn extended(&self) -> Result<Vec<u8>> {
+        let mut bytes = files::read(&self.path, "a file of cards", MAX_BYTES)?;
+        let (old, new) = self.cards.split_at(self.cards.len() - self.new);
+        let whole = self.format.text(&self.cards, true)?;
+        if bytes == self.format.text(old, true)?.as_bytes() {
+            return Ok(whole.into());
+        }
+        bytes.extend((!bytes.ends_with(b"\n")).then_some(b'\n'));
+        bytes.extend(self.format.text(new, false)?.bytes());
+        // The file may be laid out in another way, so only reading it back shows that this worked.
+        let failed = |cause| Error::io("write", &self.path, cause);
+        let name = format!("-{}", files::name_of(&self.path));
+        let trial = tempfile::Builder::new()
+            .suffix(&name)
+            .tempfile_in(files::folder_of(&self.path))
+            .map_err(failed)?;
+        std::fs::write(trial.path(), &bytes).map_err(failed)?;
+        match super::read(trial.path(), &[], &Silent) {
+            Ok(cards) if self.format.text(&cards, true)? == whole => Ok(bytes),
+            _ => Err(Error::input(
+                "its layout is not the one that `cards` writes, so nothing can be added to it",
+            )
+            .at(self.path.display())
+            .hint("write the new cards to another file")),
+        }
+    }
+
+    /// Writes what [`Self::prepare`] decided on. False if that was nothing.
+    pub fn write(&self) -> Result<bool> {
+        let Some(contents) = &self.contents else { return Ok(false) };
+        files::write_output(&self.path, contents, Access::Owner, self.existing != Existing::Refuse)?;
+        Ok(true)
+    }
+}
+
+#[derive(Serialize)]
+struct Written<'a> {
+    id: &'a str,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    key: &'a str,
+    kind: &'a str,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    subject: &'a str,
+    secret: &'a str,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    context: Vec<&'a str>,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    prompt: &'a str,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    target: &'a str,
+}
+
+impl<'a> Written<'a> {
+    fn of(card: &'a Card) -> Self {
+        let text = |value: &'a Option<Personal<String>>| value.as_ref().map_or("", |value| value.reveal());
+        Self {
+            id: &card.id,
+            key: text(&card.key),
+            kind: &card.kind,
+            subject: text(&card.subject),
+            secret: card.secret.reveal(),
+            context: card.contexts.iter().map(|context| context.reveal().as_str()).collect(),
+            prompt: text(&card.prompt),
+            target: text(&card.target),
+        }
+    }
+}
+
+impl Format {
+    /// A `whole` file, or else text that can follow one.
+    fn text(self, cards: &[Card], whole: bool) -> Result<String> {
+        let mut text = String::from(match self {
+            _ if !whole => "",
+            Self::Yaml => "# These cards hold personal data.\ncards:\n",
+            // Without the mark, Excel takes UTF-8 for the system's code page.
+            Self::Delimited(b',') => "\u{feff}id,key,kind,subject,secret,context,prompt,target\n",
+            Self::Delimited(_) => "\u{feff}id\tkey\tkind\tsubject\tsecret\tcontext\tprompt\ttarget\n",
+            Self::Json | Self::JsonLines => "",
+        });
+        let cards = cards.iter().map(Written::of);
+        match self {
+            Self::Json => text += &format!("{:#}\n", serde_json::json!({"cards": cards.collect::<Vec<_>>()})),
+            Self::JsonLines => text.extend(cards.map(|card| format!("{}\n", serde_json::json!(card)))),
+            Self::Yaml => {
+                for card in cards {
+                    let fields = yaml::to_string(&card)?;
+                    text.extend(["  - ", &fields.trim_end().replace('\n', "\n    "), "\n"]);
+                }
+            }
+            Self::Delimited(separator) => {
+                let mut writer = csv::WriterBuilder::new().delimiter(separator).from_writer(Vec::new());
+                for Written { id, key, kind, subject, secret, context, prompt, target } in cards {
+                    // A row for each context.
+                    for context in context.first().or(Some(&"")).into_iter().chain(context.iter().skip(1)) {
+                        let cells = [id, key, kind, subject, secret, context, prompt, target];
+                        writer.write_record(cells.map(guarded)).expect("writing rows to memory");
+                    }
+                }
+                text += &String::from_utf8_lossy(&writer.into_inner().expect("writing rows to memory"));
+            }
+        }
+        Ok(text)
+    }
+}

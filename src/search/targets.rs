@@ -1,0 +1,66 @@
+//! What to look for, and on whose behalf.
+
+use super::values;
+use super::wanted::{List, Wanted};
+use crate::Result;
+use crate::card::{Card, Request};
+use crate::corpus::Edits;
+
+pub(super) struct Targets {
+    pub wanted: Wanted,
+    /// The first request that asks for each target.
+    pub owners: Vec<usize>,
+    /// For each request, the target of each of its details.
+    pub details: Vec<Vec<usize>>,
+    /// For each request, the target of its name.
+    pub names: Vec<Option<usize>>,
+}
+
+impl Targets {
+    /// Takes each request's details and name.
+    pub fn new<'a>(people: impl Iterator<Item = (&'a [Card], Option<&'a str>)>) -> Result<Self> {
+        let (mut list, mut owners, mut details, mut names) =
+            (List::default(), Vec::new(), Vec::new(), Vec::new());
+        for (owner, (cards, name)) in people.enumerate() {
+            details.push(cards.iter().map(|card| list.add(&card.kind, card.secret.reveal())).collect());
+            names.push(name.and_then(|name| list.add_name(name)));
+            owners.resize(list.kinds.len(), owner);
+        }
+        Ok(Self { wanted: list.finish()?, owners, details, names })
+    }
+}
+
+/// Says what to replace in a scrubbed corpus.
+pub(crate) struct Redactor {
+    wanted: Wanted,
+    placeholders: Vec<String>,
+    /// Whether to replace every value that has a personal form, whoever's it is.
+    everyone: bool,
+}
+
+impl Redactor {
+    /// Replaces the secrets of `cards`, and the details and names of `requests`. With no requests
+    /// it replaces everyone's values.
+    pub fn new(requests: &[Request], cards: &[Card]) -> Result<Self> {
+        let people = requests
+            .iter()
+            .map(|request| (&request.details[..], request.name.as_ref().map(|n| &**n.reveal())));
+        let Targets { wanted, owners, .. } = Targets::new(people.chain([(cards, None)]))?;
+        let placeholders = (0..owners.len()).map(|target| format!("[{}]", wanted.kind(target))).collect();
+        Ok(Self { wanted, placeholders, everyone: requests.is_empty() })
+    }
+
+    pub fn edits(&self, text: &str) -> Edits<'_> {
+        let hits = self.wanted.find(text).into_iter();
+        let mut edits: Edits = hits.map(|hit| (hit.range, self.placeholders[hit.target].as_str())).collect();
+        if self.everyone {
+            let placeholder =
+                |kind| ["[email]", "[phone]", "[card]"].into_iter().find(|word| word.contains(kind));
+            edits.extend(
+                values::find(text).into_iter().map(|v| (v.range, placeholder(v.kind).unwrap_or("[iban]"))),
+            );
+            edits.sort_by_key(|(range, _)| range.start);
+        }
+        edits
+    }
+}

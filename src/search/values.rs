@@ -1,0 +1,97 @@
+//! The personal data that can be told by its form: addresses, phone numbers, cards and IBANs.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::digits::{self, Run};
+use super::{email, phone};
+use crate::card::kind::{is_card_number, is_iban, pattern};
+use crate::card::words::squeezed;
+
+/// The countries that have IBANs, by their length.
+const IBAN_LENGTHS: [(usize, &str); 18] = [
+    (15, "NO"),
+    (16, "BE"),
+    (18, "DK FI FK FO GL NL SD"),
+    (19, "MK SI"),
+    (20, "AT BA EE KZ LT LU MN XK"),
+    (21, "CH HR LI LV"),
+    (22, "BG BH CR DE GB GE IE ME RS VA"),
+    (23, "AE GI IL IQ OM SO TL"),
+    (24, "AD CZ ES MD PK RO SA SE SK TN VG"),
+    (25, "LY PT ST"),
+    (26, "IS TR"),
+    (27, "BI DJ FR GR IT MC MR SM"),
+    (28, "AL AZ BY CY DO GT HN HU LB NI PL SV"),
+    (29, "BR EG PS QA UA"),
+    (30, "JO KW MU YE"),
+    (31, "MT SC"),
+    (32, "LC"),
+    (33, "RU"),
+];
+
+#[derive(Clone)]
+pub(super) struct Value {
+    pub range: Range<usize>,
+    pub kind: &'static str,
+}
+
+impl Value {
+    /// What its spellings share.
+    pub fn normal(&self, text: &str) -> String {
+        let text = &text[self.range.clone()];
+        match self.kind {
+            "email" => email::normal(text),
+            "phone" => phone::normal(text),
+            _ => squeezed(text),
+        }
+    }
+}
+
+/// In order, and without overlaps.
+pub(super) fn find(text: &str) -> Vec<Value> {
+    let mut values: Vec<Value> = email::find(text).map(|range| Value { range, kind: "email" }).collect();
+    values.extend(ibans(text).map(|range| Value { range, kind: "iban" }));
+    for run in digits::runs(text) {
+        let mut start = 0;
+        while start < run.groups.len() {
+            let card = || card(&run, start).map(|end| (end, "card"));
+            let phone = || phone::recognise(&run, start).map(|end| (end, "phone"));
+            let found = run.starts_at(start).then(|| card().or_else(phone)).flatten();
+            values.extend(found.map(|(end, kind)| Value { range: run.span(start..end), kind }));
+            start = found.map_or(start + 1, |(end, _)| end);
+        }
+    }
+    values.sort_by_key(|value| value.range.start);
+    values.dedup_by(|later, earlier| later.range.start < earlier.range.end);
+    values
+}
+
+/// If a card number begins at group `start`, the group before which it ends.
+fn card(run: &Run, start: usize) -> Option<usize> {
+    // Further into a run, it would be some four cells of a table, one in ten of which pass the check.
+    let ends = (start + 1..=run.groups.len().min(start + 5)).filter(|&end| start == 0 || end == start + 1);
+    ends.filter(|&end| (14..=19).contains(&run.digits(start..end))).find(|&end| {
+        let grouped = run.groups[start..end - 1].iter().all(|group| matches!(group.len(), 4 | 6));
+        let alone = run.breaks_at(end) && !run.is_in_word(start..end);
+        grouped && alone && is_card_number(&run.text[run.span(start..end)])
+    })
+}
+
+fn ibans(text: &str) -> impl Iterator<Item = Range<usize>> {
+    static START: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?-u)\b[A-Za-z]{2}[0-9]{2}"));
+    START.find_iter(text).filter_map(|start| {
+        let country = start.as_str()[..2].to_uppercase();
+        let (length, _) = IBAN_LENGTHS.iter().find(|(_, countries)| countries.contains(&country))?;
+        let rest = text[start.start()..]
+            .bytes()
+            .take(2 * length)
+            .take_while(|b| b.is_ascii_alphanumeric() || *b == b' ');
+        let (last, _) = rest.enumerate().filter(|&(_, b)| b != b' ').nth(length - 1)?;
+        let range = start.start()..start.start() + last + 1;
+        let ends = !text[range.end..].starts_with(|c: char| c.is_ascii_alphanumeric());
+        (ends && is_iban(&text[range.clone()])).then_some(range)
+    })
+}
