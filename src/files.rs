@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use crate::{Error, Result};
+use crate::{Error, Result, interrupt};
 
 pub(crate) const MIB: u64 = 1 << 20;
 
@@ -121,6 +121,7 @@ pub(crate) fn stream_output(
 ) -> Result<()> {
     let failed = |cause| Error::io("write", path, cause);
     let mut file = draft(path, access, force)?;
+    let _draft = interrupt::PROCESS.draft(file.path());
     fill(file.as_file_mut())?;
     file.as_file().sync_all().map_err(failed)?;
     let renamed = if force { file.persist(path) } else { file.persist_noclobber(path) };

@@ -27,6 +27,7 @@ mod digest;
 mod encoding;
 mod error;
 mod files;
+mod interrupt;
 mod personal;
 mod progress;
 mod wording;

@@ -129,6 +129,7 @@ impl Output {
             .suffix(&name)
             .tempfile_in(files::folder_of(&self.path))
             .map_err(failed)?;
+        let _draft = crate::interrupt::PROCESS.draft(trial.path());
         std::fs::write(trial.path(), &bytes).map_err(failed)?;
         match super::read(trial.path(), &[], &Silent) {
             Ok(cards) if self.format.text(&cards, true)? == whole => Ok(bytes),

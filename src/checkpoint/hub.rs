@@ -161,10 +161,18 @@ fn not_found() -> Error {
 fn explain(cause: HFError) -> Error {
     match cause {
         HFError::RepoNotFound { .. } | HFError::RevisionNotFound { .. } => not_found(),
-        HFError::AuthRequired { .. } | HFError::Forbidden { .. } => {
-            Error::input("the hub refused access: the model is gated or private, or does not exist")
-                .hint("check the spelling, accept the model's terms on its hub page, and set HF_TOKEN")
+        HFError::AuthRequired { context } | HFError::Forbidden { context } => {
+            match context.error_code.as_deref() {
+                Some("GatedRepo") => Error::input("the model is gated")
+                    .hint("accept its terms on its hub page, and set HF_TOKEN to a token of that account"),
+                // The hub does not tell a stranger whether a private model exists.
+                Some("RepoNotFound") => not_found(),
+                _ => Error::input("the hub refused access: the model is gated or private, or does not exist")
+                    .hint("check the spelling, accept the model's terms on its hub page, and set HF_TOKEN"),
+            }
         }
+        HFError::RateLimited { .. } => Error::new(ErrorKind::Io, "the hub is limiting requests from here")
+            .hint("try again in a few minutes, or set HF_TOKEN for a higher limit"),
         HFError::Io(cause) => Error::new(ErrorKind::Io, format!("cannot write to the hub cache: {cause}"))
             .hint("free some space, or set HF_HOME to another folder"),
         cause => Error::new(ErrorKind::Io, format!("cannot download it: {cause}"))

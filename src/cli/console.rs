@@ -21,6 +21,8 @@ pub(super) struct Console {
     colour: bool,
     bar: Mutex<ProgressBar>,
     warnings: Mutex<Vec<String>>,
+    /// Whether the result has been printed.
+    finished: Mutex<bool>,
 }
 
 impl Console {
@@ -32,6 +34,7 @@ impl Console {
             colour: terminal && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
             bar: Mutex::new(ProgressBar::hidden()),
             warnings: Mutex::default(),
+            finished: Mutex::default(),
         }
     }
 
@@ -52,6 +55,8 @@ impl Console {
 
     /// Prints a command's result or error, and gives its exit code.
     pub fn finish(&self, command: Option<&str>, result: Result<Outcome>) -> ExitCode {
+        let mut finished = lock(&self.finished);
+        *finished = true;
         lock(&self.bar).finish_and_clear();
         let exit = result.as_ref().map_or_else(|error| exit_code(error.kind()), |done| done.exit);
         let printed = match result {
@@ -79,6 +84,21 @@ impl Console {
             }
             _ => exit.into(),
         }
+    }
+
+    /// Says that a signal is ending the process, unless the result is out already. No result follows.
+    pub fn interrupted(&self, command: Option<&str>, exit: i32) {
+        let finished = lock(&self.finished);
+        let bar = lock(&self.bar);
+        bar.finish_and_clear();
+        let error = json!({"kind": "interrupted", "message": "interrupted", "hints": []});
+        let document = json!({"format": JSON_FORMAT, "command": command, "exit": exit, "error": error});
+        let _ = match (*finished, self.json) {
+            (true, _) => Ok(()),
+            (_, true) => writeln!(std::io::stdout(), "{document:#}"),
+            _ => writeln!(std::io::stderr(), "{}interrupted", if self.terminal { "\r\x1b[K" } else { "" }),
+        };
+        std::mem::forget((finished, bar));
     }
 
     fn labelled(&self, label: &str, colour: u8, message: &str) {

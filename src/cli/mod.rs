@@ -4,10 +4,13 @@
 mod analysis;
 mod bytes;
 mod console;
+mod manual;
 mod outcome;
 mod sheets;
+mod signals;
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
@@ -45,6 +48,8 @@ enum Command {
     Analysis(analysis::Command),
     #[command(flatten)]
     Bytes(bytes::Command),
+    Completions(manual::Completions),
+    Man(manual::Man),
 }
 
 impl Command {
@@ -54,6 +59,8 @@ impl Command {
             #[cfg(feature = "engine")]
             Self::Analysis(command) => command.run(console),
             Self::Bytes(command) => command.run(console),
+            Self::Completions(command) => command.run(),
+            Self::Man(command) => command.run(),
         }
     }
 }
@@ -72,7 +79,9 @@ pub fn main() -> ExitCode {
     });
     match parsed {
         Ok((cli, name)) => {
-            let console = Console::new(cli.json);
+            let console = Arc::new(Console::new(cli.json));
+            // Without the watcher, Ctrl-C is a kill, which every command is built to survive.
+            let _ = signals::watch(Arc::clone(&console), name.clone());
             console.finish(name.as_deref(), cli.command.run(&console))
         }
         Err(usage) if usage.use_stderr() && std::env::args_os().any(|arg| arg == "--json") => {

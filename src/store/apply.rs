@@ -79,6 +79,7 @@ pub(super) fn apply_on(
         None => transaction.run(&Target::in_place(checkpoint)?)?,
         Some(out) => {
             let aside = Aside::copy(checkpoint, out, progress)?;
+            let _change = crate::interrupt::PROCESS.change();
             transaction.run(&aside.target).inspect_err(|_| drop(disk.remove(&undo)))?;
             aside.publish()?;
         }

@@ -11,6 +11,7 @@ use super::journal::Target;
 use super::ledger::{self, Ledger};
 use crate::checkpoint::{Checkpoint, Layout};
 use crate::files::{self, MIB, name_of};
+use crate::interrupt::{self, Duty};
 use crate::{Error, Progress, Result};
 
 /// Fails unless `out` can become a copy without harm to the checkpoint or to the `needed` files.
@@ -56,6 +57,7 @@ pub(super) struct Aside {
     pub target: Target,
     out: PathBuf,
     _lock: File,
+    _draft: Duty<'static>,
 }
 
 impl Aside {
@@ -69,7 +71,7 @@ impl Aside {
         let _lock = disk::lock_folder(&folder)?;
         let target =
             Target { layout: Layout { folder: folder.clone(), ..source.clone() }, shards: Vec::new() };
-        let mut aside = Self { target, out, _lock };
+        let mut aside = Self { target, out, _lock, _draft: interrupt::PROCESS.draft(&folder) };
         for left in files::list(&folder) {
             let removed = if left.is_dir() { fs::remove_dir_all(&left) } else { fs::remove_file(&left) };
             removed.map_err(|cause| Error::io("remove", &left, cause))?;

@@ -64,6 +64,7 @@ impl Finalization {
             ..Entry::next(&ledger, Action::Finalize, options)
         };
         let longer = ledger.with(entry.seal(options)?)?;
+        let _change = crate::interrupt::PROCESS.change();
         ledger::create_state_folder(&RealDisk, checkpoint.layout())?;
         ledger.settle(&RealDisk, checkpoint.layout())?;
         // The files go first, so that the ledger never claims more than was done.

@@ -59,6 +59,7 @@ pub(super) fn recover_on(disk: &dyn Disk, model: &Path, progress: &dyn Progress)
     }
     // A process that was killed may have renamed the journal and never synced that.
     disk.sync_folder(&layout.state_folder())?;
+    let _change = crate::interrupt::PROCESS.change();
     journal.roll_forward(disk, &checkpoint, &Target::in_place(&checkpoint)?, &ledger, progress)?;
     Ok(Some(Receipt {
         changed: true,

@@ -60,6 +60,7 @@ impl Transaction<'_> {
     }
 
     pub fn run(&self, target: &Target) -> Result<()> {
+        let _change = crate::interrupt::PROCESS.change();
         let (disk, layout) = (self.disk, &target.layout);
         let ledger = self.ledger.with(self.line.clone())?;
         journal::sweep(disk, layout)?;

@@ -3,5 +3,9 @@
 #[cfg(feature = "engine")]
 mod analysis;
 mod bytes;
+#[cfg(feature = "hub")]
+mod hub;
+mod manual;
 mod run;
 mod sheets;
+mod signals;

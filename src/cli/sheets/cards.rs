@@ -11,6 +11,7 @@ use crate::cli::console::table;
 use crate::cli::{Console, Outcome};
 use crate::corpus::Corpus;
 use crate::search::{self, Found, Others, Redactor};
+use crate::wording::counted;
 use crate::{Error, Result, files};
 
 const KEEP_CARDS: usize = 100;
@@ -38,7 +39,7 @@ pub(in crate::cli) struct Args {
 
     /// Where to write the cards: .yaml, .json, .jsonl, .csv or .tsv
     #[arg(short, long, value_name = "CARDS", default_value = "cards.yaml")]
-    out: PathBuf,
+    output: PathBuf,
 
     /// Also write cards of the other values that sit beside the requesters', for a person to check
     #[arg(long, value_name = "CARDS", requires = "sheet")]
@@ -172,7 +173,7 @@ impl Args {
         let mut used: Vec<PathBuf> = corpus.paths().chain(self.sheet.as_deref()).map(real).collect();
         let mut outputs = BTreeMap::new();
         for (role, path) in
-            [("cards", Some(&self.out)), ("review", self.review.as_ref()), ("keep", self.keep.as_ref())]
+            [("cards", Some(&self.output)), ("review", self.review.as_ref()), ("keep", self.keep.as_ref())]
         {
             let Some(path) = path else { continue };
             if used.contains(&real(path)) {
@@ -262,8 +263,4 @@ impl Report {
         }
         lines.join("\n")
     }
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
