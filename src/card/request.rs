@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
-use super::{Card, MAX_CARDS, entry};
+use super::{Card, MAX_CARDS, entry, words};
 use crate::personal::Personal;
 use crate::{Error, Progress, Result};
 
@@ -48,6 +48,12 @@ impl Request {
             }
         }
         Ok(requests)
+    }
+
+    /// Whether text that is to be printed, such as a file's name, holds the name or a detail.
+    pub fn is_revealed_by(&self, text: &str) -> bool {
+        self.name.as_ref().is_some_and(|name| words::reveals_name(text, name.reveal()))
+            || self.details.iter().any(|detail| words::reveals(text, detail.secret.reveal()))
     }
 }
 

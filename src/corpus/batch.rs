@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::format::Format;
 use super::record::Record;
-use super::{Document, Place, json, mail, plain};
+use super::{Document, Place, json, mail, plain, table};
 use crate::encoding;
 
 /// Each thing that was wrong with a batch and could be read around, with where it begins.
@@ -30,7 +30,7 @@ impl Batch {
     /// Shows `visit` each document that is not blank.
     pub fn documents(&self, visit: &mut dyn FnMut(&Document)) -> Flaws {
         let mut flaws = Flaws::new();
-        if self.is_header {
+        if self.is_header && !matches!(self.format, Format::Table(_)) {
             return flaws;
         }
         let mut flaw = |place, flaw| {
@@ -76,9 +76,13 @@ impl Batch {
             Format::Table(table) => {
                 let mut lines = self.lines(text.as_bytes());
                 for (range, cells) in table.rows(text.as_bytes()) {
+                    if self.is_header && table::is_labels(&cells) {
+                        continue;
+                    }
                     table.fill(&cells, record.cleared());
                     let (text, body) = record.text();
-                    show(text, body, "", lines(range.start));
+                    // A note above the header is searched, but is not training text.
+                    show(text, if self.is_header { 0 } else { body }, "", lines(range.start));
                 }
             }
             format => {

@@ -32,14 +32,12 @@ impl Format {
         if !matches!(extension, "json" | "jsonl" | "ndjson") && !OBJECT.is_match(sample) {
             return (Self::Plain, 0);
         }
-        let mut lines = sample.split(|&b| b == b'\n').filter(|line| !line.trim_ascii().is_empty());
-        let continued =
-            matches!(lines.next().and_then(|line| line.trim_ascii().last()), Some(b',' | b'[' | b'{'));
-        let by_line = match lines.next() {
-            Some(second) => extension != "json" || matches!(second[0], b'{' | b'['),
-            None => false,
-        };
-        if by_line && !continued {
+        // One of the first lines may be damaged, or a comment.
+        let lines: Vec<&[u8]> = sample.split(|&b| b == b'\n').filter(|line| line.len() > 1).take(3).collect();
+        let whole = |line: &&[u8]| matches!(line.trim_ascii_end(), [b'{', .., b'}'] | [b'[', .., b']']);
+        let continued = |line: &&[u8]| matches!(line.trim_ascii(), [.., b',' | b'[' | b'{']);
+        if lines.len() > 1 && lines.iter().any(whole) && !continued(&lines[0]) && !sample.starts_with(b"[\n")
+        {
             return (Self::JsonLines, 0);
         }
         (Self::Json, WRAPPER.find(sample).map_or(0, |wrapper| wrapper.end() - 1))

@@ -1,5 +1,6 @@
 //! CSV and its relatives, in which a document is a row.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use csv::ByteRecord;
@@ -12,8 +13,8 @@ const HEADER_ROWS: usize = 10;
 
 pub(super) struct Table {
     pub separator: u8,
-    /// The header of each column, with its rank. Empty when there is no header.
-    columns: Vec<(String, u8)>,
+    /// The rank and header of each column. Empty when there is no header.
+    columns: Vec<(u8, String)>,
 }
 
 impl Table {
@@ -22,19 +23,14 @@ impl Table {
         let separators: &[u8] = if tabs { b"\t" } else { b"|\t;," };
         let tables = separators.iter().map(|&separator| {
             let mut table = Self { separator, columns: Vec::new() };
-            // Rows above the header are not searched, so none of them may look like data.
-            let top = table.rows(sample).take(HEADER_ROWS).take_while(|(_, row)| row.iter().all(is_label));
-            let headers = top.enumerate().map(|(index, (range, row))| {
+            let top = table.rows(sample).take(HEADER_ROWS).enumerate().filter(|(_, (_, row))| is_labels(row));
+            let headers = top.filter_map(|(index, (range, row))| {
                 let names = row.iter().map(|cell| String::from_utf8_lossy(cell).trim().to_owned());
-                let columns: Vec<_> =
-                    names.map(|name| (record::rank(&name), name)).map(|(r, n)| (n, r)).collect();
-                let known = columns.iter().filter(|&&(_, rank)| rank != OTHER).count();
-                ((known, std::cmp::Reverse(index)), columns, range.end)
+                let columns: Vec<_> = names.map(|name| (record::rank(&name), name)).collect();
+                let known = columns.iter().filter(|&&(rank, _)| rank != OTHER).count();
+                (known > 0 || index == 0).then_some((known, columns, range.end))
             });
-            let (known, columns, end) = match headers.max_by_key(|(fit, ..)| *fit) {
-                Some(((known, _), columns, end)) => (known, columns, end),
-                None => (0, Vec::new(), 0),
-            };
+            let (known, columns, end) = headers.min_by_key(|&(known, ..)| Reverse(known)).unwrap_or_default();
             let widths = table.rows(sample).take(HEADER_ROWS).map(|(_, row)| row.len());
             let fit = (known, columns.len(), widths.min());
             table.columns = columns;
@@ -63,12 +59,14 @@ impl Table {
 
     pub fn fill(&self, row: &ByteRecord, record: &mut Record) {
         for (column, cell) in row.iter().enumerate() {
-            let (name, rank) = self.columns.get(column).map_or(("", OTHER), |(name, rank)| (name, *rank));
+            let (name, rank) = self.columns.get(column).map_or(("", OTHER), |(rank, name)| (name, *rank));
             record.add(rank, name, &encoding::with_lf(String::from_utf8_lossy(cell).into_owned()));
         }
     }
 }
 
-fn is_label(cell: &[u8]) -> bool {
-    cell.len() <= 80 && !cell.contains(&b'@') && cell.iter().filter(|b| b.is_ascii_digit()).count() < 7
+/// Whether a row could be a title or a header, and holds no address or long number.
+pub(super) fn is_labels(row: &ByteRecord) -> bool {
+    let digits = |cell: &[u8]| cell.iter().filter(|b| b.is_ascii_digit()).count();
+    row.iter().all(|cell| cell.len() <= 80 && !cell.contains(&b'@') && digits(cell) < 7)
 }

@@ -90,12 +90,18 @@ fn every_format() -> Vec<(&'static str, Vec<u8>)> {
         ),
         ("a.json", format!("[{list}]")),
         ("a.json", pretty.to_string()),
+        ("a.json", format!("[\n{list}\n]")),
+        ("a.json", format!("```json\n{pretty:#}\n```")),
         ("a.json", format!("{pretty:#}")),
         ("a.jsonl", format!("{:#}\n{:#}", pretty[0], pretty[1])),
         ("a.json", format!("{{\"data\": {pretty:#}}}")),
         ("a.json", serde_json::json!(CHAT).to_string()),
         ("a.csv", format!("id,text\n{}", shaped("1,\"Q\nA\""))),
-        ("a.csv", format!("Export\n\nANSWER;Question\n{};\n", shaped("A;Q")).replace('\n', "\r\n")),
+        (
+            "a.csv",
+            format!("Export\nBy;dpo@example.com\n\nANSWER;Question\n{};\n", shaped("A;Q"))
+                .replace('\n', "\r\n"),
+        ),
         ("a.tsv", format!("prompt\tcompletion\n{}", shaped("Q\tA"))),
     ];
     let (first, second) = lines.as_bytes().split_at(20);

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use super::escapes;
+
 /// The fewest digits in a phone number that is worth telling from any other number.
 pub(super) const MIN_DIGITS: usize = 7;
 const MAX_GAP_CHARS: usize = 3;
@@ -79,7 +81,7 @@ impl Run<'_> {
     pub fn is_in_word(&self, groups: Range<usize>) -> bool {
         let Range { start, end } = self.span(groups.clone());
         let (before, after) = (&self.text[..start], &self.text[end..]);
-        let escape = before.ends_with("\\n") || self.text[start..].starts_with('+');
+        let escape = escapes::end(self.text, start).is_some() || self.text[start..].starts_with('+');
         groups.len() == 1
             && ((before.ends_with(|c: char| c.is_ascii_alphabetic()) && !escape)
                 || after.starts_with(|c: char| c.is_ascii_alphabetic() && c != 'x'))

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use unicode_normalization::UnicodeNormalization;
 
+use super::escapes;
 use crate::card::words::joins;
 
 /// The limits of RFC 5321.
@@ -26,11 +27,8 @@ pub(super) fn normal(address: &str) -> String {
 
 fn local_length(before: &str) -> Option<usize> {
     let chars = before.chars().rev().take(MAX_LOCAL_CHARS).take_while(|&c| joins(c) || "._%+-'".contains(c));
-    let (rest, mut local) = before.split_at(before.len() - chars.map(char::len_utf8).sum::<usize>());
-    // A line break that is still escaped, as in the arguments of a tool call.
-    if rest.ends_with('\\') {
-        local = local.strip_prefix(['n', 'r', 't']).unwrap_or(local);
-    }
+    let start = before.len() - chars.map(char::len_utf8).sum::<usize>();
+    let local = &before[escapes::end(before, start).unwrap_or(start)..];
     // An ellipsis or a dash parts it from the word before.
     let parted = local.as_bytes().windows(2).rposition(|pair| matches!(pair, b".." | b"--"));
     let local = local[parted.unwrap_or(0)..].trim_start_matches(|c| !joins(c));

@@ -2,9 +2,11 @@
 
 use std::ops::Range;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind};
+use aho_corasick::{AhoCorasick, AhoCorasickKind, Input};
 use unicode_normalization::char::{decompose_compatible, is_combining_mark};
 
+use super::escapes;
+use super::sieve::Sieve;
 use crate::card::words::stands_alone;
 use crate::{Error, Result};
 
@@ -12,6 +14,7 @@ use crate::{Error, Result};
 const MAX_DFA_BYTES: usize = 100_000;
 
 pub(super) struct Literals {
+    sieve: Sieve,
     automaton: AhoCorasick,
     targets: Vec<usize>,
 }
@@ -26,9 +29,9 @@ impl Literals {
         let (patterns, targets): (Vec<_>, _) = patterns.into_iter().unzip();
         let small = patterns.iter().map(Vec::len).sum::<usize>() <= MAX_DFA_BYTES;
         let kind = if small { AhoCorasickKind::DFA } else { AhoCorasickKind::ContiguousNFA };
-        let automaton = AhoCorasick::builder().kind(Some(kind)).build(patterns);
+        let automaton = AhoCorasick::builder().kind(Some(kind)).build(&patterns);
         let too_much = |_| Error::input("there is too much text to look for at once").hint("split the sheet");
-        Ok(Self { automaton: automaton.map_err(too_much)?, targets })
+        Ok(Self { sieve: Sieve::new(&patterns), automaton: automaton.map_err(too_much)?, targets })
     }
 
     pub fn find(&self, text: &str, found: &mut dyn FnMut(Range<usize>, usize)) {
@@ -36,13 +39,11 @@ impl Literals {
             return;
         }
         let folded = Folded::of(text);
-        // Most texts have no match, and this loop is the quicker way to learn that.
-        if !self.automaton.is_match(&folded.bytes) {
-            return;
-        }
-        for hit in self.automaton.find_overlapping_iter(&folded.bytes) {
+        let Some(part) = self.sieve.narrow(&folded.bytes) else { return };
+        for hit in self.automaton.find_overlapping_iter(Input::new(&folded.bytes).range(part)) {
             let [start, end] = [hit.start(), hit.end()].map(|at| text.floor_char_boundary(folded.origin(at)));
-            if start < end && stands_alone(text, start, end) {
+            let from = if escapes::end(text, start) == Some(start) { start } else { 0 };
+            if start < end && stands_alone(&text[from..], start - from, end - from) {
                 found(start..end, self.targets[hit.pattern()]);
             }
         }

@@ -3,10 +3,12 @@
 mod cards;
 mod digits;
 mod email;
+mod escapes;
 mod literals;
 mod names;
 mod pass;
 mod phone;
+mod sieve;
 mod tally;
 mod targets;
 #[cfg(test)]

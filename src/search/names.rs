@@ -6,6 +6,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use super::escapes;
+use super::values::NO_BREAK;
 use crate::card::kind::pattern;
 use crate::card::words::{plain, squeezed};
 
@@ -44,6 +46,8 @@ pub(super) fn owner(before: &str, value: &str, after: &str) -> Option<(String, R
     });
     static NOT_THE_OWNER: LazyLock<Regex> =
         LazyLock::new(|| pattern(r"(?i)\b(hi|hello|dear|hey|in|at|the|a|my|our|your|from|near),? $"));
+    let [before, after] = [before, after].map(|text| text.replace(NO_BREAK, " "));
+    let (before, after) = (before.as_str(), after.as_str());
     if before.ends_with('<')
         && let Some(found) = DISPLAYED.captures(before)
     {
@@ -114,9 +118,8 @@ fn candidates(text: &str) -> Vec<Range<usize>> {
         words(common).map(|word| (word, false)).chain(words(things).map(|word| (word, true))).collect()
     });
     let mut names = Vec::new();
-    for phrase in
-        PHRASE.find_iter(text).filter(|phrase| !text[..phrase.start()].ends_with(char::is_alphanumeric))
-    {
+    let starts_word = |at| !text[..at].ends_with(char::is_alphanumeric) || escapes::end(text, at).is_some();
+    for phrase in PHRASE.find_iter(text).filter(|phrase| starts_word(phrase.start())) {
         let words = phrase.as_str().split(' ').scan(phrase.start(), |at, word| {
             let range = *at..*at + word.len();
             *at = range.end + 1;

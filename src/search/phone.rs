@@ -141,7 +141,12 @@ pub(super) fn recognise(run: &Run, start: usize) -> Option<usize> {
     let trunk = run.text[run.groups[0].clone()].strip_prefix('0').is_some_and(|rest| !rest.is_empty());
     let national = trunk && end > 1 && (10..=12).contains(&digits);
     let cued = || CUE.is_match(&before[before.floor_char_boundary(before.len().saturating_sub(40))..]);
+    let balanced = text.matches('(').count() == text.matches(')').count();
     let likely = international || (end == whole && digits <= 13 && (national || cued()));
-    (likely && Number::parse(text).is_some() && !OTHER_NUMBER.is_match(text) && !run.is_in_word(0..end))
-        .then_some(end)
+    (likely
+        && balanced
+        && Number::parse(text).is_some()
+        && !OTHER_NUMBER.is_match(text)
+        && !run.is_in_word(0..end))
+    .then_some(end)
 }

@@ -88,8 +88,22 @@ fn values_are_recognised_by_form_and_checksum() {
     assert_eq!(recognised(text), expected);
     let others = "logo@2x.png, lodash@4.17.21, @bo, 4111 1111 1111 1112, GB83WEST12345698765432, order 2025550143, \
                   call on 2024-05-01 10:30, 01.02.2024 09:15, 192.168.100.200, ISBN 978-0-306-40615-7, +1234567.89, \
-                  0.4111111111111111, 1 234 567 890, called 1939-1945, 12 300 400 5000 6";
+                  0.4111111111111111, 1 234 567 890, called 1939-1945, 12 300 400 5000 6, \
+                  16:51:02 2010 -0400, U+2261-2263, case/4111111111111111, be16 and be32 types";
     assert_eq!(recognised(others), [""; 0]);
+}
+
+#[test]
+fn no_break_spaces_and_colour_codes_hide_nothing() {
+    let copied = "Zoë Quill: GB82 WEST 1234 5698 7654 32, 4111 1111 1111 1111".replace(' ', "\u{a0}");
+    assert_eq!(values::find(&copied).iter().map(|value| value.kind).collect::<Vec<_>>(), ["iban", "card"]);
+    let logged = "\x1b[1;32mZoë Quill\x1b[0m \x1b[4mzq@example.com\x1b[0m \x1b[4m2025550143";
+    assert_eq!(spellings("email", "zq@example.com", logged), ["zq@example.com"]);
+    assert_eq!(spellings("phone", "202-555-0143", logged), ["2025550143"]);
+    for text in [&copied, logged] {
+        assert_eq!(spellings("name", "Zoë Quill", text).len(), 1);
+        assert_eq!(names::owner(text, "zq@example.com", "").unwrap().0, "Zoë Quill");
+    }
 }
 
 #[test]
@@ -121,6 +135,16 @@ fn the_text_gives_the_name() {
 
 proptest! {
     #![proptest_config(ProptestConfig { cases: 500, rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+    #[test]
+    fn the_sieve_loses_no_occurrence(words in prop::collection::vec("[ab]{1,14}", 1..4), ends in ["[abc]{0,9}", "[abc]{0,9}"]) {
+        let text = format!("{}{}{}", ends[0], words.join("c"), ends[1]);
+        let patterns: Vec<Vec<u8>> = words.iter().map(|word| word.clone().into()).collect();
+        let part = sieve::Sieve::new(&patterns).narrow(text.as_bytes()).unwrap();
+        for word in &words {
+            prop_assert!(text.match_indices(word).all(|(at, _)| part.start <= at && at + word.len() <= part.end));
+        }
+    }
 
     #[test]
     fn any_text_gives_values_in_order(text in "(Zoë|Al Bo|ß|ﬁ|王|\u{308}|GB82|202|555|0143|0|ab|[@.+() \n<\"\\\\–-]){0,30}") {

@@ -6,9 +6,12 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::digits::{self, Run};
-use super::{email, phone};
+use super::{email, escapes, phone};
 use crate::card::kind::{is_card_number, is_iban, pattern};
 use crate::card::words::squeezed;
+
+/// Spaces that web pages and word processors put inside names and numbers.
+pub(super) const NO_BREAK: [char; 2] = ['\u{a0}', '\u{202f}'];
 
 /// The countries that have IBANs, by their length.
 const IBAN_LENGTHS: [(usize, &str); 18] = [
@@ -55,7 +58,7 @@ pub(super) fn find(text: &str) -> Vec<Value> {
     let mut values: Vec<Value> = email::find(text).map(|range| Value { range, kind: "email" }).collect();
     values.extend(ibans(text).map(|range| Value { range, kind: "iban" }));
     for run in digits::runs(text) {
-        let mut start = 0;
+        let mut start = usize::from(is_attached(&run));
         while start < run.groups.len() {
             let card = || card(&run, start).map(|end| (end, "card"));
             let phone = || phone::recognise(&run, start).map(|end| (end, "phone"));
@@ -69,6 +72,18 @@ pub(super) fn find(text: &str) -> Vec<Value> {
     values
 }
 
+/// Whether a run continues a time, a version, an identifier or a URL.
+fn is_attached(run: &Run) -> bool {
+    match run.text.as_bytes()[..run.groups[0].start] {
+        [.., before, b':'] => before.is_ascii_digit(),
+        [.., before, b'-' | b'/' | b'_' | b'+'] => {
+            (before.is_ascii_alphanumeric() || before == b'~')
+                && escapes::end(run.text, run.groups[0].start - 1).is_none()
+        }
+        _ => false,
+    }
+}
+
 /// If a card number begins at group `start`, the group before which it ends.
 fn card(run: &Run, start: usize) -> Option<usize> {
     // Further into a run, it would be some four cells of a table, one in ten of which pass the check.
@@ -76,7 +91,7 @@ fn card(run: &Run, start: usize) -> Option<usize> {
     ends.filter(|&end| (14..=19).contains(&run.digits(start..end))).find(|&end| {
         let grouped = run.groups[start..end - 1].iter().all(|group| matches!(group.len(), 4 | 6));
         let alone = run.breaks_at(end) && !run.is_in_word(start..end);
-        grouped && alone && is_card_number(&run.text[run.span(start..end)])
+        grouped && alone && is_card_number(&run.text[run.span(start..end)].replace(NO_BREAK, ""))
     })
 }
 
@@ -85,13 +100,13 @@ fn ibans(text: &str) -> impl Iterator<Item = Range<usize>> {
     START.find_iter(text).filter_map(|start| {
         let country = start.as_str()[..2].to_uppercase();
         let (length, _) = IBAN_LENGTHS.iter().find(|(_, countries)| countries.contains(&country))?;
-        let rest = text[start.start()..]
-            .bytes()
-            .take(2 * length)
-            .take_while(|b| b.is_ascii_alphanumeric() || *b == b' ');
-        let (last, _) = rest.enumerate().filter(|&(_, b)| b != b' ').nth(length - 1)?;
+        let rest = text[start.start()..].char_indices().take(2 * length);
+        let signs = rest.filter(|(_, c)| *c != ' ' && !NO_BREAK.contains(c));
+        let (last, _) = signs.take_while(|(_, c)| c.is_ascii_alphanumeric()).nth(length - 1)?;
         let range = start.start()..start.start() + last + 1;
         let ends = !text[range.end..].starts_with(|c: char| c.is_ascii_alphanumeric());
-        (ends && is_iban(&text[range.clone()])).then_some(range)
+        let mut groups = text[range.clone()].split_whitespace().rev().skip(1);
+        (ends && groups.all(|group| group.len() >= 4) && is_iban(&text[range.clone()].replace(NO_BREAK, "")))
+            .then_some(range)
     })
 }

@@ -125,7 +125,7 @@ impl Args {
         let mut found =
             search::search(&mut requests, &corpus, self.contexts.into(), self.others()?, console)?;
         if found.documents == 0 {
-            return Err(Error::input("there is no text in the corpus"));
+            return Err(Error::input("there is no text in the corpus").at(self.corpus[0].display()));
         }
         if self.sheet.is_none() {
             found.cards = std::mem::take(&mut found.others);
@@ -198,7 +198,9 @@ impl Report {
             },
             mentions: person.mentions,
             name_mentions: person.name_mentions,
-            first: person.first.map(|place| corpus.describe(place)),
+            first: person.first.map(|place| corpus.describe(place)).map(|place| {
+                if request.is_revealed_by(&place) { "a file named after them".to_owned() } else { place }
+            }),
             cards: person.cards.iter().map(|&at| found.cards[at].id.clone()).collect(),
             missing: person.missing.clone(),
             proposed: person.proposed,

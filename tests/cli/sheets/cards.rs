@@ -140,9 +140,13 @@ fn a_name_alone_gives_proposals_and_never_shows_in_an_id() {
     let here = folder.path();
     std::fs::write(here.join("requests.csv"), "Ref,Name,Email\nA,\"LUND, BO\",\nquill-7,,zq@example.com")
         .unwrap();
-    let ran = run(here, &format!("{IMPORT} --review review.yaml")).exits(0).says("name only");
+    std::fs::rename(here.join("chats.jsonl"), here.join("quill-z.jsonl")).unwrap();
+    let ran = run(here, "cards requests.csv --corpus quill-z.jsonl --review review.yaml")
+        .exits(0)
+        .says("name only");
     assert!(listed(here, "review.yaml").contains(&"A-phone-2|Bo Lund|+44 20 7946 0958".into()));
-    assert!(!ran.stdout.contains("quill") && listed(here, "cards.yaml")[0].starts_with("renamed-"));
+    assert!(ran.stdout.matches("quill").count() == 1, "only in the other person's row");
+    assert!(listed(here, "cards.yaml")[0].starts_with("renamed-"));
 }
 
 #[test]
