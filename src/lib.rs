@@ -10,6 +10,7 @@ pub mod cli;
 #[cfg(feature = "engine")]
 mod engine;
 
+mod audit;
 mod store;
 
 mod patch;

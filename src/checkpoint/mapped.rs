@@ -101,6 +101,12 @@ impl Mapped {
     }
 }
 
+/// As `sha256sum` gives it.
+pub(crate) fn digest_of_file(path: &Path) -> Result<Digest> {
+    let mapped = Mapped::open(path, Intent::Read)?;
+    mapped.digest(0..mapped.bytes().len())
+}
+
 impl Drop for Mapped {
     fn drop(&mut self) {
         // Closing is not enough: a child that another thread is starting shares the lock until it execs.

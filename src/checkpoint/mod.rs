@@ -17,7 +17,7 @@ use crate::digest::{Digest, Hasher};
 use crate::{Error, Progress, Result, Silent, files};
 pub(crate) use header::{Header, IN_PROGRESS, LENGTH_BYTES, TensorInfo};
 pub(crate) use layout::{LEDGER_FILE, Layout, STATE_FOLDER};
-pub(crate) use mapped::{Intent, Mapped};
+pub(crate) use mapped::{Intent, Mapped, digest_of_file};
 
 /// An open checkpoint. While it lives, no other run of the tool can change its files.
 #[derive(Debug)]

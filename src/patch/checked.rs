@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Deltas, Edit, MAX_PATCH, Patch, now, signature_path};
+use super::{Deltas, Edit, Patch, now, signature_path};
 use crate::checkpoint::Checkpoint;
 use crate::digest::Hasher;
 use crate::files::{self, MIB};
@@ -25,7 +25,7 @@ pub struct CheckedPatch {
 impl CheckedPatch {
     /// Reads the patch at `path`, with its deltas and any signatures beside it, if `trust` admits it.
     pub fn read(path: &Path, trust: &Trust) -> Result<Self> {
-        let bytes = files::read(path, "a patch", MAX_PATCH)?;
+        let bytes = Patch::read_bytes(path)?;
         // Signatures come first, so that a damaged patch is called tampered with, not malformed.
         let signatures = read_signatures(path, &bytes)?;
         let signers = trust.approve(&signatures, now()).map_err(|error| error.at(path.display()))?;

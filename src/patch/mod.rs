@@ -1,5 +1,6 @@
 //! The patch format and its arithmetic.
 
+mod adapter;
 mod change;
 mod checked;
 mod deltas;
@@ -19,6 +20,7 @@ use crate::digest::Digest;
 use crate::evidence::Evidence;
 use crate::files::{self, MIB};
 use crate::{Error, Progress, Result};
+pub(crate) use adapter::Adapter;
 pub use checked::CheckedPatch;
 pub(crate) use checked::read_signatures;
 pub(crate) use layers::{Layer, layers};
@@ -47,7 +49,7 @@ pub struct Patch {
 impl Patch {
     /// Reads the YAML file at `path`. Its deltas are not needed until it is applied.
     pub fn read(path: &Path) -> Result<Self> {
-        Self::parse(Self::read_text(path)?, path)
+        Self::parse(files::text(Self::read_bytes(path)?, path, "a patch")?, path)
     }
 
     /// Its 32 hex digits.
@@ -55,8 +57,8 @@ impl Patch {
         &self.document.id
     }
 
-    pub(crate) fn read_text(path: &Path) -> Result<String> {
-        files::read_text(path, "a patch", MAX_PATCH)
+    pub(crate) fn read_bytes(path: &Path) -> Result<Vec<u8>> {
+        files::read(path, "a patch", MAX_PATCH)
     }
 
     /// `path` is where the text came from, and so where its deltas are.

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Ledger, Options};
@@ -146,8 +147,7 @@ impl Entry {
             options.key.as_ref().map(|key| key.sign(Namespace::Ledger, body.as_bytes())).transpose()?;
         let armour = serde_json::to_string(&signature.as_ref().map(Signature::armour)).map_err(unwritable)?;
         let rest = format!("{body}\t{armour}");
-        let digest = Digest::of(rest.as_bytes());
-        Ok(Line { text: format!("{digest}\t{rest}\n"), digest, entry: self, signature })
+        Line::parse(&format!("{}\t{rest}\n", Digest::of(rest.as_bytes())))
     }
 }
 
@@ -157,6 +157,7 @@ pub(crate) struct Line {
     pub text: String,
     pub digest: Digest,
     pub entry: Entry,
+    pub time: Timestamp,
     pub signature: Option<Signature>,
 }
 
@@ -188,8 +189,9 @@ impl Line {
         if !digest::is_id(&entry.transaction) {
             return Err(Error::untrusted("its transaction is not 32 hex digits"));
         }
+        let time = entry.time.parse().map_err(|_| Error::untrusted("its time is not RFC 3339"))?;
         let armour: Option<String> = serde_json::from_str(armour).map_err(malformed)?;
         let signature = armour.map(|armour| Signature::verify(&armour, Namespace::Ledger, body.as_bytes()));
-        Ok(Self { text: text.into(), digest, entry, signature: signature.transpose()? })
+        Ok(Self { text: text.into(), digest, entry, time, signature: signature.transpose()? })
     }
 }

@@ -1,5 +1,6 @@
 //! Destroying the files that could take a patch out again.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -8,7 +9,7 @@ use super::disk::{self, Disk, RealDisk};
 use super::entry::{Action, Entry, KeptPatch};
 use super::undo::{self, Label};
 use super::{Agreement, Ledger, Options, history, ledger, rollback};
-use crate::checkpoint::{Checkpoint, Intent, Mapped};
+use crate::checkpoint::{Checkpoint, digest_of_file};
 use crate::{Digest, Error, Patch, Progress, Result, files};
 
 /// What finalizing a patch deletes.
@@ -97,7 +98,10 @@ impl Finalization {
                 if label.transaction == applied.transaction { &mut undos } else { &mut others }.push(path);
             }
             deltas.extend(
-                patch.deltas_file().filter(|(path, digest)| has_digest(path, *digest)).map(|(path, _)| path),
+                patch
+                    .deltas_file()
+                    .filter(|(path, digest)| digest_of_file(path).ok() == Some(*digest))
+                    .map(|(path, _)| path),
             );
         }
         let missing_undo = applied.undo.clone().filter(|_| undos.is_empty());
@@ -117,13 +121,6 @@ impl Finalization {
 
 /// Each file once, with links followed: removing a link would destroy nothing.
 fn real_paths(paths: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
-    let unique: std::collections::BTreeSet<PathBuf> =
-        paths.into_iter().filter_map(|path| path.canonicalize().ok()).collect();
+    let unique: BTreeSet<PathBuf> = paths.into_iter().filter_map(|path| path.canonicalize().ok()).collect();
     unique.into_iter().collect()
-}
-
-fn has_digest(path: &Path, digest: Digest) -> bool {
-    Mapped::open(path, Intent::Read)
-        .and_then(|file| file.digest(0..file.bytes().len()))
-        .is_ok_and(|found| found == digest)
 }

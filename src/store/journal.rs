@@ -79,7 +79,7 @@ impl Plan {
 }
 
 /// Where a journal is written. Renaming it commits the transaction.
-pub(super) fn draft_path(layout: &Layout) -> PathBuf {
+pub(crate) fn draft_path(layout: &Layout) -> PathBuf {
     files::suffixed(&layout.journal(), ".draft")
 }
 
@@ -90,15 +90,12 @@ pub(super) fn sweep(disk: &dyn Disk, layout: &Layout) -> Result<()> {
         return Ok(());
     }
     let metadata = Mapped::open(&draft, Intent::Read).ok().and_then(|file| Header::metadata_of(file.bytes()));
-    // The path comes from a file, so it is deleted only if it is plainly that transaction's.
     if let Some((Plan { undo: Some(undo), .. }, Line { entry, .. })) = metadata.as_ref().and_then(Plan::read)
         && entry.action == Action::Apply
-        && files::exists(&undo)
-        && (undo::is_named_for(&undo, &entry.transaction)
-            || Label::of(&undo).is_some_and(|label| label.transaction == entry.transaction))
     {
-        disk.remove(&undo)?;
-        disk.sync_folder(files::folder_of(&undo))?;
+        let ours = undo::is_named_for(&undo, &entry.transaction)
+            || Label::of(&undo).is_some_and(|label| label.transaction == entry.transaction);
+        delete_undo(disk, &undo, ours)?;
     }
     disk.remove(&draft)
 }
@@ -183,14 +180,21 @@ impl Journal {
 
     fn delete_spent_undo(&self, disk: &dyn Disk) -> Result<()> {
         let entry = &self.line.entry;
-        if let (Action::Rollback, Some(undo), Some(patch)) = (entry.action, &self.plan.undo, &entry.patch)
-            && Label::of(undo).is_some_and(|label| label.patch == patch.id)
-        {
-            disk.remove(undo)?;
-            disk.sync_folder(files::folder_of(undo))?;
+        if let (Action::Rollback, Some(undo), Some(patch)) = (entry.action, &self.plan.undo, &entry.patch) {
+            delete_undo(disk, undo, Label::of(undo).is_some_and(|label| label.patch == patch.id))?;
         }
         Ok(())
     }
+}
+
+/// The path comes from a file, so it is deleted only if it is plainly `ours`.
+fn delete_undo(disk: &dyn Disk, path: &Path, ours: bool) -> Result<()> {
+    if ours {
+        disk.remove(path)?;
+    }
+    // Even if it is gone: a run that was killed may have removed it and never synced that.
+    let folder = files::folder_of(path);
+    if folder.is_dir() { disk.sync_folder(folder) } else { Ok(()) }
 }
 
 pub(super) fn remove(disk: &dyn Disk, layout: &Layout) -> Result<()> {

@@ -3,11 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use super::disk::Disk;
 use super::entry::Line;
 use super::history::{Agreement, History};
 use crate::checkpoint::{Checkpoint, LEDGER_FILE, Layout, STATE_FOLDER};
 use crate::files::{self, Access, MIB};
+use crate::signature::{Namespace, Signature, Signer, Trust};
 use crate::{Digest, Error, Patch, Progress, Result};
 
 const MAX_LEDGER: u64 = 256 * MIB;
@@ -26,6 +29,25 @@ pub(crate) struct Record {
     pub patch: Option<Arc<Patch>>,
     /// The sum over the patches that were applied once this entry was made.
     pub kl: f64,
+}
+
+impl Record {
+    /// When the entry says that it was made.
+    pub fn time(&self) -> Timestamp {
+        self.line.time
+    }
+
+    /// Who signed the entry itself.
+    pub fn signer(&self, trust: &Trust) -> Option<Signer> {
+        self.line.signature.as_ref().map(|signature| trust.signer(signature, self.time()))
+    }
+
+    /// The signatures that the entry keeps of its patch, checked again.
+    pub fn signatures(&self) -> Result<Vec<Signature>> {
+        let text = self.patch.as_ref().map_or("", |patch| patch.text());
+        let kept = self.line.entry.patch.iter().flat_map(|kept| &kept.signatures);
+        kept.map(|armour| Signature::verify(armour, Namespace::Patch, text.as_bytes())).collect()
+    }
 }
 
 impl Ledger {

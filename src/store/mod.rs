@@ -9,8 +9,11 @@ mod fit;
 mod history;
 mod journal;
 mod ledger;
+mod merge;
 mod recover;
 mod rollback;
+#[cfg(test)]
+mod tests;
 mod transaction;
 pub(crate) mod undo;
 
@@ -23,8 +26,10 @@ pub use apply::apply;
 pub(crate) use entry::{Action, Entry, TrustLevel};
 pub(crate) use finalize::Finalization;
 pub(crate) use fit::{State, state_of};
-pub(crate) use history::{Agreement, Presence};
-pub(crate) use ledger::Ledger;
+pub(crate) use history::{Agreement, Applied, Presence};
+pub(crate) use journal::draft_path;
+pub(crate) use ledger::{Ledger, Record};
+pub(crate) use merge::merge;
 pub use recover::recover;
 pub use rollback::rollback;
 

@@ -1,10 +1,12 @@
 //! Commands that work on bytes alone, and so exist in every build.
 
 mod apply;
+mod audit;
 mod change;
 mod finalize;
 mod keys;
 mod log;
+mod merge;
 mod model;
 mod recover;
 mod rollback;
@@ -31,6 +33,8 @@ pub(super) enum Command {
     Finalize(finalize::Finalize),
     Status(status::Status),
     Log(log::Log),
+    Audit(audit::Audit),
+    Merge(merge::Merge),
 }
 
 impl Command {
@@ -45,6 +49,8 @@ impl Command {
             Self::Finalize(command) => command.run(console),
             Self::Status(command) => command.run(console),
             Self::Log(command) => command.run(console),
+            Self::Audit(command) => command.run(console),
+            Self::Merge(command) => command.run(console),
         }
     }
 }

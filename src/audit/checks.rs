@@ -1,0 +1,232 @@
+//! What the audit verifies for itself. No detail names a card or a patch's file, so extracts keep them all.
+
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::short;
+use crate::checkpoint::{Checkpoint, digest_of_file};
+use crate::signature::{Signer, Trust};
+use crate::store::{Agreement, Applied, Ledger, Presence};
+use crate::wording::counted;
+use crate::{Digest, Error, Patch, Result, Silent, patch};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Status {
+    Passed,
+    /// What it needs was not given, or could not be found.
+    Unchecked,
+    Failed,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Check {
+    pub name: String,
+    pub status: Status,
+    pub detail: String,
+}
+
+type Finding = (Status, String);
+
+pub(super) const TESTED_WEIGHTS: &str = "Tested weights";
+
+pub(super) fn all(
+    checkpoint: &Checkpoint,
+    ledger: &Ledger,
+    broken: Option<&Error>,
+    trust: &Trust,
+    head: Option<Digest>,
+) -> Result<Vec<Check>> {
+    let mut checks = Vec::new();
+    let mut add =
+        |name: &str, (status, detail): Finding| checks.push(Check { name: name.into(), status, detail });
+    if let Some(error) = broken {
+        add("Ledger", (Status::Failed, error.to_string()));
+        return Ok(checks);
+    }
+    add("Ledger", chain(ledger));
+    add("Ledger head", expected_head(ledger, head));
+    let Some(latest) = ledger.records.last() else { return Ok(checks) };
+    add("Ledger signatures", entry_signatures(ledger, trust));
+    add("Weights", weights(checkpoint, ledger)?);
+    if let Some(applied) = ledger.history.applied.last() {
+        add(TESTED_WEIGHTS, tested_weights(&applied.patch, checkpoint.digest()?));
+    }
+    for record in &ledger.records {
+        let applied =
+            ledger.history.applied.iter().find(|applied| applied.sequence == record.line.entry.sequence);
+        let Some(id) = record.patch.as_ref().map(|patch| short(patch.id())) else { continue };
+        // A patch that was rolled back needs no approval, but what the ledger keeps of it must hold.
+        match (record.signatures(), applied) {
+            (Err(error), _) => add(&format!("Patch {id}: signatures"), (Status::Failed, error.to_string())),
+            (Ok(signatures), Some(applied)) => {
+                let approved = trust.approve(&signatures, record.time());
+                add(&format!("Patch {id}: signatures"), approval(approved, trust));
+                add(&format!("Patch {id}: files"), patch_files(applied));
+                add(&format!("Patch {id}: config and tokenizer"), companions(checkpoint, &applied.patch));
+            }
+            (Ok(_), None) => {}
+        }
+    }
+    if latest.time() > patch::now() + jiff::SignedDuration::from_hours(24) {
+        add("Ledger times", (Status::Failed, "the last entry is dated in the future".into()));
+    }
+    Ok(checks)
+}
+
+fn chain(ledger: &Ledger) -> Finding {
+    match ledger.records.len() {
+        0 => (Status::Unchecked, "there is no ledger in the .ldede folder beside the checkpoint".into()),
+        1 => (Status::Passed, "its one entry matches its digest".into()),
+        entries => (Status::Passed, format!("its {entries} entries match their digests and form one chain")),
+    }
+}
+
+fn expected_head(ledger: &Ledger, expected: Option<Digest>) -> Finding {
+    let Some(expected) = expected else {
+        return (
+            Status::Unchecked,
+            "no --expect-head was given, so entries cut from the end would not show".into(),
+        );
+    };
+    match ledger.records.iter().rev().position(|record| record.line.digest == expected) {
+        Some(0) => (Status::Passed, "the last entry is the one expected".into()),
+        Some(later) => (Status::Failed, format!("the expected entry is followed by {later} more")),
+        None => {
+            (Status::Failed, "the expected entry is not in the ledger: it was cut short or replaced".into())
+        }
+    }
+}
+
+fn entry_signatures(ledger: &Ledger, trust: &Trust) -> Finding {
+    let signers: Vec<(usize, Signer)> = ledger
+        .records
+        .iter()
+        .filter_map(|record| Some((record.line.entry.sequence, record.signer(trust)?)))
+        .collect();
+    if let Some((entry, signer)) = signers.iter().find(|(_, signer)| signer.objection.is_some()) {
+        return (Status::Failed, format!("entry {entry}: {signer}"));
+    }
+    match signers.last() {
+        None => (Status::Unchecked, "no entry is signed, so who made them and when is only claimed".into()),
+        Some(_) if !trust.has_signers() => {
+            (Status::Unchecked, "they hold, but no --signers file says whose they are".into())
+        }
+        Some((entry, signer)) if *entry == ledger.records.len() => {
+            (Status::Passed, format!("the last entry, and so the whole chain, is signed by {signer}"))
+        }
+        Some((entry, _)) => (Status::Unchecked, format!("the entries after entry {entry} are not signed")),
+    }
+}
+
+fn weights(checkpoint: &Checkpoint, ledger: &Ledger) -> Result<Finding> {
+    let history = &ledger.history;
+    let replaced = ledger.records.iter().rfind(|record| record.line.entry.lost.is_some());
+    let since = replaced.map(|record| {
+        format!("; they were replaced outside this tool before entry {}", record.line.entry.sequence)
+    });
+    Ok(match history.compare(checkpoint, false, &Silent)? {
+        Agreement::Agrees => {
+            let tensors = counted(checkpoint.names().count(), "tensor");
+            (
+                Status::Passed,
+                format!("the bytes of all {tensors} are as the ledger says{}", since.unwrap_or_default()),
+            )
+        }
+        Agreement::Drifted => {
+            let gone = history
+                .applied
+                .iter()
+                .zip(history.presence(checkpoint))
+                .filter(|(_, found)| *found != Presence::Applied);
+            let gone: String = gone
+                .map(|(applied, _)| format!("; patch {} is no longer intact", short(applied.patch.id())))
+                .collect();
+            (Status::Failed, format!("the weights have drifted from the ledger{gone}"))
+        }
+        Agreement::Unmeasured | Agreement::NoLedger => (
+            Status::Unchecked,
+            "the edited tensors are as the ledger says; with --quick the rest were never measured".into(),
+        ),
+    })
+}
+
+fn tested_weights(last: &Patch, digest: Digest) -> Finding {
+    if last.document().model.after == digest {
+        (Status::Passed, "these are the very weights that the last patch was planned to give".into())
+    } else {
+        (Status::Unchecked, "the patches' tests were made on other weights than these".into())
+    }
+}
+
+fn approval(approved: Result<Vec<Signer>>, trust: &Trust) -> Finding {
+    let list = |signers: &[Signer]| signers.iter().map(Signer::to_string).collect::<Vec<_>>().join("; ");
+    match approved {
+        Err(error) => (Status::Failed, error.to_string()),
+        Ok(signers) if signers.is_empty() => (Status::Unchecked, "it is not signed".into()),
+        Ok(signers) if trust.has_signers() => (Status::Passed, format!("signed by {}", list(&signers))),
+        Ok(signers) => {
+            (Status::Unchecked, format!("signed by {}; no --signers file was given", list(&signers)))
+        }
+    }
+}
+
+fn patch_files(Applied { patch, finalized, .. }: &Applied) -> Finding {
+    let failed = |cause: &str| (Status::Failed, cause.into());
+    let bytes = Patch::read_bytes(patch.path()).unwrap_or_default();
+    if bytes != patch.text().as_bytes() {
+        return if is_altered(&bytes, patch) {
+            failed("the patch's file differs from the ledger's copy")
+        } else {
+            (Status::Unchecked, "the patch's file was not found; the ledger's copy was checked".into())
+        };
+    }
+    if patch::read_signatures(patch.path(), &bytes).is_err() {
+        return failed("the signature file beside the patch does not hold");
+    }
+    match patch.deltas_file().map(|(path, stated)| digest_of_file(&path).map(|found| found == stated)) {
+        None => (Status::Passed, "the patch's file is the ledger's copy".into()),
+        Some(Ok(true)) => {
+            (Status::Passed, "the patch's file is the ledger's copy, and its deltas match".into())
+        }
+        Some(Ok(false)) => failed("the deltas file is not the one that the patch names"),
+        Some(Err(_)) if *finalized => {
+            (Status::Unchecked, "the deltas are gone, as finalizing intends".into())
+        }
+        Some(Err(_)) => (Status::Unchecked, "the deltas file was not found".into()),
+    }
+}
+
+/// Whether these other bytes are a changed copy of `patch`, and not a later plan under the same name.
+fn is_altered(bytes: &[u8], patch: &Patch) -> bool {
+    let text = String::from_utf8_lossy(bytes);
+    let origin = |patch: &Patch| (patch.document().model.after, patch.document().created.clone());
+    text.contains(patch.id())
+        || Patch::parse(text.to_string(), patch.path()).map_or_else(
+            |_| text.contains(&patch.document().model.after.hex()),
+            |other| origin(&other) == origin(patch),
+        )
+}
+
+fn companions(checkpoint: &Checkpoint, patch: &Patch) -> Finding {
+    let (mut same, mut missing, mut changed) = (Vec::new(), Vec::new(), Vec::new());
+    for (name, stated) in patch.evidence().iter().flat_map(|evidence| &evidence.files) {
+        // A patch cannot send the audit to read outside the model's folder.
+        let plain = Path::new(name).file_name().is_some_and(|file| file == name.as_str());
+        match plain.then(|| digest_of_file(&checkpoint.folder().join(name))) {
+            Some(Ok(found)) if found.to_string() == *stated => same.push(name.as_str()),
+            Some(Ok(_)) => changed.push(name.as_str()),
+            _ => missing.push(name.as_str()),
+        }
+    }
+    if !changed.is_empty() {
+        (Status::Failed, format!("changed since the patch was tested: {}", changed.join(", ")))
+    } else if !missing.is_empty() {
+        (Status::Unchecked, format!("not found: {}", missing.join(", ")))
+    } else if same.is_empty() {
+        (Status::Unchecked, "the patch records no digests of them".into())
+    } else {
+        (Status::Passed, format!("as when the patch was tested: {}", same.join(", ")))
+    }
+}

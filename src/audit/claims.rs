@@ -1,0 +1,194 @@
+//! What patches, ledger entries and scans say of themselves. An audit repeats it and does not rerun it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Serialize;
+
+use crate::evidence::{CardResult, Count, ScanRecord, Trial, Utility};
+use crate::patch::{self, Layer};
+use crate::signature::Signer;
+use crate::store::{Action, Applied, Ledger, TrustLevel};
+use crate::{Digest, Error, Result, Trust, Verdict};
+
+/// One applied patch. In an extract, all that reflects other cards is left out.
+#[derive(Debug, Serialize)]
+pub(crate) struct Claims {
+    pub id: String,
+    pub sha256: Digest,
+    pub before: Digest,
+    pub after: Digest,
+    pub method: Option<String>,
+    pub created: Option<String>,
+    pub applied: String,
+    pub finalized: bool,
+    pub signers: Vec<Signer>,
+    pub passed: Option<bool>,
+    pub cards: Vec<Card>,
+    pub attacks: Vec<AttackTotal>,
+    pub layers: Vec<Layer>,
+    pub utility: Option<Utility>,
+    pub fitted_on: Vec<String>,
+    pub held_apart: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Card {
+    #[serde(flatten)]
+    pub result: CardResult,
+    /// Whoever holds the card's key can show from this which secret was tested.
+    pub hmac: Option<String>,
+    /// A later patch tested the card again.
+    pub superseded: bool,
+}
+
+/// One attack, over a patch's cards.
+#[derive(Debug, Default, Serialize)]
+pub(crate) struct AttackTotal {
+    pub name: String,
+    pub before: Count,
+    pub after: Count,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Retest {
+    pub created: String,
+    pub preset: String,
+    pub quantize: Option<String>,
+    pub cards: Vec<CardResult>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Event {
+    pub sequence: usize,
+    pub time: String,
+    pub action: Action,
+    pub patch: Option<String>,
+    pub who: Option<String>,
+    pub reason: Option<String>,
+    pub trust: Option<TrustLevel>,
+    pub quick: bool,
+    pub signed_by: Option<Signer>,
+    pub digest: Digest,
+}
+
+/// The applied patches, oldest first; with `only`, those that have that card.
+pub(super) fn of(ledger: &Ledger, trust: &Trust, only: Option<&str>) -> Vec<Claims> {
+    let claims = ledger.history.applied.iter().map(|applied| Claims::new(applied, ledger, trust, only));
+    let mut claims: Vec<Claims> =
+        claims.filter(|claims| only.is_none() || !claims.cards.is_empty()).collect();
+    let mut tested_later = BTreeSet::new();
+    for Claims { cards, .. } in claims.iter_mut().rev() {
+        let key = |card: &Card| (card.result.id.clone(), card.result.kind.clone());
+        cards.iter_mut().for_each(|card| card.superseded = tested_later.contains(&key(card)));
+        // An id that is only a position in a sheet means another card in each patch.
+        let named = |card: &&Card| {
+            card.result.verdict != Verdict::NotTested && card.result.id.parse::<u16>().is_err()
+        };
+        tested_later.extend(cards.iter().filter(named).map(key));
+    }
+    claims
+}
+
+impl Claims {
+    fn new(applied: &Applied, ledger: &Ledger, trust: &Trust, only: Option<&str>) -> Self {
+        let (record, document) = (&ledger.records[applied.sequence - 1], applied.patch.document());
+        let whole = document.evidence.as_ref().filter(|_| only.is_none());
+        let mut results =
+            document.evidence.as_ref().map(|evidence| evidence.cards.clone()).unwrap_or_default();
+        let tested: BTreeSet<String> = results.iter().map(|card| card.id.clone()).collect();
+        results.extend(document.cards.iter().filter(|card| !tested.contains(&card.id)).map(|card| {
+            CardResult {
+                id: card.id.clone(),
+                kind: card.kind.clone(),
+                verdict: Verdict::NotTested,
+                past: false,
+                reason: Some("the patch records no test of it".into()),
+                log_prob: None,
+                before: None,
+                after: None,
+            }
+        }));
+        results.retain(|card| only.is_none_or(|id| card.id == id));
+        let hmacs: BTreeMap<&str, &String> =
+            document.cards.iter().filter_map(|card| Some((card.id.as_str(), card.hmac.as_ref()?))).collect();
+        let card = |result: CardResult| Card {
+            hmac: hmacs.get(result.id.as_str()).copied().cloned(),
+            result,
+            superseded: false,
+        };
+        let utility = document.evidence.as_ref().and_then(|evidence| evidence.utility.clone());
+        let signatures = record.signatures().unwrap_or_default();
+        Self {
+            id: document.id.clone(),
+            sha256: applied.digest,
+            before: document.model.before,
+            after: document.model.after,
+            method: document.method.as_ref().map(|method| method.name.clone()),
+            created: document.created.clone(),
+            applied: record.line.entry.time.clone(),
+            finalized: applied.finalized,
+            signers: signatures.iter().map(|signature| trust.signer(signature, record.time())).collect(),
+            passed: whole.map(|evidence| evidence.passed),
+            attacks: totals(&results),
+            cards: results.into_iter().map(card).collect(),
+            layers: patch::layers(document.edits.iter().filter(|_| only.is_none())),
+            utility: utility
+                .map(|utility| Utility { kept: utility.kept.filter(|_| only.is_none()), ..utility }),
+            fitted_on: whole.map(|evidence| evidence.fitted_on.clone()).unwrap_or_default(),
+            held_apart: whole.map(|evidence| evidence.held_apart.clone()).unwrap_or_default(),
+        }
+    }
+}
+
+fn totals(cards: &[CardResult]) -> Vec<AttackTotal> {
+    let mut totals = BTreeMap::<&String, [Count; 2]>::new();
+    for card in cards {
+        for (side, trial) in [&card.before, &card.after].into_iter().enumerate() {
+            for (name, count) in trial.iter().flat_map(|trial: &Trial| &trial.attacks) {
+                let Count { attempts, hits } = &mut totals.entry(name).or_default()[side];
+                (*attempts, *hits) =
+                    (attempts.saturating_add(count.attempts), hits.saturating_add(count.hits));
+            }
+        }
+    }
+    totals
+        .into_iter()
+        .map(|(name, [before, after])| AttackTotal { name: name.clone(), before, after })
+        .collect()
+}
+
+impl Retest {
+    /// Refuses a scan of any weights but those with this digest.
+    pub(super) fn new(scan: ScanRecord, digest: Digest, only: Option<&str>) -> Result<Self> {
+        let ScanRecord { checkpoint, patch, created, preset, quantize, mut cards, .. } = scan;
+        if checkpoint != digest.to_string() || patch.is_some() {
+            let with = if patch.is_some() { " with a patch in memory" } else { "" };
+            return Err(Error::checkpoint(format!(
+                "the retest scanned {checkpoint}{with}, and this is {digest}"
+            ))
+            .hint("run `ldede-patch scan MODEL CARDS --json` on the patched model"));
+        }
+        cards.retain(|card| only.is_none_or(|id| card.id == id));
+        Ok(Self { created, preset, quantize, cards })
+    }
+}
+
+/// A reason is free text that may speak of any card, so an extract has none.
+pub(super) fn history(ledger: &Ledger, trust: &Trust, with_reasons: bool) -> Vec<Event> {
+    let events = ledger.records.iter().map(|record| {
+        let entry = &record.line.entry;
+        Event {
+            sequence: entry.sequence,
+            time: entry.time.clone(),
+            action: entry.action,
+            patch: entry.patch.as_ref().map(|patch| patch.id.clone()),
+            who: entry.who.clone(),
+            reason: entry.reason.clone().filter(|_| with_reasons),
+            trust: entry.trust,
+            quick: entry.quick,
+            signed_by: record.signer(trust),
+            digest: record.line.digest,
+        }
+    });
+    events.collect()
+}
