@@ -30,16 +30,20 @@ impl Sieve {
 
     /// A part of `text` that holds every occurrence, or `None` if there is certainly none.
     pub fn narrow(&self, text: &[u8]) -> Option<Range<usize>> {
-        let mut passed = (0..text.len()).step_by(self.stride).filter(|&at| {
+        let (mut passed, mut at) = (None, 0);
+        while at + self.window <= text.len() {
             let (word, bits) = self.probe(&text[at..]);
-            self.words[word] & bits == bits
-        });
-        let first = passed.next()?;
-        let last = passed.next_back().unwrap_or(first);
+            if self.words[word] & bits == bits {
+                passed = Some((passed.map_or(at, |(first, _)| first), at));
+            }
+            at += self.stride;
+        }
+        let (first, last) = passed?;
         Some(first.saturating_sub(self.longest)..text.len().min(last + self.window + self.stride))
     }
 
     /// The word and the bits in it that stand for the window at the start of `rest`.
+    #[inline(always)]
     fn probe(&self, rest: &[u8]) -> (usize, u64) {
         let padded = || std::array::from_fn(|at| rest.get(at).copied().unwrap_or(0));
         let window =

@@ -77,7 +77,7 @@ fn is_attached(run: &Run) -> bool {
     match run.text.as_bytes()[..run.groups[0].start] {
         [.., before, b':'] => before.is_ascii_digit(),
         [.., before, b'-' | b'/' | b'_' | b'+'] => {
-            (before.is_ascii_alphanumeric() || before == b'~')
+            (before.is_ascii_alphanumeric() || b"~+".contains(&before))
                 && escapes::end(run.text, run.groups[0].start - 1).is_none()
         }
         _ => false,
