@@ -89,7 +89,8 @@ impl Pass<'_> {
                 Mention { document, range: range.clone(), previous: ends.insert(target, range.end) };
             entry(&mut part.targets, *target, "").note(&mention, known.targets.get(target), self.contexts);
         }
-        if if hits.is_empty() { self.others == Others::None } else { !self.beside } {
+        let collects = if hits.is_empty() { self.others != Others::None } else { self.beside };
+        if !collects {
             return;
         }
         let mut ends = HashMap::new();

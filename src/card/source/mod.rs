@@ -96,12 +96,12 @@ fn parse(path: &Path, bytes: &[u8], headers: &Headers, progress: &dyn Progress) 
     let first = text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with('#'));
     let starts = |marks: &[&str]| marks.iter().any(|mark| first.unwrap_or_default().starts_with(mark));
     match extension.as_str() {
-        "json" | "jsonl" | "ndjson" => nested::json(&text, headers),
-        "yaml" | "yml" => nested::yaml(&text, headers),
-        "csv" | "tsv" => delimited::read(&text, headers),
-        _ if starts(&["{", "["]) => nested::json(&text, headers),
-        _ if starts(&["---", "- ", "cards:"]) => nested::yaml(&text, headers),
-        _ => delimited::read(&text, headers),
+        "json" | "jsonl" | "ndjson" => nested::json(text, headers),
+        "yaml" | "yml" => nested::yaml(text, headers),
+        "csv" | "tsv" => delimited::read(text, headers),
+        _ if starts(&["{", "["]) => nested::json(text, headers),
+        _ if starts(&["---", "- ", "cards:"]) => nested::yaml(text, headers),
+        _ => delimited::read(text, headers),
     }
 }
 
