@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 from safetensors.numpy import save
+
+import yaml
 
 HERE = Path(__file__).parent
 UP, DOWN, BIAS = "h.0.mlp.c_fc.weight", "h.1.mlp.c_proj.weight", "h.1.ln_2.bias"
@@ -120,7 +121,8 @@ def valid() -> dict[str, str]:
             evidence={
                 "passed": True,
                 "cards": [card("DSR-1", "email", 17), card("DSR-2", "phone", 5)],
-                "utility": utility | {"perplexity_before": 30, "perplexity_after": 30.1},
+                "utility": utility
+                | {"perplexity_before": 30, "perplexity_after": 30.1},
                 "from_a_later_version": "readers pass over this",
             },
         ),
@@ -130,7 +132,14 @@ def valid() -> dict[str, str]:
 # The name, the valid sample, the text replaced, its replacement, the exit code and the message.
 INVALID = [
     ("later-format", "scale", "patch/1", "patch/2", 2, "upgrade ldede-patch"),
-    ("unknown-field", "scale", "axis:", "clamp: 1\n    axis:", 2, "unknown field `clamp`"),
+    (
+        "unknown-field",
+        "scale",
+        "axis:",
+        "clamp: 1\n    axis:",
+        2,
+        "unknown field `clamp`",
+    ),
     ("duplicate-key", "scale", "axis: 0", "axis: 0\n    axis: 1", 2, "duplicate key"),
     ("alias", "scale", "[6, 4]", "[&n 6, *n]", 2, "aliases are not allowed"),
     ("no-axis", "scale", "    axis: 0\n", "", 2, "missing field `axis`"),
@@ -139,7 +148,14 @@ INVALID = [
     ("infinite-factor", "scale", "factor: 0.5", "factor: .inf", 2, "not finite"),
     ("three-dimensions", "scale", "[6, 4]", "[6, 2, 2]", 2, "one or two dimensions"),
     ("deltas-elsewhere", "low-rank", "file: up", "file: ../up", 2, "beside the patch"),
-    ("missing-factor", "low-rank", "up.left", "down.left", 2, "no F32 tensor down.left"),
+    (
+        "missing-factor",
+        "low-rank",
+        "up.left",
+        "down.left",
+        2,
+        "no F32 tensor down.left",
+    ),
     ("wrong-result", "scale", "factor: 0.5", "factor: 0.6", 3, "after digest"),
     ("wrong-shape", "scale", "[6, 4]", "[8, 3]", 4, "the patch expects F32 [8, 3]"),
 ]

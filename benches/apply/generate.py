@@ -43,13 +43,18 @@ def write_sparse(path: Path, names: list[str]) -> None:
 
 
 def write_patch(path: Path, before: dict[str, str], edits: dict[str, Any]) -> None:
-    deltas = save({f"{n}.{s}": e[s] for n, e in edits.items() for s in ("left", "right")})
+    deltas = save(
+        {f"{n}.{s}": e[s] for n, e in edits.items() for s in ("left", "right")}
+    )
     path.with_suffix(".deltas").write_bytes(deltas)
     after = before | {name: edit["after"] for name, edit in edits.items()}
     document = {
         "format": "ldede-patch/1",
         "id": hashlib.sha256(path.name.encode()).hexdigest()[:32],
-        "model": {"before": checkpoint_digest(before), "after": checkpoint_digest(after)},
+        "model": {
+            "before": checkpoint_digest(before),
+            "after": checkpoint_digest(after),
+        },
         "deltas": {
             "file": path.with_suffix(".deltas").name,
             "sha256": "sha256:" + hashlib.sha256(deltas).hexdigest(),
@@ -86,9 +91,18 @@ def main(root: Path) -> None:
                 left, right = torch.randint(-15, 16, (2, SIDE, RANK)) / 1024
                 new = tensors[name].double() + (left @ right.T).double()
                 after = digest(new.float().bfloat16())
-                edits[layer] = name, {"left": left.clone(), "right": right.T.contiguous(), "after": after}
+                edits[layer] = (
+                    name,
+                    {
+                        "left": left.clone(),
+                        "right": right.T.contiguous(),
+                        "after": after,
+                    },
+                )
         save_file(tensors, model / file)
-    (model / "model.safetensors.index.json").write_text(json.dumps({"weight_map": index}))
+    (model / "model.safetensors.index.json").write_text(
+        json.dumps({"weight_map": index})
+    )
     chosen = {
         patch: dict(edit for layer, edit in edits.items() if layer % every == 0)
         for patch, every in PATCHES.items()
@@ -103,7 +117,9 @@ def main(root: Path) -> None:
         write_sparse(model / f"sparse/{shard}.safetensors", names)
         before |= dict.fromkeys(names, zeros)
         index |= dict.fromkeys(names, f"sparse/{shard}.safetensors")
-    (model / "sparse.safetensors.index.json").write_text(json.dumps({"weight_map": index}))
+    (model / "sparse.safetensors.index.json").write_text(
+        json.dumps({"weight_map": index})
+    )
     write_patch(root / "sparse.yaml", before, chosen["small"])
 
 

@@ -24,7 +24,9 @@ def measured(*command: str | Path) -> tuple[float, float]:
     """Seconds, and peak resident MB. A child's peak starts from this process's, so this stays small."""
     os.sync()
     start = time.perf_counter()
-    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    child = subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
     _, status, usage = os.wait4(child.pid, 0)
     assert status == 0, command
     return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6
@@ -45,8 +47,7 @@ def limit(root: Path, edited: int) -> float:
             list(pool.map(hash_file, root.glob("model/*.safetensors")))
         for copy in "abc":
             with Path(folder, copy).open("wb", buffering=0) as file:
-                for _ in range(edited // MIB):
-                    file.write(piece)
+                file.writelines(piece for _ in range(edited // MIB))
                 os.fsync(file.fileno())
         return time.perf_counter() - start
 

@@ -37,8 +37,8 @@ pub(crate) struct Card {
     pub result: CardResult,
     /// Whoever holds the card's key can show from this which secret was tested.
     pub hmac: Option<String>,
-    /// A later patch tested the card again.
-    pub superseded: bool,
+    /// False where another patch's test of the same card says more.
+    pub counted: bool,
 }
 
 /// One attack, over a patch's cards.
@@ -76,15 +76,22 @@ pub(super) fn of(ledger: &Ledger, trust: &Trust, only: Option<&str>) -> Vec<Clai
     let claims = ledger.history.applied.iter().map(|applied| Claims::new(applied, ledger, trust, only));
     let mut claims: Vec<Claims> =
         claims.filter(|claims| only.is_none() || !claims.cards.is_empty()).collect();
-    let mut tested_later = BTreeSet::new();
-    for Claims { cards, .. } in claims.iter_mut().rev() {
-        let key = |card: &Card| (card.result.id.clone(), card.result.kind.clone());
-        cards.iter_mut().for_each(|card| card.superseded = tested_later.contains(&key(card)));
+    let mut standing = BTreeMap::<(String, String), &mut Card>::new();
+    for card in claims.iter_mut().flat_map(|claims| &mut claims.cards) {
+        let CardResult { id, kind, verdict, past, .. } = &card.result;
+        let key = (id.clone(), kind.clone());
         // An id that is only a position in a sheet means another card in each patch.
-        let named = |card: &&Card| {
-            card.result.verdict != Verdict::NotTested && card.result.id.parse::<u16>().is_err()
+        let earlier = standing.get_mut(&key).filter(|_| id.parse::<u16>().is_err());
+        card.counted = match (verdict, &earlier) {
+            (Verdict::NotTested, Some(_)) => false,
+            (Verdict::NotExtracted, Some(earlier)) => earlier.result.verdict != Verdict::Suppressed,
+            (Verdict::NotExtracted, None) => !past,
+            _ => true,
         };
-        tested_later.extend(cards.iter().filter(named).map(key));
+        if card.counted {
+            earlier.into_iter().for_each(|earlier| earlier.counted = false);
+            standing.insert(key, card);
+        }
     }
     claims
 }
@@ -114,7 +121,7 @@ impl Claims {
         let card = |result: CardResult| Card {
             hmac: hmacs.get(result.id.as_str()).copied().cloned(),
             result,
-            superseded: false,
+            counted: true,
         };
         let utility = document.evidence.as_ref().and_then(|evidence| evidence.utility.clone());
         let signatures = record.signatures().unwrap_or_default();

@@ -61,7 +61,7 @@ impl Audit {
         checkpoint.measure(checkpoint.names(), progress)?;
         let (digest, only) = (checkpoint.digest()?, card.as_deref());
         let retest = retest.map(|scan| claims::Retest::new(scan, digest, only)).transpose()?;
-        let (ledger, broken) = match Ledger::of(checkpoint, false, progress) {
+        let (ledger, broken) = match Ledger::of(checkpoint, progress) {
             Err(error) if error.kind() == ErrorKind::Untrusted => (Ledger::default(), Some(error)),
             ledger => (ledger?, None),
         };

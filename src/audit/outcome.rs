@@ -37,7 +37,7 @@ pub(super) fn conclude(
         );
     }
     let verdicts: Vec<Verdict> = (patches.iter().flat_map(|patch| &patch.cards))
-        .filter(|card| !card.superseded)
+        .filter(|card| card.counted)
         .map(|card| card.result.verdict)
         .collect();
     let count = |wanted: fn(Verdict) -> bool| verdicts.iter().filter(|&&verdict| wanted(verdict)).count();
@@ -79,7 +79,7 @@ pub(super) fn conclude(
         );
     }
     if let never @ 1.. = count(|verdict| verdict == Verdict::NotExtracted) {
-        sentence += &format!(", and {never} could not be extracted even before");
+        sentence += &format!(", and {never} could not be extracted before or after");
     }
     if findings.is_empty() {
         return (Conclusion::Consistent, sentence + ".");

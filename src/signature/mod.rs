@@ -46,7 +46,8 @@ impl Signature {
     /// Reads one armoured signature, and checks it against `message`.
     pub fn verify(armour: &str, namespace: Namespace, message: &[u8]) -> Result<Self> {
         let unreadable = |cause| Error::untrusted(format!("the signature cannot be read: {cause}"));
-        let parsed = SshSig::from_pem(armour.trim()).map_err(unreadable)?;
+        let lines: Vec<&str> = armour.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+        let parsed = SshSig::from_pem(lines.join("\n")).map_err(unreadable)?;
         let key = PublicKey::from(parsed.public_key().clone());
         let signature = Self { key, namespace, armour: parsed.to_pem(LineEnding::LF).map_err(unreadable)? };
         let refuse =

@@ -44,7 +44,7 @@ pub(super) fn apply_on(
         copy::check_destination(checkpoint, out, needed.into_iter().flatten(), options.force)?;
         result = files::resolved(out).join(&checkpoint.layout().entry);
     }
-    let ledger = &Ledger::of(checkpoint, options.quick, progress)?;
+    let ledger = &Ledger::of(checkpoint, progress)?;
     let Some(mut entry) = next_entry(checkpoint, ledger, checked, options, progress)? else {
         if let Some(out) = options.out.as_ref().filter(|_| !options.dry_run) {
             let aside = Aside::copy(checkpoint, out, progress)?;

@@ -37,7 +37,7 @@ impl Finalization {
         let checkpoint = &Checkpoint::open(model)?;
         let state = checkpoint.layout().state_folder();
         let _lock = state.is_dir().then(|| disk::lock_folder(&state)).transpose()?;
-        let ledger = Ledger::of(checkpoint, options.quick, progress)?;
+        let ledger = Ledger::of(checkpoint, progress)?;
         let applied = match named {
             None => ledger.history.applied.last().ok_or_else(|| rollback::none_applied(checkpoint))?,
             Some(patch) => ledger.history.find(patch).ok_or_else(|| {

@@ -35,7 +35,7 @@ pub(crate) fn state_of(
         patch.edits().par_iter().try_for_each(|edit| checked.stream(edit, checkpoint, |_, _, _| Ok(())))?;
         return Ok(State::Before);
     }
-    let history = Ledger::of(checkpoint, false, progress)?.history;
+    let history = Ledger::of(checkpoint, progress)?.history;
     match history.compare(checkpoint, false, progress)? {
         Agreement::Agrees if history.find(patch).is_some() => Ok(State::After),
         Agreement::Drifted => Err(history::drifted(checkpoint)),

@@ -14,10 +14,12 @@ use crate::{Digest, Error, Patch, Progress, Result};
 pub(crate) struct History {
     /// Oldest first.
     pub applied: Vec<Applied>,
-    /// The first digest measured since the weights were last replaced.
-    pub root: Option<Digest>,
     /// What each tensor that an entry touched should now be.
     tensors: BTreeMap<String, Digest>,
+    /// The first digest measured since the weights were last replaced. Holding the bytes against it
+    /// too keeps a later entry from vouching for a change that no patch made.
+    root: Option<Anchor>,
+    /// The last digest known.
     anchor: Option<Anchor>,
 }
 
@@ -33,7 +35,7 @@ pub(crate) struct Applied {
     pub finalized: bool,
 }
 
-/// The last known digest of the whole checkpoint. Quick entries since then are undone on paper.
+/// The digest of the whole checkpoint at some entry. Later entries are undone on paper to compare it.
 #[derive(Clone, Debug)]
 struct Anchor {
     digest: Digest,
@@ -41,6 +43,17 @@ struct Anchor {
     measured: bool,
     /// What the tensors that have changed since were then.
     tensors: BTreeMap<String, Digest>,
+}
+
+impl Anchor {
+    fn measured(digest: Digest) -> Self {
+        Self { digest, measured: true, tensors: BTreeMap::new() }
+    }
+
+    fn holds(&self, checkpoint: &Checkpoint) -> Result<bool> {
+        let then = self.tensors.iter().map(|(name, &digest)| (name.as_str(), digest)).collect();
+        Ok(checkpoint.digest_with(&then)? == self.digest)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -77,6 +90,9 @@ impl History {
         {
             return Err(Error::untrusted("it does not begin where the entry before it ended"));
         }
+        if entry.action == Action::Apply && self.root.is_none() {
+            self.root = entry.before.map(Anchor::measured);
+        }
         let patch = match (entry.action, &entry.patch) {
             (Action::Merge, None) if entry.sequence == 1 => None,
             (Action::Merge, _) | (_, None) => {
@@ -84,9 +100,9 @@ impl History {
             }
             (_, Some(kept)) => Some(self.replay_patch(entry, kept)?),
         };
-        self.root = self.root.or(if entry.action == Action::Apply { entry.before } else { entry.after });
         if let Some(digest) = entry.after {
-            self.anchor = Some(Anchor { digest, measured: true, tensors: BTreeMap::new() });
+            self.root.get_or_insert(Anchor::measured(digest));
+            self.anchor = Some(Anchor::measured(digest));
         }
         Ok(patch)
     }
@@ -140,15 +156,18 @@ impl History {
 
     /// Notes that tensors went from one digest to another, in a checkpoint that should have been `expected`.
     fn replace<'a>(&mut self, expected: Digest, changes: impl Iterator<Item = (&'a String, Digest, Digest)>) {
-        let anchor = (self.anchor).get_or_insert(Anchor {
-            digest: expected,
-            measured: false,
-            tensors: BTreeMap::new(),
-        });
+        self.anchor.get_or_insert(Anchor { measured: false, ..Anchor::measured(expected) });
         for (name, old, new) in changes {
-            anchor.tensors.entry(name.clone()).or_insert(old);
+            for anchor in self.root.iter_mut().chain(&mut self.anchor) {
+                anchor.tensors.entry(name.clone()).or_insert(old);
+            }
             self.tensors.insert(name.clone(), new);
         }
+    }
+
+    /// The digest that the checkpoint had before its patches.
+    pub fn root(&self) -> Option<Digest> {
+        self.root.as_ref().map(|root| root.digest)
     }
 
     pub fn find(&self, patch: &Patch) -> Option<&Applied> {
@@ -175,8 +194,8 @@ impl History {
         if !self.tensors.keys().all(|name| self.expects(checkpoint, name)) {
             return Ok(Agreement::Drifted);
         }
-        let then = anchor.tensors.iter().map(|(name, &digest)| (name.as_str(), digest)).collect();
-        Ok(if quick || checkpoint.digest_with(&then)? == anchor.digest {
+        let root = self.root.as_ref().unwrap_or(anchor);
+        Ok(if quick || anchor.holds(checkpoint)? && root.holds(checkpoint)? {
             Agreement::Agrees
         } else if anchor.measured {
             Agreement::Drifted

@@ -52,13 +52,15 @@ impl Record {
 
 impl Ledger {
     /// The checkpoint's own ledger, or else one that it left behind when it was renamed or re-sharded.
-    pub fn of(checkpoint: &Checkpoint, quick: bool, progress: &dyn Progress) -> Result<Self> {
+    pub fn of(checkpoint: &Checkpoint, progress: &dyn Progress) -> Result<Self> {
         let (own, folder) = (checkpoint.layout().ledger(), checkpoint.folder());
         if !files::exists(&own) {
             for state in files::list(&folder.join(STATE_FOLDER)) {
                 if !files::exists(&folder.join(files::name_of(&state)))
                     && let Ok(left) = Self::read(&state.join(LEDGER_FILE))
-                    && left.history.compare(checkpoint, quick, progress)? == Agreement::Agrees
+                    // The quick look spares hashing everything for a ledger that is plainly another's.
+                    && left.history.compare(checkpoint, true, progress)? == Agreement::Agrees
+                    && left.history.compare(checkpoint, false, progress)? == Agreement::Agrees
                 {
                     return Ok(left);
                 }

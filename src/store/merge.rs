@@ -24,7 +24,7 @@ pub(crate) fn merge(
 ) -> Result<Receipt> {
     copy::check_destination(base, out, [adapter.weights()].into_iter(), options.force)?;
     let folds = adapter.folds(base)?;
-    if !Ledger::of(base, true, progress)?.history.applied.is_empty() {
+    if !Ledger::of(base, progress)?.history.applied.is_empty() {
         progress
             .warn("the base model's patches were tested without this adapter; scan the merged model again");
     }

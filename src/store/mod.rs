@@ -83,8 +83,8 @@ pub struct Receipt {
 /// no ledger, or one that does not account for its bytes.
 #[cfg_attr(not(feature = "engine"), allow(dead_code))]
 pub(crate) fn root_digest(checkpoint: &Checkpoint) -> Result<Digest> {
-    let history = Ledger::of(checkpoint, false, &Silent)?.history;
-    match history.root {
+    let history = Ledger::of(checkpoint, &Silent)?.history;
+    match history.root() {
         Some(root) if history.compare(checkpoint, false, &Silent)? == Agreement::Agrees => Ok(root),
         _ => checkpoint.digest(),
     }

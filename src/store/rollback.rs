@@ -36,7 +36,7 @@ pub(super) fn rollback_on(
         return Err(Error::input("a rollback works in place, so it takes no `out` folder"));
     }
     let checkpoint = &open_in_place(model, options)?;
-    let ledger = &Ledger::of(checkpoint, options.quick, progress)?;
+    let ledger = &Ledger::of(checkpoint, progress)?;
     let history = &ledger.history;
     let applied = named.map_or(history.applied.last(), |patch| history.find(patch));
     let patch = applied.map(|applied| &*applied.patch).or(named).ok_or_else(|| none_applied(checkpoint))?;
@@ -44,7 +44,9 @@ pub(super) fn rollback_on(
     let found = measure(checkpoint, patch, options, progress)?;
     let drifted = history.has_drifted(checkpoint, patch, options.quick)?;
     if drifted && (applied.is_some() || found != Some(patch.document().model.after)) {
-        return Err(history::drifted(checkpoint));
+        return Err(
+            history::drifted(checkpoint).hint("if the patch's own tensors are intact, --quick restores them")
+        );
     }
     if applied.is_none() && first_unlike(checkpoint, patch, |edit| edit.before).is_none() {
         return unchanged(checkpoint, ledger, patch, options);

@@ -100,10 +100,12 @@ fn check_outputs(outputs: &[&PathBuf], retest: Option<&Path>, force: bool) -> Re
 
 fn read_scan(path: &Path) -> Result<ScanRecord> {
     let text = files::read_text(path, "a scan's result", 256 * MIB)?;
+    let refuse = |place: String| Error::input("not the output of `ldede-patch scan --json`").at(place);
     // The parser's own message may quote a value, and a file given by mistake may be the cards.
-    let scan = serde_json::from_str::<ScanRecord>(files::without_bom(&text)).ok();
-    (scan.filter(|scan| scan.checkpoint.parse::<Digest>().is_ok()))
-        .ok_or_else(|| Error::input("not the output of `ldede-patch scan --json`").at(path.display()))
+    let scan: ScanRecord = serde_json::from_str(files::without_bom(&text))
+        .map_err(|cause| refuse(format!("{}, line {}", path.display(), cause.line())))?;
+    scan.checkpoint.parse::<Digest>().map_err(|_| refuse(path.display().to_string()))?;
+    Ok(scan)
 }
 
 fn describe(audit: &audit::Audit) -> String {

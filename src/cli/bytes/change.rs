@@ -79,7 +79,7 @@ pub(super) fn outcome(headline: &str, receipt: &Receipt, dry_run: bool) -> Resul
         ("exposed again", (!receipt.exposed.is_empty()).then(|| receipt.exposed.join(", "))),
         ("ledger head", receipt.head.map(|head| head.to_string())),
     ];
-    let facts = super::facts(rows.into_iter().filter_map(|(label, value)| Some((label, value?))));
+    let facts = super::facts(rows);
     let mut outcome = Outcome::new(format!("{}\n{facts}", printable(headline)), receipt)?;
     outcome.fields.insert("dry_run".into(), dry_run.into());
     Ok(outcome)

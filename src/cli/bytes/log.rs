@@ -19,7 +19,7 @@ pub(in crate::cli) struct Log {
 
 impl Log {
     pub fn run(self, console: &Console) -> Result<Outcome> {
-        let ledger = Ledger::of(&open_model(&self.model, console)?, false, console)?;
+        let ledger = Ledger::of(&open_model(&self.model, console)?, console)?;
         let (mut text, mut entries) = (String::new(), Vec::new());
         for record in &ledger.records {
             let entry = &record.line.entry;
@@ -32,8 +32,7 @@ impl Log {
                 ("KL in all", Some(format!("{:.4}", record.kl))),
                 ("entry", Some(record.line.digest.to_string())),
             ];
-            let rows =
-                describe(entry).into_iter().chain(more).filter_map(|(label, value)| Some((label, value?)));
+            let rows = describe(entry).into_iter().chain(more);
             text += &format!("{}\n{}\n", printable(headline.trim_end()), facts(rows));
             let mut fields = json!(entry);
             fields["patch"] = json!(patch);

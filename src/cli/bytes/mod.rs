@@ -55,9 +55,11 @@ impl Command {
     }
 }
 
-/// Labelled values in two indented columns.
-fn facts<'a>(rows: impl IntoIterator<Item = (&'a str, String)>) -> String {
-    let rows: Vec<Vec<String>> =
-        rows.into_iter().map(|(label, value)| vec![format!("  {label}"), value]).collect();
+/// Labelled values in two indented columns. A row with no value is left out.
+fn facts<'a>(rows: impl IntoIterator<Item = (&'a str, impl Into<Option<String>>)>) -> String {
+    let rows: Vec<Vec<String>> = rows
+        .into_iter()
+        .filter_map(|(label, value)| Some(vec![format!("  {label}"), value.into()?]))
+        .collect();
     super::console::table(&rows)
 }

@@ -36,11 +36,7 @@ impl Show {
             ("created", document.created.clone()),
             ("deltas", document.deltas.as_ref().map(|deltas| deltas.file.clone())),
         ];
-        let mut sections = vec![format!(
-            "Patch {}\n{}",
-            patch.id(),
-            facts(rows.into_iter().filter_map(|(label, value)| Some((label, value?))))
-        )];
+        let mut sections = vec![format!("Patch {}\n{}", patch.id(), facts(rows))];
         sections.push(patch.evidence().map_or("It records no tests.\n".into(), verdicts));
         sections.push(drawing(patch.edits().len(), &layers));
         sections.extend(patch.evidence().and_then(|evidence| evidence.utility.as_ref()).map(cost));
@@ -56,6 +52,9 @@ fn method(method: &MethodRecord) -> String {
     let settings: Vec<String> = (method.settings.iter())
         .filter_map(|(name, value)| match value {
             serde_json::Value::String(text) => Some(format!("{name} {text}")),
+            serde_json::Value::Number(number) if number.to_string().len() > 8 && number.is_f64() => {
+                number.as_f64().map(|number| format!("{name} {number:.3e}"))
+            }
             serde_json::Value::Number(_) | serde_json::Value::Bool(_) => Some(format!("{name} {value}")),
             _ => None,
         })

@@ -40,7 +40,7 @@ impl Config {
         let settings: Map<String, Value> = serde_json::from_str(files::without_bom(text)).map_err(invalid)?;
         match settings.iter().find(|(name, value)| !foldable(name, value)) {
             Some((name, value)) => Err(unfoldable(&format!("an adapter with {name} = {value}"))),
-            None => serde_json::from_value(settings.into()).map_err(invalid),
+            None => serde_json::from_str(files::without_bom(text)).map_err(invalid),
         }
     }
 

@@ -149,7 +149,7 @@ impl Suite {
         recover_on(&Simulated::new(&self.root, None), &model, &Silent).map_err(cause)?;
         let state = self.state().ok_or("recovery left neither old nor new")?;
         let checkpoint = Checkpoint::open(&model).map_err(cause)?;
-        let ledger = Ledger::of(&checkpoint, false, &Silent).map_err(cause)?;
+        let ledger = Ledger::of(&checkpoint, &Silent).map_err(cause)?;
         let agreement = ledger.history.compare(&checkpoint, false, &Silent).map_err(cause)?;
         let entries = job as usize + usize::from(state == goal);
         ensure(

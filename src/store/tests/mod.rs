@@ -6,6 +6,7 @@ mod crashes;
 #[path = "../../../tests/cli/bytes/fixture.rs"]
 mod fixture;
 mod fuzz;
+mod root;
 mod simulated;
 
 use proptest::test_runner::{Config, RngSeed};

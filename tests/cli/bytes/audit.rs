@@ -127,6 +127,20 @@ fn leaks_and_missing_evidence_are_findings() {
 }
 
 #[test]
+fn a_card_that_stays_suppressed_is_counted_once() {
+    let scene = applied();
+    scene.new.write_patch(&scene.path("second.yaml"), &[Edit::scale(ATTENTION, 0, &[(0, 0.0)])]);
+    scene.add_evidence("second.yaml", &["DSR-3", "DSR-1", "past:1"], 0.02);
+    scene.amend("second.yaml", |patch| {
+        for card in &mut patch["evidence"]["cards"].as_array_mut().unwrap()[1..] {
+            (card["verdict"], card["past"]) = (json!("not_extracted"), json!(true));
+        }
+    });
+    scene.ok("apply model second.yaml");
+    scene.ok("audit model").says("3 of 3 cards are suppressed under these tests.");
+}
+
+#[test]
 fn a_retest_counts_only_for_these_weights() {
     let scene = applied();
     let scan = |checkpoint: String, verdict: &str| {

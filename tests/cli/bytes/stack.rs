@@ -74,11 +74,21 @@ fn a_renamed_or_resharded_checkpoint_keeps_its_ledger() {
 }
 
 #[test]
+fn a_sibling_does_not_inherit_a_ledger_that_was_left_behind() {
+    let scene = Scene::new();
+    scene.ok("apply model");
+    scene.remove(WEIGHTS);
+    scene.write("model/sibling.safetensors", scene.new.sibling().file());
+    assert_eq!(scene.ok("status model --quick --json").json()["ledger"], "no_ledger");
+}
+
+#[test]
 fn a_copy_without_its_ledger_is_known_by_its_bytes() {
     let scene = Scene::new();
     scene.ok("apply model");
     fs::remove_dir_all(scene.path("model/.ldede")).unwrap();
-    assert_eq!(scene.ok("status model --json").json()["ledger"], "no_ledger");
+    let status = scene.ok("status model --json").json();
+    assert_eq!((&status["ledger"], &status["patches"][0]["state"]), (&"no_ledger".into(), &"applied".into()));
     assert_eq!(scene.ok("verify --model model --json").json()["model"], "after");
     scene.leaves_alone("apply model", 0).says("already applied");
     scene.ok("rollback model");

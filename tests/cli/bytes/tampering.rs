@@ -107,6 +107,17 @@ fn mending_the_digest_does_not_help_a_forger() {
     forge(&unsigned, "unverified", "trusted");
     unsigned.leaves_alone("audit model --signers signers", 3).says("not signed");
 
+    let swapped = Scene::signed();
+    swapped.ok("apply model");
+    let first = swapped.text(LEDGER);
+    swapped.ok("finalize model --yes");
+    swapped.write(LEDGER, &swapped.text(LEDGER)[first.len()..]);
+    let after = |model: &Model| format!("\"after\":\"{}", model.digest());
+    forge(&swapped, &after(&swapped.new), &after(&swapped.new.sibling()));
+    swapped.write(LEDGER, first + &swapped.text(LEDGER));
+    swapped.write(WEIGHTS, swapped.new.sibling().file());
+    swapped.leaves_alone("audit model", 3).says("drifted");
+
     let flattered = Scene::signed();
     flattered.ok("apply model");
     let patch = flattered.text("patch.yaml");
