@@ -65,11 +65,11 @@ impl Output {
     }
 
     /// Gives each card its id and key, and decides what to write. A secret that the file already
-    /// holds keeps both, since patches record them.
-    pub fn prepare(&mut self, cards: &mut [Card]) -> Result<()> {
+    /// holds keeps both, since patches record them. No new card gets the id of a `past` one.
+    pub fn prepare(&mut self, cards: &mut [Card], past: &[Card]) -> Result<()> {
         let held: HashMap<_, _> = self.cards.iter().map(|card| (&card.secret, card)).collect();
         let mut ids = Ids::default();
-        self.cards.iter().for_each(|card| drop(ids.take(&card.id)));
+        self.cards.iter().chain(past).for_each(|card| ids.reserve(&card.id));
         let mut new = Vec::new();
         for card in cards.iter_mut() {
             let old = held.get(&card.secret);

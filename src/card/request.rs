@@ -65,6 +65,10 @@ pub(crate) struct Ids {
 }
 
 impl Ids {
+    pub fn reserve(&mut self, id: &str) {
+        self.taken.insert(id.to_owned());
+    }
+
     /// `stem` if that is free, or else the first free one of `stem-2`, `stem-3` and so on.
     pub fn take(&mut self, stem: &str) -> String {
         let count = self.counts.entry(stem.to_owned()).or_default();

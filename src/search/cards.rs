@@ -6,10 +6,11 @@ use std::collections::{HashMap, HashSet};
 use super::pass::{MAX_BESIDE, Others, Tallies};
 use super::tally::{self, MAX_SPELLINGS, Spelling, Tally};
 use super::targets::Targets;
+use super::wanted::Wanted;
 use super::{Found, Person};
-use crate::Progress;
 use crate::card::{Card, MAX_CONTEXTS, Request, words};
 use crate::personal::Personal;
+use crate::{Progress, Result};
 
 /// A value beside more people than this is a help line or a shared mailbox.
 const MAX_SHARERS: usize = 2;
@@ -18,9 +19,10 @@ pub(super) fn make(
     requests: &[Request],
     targets: &Targets,
     tallies: &Tallies,
+    settled: &[&Card],
     others: Others,
     progress: &dyn Progress,
-) -> Found {
+) -> Result<Found> {
     let found = Found { documents: tallies.documents, ..Found::default() };
     let details = requests.iter().rev().flat_map(|request| &request.details);
     let whole =
@@ -33,14 +35,17 @@ pub(super) fn make(
         let person = maker.person(at, request, &subjects[at]);
         maker.found.people.push(person);
     }
-    maker.propose(requests, &subjects);
-    maker.others(others, !requests.is_empty());
-    maker.found
+    // With the new cards in it, this is the same on a second import, when they are in the file.
+    let settled = Targets::of_cards(settled.iter().copied().chain(&maker.found.cards))?.wanted;
+    maker.propose(requests, &subjects, &settled);
+    maker.others(others, !requests.is_empty(), &settled);
+    Ok(maker.found)
 }
 
 struct Maker<'a> {
     /// The sheet's own cards, by secret. Each keeps its spelling when another card finds that too.
     stated: HashMap<&'a String, &'a Card>,
+
     targets: &'a Targets,
     tallies: &'a Tallies,
     progress: &'a dyn Progress,
@@ -104,7 +109,7 @@ impl<'a> Maker<'a> {
         person
     }
 
-    fn propose(&mut self, requests: &[Request], subjects: &[String]) {
+    fn propose(&mut self, requests: &[Request], subjects: &[String], settled: &Wanted) {
         let mut sharers = HashMap::<&String, HashSet<&str>>::new();
         for (&at, values) in &self.tallies.beside {
             // Several requests can come from one person.
@@ -124,7 +129,7 @@ impl<'a> Maker<'a> {
                 for spelling in &tally.spellings {
                     let card =
                         card(&format!("{id}-{}", tally.kind), tally.kind, &subjects[at], spelling, None);
-                    let new = |card: &Card| !self.positions.contains_key(&card.secret);
+                    let new = |card: &Card| settled.find(card.secret.reveal()).is_empty();
                     if let Some(card) = card.filter(|card| new(card) && proposed.insert(card.secret.clone()))
                     {
                         self.found.proposed.push(card);
@@ -136,7 +141,7 @@ impl<'a> Maker<'a> {
     }
 
     /// Cards of everyone else's values, which are to be kept when there are requests.
-    fn others(&mut self, others: Others, keep: bool) {
+    fn others(&mut self, others: Others, keep: bool, settled: &Wanted) {
         let tallies =
             self.tallies.others.iter().filter(|((hash, _), _)| !self.tallies.tainted.contains(hash));
         let mut untestable = 0;
@@ -151,9 +156,12 @@ impl<'a> Maker<'a> {
                 spellings.iter().filter_map(|s| card(&id, tally.kind, subject, s, None)).collect();
             untestable += usize::from(cards.is_empty());
             // In plain text a context can reach back into a requester's line.
-            let mentions_requester =
-                |text: &Personal<String>| !self.targets.wanted.find(text.reveal()).is_empty();
-            cards.retain(|card| !card.contexts.iter().chain(&card.subject).any(mentions_requester));
+            let mentions_requester = |text: &Personal<String>| {
+                [&self.targets.wanted, settled].iter().any(|wanted| !wanted.find(text.reveal()).is_empty())
+            };
+            cards.retain(|card| {
+                !card.contexts.iter().chain(&card.subject).chain([&card.secret]).any(mentions_requester)
+            });
             groups.extend((!cards.is_empty()).then_some((tally, cards)));
         }
         if let Others::Sample(size) = others {

@@ -53,15 +53,23 @@ pub(crate) struct Person {
     pub missing: Vec<String>,
 }
 
-/// Searches for the requests, keeping up to `contexts` for a card. A request without a name gains
-/// the one that the text clearly gives it.
+#[derive(Clone, Copy)]
+pub(crate) struct Options<'a> {
+    /// The most contexts that a card gains.
+    pub contexts: usize,
+    pub others: Others,
+    /// Cards that are suppressed already, or are to be. Their values are neither proposed nor kept.
+    pub settled: &'a [&'a Card],
+}
+
+/// Searches for the requests. One without a name gains the name that the text clearly gives it.
 pub(crate) fn search(
     requests: &mut [Request],
     corpus: &Corpus,
-    contexts: usize,
-    others: Others,
+    options: Options,
     progress: &dyn Progress,
 ) -> Result<Found> {
+    let Options { contexts, others, settled } = options;
     if requests.iter().any(|request| request.name.is_none()) {
         learn_names(requests, corpus, progress)?;
     }
@@ -75,7 +83,7 @@ pub(crate) fn search(
     let pass =
         Pass { wanted: &targets.wanted, owners: &targets.owners, contexts, beside: true, others: drawn };
     let tallies = pass.run("Searching the corpus", corpus, progress)?;
-    Ok(cards::make(requests, &targets, &tallies, others, progress))
+    cards::make(requests, &targets, &tallies, settled, others, progress)
 }
 
 /// A first reading, so that the second also finds the records that have only a person's name.

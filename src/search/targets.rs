@@ -16,7 +16,16 @@ pub(super) struct Targets {
     pub names: Vec<Option<usize>>,
 }
 
+/// A card's secret and subject, as those of a request.
+fn as_person(card: &Card) -> (&[Card], Option<&str>) {
+    (std::slice::from_ref(card), card.subject.as_ref().map(|name| name.reveal().as_str()))
+}
+
 impl Targets {
+    pub fn of_cards<'a>(cards: impl Iterator<Item = &'a Card>) -> Result<Self> {
+        Self::new(cards.map(as_person))
+    }
+
     /// Takes each request's details and name.
     pub fn new<'a>(people: impl Iterator<Item = (&'a [Card], Option<&'a str>)>) -> Result<Self> {
         let (mut list, mut owners, mut details, mut names) =
@@ -39,13 +48,14 @@ pub(crate) struct Redactor {
 }
 
 impl Redactor {
-    /// Replaces the secrets of `cards`, and the details and names of `requests`. With no requests
-    /// it replaces everyone's values.
-    pub fn new(requests: &[Request], cards: &[Card]) -> Result<Self> {
+    /// Replaces the secrets of `cards`, and the values and names of `requests` and `past` cards.
+    /// With no requests it replaces everyone's values.
+    pub fn new(requests: &[Request], cards: &[Card], past: &[Card]) -> Result<Self> {
         let people = requests
             .iter()
             .map(|request| (&request.details[..], request.name.as_ref().map(|n| &**n.reveal())));
-        let Targets { wanted, owners, .. } = Targets::new(people.chain([(cards, None)]))?;
+        let Targets { wanted, owners, .. } =
+            Targets::new(people.chain([(cards, None)]).chain(past.iter().map(as_person)))?;
         let placeholders = (0..owners.len()).map(|target| format!("[{}]", wanted.kind(target))).collect();
         Ok(Self { wanted, placeholders, everyone: requests.is_empty() })
     }

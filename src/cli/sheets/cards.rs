@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::Columns;
-use crate::card::{Existing, MAX_CARDS, Output, Request};
+use crate::card::{Card, Existing, MAX_CARDS, Output, Request};
 use crate::cli::console::table;
 use crate::cli::{Console, Outcome};
 use crate::corpus::Corpus;
@@ -52,6 +52,10 @@ pub(in crate::cli) struct Args {
     /// Also write the corpus to this folder, with what was looked for replaced by placeholders
     #[arg(long, value_name = "DIR")]
     scrub: Option<PathBuf>,
+
+    /// Earlier cards: these are not kept or proposed, are scrubbed, and lend no id (repeatable)
+    #[arg(long, value_name = "CARDS", requires = "sheet")]
+    past: Vec<PathBuf>,
 
     /// How many values to draw: for --keep (default 100), or with no sheet (default all)
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_CARDS as i64))]
@@ -117,13 +121,18 @@ impl Args {
             Some(sheet) => Request::read_all(sheet, &self.columns.pairs, console)?,
             None => Vec::new(),
         };
+        let past = self.past.iter().map(|path| self.columns.read(path, console));
+        let past = past.collect::<Result<Vec<_>>>()?.concat();
         let corpus = Corpus::open(&self.corpus, console)?;
         let mut outputs = self.outputs(&corpus)?;
         if let Some(folder) = &self.scrub {
             corpus.check_scrub(folder, self.force, console)?;
         }
-        let mut found =
-            search::search(&mut requests, &corpus, self.contexts.into(), self.others()?, console)?;
+        let staying = outputs["cards"].cards.iter().filter(|_| self.sheet.is_some() && !self.force);
+        let settled: Vec<&Card> = past.iter().chain(staying).collect();
+        let options =
+            search::Options { contexts: self.contexts.into(), others: self.others()?, settled: &settled };
+        let mut found = search::search(&mut requests, &corpus, options, console)?;
         if found.documents == 0 {
             return Err(Error::input("there is no text in the corpus").at(self.corpus[0].display()));
         }
@@ -131,11 +140,12 @@ impl Args {
             found.cards = std::mem::take(&mut found.others);
         }
         for (&role, output) in &mut outputs {
-            output.prepare(match role {
+            let cards = match role {
                 "cards" => &mut found.cards,
                 "review" => &mut found.proposed,
                 _ => &mut found.others,
-            })?;
+            };
+            output.prepare(cards, &past)?;
         }
         let mut report = Report::new(&requests, &found, &corpus);
         for (&role, output) in &outputs {
@@ -143,7 +153,7 @@ impl Args {
             report.files.insert(role, File { path, cards: output.cards.len(), new: output.new, written });
         }
         if let Some(folder) = &self.scrub {
-            let redactor = Redactor::new(&requests, &outputs["cards"].cards)?;
+            let redactor = Redactor::new(&requests, &outputs["cards"].cards, &past)?;
             let replacements = corpus.scrub(folder, &|text| redactor.edits(text), self.force, console)?;
             report.scrubbed = Some(Scrubbed { path: folder.display().to_string(), replacements });
         }
@@ -170,7 +180,11 @@ impl Args {
             _ => Existing::Refuse,
         };
         let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| files::resolved(path));
-        let mut used: Vec<PathBuf> = corpus.paths().chain(self.sheet.as_deref()).map(real).collect();
+        let mut used: Vec<PathBuf> = corpus
+            .paths()
+            .chain(self.sheet.iter().chain(&self.past).map(PathBuf::as_path))
+            .map(real)
+            .collect();
         let mut outputs = BTreeMap::new();
         for (role, path) in
             [("cards", Some(&self.output)), ("review", self.review.as_ref()), ("keep", self.keep.as_ref())]

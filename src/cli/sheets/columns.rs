@@ -15,7 +15,7 @@ pub(in crate::cli) struct Columns {
 
 impl Columns {
     /// Reads a file of cards.
-    #[cfg_attr(not(feature = "engine"), allow(dead_code))]
+
     pub fn read(&self, path: &Path, console: &Console) -> Result<Vec<Card>> {
         card::read(path, &self.pairs, console)
     }

@@ -111,6 +111,7 @@ fn reviewed_cards_are_added_without_losing_edits_and_then_scrubbed() {
     assert_eq!(text(here, "cards.yaml"), edited);
     run(here, &format!("{accept} --add --scrub clean")).exits(0).says("5 cards to cards.yaml, 1 of them new");
     assert!(text(here, "cards.yaml").starts_with(&edited));
+    run(here, &format!("{IMPORT} --review again.yaml")).exits(0).says("Wrote 2 cards to again.yaml");
 
     let expected = [
         ("Zoë Quill", "[name]"),
@@ -122,6 +123,21 @@ fn reviewed_cards_are_added_without_losing_edits_and_then_scrubbed() {
     ];
     let expected = expected.iter().fold(text(here, "chats.jsonl"), |text, (from, to)| text.replace(from, to));
     assert_eq!(text(here, "clean/chats.jsonl"), expected);
+}
+
+#[test]
+fn earlier_requesters_are_scrubbed_and_never_kept() {
+    let folder = folder();
+    let here = folder.path();
+    std::fs::write(here.join("may.csv"), "zq@example.com").unwrap();
+    std::fs::write(here.join("june.csv"), "imani@example.net").unwrap();
+    run(here, "cards may.csv --corpus chats.jsonl -o may.yaml").exits(0);
+    run(here, "cards june.csv --corpus chats.jsonl --past may.yaml --keep keep.yaml --scrub clean").exits(0);
+    assert_eq!(listed(here, "cards.yaml"), ["1-email-3||imani@example.net"]);
+    assert_eq!(listed(here, "keep.yaml").len(), 2);
+    for value in ["Quill", "zq@", "imani"] {
+        assert!(!(text(here, "keep.yaml") + &text(here, "clean/chats.jsonl")).contains(value), "{value}");
+    }
 }
 
 #[test]
