@@ -15,7 +15,6 @@ pub(in crate::cli) struct Columns {
 
 impl Columns {
     /// Reads a file of cards.
-
     pub fn read(&self, path: &Path, console: &Console) -> Result<Vec<Card>> {
         card::read(path, &self.pairs, console)
     }
