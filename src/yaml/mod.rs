@@ -12,9 +12,12 @@ use crate::{Error, Result};
 pub(crate) use tree::{Node, parse};
 pub(crate) use write::to_string;
 
+/// `serde_yaml` holds about 140 bytes for each, however short its text.
+const MAX_NODES: usize = 2_000_000;
+
 /// Reads one document. An error gives the line, the column and the cause, and never a value.
 pub(crate) fn from_str<T: DeserializeOwned>(text: &str) -> Result<T> {
-    parse(text)?;
+    tree::parse_within(text, MAX_NODES)?;
     serde_yaml::from_str(without_bom(text)).map_err(|cause| {
         let error = Error::input(without_values(&cause.to_string()));
         match cause.location() {
@@ -94,6 +97,7 @@ mod tests {
         assert_eq!(refusal("id: a\n'id': b"), "line 2, column 1: duplicate key `id`");
         assert!(refusal("id: a\n---\nid: b").contains("more than one document"));
         assert!(refusal(&"- ".repeat(10_000)).contains("nested more than"));
+        assert!(tree::parse_within("[1, 2]", 3).is_ok() && tree::parse_within("[1, 2, 3]", 3).is_err());
         assert!(refusal(&"[".repeat(10_000)).starts_with("line 1"));
     }
 

@@ -26,7 +26,12 @@ pub(crate) enum Node {
 
 /// Reads one document, refusing aliases, duplicate keys and deep nesting. `None` if it is empty.
 pub(crate) fn parse(text: &str) -> Result<Option<Node>> {
-    let mut events = Events(Parser::new_from_str(super::without_bom(text)));
+    parse_within(text, usize::MAX)
+}
+
+/// As [`parse`], for a document of at most `limit` keys and values.
+pub(super) fn parse_within(text: &str, limit: usize) -> Result<Option<Node>> {
+    let mut events = Events { parser: Parser::new_from_str(super::without_bom(text)), nodes: 0, limit };
     let mut root = None;
     loop {
         match events.next()? {
@@ -40,15 +45,23 @@ pub(crate) fn parse(text: &str) -> Result<Option<Node>> {
     }
 }
 
-struct Events<'a>(Parser<std::str::Chars<'a>>);
+struct Events<'a> {
+    parser: Parser<std::str::Chars<'a>>,
+    nodes: usize,
+    limit: usize,
+}
 
 impl Events<'_> {
     fn next(&mut self) -> Result<(Event, Marker)> {
-        self.0.next_token().map_err(|cause| refuse(*cause.marker(), cause.info()))
+        self.parser.next_token().map_err(|cause| refuse(*cause.marker(), cause.info()))
     }
 
     fn node(&mut self, event: Event, at: Marker, depth: usize) -> Result<Node> {
+        self.nodes += 1;
         match event {
+            _ if self.nodes > self.limit => {
+                Err(refuse(at, &format!("more than {} keys and values", self.limit)))
+            }
             _ if depth > MAX_DEPTH => Err(refuse(at, &format!("nested more than {MAX_DEPTH} levels deep"))),
             Event::Scalar(text, style, ..) => {
                 Ok(Node::Scalar { text, plain: style == TScalarStyle::Plain, line: at.line() })
