@@ -74,6 +74,7 @@ def main(binary: str, root: Path, rounds: int) -> None:
             apply("model", patch)
             apply("model", patch, "--quick")
         apply("sparse", "sparse", "--quick")
+        print({name: figures[-1] for name, figures in results.items()}, file=sys.stderr)
     # Once and last, since it pushes everything else out of the page cache.
     apply("sparse", "sparse")
     for name, figures in sorted(results.items()):

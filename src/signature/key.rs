@@ -59,3 +59,20 @@ pub(crate) fn throwaway_key(folder: &Path) -> Result<(PathBuf, PathBuf)> {
     files::write_output(&signers_path, line.as_bytes(), Access::Everyone, false)?;
     Ok((key_path, signers_path))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Trust;
+
+    #[test]
+    fn a_throwaway_key_is_trusted_by_its_own_signers_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let (key, signers) = throwaway_key(folder.path()).unwrap();
+        let key = SigningKey::read(&key, || unreachable!("it has no passphrase")).unwrap();
+        let signatures = [key.sign(Namespace::Patch, b"a patch").unwrap()];
+        let approved =
+            Trust::signers(&signers).unwrap().approve(&signatures, jiff::Timestamp::now()).unwrap();
+        assert_eq!(approved[0].principals, ["demo@example.com"]);
+    }
+}

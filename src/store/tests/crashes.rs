@@ -35,6 +35,7 @@ struct Promises {
     tidy: bool,
 }
 
+type Files = Vec<(PathBuf, Vec<u8>)>;
 type Verdict<T = ()> = Result<T, String>;
 
 struct Suite {
@@ -42,14 +43,14 @@ struct Suite {
     root: PathBuf,
     patch: CheckedPatch,
     /// The model's files, unpatched and patched.
-    models: [Vec<(PathBuf, Vec<u8>)>; 2],
+    models: [Files; 2],
     /// Where each job begins.
     starts: [Image; 2],
     without: Option<Site>,
     sites: BTreeSet<Site>,
     runs: usize,
     cuts: usize,
-    checked: HashSet<(Job, Promises, Vec<(PathBuf, Vec<u8>)>)>,
+    checked: HashSet<(Job, Promises, Files)>,
 }
 
 impl Suite {
@@ -189,7 +190,7 @@ fn is_shard(path: &Path) -> bool {
 }
 
 /// An image without its random ids and times: of a file that holds them, only which parts were written.
-fn outline(image: &Image) -> Vec<(PathBuf, Vec<u8>)> {
+fn outline(image: &Image) -> Files {
     let outline = |(path, bytes): (&PathBuf, &Option<Vec<u8>>)| {
         let bytes = bytes.as_deref().unwrap_or_default();
         let name = if path.starts_with("patches") && path.extension().is_some() {
