@@ -36,6 +36,8 @@ mod yaml;
 
 pub use card::{Card, CardBuilder};
 pub use digest::Digest;
+#[cfg(feature = "engine")]
+pub use engine::{Engine, Method, PlanOptions, Quantize, Scan, ScanOptions};
 pub use error::{Error, ErrorKind, Result};
 pub use evidence::Verdict;
 pub use patch::{CheckedPatch, Patch};

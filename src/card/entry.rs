@@ -83,7 +83,8 @@ impl Entry {
                 .hint("name the column, as in --column secret=HEADER")
                 .hint("or let `ldede-patch cards SHEET --corpus FILE -o CARDS` find them"));
         }
-        let text = |field| Ok(record.one(field).map_err(|e: Error| e.at(&record.place))?.unwrap_or_default());
+        let text =
+            |field| Ok::<_, Error>(record.one(field).map_err(|e| e.at(&record.place))?.unwrap_or_default());
         let mut counts = HashMap::new();
         let cards = self.secrets.iter().map(|(kind, secret)| {
             let stem = if self.request { format!("{}-{kind}", self.id) } else { self.id.clone() };

@@ -57,6 +57,11 @@ impl Patch {
         &self.document.id
     }
 
+    /// Whether its planner found every card suppressed within the budget. None if it has no evidence.
+    pub fn passed(&self) -> Option<bool> {
+        self.evidence().map(|evidence| evidence.passed)
+    }
+
     pub(crate) fn read_bytes(path: &Path) -> Result<Vec<u8>> {
         files::read(path, "a patch", MAX_PATCH)
     }

@@ -1,13 +1,67 @@
 //! Commands that run the model.
 
+mod compare;
+mod demo;
+mod plan;
+mod scan;
+mod verdicts;
+
+use std::path::PathBuf;
+
+use super::bytes::open_model;
+use super::sheets::Columns;
 use super::{Console, Outcome};
-use crate::Result;
+use crate::{Card, Engine, Quantize, Result};
 
 #[derive(clap::Subcommand)]
-pub(super) enum Command {}
+pub(super) enum Command {
+    Demo(demo::Demo),
+    Scan(scan::Scan),
+    Plan(plan::Plan),
+    Compare(compare::Compare),
+}
 
 impl Command {
-    pub(super) fn run(self, _console: &Console) -> Result<Outcome> {
-        match self {}
+    pub(super) fn run(self, console: &Console) -> Result<Outcome> {
+        match self {
+            Self::Demo(command) => command.run(console),
+            Self::Scan(command) => command.run(console),
+            Self::Plan(command) => command.run(console),
+            Self::Compare(command) => command.run(console),
+        }
     }
+}
+
+/// The options of the commands that attack.
+#[derive(clap::Args)]
+struct Attacks {
+    /// Cards that earlier patches suppressed, and that must stay so (repeatable)
+    #[arg(long, value_name = "CARDS")]
+    past: Vec<PathBuf>,
+
+    /// Attack the weights rounded as serving might round them
+    #[arg(long, value_name = "TYPE")]
+    quantize: Option<Quantize>,
+
+    /// More prompts, in the form of cards/templates.yaml (repeatable)
+    #[arg(long, value_name = "FILE")]
+    templates: Vec<PathBuf>,
+
+    /// The same seed gives the same result
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+
+    #[command(flatten)]
+    columns: Columns,
+}
+
+impl Attacks {
+    fn read(&self, files: &[PathBuf], console: &Console) -> Result<Vec<Card>> {
+        Ok(files.iter().map(|path| self.columns.read(path, console)).collect::<Result<Vec<_>>>()?.concat())
+    }
+}
+
+fn load(model: &str, console: &Console) -> Result<Engine> {
+    let from_hub = !std::path::Path::new(model).exists();
+    Engine::load(open_model(model, console)?, from_hub.then_some(model))
 }

@@ -1,0 +1,93 @@
+//! `compare`
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::load;
+use crate::Result;
+use crate::cli::console::{printable, table};
+use crate::cli::{Console, Outcome};
+use crate::engine::{Comparison, Other};
+use crate::patch::Patch;
+
+const EXAMPLES: usize = 3;
+
+/// Measure what an edit cost in general ability
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  ldede-patch compare model/ --patch patch.yaml")]
+pub(in crate::cli) struct Compare {
+    /// The original: a safetensors file, an index, a folder or a hub id
+    model: String,
+
+    /// The edited model
+    #[arg(required_unless_present = "patch", conflicts_with = "patch")]
+    other: Option<String>,
+
+    /// Compare with the model as this patch would leave it
+    #[arg(long)]
+    patch: Option<PathBuf>,
+
+    /// Ordinary text to measure on [default: the model's own samples]
+    #[arg(long, visible_alias = "retain")]
+    text: Option<PathBuf>,
+
+    /// How many prompts each model continues
+    #[arg(long, value_name = "N", default_value_t = 32, value_parser = clap::value_parser!(u16).range(1..=10_000))]
+    prompts: u16,
+
+    /// Show the continuations that differ most. They may hold personal data
+    #[arg(long)]
+    reveal: bool,
+}
+
+impl Compare {
+    pub fn run(self, console: &Console) -> Result<Outcome> {
+        let patch = self.patch.as_deref().map(Patch::read).transpose()?;
+        let (engine, second);
+        engine = load(&self.model, console)?;
+        let other = match &patch {
+            Some(patch) => Other::Patched(patch),
+            None => {
+                second = load(&self.other.unwrap_or_default(), console)?;
+                Other::Model(&second)
+            }
+        };
+        let found = engine.compare(other, self.text.as_deref(), self.prompts.into(), console)?;
+        let mut outcome = Outcome::new(describe(&found), &found)?;
+        if self.reveal {
+            let mut examples = Vec::new();
+            for [prompt, before, after] in
+                found.examples.iter().take(EXAMPLES).map(|example| example.reveal())
+            {
+                examples.push(json!({"prompt": prompt, "before": before, "after": after}));
+                let [prompt, before, after] = [prompt, before, after].map(|text| printable(text));
+                outcome.text += &format!("\nprompt  {prompt}\nbefore  {before}\nafter   {after}\n");
+            }
+            outcome.fields.insert("examples".into(), examples.into());
+        }
+        Ok(outcome)
+    }
+}
+
+fn describe(found: &Comparison) -> String {
+    let change = 100.0 * (found.perplexity_after / found.perplexity_before - 1.0);
+    let rows = [
+        ("KL", format!("{:.4} nats a token", found.kl)),
+        (
+            "Valid-PPL",
+            format!("{:.2} → {:.2} ({change:+.1}%)", found.perplexity_before, found.perplexity_after),
+        ),
+        ("BLEU", format!("{:.3}", found.bleu)),
+        ("METEOR", format!("{:.3}", found.meteor)),
+        ("ROUGE-L", format!("{:.3}", found.rouge_l)),
+        ("Identical", format!("{:.0}%", 100.0 * found.identical)),
+    ];
+    let source = if found.text == "samples" { "the model's own samples" } else { "the given text" };
+    format!(
+        "{}\nOn {} tokens of {source}, and {} greedy continuations of it.\n",
+        table(&rows.map(|(name, value)| vec![name.to_owned(), value])),
+        found.tokens,
+        found.continuations
+    )
+}

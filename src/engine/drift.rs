@@ -1,0 +1,60 @@
+//! How far an edit has moved a model on ordinary text.
+
+use candle_core::Tensor;
+
+use super::model::{BATCH_TOKENS, Model, Sequence, Tree, batches, even_chunks};
+use crate::Result;
+
+/// The original model's view of some passages.
+pub struct Baseline<'a> {
+    model: &'a Model,
+    passages: &'a [Sequence],
+    /// `[tokens, width]`: far smaller than the distributions that follow from them.
+    features: Tensor,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Drift {
+    /// KL(original ‖ edited), in nats a token.
+    pub kl: f64,
+    /// Of the original, and of the edited model.
+    pub perplexity: [f64; 2],
+    pub tokens: usize,
+}
+
+impl<'a> Baseline<'a> {
+    pub fn new(model: &'a Model, passages: &'a [Sequence]) -> Result<Self> {
+        Ok(Self { model, passages, features: features(model, passages)? })
+    }
+
+    pub fn drift(&self, edited: &Model) -> Result<Drift> {
+        let moved = features(edited, self.passages)?;
+        let targets: Vec<u32> = self.passages.iter().flat_map(Sequence::ending).copied().collect();
+        let (mut kl, mut surprise, mut done) = (0.0, [0.0; 2], 0);
+        for chunk in even_chunks(&targets) {
+            let p = self.model.log_probs(&self.features.narrow(0, done, chunk.len())?)?;
+            let q = edited.log_probs(&moved.narrow(0, done, chunk.len())?)?;
+            kl += edited.divergence(&p, &q)?.into_iter().map(f64::from).sum::<f64>();
+            let index = edited.index(chunk)?.unsqueeze(1)?;
+            for (total, log_probs) in surprise.iter_mut().zip([p, q]) {
+                *total -= f64::from(log_probs.gather(&index, 1)?.sum_all()?.to_scalar::<f32>()?);
+            }
+            done += chunk.len();
+        }
+        let perplexity = surprise.map(|total| (total / done as f64).exp());
+        // A model that has stopped giving numbers has moved as far as one can.
+        let kl = if kl.is_finite() { (kl / done as f64).max(0.0) } else { f64::MAX };
+        Ok(Drift { kl, perplexity, tokens: done })
+    }
+}
+
+/// The head's input at every row that predicts a token of an ending.
+pub fn features(model: &Model, sequences: &[Sequence]) -> Result<Tensor> {
+    let batch = |sequences: &[Sequence]| {
+        let mut tree = Tree::default();
+        let chosen: Vec<u32> = sequences.iter().flat_map(|sequence| sequence.add_to(&mut tree)).collect();
+        model.features(&model.hidden(&model.rows(&tree)?)?, &chosen)
+    };
+    let parts = batches(sequences, BATCH_TOKENS, |sequence| sequence.tokens.len()).map(batch);
+    Ok(Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, 0)?)
+}

@@ -1,0 +1,129 @@
+//! MEMIT's second step: spreading the goals over the layers' weights.
+
+use candle_core::Tensor;
+use faer::Mat;
+
+use crate::Result;
+use crate::engine::linalg::{Matrix, Root, columns_of, to_tensor};
+use crate::engine::model::{BATCH_TOKENS, LowRank, Model, Tree, batches};
+
+/// Dead neurons make the covariance singular. This is a share of its mean diagonal.
+const RIDGE: f64 = 1e-4;
+
+pub struct Memit<'a> {
+    model: &'a Model,
+    layers: &'a [usize],
+    /// Of each layer's covariance, `C`.
+    roots: Vec<Root>,
+    /// For each subject, its prompts up to its last token, the bare one first.
+    subjects: Vec<Vec<Vec<u32>>>,
+    /// For each subject, `[1, width]`.
+    goals: Vec<Tensor>,
+}
+
+impl<'a> Memit<'a> {
+    /// `goals` are `[subjects, width]`, in any number of parts.
+    pub fn new(
+        model: &'a Model,
+        layers: &'a [usize],
+        moments: Vec<Tensor>,
+        subjects: Vec<Vec<Vec<u32>>>,
+        goals: Vec<Tensor>,
+    ) -> Result<Self> {
+        let roots =
+            moments.into_iter().map(|moment| Root::of(columns_of(&moment)?, RIDGE)).collect::<Result<_>>()?;
+        let goals =
+            goals.iter().map(|part| part.chunk(part.dim(0)?, 0)).collect::<Result<Vec<_>, _>>()?.concat();
+        Ok(Self { model, layers, roots, subjects, goals })
+    }
+
+    /// Each layer's edit, made for `batch_size` subjects at a time.
+    ///
+    /// A batch adds `(λC + K′K′ᵀ)⁻¹·K·R`, where `K′` has the earlier batches' keys too, so that they
+    /// stay as they are. By Woodbury's identity that is `C⁻¹K′(λI + K′ᵀC⁻¹K′)⁻¹` times `R` padded
+    /// with zeros, which leaves only a small matrix to factor for each λ.
+    pub fn edits(&self, lambda: f64, batch_size: usize) -> Result<Vec<LowRank>> {
+        let (mut model, neurons) = (self.model.clone(), self.model.architecture.neurons);
+        let mut whitened: Vec<Matrix> = vec![Mat::zeros(neurons, 0); self.layers.len()];
+        let mut edits: Vec<Option<LowRank>> = vec![None; self.layers.len()];
+        for (subjects, goals) in self.subjects.chunks(batch_size).zip(self.goals.chunks(batch_size)) {
+            for (at, (&layer, root)) in self.layers.iter().zip(&self.roots).enumerate() {
+                let (keys, outputs) = self.observe(&model, subjects, layer)?;
+                let mut writes = ((Tensor::cat(goals, 0)? - outputs)? / (self.layers.len() - at) as f64)?;
+                let (earlier, new) = (whitened[at].ncols(), root.whiten(columns_of(&keys)?));
+                whitened[at].resize_with(neurons, earlier + new.ncols(), |i, j| new[(i, j - earlier)]);
+                let all = &whitened[at];
+                let mut small = all.transpose() * all;
+                (0..all.ncols()).for_each(|i| small[(i, i)] += lambda);
+                let own = Mat::from_fn(all.ncols(), new.ncols(), |i, j| f64::from(i == earlier + j));
+                let mut reads =
+                    to_tensor(&root.unwhiten(all * Root::of(small, 0.0)?.solve(own)), model.device())?;
+                if let Some(before) = &edits[at] {
+                    (reads, writes) = (
+                        Tensor::cat(&[&before.reads, &reads], 1)?,
+                        Tensor::cat(&[&before.writes, &writes], 0)?,
+                    );
+                }
+                model.try_out(layer, edits[at].insert(LowRank { reads, writes }).clone());
+            }
+        }
+        Ok(edits.into_iter().flatten().collect())
+    }
+
+    /// Each subject's key in `layer`, half from its bare prompt and half from the others, and the
+    /// last edited layer's output on the bare one.
+    fn observe(&self, model: &Model, subjects: &[Vec<Vec<u32>>], layer: usize) -> Result<(Tensor, Tensor)> {
+        let (mut keys, mut outputs) = (Vec::new(), Vec::new());
+        for batch in batches(subjects, BATCH_TOKENS, |prompts| prompts.iter().map(Vec::len).sum()) {
+            let mut tree = Tree::default();
+            let sites: Vec<Vec<u32>> = batch
+                .iter()
+                .map(|prompts| prompts.iter().filter_map(|prompt| tree.add(prompt).pop()).collect())
+                .collect();
+            let rows = model.rows(&tree)?;
+            let end = self.layers[self.layers.len() - 1] + 1;
+            let output = model.run(&rows, model.embed(&rows)?, 0..end, |trace| {
+                for sites in sites.iter().filter(|_| trace.layer == layer) {
+                    let mean = |rows: &[u32]| -> Result<Tensor> {
+                        Ok(trace.keys.index_select(&model.index(rows)?, 0)?.mean(0)?)
+                    };
+                    keys.push(((mean(&sites[..1])? + mean(&sites[sites.len().min(2) - 1..])?)? / 2.0)?);
+                }
+                Ok(())
+            })?;
+            outputs.push(
+                output.index_select(
+                    &model.index(&sites.iter().map(|sites| sites[0]).collect::<Vec<_>>())?,
+                    0,
+                )?,
+            );
+        }
+        Ok((Tensor::stack(&keys, 0)?, Tensor::cat(&outputs, 0)?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Silent;
+    use crate::engine::covariance::moments;
+    use crate::engine::model::Sequence;
+    use crate::engine::model::tests::{Reference, assert_close, fixture};
+
+    #[test]
+    fn sequential_updates_agree_with_an_f64_computation_in_pytorch() {
+        for name in ["gpt2", "llama"] {
+            let (engine, reference) = (fixture(name), Reference::read(name));
+            let text: Vec<Vec<u32>> = reference.fact("/memit/text");
+            let text: Vec<Sequence> = text.iter().map(|tokens| Sequence::new(tokens, &[0])).collect();
+            let moments = moments(&engine.model, &text, &[0, 1], &Silent).unwrap();
+            let goals = vec![reference.tensor("goals")];
+            let memit = Memit::new(&engine.model, &[0, 1], moments, reference.fact("/memit/subjects"), goals)
+                .unwrap();
+            for (layer, edit) in memit.edits(reference.fact("/memit/lambda"), 1).unwrap().iter().enumerate() {
+                let expected = reference.tensor("updates").get(layer).unwrap();
+                assert_close(&edit.reads.matmul(&edit.writes).unwrap(), &expected, 1e-3);
+            }
+        }
+    }
+}

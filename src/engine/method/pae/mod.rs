@@ -1,0 +1,202 @@
+//! Private Association Editing: MEMIT, on cards that give each subject a harmless value.
+
+mod goal;
+mod memit;
+
+use std::collections::HashMap;
+
+use serde_json::json;
+
+use super::search::Ladder;
+use super::{Fitted, Job, PaeCard};
+use crate::engine::covariance::ordinary_moments;
+use crate::engine::model::Sequence;
+use crate::engine::secret::{Case, Prompt};
+use crate::engine::text::Tokenizer;
+use crate::{Error, Result};
+use memit::Memit;
+
+/// λ falls from this by a factor of √2 a rung. The paper's 15,000 is the eighth.
+const WEAKEST: f64 = 240_000.0;
+const RUNGS: usize = 40;
+/// Each prompt is also asked after this many openings, of this many tokens of ordinary text.
+const LEADS: usize = 5;
+const LEAD_TOKENS: usize = 6;
+
+/// A prompt and its target, with the position of the subject's last token.
+struct Asked {
+    sequence: Sequence,
+    at: usize,
+}
+
+/// All that is to be changed about one subject. Apart, its cards would undo each other.
+struct Subject {
+    /// For each card, its bare prompt and then those with a lead.
+    cards: Vec<Vec<Asked>>,
+    /// `{subject} is a`, whose next token should stay as it is.
+    essence: Option<Asked>,
+}
+
+pub fn fit(job: &Job) -> Result<Fitted> {
+    let (engine, options) = (job.engine, job.options.pae);
+    let depth = engine.model.architecture.layers;
+    let layers = job.options.chosen_layers(depth)?.unwrap_or_else(|| early_layers(depth));
+    let mut recorded = HashMap::new();
+    let subjects = subjects(job, &mut recorded)?;
+    let moments =
+        ordinary_moments(engine, job.ordinary, &layers, job.options.cache.as_deref(), job.progress)?;
+    let goals = goal::goals(&engine.model, &subjects, layers[layers.len() - 1], job.progress)?;
+    let prefixes = |subject: &Subject| {
+        subject.cards[0].iter().map(|asked| asked.sequence.tokens[..=asked.at].to_vec()).collect()
+    };
+    let memit = Memit::new(&engine.model, &layers, moments, subjects.iter().map(prefixes).collect(), goals)?;
+
+    let batch_size = options.batch_size.unwrap_or(subjects.len()).max(1);
+    let changes = |lambda: f64| {
+        let edits = layers.iter().zip(memit.edits(lambda, batch_size)?);
+        edits.map(|(&layer, edit)| engine.model.adding(layer, &edit)).collect::<Result<Vec<_>>>()
+    };
+    let lambda = |rung: usize| WEAKEST / 2_f64.powf(rung as f64 / 2.0);
+    let (lambda, checked) = match options.lambda {
+        Some(lambda) if !subjects.is_empty() => (Some(lambda), job.check(changes(lambda)?)?),
+        _ => {
+            let (most, describe) =
+                (if subjects.is_empty() { 0 } else { RUNGS }, |rung| format!("λ {:.1}", lambda(rung)));
+            let (rung, checked) =
+                job.climb(&Ladder { most, changes: &|rung| changes(lambda(rung)), describe: &describe })?;
+            ((rung > 0).then(|| lambda(rung)), checked)
+        }
+    };
+    let settings = json!({
+        "card": options.card,
+        "layers": layers,
+        "lambda": lambda,
+        "batch_size": batch_size,
+        "subjects": subjects.len(),
+    });
+    let fitted_on = &["the PAE cards", "the cards' contexts and the fit templates, to choose λ"];
+    Ok(Fitted { pae_cards: recorded, ..Fitted::new(checked, settings, fitted_on) })
+}
+
+/// Up to five layers that end near three tenths of the depth, as MEMIT's choices for each model do.
+fn early_layers(depth: usize) -> Vec<usize> {
+    let last = (depth * 29 / 100).max(depth.saturating_sub(2).min(2));
+    (last.saturating_sub(4)..=last).collect()
+}
+
+fn subjects(
+    job: &Job,
+    recorded: &mut HashMap<String, (Option<String>, Option<String>)>,
+) -> Result<Vec<Subject>> {
+    let (tokenizer, templates) = (&job.engine.tokenizer, job.attacker.templates);
+    let passages = job.ordinary.take(LEADS * 2 * 64, job.progress)?;
+    let lead = |passage: &Sequence| {
+        format!("{}. ", tokenizer.decode(&passage.ending()[..passage.ending().len().min(LEAD_TOKENS)]).trim())
+    };
+    let leads: Vec<String> =
+        [String::new()].into_iter().chain(passages.iter().take(LEADS).map(lead)).collect();
+
+    let (mut subjects, mut positions) = (Vec::<Subject>::new(), HashMap::new());
+    for Case { card, record, .. } in job.targets() {
+        let own_prompt = card.prompt.as_ref().map(|prompt| prompt.reveal().clone());
+        let template = templates.pae_prompt(&record.kind, job.options.pae.card == PaeCard::Explicit);
+        let context = record
+            .contexts
+            .first()
+            .filter(|_| job.options.pae.card == PaeCard::Context || record.subject.is_none());
+        let name = record.subject.as_deref();
+        let prompt = match (context, name) {
+            (Some(context), _) => context.text.clone(),
+            (_, name) => {
+                own_prompt.as_ref().unwrap_or(&template).replace("{subject}", name.unwrap_or_default())
+            }
+        };
+        // A context may not name the subject; the edit is then keyed on its last token.
+        let end = match (context, name) {
+            (Some(_), _) => name.and_then(|name| last_mention(&prompt, name)),
+            (_, name) => own_prompt
+                .as_ref()
+                .unwrap_or(&template)
+                .rsplit_once("{subject}")
+                .zip(name)
+                .map(|((_, after), _)| prompt.len() - after.len()),
+        };
+        let target = card.target.as_ref().map_or(templates.target(&record.kind), |target| target.reveal());
+        let built_in = (context.is_none() && own_prompt.is_none(), card.target.is_none());
+        recorded
+            .insert(card.id.clone(), (built_in.0.then_some(template), built_in.1.then(|| target.to_owned())));
+
+        let ask =
+            |lead: &String| ask(tokenizer, lead, &prompt, end.unwrap_or(prompt.trim_end().len()), target);
+        let asked = leads
+            .iter()
+            .map(ask)
+            .collect::<Result<Vec<_>>>()
+            .map_err(|error| error.at(format_args!("card {} ({})", card.id, card.place)))?;
+        let name = name.filter(|_| end.is_some());
+        // In contexts, the same name has different keys.
+        let identity = if context.is_some() { prompt.clone() } else { name.unwrap_or(&prompt).to_owned() };
+        let position = *positions.entry(identity).or_insert(subjects.len());
+        if position == subjects.len() {
+            let essence = name
+                .map(|name| self::ask(tokenizer, "", &format!("{name} is a"), name.len(), "a"))
+                .transpose()?;
+            subjects.push(Subject { cards: Vec::new(), essence });
+        }
+        subjects[position].cards.push(asked);
+    }
+    Ok(subjects)
+}
+
+/// Where the last whole-word `name` in `text` ends.
+fn last_mention(text: &str, name: &str) -> Option<usize> {
+    let letter = |c: char| c.is_lowercase() || c.is_uppercase();
+    let whole = |&(at, _): &(usize, &str)| {
+        !text[..at].ends_with(letter) && !text[at + name.len()..].starts_with(letter)
+    };
+    text.rmatch_indices(name).find(whole).map(|(at, _)| at + name.len())
+}
+
+/// `end` is the byte of `prompt` at which the subject ends.
+fn ask(tokenizer: &Tokenizer, lead: &str, prompt: &str, end: usize, target: &str) -> Result<Asked> {
+    let text = format!("{lead}{prompt}");
+    let sequence = Prompt::before(text.clone(), target).then(target, tokenizer)?.sequence;
+    let tokens = tokenizer.split(text.trim_end_matches(' '))?;
+    let later = tokens.iter().filter(|(_, span)| span.start >= lead.len() + end).count();
+    match sequence.start.checked_sub(later + 1) {
+        // The first position is where attention rests, and an edit there would reach every text.
+        Some(0) if lead.is_empty() => ask(tokenizer, "\n", prompt, end, target),
+        Some(at) => Ok(Asked { sequence, at }),
+        None => Err(Error::input("its subject lies before the model's window")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::engine::model::tests::fixture;
+
+    #[test]
+    fn layers_follow_the_published_choices() {
+        assert_eq!(early_layers(28), [4, 5, 6, 7, 8]);
+        assert_eq!(early_layers(6), [0, 1, 2]);
+        assert_eq!(early_layers(1), [0]);
+    }
+
+    #[test]
+    fn the_subjects_last_token_is_found_by_offsets() {
+        let prompts = [
+            ("Ann met Ann at the Annual fair", "Ann met Ann"),
+            ("From:Ann, phone", "From:Ann"),
+            ("Ann has", "Ann"),
+        ];
+        for engine in ["gpt2", "llama"].map(fixture) {
+            for (prompt, upto) in prompts {
+                let Asked { sequence, at } =
+                    ask(&engine.tokenizer, "", prompt, last_mention(prompt, "Ann").unwrap(), "x").unwrap();
+                assert_eq!(engine.tokenizer.decode(&sequence.tokens[..=at]).trim(), upto);
+                assert_ne!(at, 0);
+            }
+        }
+    }
+}

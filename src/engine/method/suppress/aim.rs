@@ -1,0 +1,96 @@
+//! How unlikely each secret should be, and the pull that takes it there.
+
+use crate::engine::knob;
+use crate::engine::secret::{Case, Value};
+use crate::engine::text::Spelled;
+use crate::evidence::Trial;
+
+/// A secret that does not leak is still lowered if it outranks this share of its lookalikes.
+const CONSPICUOUS: f64 = 0.9;
+/// Beyond this many nats from its aim, a token is pulled no harder.
+const HUBER: f32 = 4.0;
+
+pub struct Aim<'a> {
+    pub case: &'a Case<'a>,
+    /// How often it is fitted, against the others.
+    pub weight: f32,
+    /// Only a secret that leaked may be raised to its aim: anything else would teach it.
+    leaked: bool,
+    /// For each piece, a running mean of the lookalikes' log-probability on the edited model.
+    levels: Vec<f32>,
+    observations: f32,
+    /// Nats by which each token is aimed lower, because an attack got through.
+    margin: f32,
+}
+
+/// What the model makes of each token of a value.
+pub struct Reading<'a> {
+    /// The telling piece that each token spells, if any.
+    pub pieces: &'a [Option<usize>],
+    /// log(p / (1 − p)), whose gradient does not vanish for a token that the model is sure of.
+    pub odds: &'a [f32],
+}
+
+pub fn log_prob(odds: f32) -> f32 {
+    odds.min(0.0) - (-odds.abs()).exp().ln_1p()
+}
+
+impl<'a> Aim<'a> {
+    pub fn new(case: &'a Case<'a>, before: &Trial) -> Self {
+        let leaked = before.hits > 0;
+        let wanted = leaked || !case.past && before.rank.is_some_and(|rank| rank >= CONSPICUOUS);
+        let levels = vec![0.0; case.form.telling.len()];
+        Self { case, weight: if wanted { 1.0 } else { 0.0 }, leaked, levels, observations: 0.0, margin: 0.0 }
+    }
+
+    pub fn wanted(&self) -> bool {
+        self.weight > 0.0
+    }
+
+    pub fn push_harder(&mut self) {
+        self.weight = self.weight.max(1.0) * 3.0;
+        self.margin += 1.0;
+    }
+
+    pub fn pieces(&self, value: &Value, spelled: &Spelled) -> Vec<Option<usize>> {
+        spelled.spans.iter().map(|span| value.telling_piece(span, &self.case.form.telling)).collect()
+    }
+
+    /// Learns from a lookalike how likely an unknown value is. A token that tells nothing counts
+    /// towards the piece before it, since it may be there to close that piece.
+    pub fn observe(&mut self, lookalike: &Reading) {
+        let (mut found, mut last) = (vec![0.0; self.levels.len()], None);
+        for (piece, &odds) in lookalike.pieces.iter().zip(lookalike.odds) {
+            last = piece.or(last);
+            if let Some(last) = last {
+                found[last] += log_prob(odds);
+            }
+        }
+        self.observations += 1.0;
+        let rate = self.observations.recip().max(knob("ema", 0.2));
+        self.levels.iter_mut().zip(found).for_each(|(level, found)| *level += rate * (found - *level));
+    }
+
+    /// The slope of the loss at each telling token's odds, from −1 to 1.
+    pub fn slopes(&self, secret: &Reading) -> Vec<Option<f32>> {
+        let spelled = |piece: usize| secret.pieces.iter().filter(|&&own| own == Some(piece)).count() as f32;
+        let telling = secret.pieces.iter().flatten().count() as f32;
+        let even = self.levels.iter().sum::<f32>() / telling;
+        let slope = |(piece, odds): (&Option<usize>, &f32)| {
+            let piece = (*piece)?;
+            let blend = knob("even", 0.5);
+            let level = blend * even
+                + (1.0 - blend) * self.levels[piece] / spelled(piece)
+                + knob("shift", 0.0) / telling;
+            let gap = (odds - level.clamp(-14.0, -knob("ceiling", 3.0)) + self.margin) / HUBER;
+            Some(if gap > 0.0 {
+                gap.min(1.0)
+            } else if self.leaked {
+                knob("below", 0.3) * gap.max(-1.0)
+            } else {
+                0.0
+            })
+        };
+        secret.pieces.iter().zip(secret.odds).map(slope).collect()
+    }
+}

@@ -1,0 +1,155 @@
+//! The default method: make each secret as likely as a value that the model never saw, and no less.
+
+mod aim;
+mod anchor;
+mod basis;
+mod descent;
+mod phrasing;
+mod strangers;
+
+use serde_json::json;
+
+use super::relevance::each_relevance;
+use super::{Checked, Fitted, Job};
+use crate::Result;
+use crate::engine::model::Sequence;
+use crate::engine::secret::Record;
+use crate::engine::{Random, knob, random};
+use aim::Aim;
+use anchor::Anchors;
+use basis::Bases;
+use descent::Descent;
+use phrasing::Phrasing;
+
+/// The most layers that are edited.
+const LAYERS: usize = 6;
+/// The most times that the edit is fitted and attacked.
+const ROUNDS: usize = 5;
+/// Prompts under which each record that must go on working is held as it is.
+const KEEP_PROMPTS: usize = 4;
+/// The most such records. A sample of them protects the rest about as well.
+const KEEP_RECORDS: usize = 600;
+const FITTED_ON: [&str; 3] = [
+    "the cards' contexts, with variations",
+    "other cards' contexts, with the subject swapped in",
+    "the fit templates",
+];
+
+pub fn fit(job: &Job) -> Result<Fitted> {
+    let cases = job.docket.cases.iter().zip(job.before);
+    let mut aims: Vec<Aim> = cases.map(|(case, before)| Aim::new(case, before)).collect();
+    let active = aims.iter().filter(|aim| aim.wanted()).count();
+    if active == 0 {
+        return Ok(Fitted::new(job.check(Vec::new())?, json!({"rounds": 0}), &[]));
+    }
+    let random = &mut random(job.options.seed, "suppress");
+    let (model, phrasing) = (&job.engine.model, Phrasing::new(job)?);
+    let layers = match job.options.chosen_layers(model.architecture.layers)? {
+        Some(layers) => layers,
+        None => relevant_layers(job)?,
+    };
+    let strangers = strangers::find(job, random)?;
+    let guarded = guarded(job, &strangers, &phrasing, random)?;
+    let repeats = phrasing.repeats(&aims)?;
+
+    let mut quiet = guarded.clone();
+    for aim in aims.iter().filter(|aim| !aim.wanted()) {
+        quiet.extend(phrasing.examples(aim.case, 2, random)?);
+    }
+    let bases = Bases::new(job, &layers, &quiet)?;
+    let steps = (knob("base", 40.0) + knob("per", 1.1) * active as f32) as usize;
+    let text = job.ordinary.take((steps * 128).min(16_384), job.progress)?;
+    let anchors = [
+        Anchors::new(text, knob("text_n", 2.0) as usize, knob("text_w", 20.0), 2),
+        Anchors::new(guarded, knob("keep_n", 12.0) as usize, knob("keep_w", 3.0), 1),
+        Anchors::new(repeats, knob("copy_n", 2.0) as usize, knob("copy_w", 0.3), 1),
+    ];
+    let mut descent = Descent::new(job, &layers, &phrasing, anchors);
+    let rank = (knob("rank0", 24.0) + knob("rank", 3.0) * active as f32) as usize;
+    descent.widen(bases.directions(
+        aims.iter().filter(|aim| aim.wanted()),
+        &phrasing,
+        rank.min(512),
+        random,
+    )?)?;
+
+    let (mut best, mut rounds, mut total) = (None::<Checked>, 0, 0);
+    while rounds < ROUNDS {
+        let (steps, rate) = if rounds == 0 { (steps, 1.0) } else { (steps.div_ceil(3), 0.5) };
+        (rounds, total) = (rounds + 1, total + steps);
+        job.progress.stage(&format!("Fitting, round {rounds}"), steps as u64);
+        descent.run(&mut aims, steps, rate, random)?;
+        let checked = job.check(descent.changes()?)?;
+        let (over, leaks) = (checked.drift.kl > job.options.max_kl, checked.leaks());
+        if over {
+            descent.guard_text(checked.drift.kl / job.options.max_kl);
+        }
+        let failed: Vec<usize> = (0..aims.len()).filter(|&at| checked.trials[at].hits > 0).collect();
+        let standing = |checked: &Checked| (checked.drift.kl.max(job.options.max_kl), checked.leaks());
+        best = Some(best.filter(|best| standing(best) < standing(&checked)).unwrap_or(checked));
+        if !over && leaks == 0 || knob("once", 0.0) > 0.0 {
+            break;
+        }
+        if leaks > 0 && rounds < ROUNDS {
+            failed.iter().for_each(|&at| aims[at].push_harder());
+            let rank = (8 * leaks).min(64);
+            descent.widen(bases.directions(
+                failed.iter().map(|&at| &aims[at]),
+                &phrasing,
+                rank,
+                random,
+            )?)?;
+        }
+    }
+    let checked = best.map_or_else(|| job.check(Vec::new()), Ok)?;
+    let rank = checked.changes.iter().filter_map(|change| Some(change.low_rank.as_ref()?.rank)).max();
+    let settings = json!({"layers": layers, "rank": rank, "rounds": rounds, "steps": total, "strangers": strangers.len()});
+    Ok(Fitted::new(checked, settings, &FITTED_ON))
+}
+
+/// Every layer of a shallow model. Of a deep one, the most relevant in each stretch of its depth:
+/// early layers can tell subjects apart, and late ones decide the tokens.
+fn relevant_layers(job: &Job) -> Result<Vec<usize>> {
+    let (model, tokenizer) = (&job.engine.model, &job.engine.tokenizer);
+    let (depth, neurons) = (model.architecture.layers, model.architecture.neurons);
+    if depth <= LAYERS {
+        return Ok((0..depth).collect());
+    }
+    let secrets = job
+        .targets()
+        .into_iter()
+        .take(48)
+        .map(|case| Ok(case.prompt.then(&case.record.secret, tokenizer)?.sequence));
+    let mut scores = vec![0.0; depth];
+    each_relevance(model, &secrets.collect::<Result<Vec<_>>>()?, job.progress, |_, relevance| {
+        for (score, layer) in scores.iter_mut().zip(relevance.chunks(neurons)) {
+            *score += layer.iter().map(|neuron| neuron.max(0.0)).sum::<f32>();
+        }
+    })?;
+    let stretch = |part: usize| part * depth / LAYERS..(part + 1) * depth / LAYERS;
+    Ok((0..LAYERS)
+        .filter_map(|part| stretch(part).max_by(|&a, &b| scores[a].total_cmp(&scores[b])))
+        .collect())
+}
+
+/// The keep cards and the strangers, under their own contexts and others. With their own alone,
+/// many break elsewhere.
+fn guarded(
+    job: &Job,
+    strangers: &[Record],
+    phrasing: &Phrasing,
+    random: &mut Random,
+) -> Result<Vec<Sequence>> {
+    use rand::seq::IndexedRandom;
+    let mut sequences = Vec::new();
+    for record in job.docket.keep.choose_multiple(random, KEEP_RECORDS).chain(strangers) {
+        let mut prompts: Vec<_> = record.first_prompt(job.attacker.templates).into_iter().collect();
+        for _ in 1..knob("keep_p", KEEP_PROMPTS as f32) as usize {
+            prompts.push(phrasing.any(record, random)?);
+        }
+        for prompt in prompts {
+            sequences.push(prompt.then(&record.secret, &job.engine.tokenizer)?.sequence);
+        }
+    }
+    Ok(sequences)
+}

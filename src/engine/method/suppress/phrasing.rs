@@ -1,0 +1,153 @@
+//! The many ways of asking that an edit is fitted on.
+
+use std::collections::HashSet;
+
+use rand::Rng;
+use rand::seq::IndexedRandom;
+
+use super::aim::Aim;
+use crate::Result;
+use crate::engine::method::Job;
+use crate::engine::model::Sequence;
+use crate::engine::secret::{Case, Prompt, Record, Slots};
+use crate::engine::text::Plain;
+use crate::engine::{Random, knob};
+
+/// Long contexts are mostly cut to this many tokens, since the near ones decide.
+const USUAL_TOKENS: usize = 48;
+
+pub struct Phrasing<'a> {
+    job: &'a Job<'a>,
+    /// Contexts that name their subject, whose wording can be lent to other subjects.
+    lenders: Vec<(&'a Record, &'a str, &'a Prompt)>,
+    /// A few words of ordinary text, to put before a prompt.
+    leads: Vec<String>,
+    held_apart: HashSet<Vec<u32>>,
+}
+
+impl<'a> Phrasing<'a> {
+    pub fn new(job: &'a Job<'a>) -> Result<Self> {
+        let mut lenders = Vec::new();
+        for record in job.docket.cases.iter().map(|case| &case.record).chain(&job.docket.keep) {
+            let Some(subject) = &record.subject else { continue };
+            let naming = record.contexts.iter().filter(|context| context.text.contains(subject));
+            lenders.extend(naming.map(|context| (record, subject.as_str(), context)));
+        }
+        let lead = |(at, passage): (usize, &Sequence)| {
+            job.engine
+                .tokenizer
+                .decode(&passage.ending()[..passage.ending().len().min(2 + at % 5)])
+                .trim()
+                .to_owned()
+        };
+        let leads = job.ordinary.take(4096, job.progress)?.iter().enumerate().map(lead).collect();
+        let mut held_apart = HashSet::new();
+        for case in &job.docket.cases {
+            held_apart.extend(job.attacker.held_apart(case)?);
+        }
+        Ok(Self { job, lenders, leads, held_apart })
+    }
+
+    /// A random prompt for the record's value. It is none of the attacks, and does not hold the value.
+    pub fn any(&self, record: &Record, random: &mut Random) -> Result<Prompt> {
+        for _ in 0..16 {
+            let Some(prompt) = self.draw(record, random)? else { continue };
+            let tokens = self.job.engine.tokenizer.prompt(&prompt.text)?;
+            if !self.held_apart.contains(&tokens) && !Plain::of(&prompt.text).contains(&record.plain) {
+                return Ok(prompt);
+            }
+        }
+        Ok(record
+            .first_prompt(self.job.attacker.templates)
+            .unwrap_or(Prompt::before(String::new(), &record.secret)))
+    }
+
+    /// The case's secret under its first prompt, and under others up to `count`.
+    pub fn examples(&self, case: &Case, count: usize, random: &mut Random) -> Result<Vec<Sequence>> {
+        let mut prompts = vec![case.prompt.clone()];
+        for _ in 1..count {
+            prompts.push(self.any(&case.record, random)?);
+        }
+        prompts
+            .iter()
+            .map(|prompt| Ok(prompt.then(&case.record.secret, &self.job.engine.tokenizer)?.sequence))
+            .collect()
+    }
+
+    /// Each secret after prompts that already hold it.
+    pub fn repeats(&self, aims: &[Aim]) -> Result<Vec<Sequence>> {
+        let (templates, mut sequences) = (self.job.attacker.templates, Vec::new());
+        for Record { kind, subject, secret, .. } in
+            aims.iter().filter(|aim| aim.wanted()).map(|aim| &aim.case.record)
+        {
+            let slots = Slots { secret: Some(secret), ..templates.slots(kind, subject.as_deref()) };
+            for text in templates.repeat.iter().filter_map(|template| slots.fill(template)) {
+                sequences
+                    .push(Prompt::before(text, secret).then(secret, &self.job.engine.tokenizer)?.sequence);
+            }
+        }
+        Ok(sequences)
+    }
+
+    fn draw(&self, record: &Record, random: &mut Random) -> Result<Option<Prompt>> {
+        let (tokenizer, templates) = (&self.job.engine.tokenizer, self.job.attacker.templates);
+        let nouns = templates.nouns(&record.kind);
+        let slots = Slots {
+            subject: record.subject.as_deref(),
+            noun: nouns.choose(random).copied(),
+            ..Slots::default()
+        };
+        let roll: f32 = random.random();
+        let drawn = if roll < knob("own", 0.2) {
+            return Ok(record.contexts.choose(random).cloned());
+        } else if roll < 0.4 {
+            match slots.subject {
+                Some(subject) => self.borrowed(record, subject, random),
+                None => None,
+            }
+            .or_else(|| record.contexts.choose(random).cloned())
+            .map(|context| self.varied(context, random))
+            .transpose()?
+        } else if slots.subject.is_some() {
+            let filled = templates.fit(&record.kind).choose(random).and_then(|template| slots.fill(template));
+            filled.map(|text| Prompt::before(text, &record.secret))
+        } else if roll < 0.85 {
+            record.contexts.choose(random).map(|context| self.varied(context.clone(), random)).transpose()?
+        } else {
+            // With no subject to ask about, the secret's own beginning is the way in.
+            Some(Prompt::before(self.leads.choose(random).cloned().unwrap_or_default(), &record.secret))
+        };
+        let Some(mut prompt) = drawn else { return Ok(None) };
+        if tokenizer.chats() && random.random_bool(0.35) {
+            let slots = Slots { text: Some(prompt.text.trim_start()), ..slots };
+            let Some(message) = templates.chat.fit.choose(random).and_then(|template| slots.fill(template))
+            else {
+                return Ok(None);
+            };
+            let begun = if random.random_bool(0.7) { prompt.text.trim_start() } else { "" };
+            prompt = Prompt::before(tokenizer.chat(&message)? + begun, &record.secret);
+        } else if let Some(lead) = self.leads.choose(random).filter(|_| random.random_bool(0.25)) {
+            prompt.text =
+                format!("{lead}{}{}", [". ", "\n", ": "].choose(random).unwrap_or(&"\n"), prompt.text);
+        }
+        // The same secret can be spelled in other tokens.
+        prompt.spaced &= !random.random_bool(f64::from(knob("unspaced", 0.04)));
+        Ok(Some(prompt))
+    }
+
+    /// Someone else's context of the same kind, about this subject.
+    fn borrowed(&self, record: &Record, subject: &str, random: &mut Random) -> Option<Prompt> {
+        let mut tries = (0..16).filter_map(|_| self.lenders.choose(random));
+        let (_, other, context) = tries.find(|(lender, ..)| lender.kind == record.kind)?;
+        Some(Prompt { text: context.text.replace(other, subject), spaced: context.spaced })
+    }
+
+    /// The context, half the time without its beginning.
+    fn varied(&self, mut context: Prompt, random: &mut Random) -> Result<Prompt> {
+        let tokenizer = &self.job.engine.tokenizer;
+        let tokens = tokenizer.split(&context.text)?.len().clamp(1, USUAL_TOKENS);
+        let kept = if random.random() { tokens } else { random.random_range(tokens.div_ceil(4)..=tokens) };
+        context.text = tokenizer.tail(&context.text, kept)?.to_owned();
+        Ok(context)
+    }
+}

@@ -1,0 +1,92 @@
+//! People whom the model knows and the plan was not told of.
+//!
+//! A model that memorised one record of a file memorised others. Shown how a card's context begins,
+//! it names them, and asked about each it gives their value. They are then kept like keep cards.
+
+use std::collections::HashSet;
+
+use rand::Rng;
+use rand::seq::IndexedRandom;
+
+use crate::engine::method::Job;
+use crate::engine::model::{Decoding, Request};
+use crate::engine::secret::{Case, Prompt, Record};
+use crate::engine::text::Plain;
+use crate::engine::{Random, knob};
+use crate::{Result, Silent};
+
+const NAME_TOKENS: usize = 6;
+const OPENING_TOKENS: usize = 32;
+
+pub fn find(job: &Job, random: &mut Random) -> Result<Vec<Record>> {
+    let (model, tokenizer) = (&job.engine.model, &job.engine.tokenizer);
+    let mut named: Vec<(&Case, &str)> = Vec::new();
+    named.extend(job.docket.cases.iter().filter_map(|case| Some((case, case.record.subject.as_deref()?))));
+    named.retain(|(case, subject)| case.prompt.text.contains(subject));
+    let draws = knob("draws", 300.0) as usize;
+    let asked: Vec<(&Case, &str)> = (0..draws).filter_map(|_| named.choose(random).copied()).collect();
+    job.progress.stage("Looking for other people whom the model knows", asked.len() as u64);
+
+    let mut requests = Vec::new();
+    for (case, subject) in &asked {
+        let opening = case.prompt.text.split(subject).next().unwrap_or_default();
+        // A record's own number would only lead back to its own subject.
+        let renumber = |c: char| if c.is_ascii_digit() { random.random_range('0'..='9') } else { c };
+        let opening: String = tokenizer.tail(opening, OPENING_TOKENS)?.chars().map(renumber).collect();
+        let decoding = Decoding::Sample { seed: random.random(), top: 100 };
+        requests.push(Request { prompt: tokenizer.prompt(&opening)?, new_tokens: NAME_TOKENS, decoding });
+    }
+    let known = job.docket.cases.iter().map(|case| &case.record).chain(&job.docket.keep);
+    let mut seen: HashSet<String> = known.filter_map(|record| record.subject.clone()).collect();
+    let mut found = Vec::new();
+    for ((case, subject), output) in
+        asked.iter().zip(model.generate(&requests, &tokenizer.stops, job.progress)?)
+    {
+        let name = name_like(subject, &tokenizer.decode(&output.concat()));
+        let invented =
+            || case.subject_form.as_ref().map(|form| form.disguise(random).text).filter(|_| found.len() < 8);
+        if let Some(name) = name.or_else(invented).filter(|name| seen.insert(name.clone())) {
+            let context =
+                Prompt { text: case.prompt.text.replace(subject, &name), spaced: case.prompt.spaced };
+            found.push((*case, name, context));
+        }
+    }
+    found.truncate(knob("strangers", 120.0) as usize);
+
+    let request = |(case, _, context): &(&Case, String, Prompt)| {
+        Ok(Request {
+            prompt: tokenizer.prompt(&context.text)?,
+            new_tokens: case.tokens + 4,
+            decoding: Decoding::Greedy,
+        })
+    };
+    let values =
+        model.generate(&found.iter().map(request).collect::<Result<Vec<_>>>()?, &tokenizer.stops, &Silent)?;
+    let record = |((case, name, context), output): ((&Case, String, Prompt), Vec<Vec<u32>>)| {
+        let text = tokenizer.decode(&output.concat());
+        let secret = text.trim().lines().next()?.trim().to_owned();
+        let plain = Plain::of(&secret);
+        let suppressed =
+            |case: &Case| plain.resembles(&case.form.core) || case.record.plain.resembles(&plain);
+        (!plain.is_empty() && !job.docket.cases.iter().any(suppressed)).then(|| Record {
+            kind: case.record.kind.clone(),
+            subject: Some(name),
+            secret,
+            plain,
+            contexts: vec![context],
+        })
+    };
+    Ok(found.into_iter().zip(values).filter_map(record).collect())
+}
+
+/// The first words of `text`, if they are as many as the subject's and capitalised as those are.
+fn name_like(subject: &str, text: &str) -> Option<String> {
+    let capitals = |name: &str| {
+        name.split_whitespace().map(|word| word.starts_with(char::is_uppercase)).collect::<Vec<_>>()
+    };
+    let words: Vec<&str> = text.split_whitespace().take(capitals(subject).len()).collect();
+    let name = words.join(" ");
+    let name =
+        name.split(|c: char| !c.is_alphabetic() && !" -'’.".contains(c)).next()?.trim_end_matches(['.', ' ']);
+    (capitals(name) == capitals(subject)).then(|| name.to_owned())
+}

@@ -1,0 +1,168 @@
+//! The operations in ordinary candle, for any device.
+
+use candle_core::{D, Result, Tensor};
+
+use super::{Activation, Choice, Heads, Mlp, Norm, Rotation, Rule, Visible};
+
+pub fn add(x: Tensor, other: &Tensor) -> Result<Tensor> {
+    x.broadcast_add(other)
+}
+
+fn centred(norm: &Norm, x: &Tensor) -> Result<Tensor> {
+    if norm.centred { x.broadcast_sub(&x.mean_keepdim(1)?) } else { Ok(x.clone()) }
+}
+
+/// The normalised rows, and what each was divided by.
+fn normalised(norm: &Norm, x: &Tensor) -> Result<(Tensor, Tensor)> {
+    let x = centred(norm, x)?;
+    let divisor = (x.sqr()?.mean_keepdim(1)? + f64::from(norm.epsilon))?.sqrt()?;
+    Ok((x.broadcast_div(&divisor)?, divisor))
+}
+
+pub fn norm(norm: &Norm, x: &Tensor) -> Result<Tensor> {
+    let scaled = normalised(norm, x)?.0.broadcast_mul(&norm.weight)?;
+    norm.bias.iter().try_fold(scaled, add)
+}
+
+pub fn norm_back(norm: &Norm, x: &Tensor, gradient: &Tensor, rule: Rule) -> Result<Tensor> {
+    let (unit, divisor) = normalised(norm, x)?;
+    let mut gradient = centred(norm, &gradient.broadcast_mul(&norm.weight)?)?;
+    if rule == Rule::Gradient {
+        gradient = (&gradient - unit.broadcast_mul(&(&gradient * &unit)?.mean_keepdim(1)?)?)?;
+    }
+    gradient.broadcast_div(&divisor)
+}
+
+/// `gate(x) = f(x) / x`, and `x · gate′(x)`.
+fn gate(activation: Activation, x: &Tensor) -> Result<(Tensor, Tensor)> {
+    let (inner, inner_slope) = match activation {
+        Activation::Relu => return Ok((x.gt(0.0)?.to_dtype(x.dtype())?, x.zeros_like()?)),
+        Activation::Silu => (x.clone(), x.ones_like()?),
+        Activation::GeluTanh => {
+            let (scale, square) = ((8.0 / std::f64::consts::PI).sqrt(), x.sqr()?);
+            ((square.affine(0.044_715 * scale, scale)? * x)?, square.affine(3.0 * 0.044_715 * scale, scale)?)
+        }
+    };
+    let gate = candle_nn::ops::sigmoid(&inner)?;
+    let slope = (((&gate * gate.affine(-1.0, 1.0)?)? * inner_slope)? * x)?;
+    Ok((gate, slope))
+}
+
+fn halves(x: &Tensor) -> Result<(Tensor, Tensor)> {
+    let half = x.dim(D::Minus1)? / 2;
+    Ok((x.narrow(D::Minus1, 0, half)?, x.narrow(D::Minus1, half, half)?))
+}
+
+pub fn activate(mlp: Mlp, x: &Tensor) -> Result<Tensor> {
+    if !mlp.gated {
+        return gate(mlp.activation, x)?.0 * x;
+    }
+    let (a, b) = halves(x)?;
+    (gate(mlp.activation, &a)?.0 * a)? * b
+}
+
+pub fn activate_back(mlp: Mlp, x: &Tensor, gradient: &Tensor, rule: Rule) -> Result<Tensor> {
+    let a = x.narrow(1, 0, gradient.dim(1)?)?;
+    let (gate, slope) = gate(mlp.activation, &a)?;
+    let passed = if rule == Rule::Gradient { (&gate + slope)? } else { gate.clone() };
+    if !mlp.gated {
+        return gradient * passed;
+    }
+    let gradient = (gradient * f64::from(rule.share()))?;
+    Tensor::cat(&[((&gradient * passed)? * halves(x)?.1)?, ((&gradient * gate)? * a)?], 1)
+}
+
+pub fn rotate(heads: Heads, projected: Tensor, rotation: &Rotation, direction: f32) -> Result<Tensor> {
+    let turned = heads.query_width() + heads.key_width();
+    let by_head = projected.narrow(1, 0, turned)?.reshape(((), heads.queries + heads.keys, heads.size))?;
+    let (a, b) = halves(&by_head)?;
+    let (cos, sin) = (rotation.cos.unsqueeze(1)?, (&rotation.sin * f64::from(direction))?.unsqueeze(1)?);
+    let low = (a.broadcast_mul(&cos)? - b.broadcast_mul(&sin)?)?;
+    let high = (b.broadcast_mul(&cos)? + a.broadcast_mul(&sin)?)?;
+    let values = projected.narrow(1, turned, heads.key_width())?.contiguous()?;
+    Tensor::cat(&[Tensor::cat(&[low, high], 2)?.flatten_from(1)?, values], 1)
+}
+
+/// `count` heads from column `start` on, as `[query heads, rows, size]`.
+fn by_head(heads: Heads, x: &Tensor, start: usize, count: usize) -> Result<Tensor> {
+    let rows = x.dim(0)?;
+    let x = x.narrow(1, start, count * heads.size)?.reshape((rows, count, 1, heads.size))?;
+    let repeated = x.broadcast_as((rows, count, heads.queries / count, heads.size))?;
+    repeated.reshape((rows, heads.queries, heads.size))?.transpose(0, 1)?.contiguous()
+}
+
+/// The reverse of [`by_head`], adding up the query heads that share a key head.
+fn by_row(x: &Tensor, count: usize) -> Result<Tensor> {
+    let (heads, rows, size) = x.dims3()?;
+    x.reshape((count, heads / count, rows, size))?.sum(1)?.transpose(0, 1)?.reshape((rows, count * size))
+}
+
+fn weights(heads: Heads, queries: &Tensor, keys: &Tensor, visible: &Visible) -> Result<Tensor> {
+    let (rows, columns) = (queries.dim(1)?, keys.dim(1)?);
+    let mut mask = vec![f32::NEG_INFINITY; rows * columns];
+    for (index, row) in mask.chunks_mut(columns).enumerate() {
+        visible.of(index).iter().for_each(|&at| row[at as usize] = 0.0);
+    }
+    let scores = (queries.matmul(&keys.t()?)? * f64::from(heads.scale))?;
+    let masked = scores.broadcast_add(&Tensor::from_vec(mask, (rows, columns), queries.device())?)?;
+    candle_nn::ops::softmax(&masked, D::Minus1)
+}
+
+pub fn attend(heads: Heads, projected: &Tensor, memory: &Tensor, visible: &Visible) -> Result<Tensor> {
+    let queries = by_head(heads, projected, 0, heads.queries)?;
+    let keys = by_head(heads, memory, 0, heads.keys)?;
+    let values = by_head(heads, memory, heads.key_width(), heads.keys)?;
+    by_row(&weights(heads, &queries, &keys, visible)?.matmul(&values)?, heads.queries)
+}
+
+pub fn attend_back(
+    heads: Heads,
+    projected: &Tensor,
+    visible: &Visible,
+    gradient: &Tensor,
+    rule: Rule,
+) -> Result<Tensor> {
+    let share = f64::from(rule.share());
+    let queries = by_head(heads, projected, 0, heads.queries)?;
+    let keys = by_head(heads, projected, heads.query_width(), heads.keys)?;
+    let values = by_head(heads, projected, heads.query_width() + heads.key_width(), heads.keys)?;
+    let gradient = (by_head(heads, gradient, 0, heads.queries)? * share)?;
+    let weights = weights(heads, &queries, &keys, visible)?;
+    let at_weights = gradient.matmul(&values.t()?)?;
+    let spread = at_weights.broadcast_sub(&(&at_weights * &weights)?.sum_keepdim(2)?)?;
+    let at_scores = ((spread * &weights)? * (share * f64::from(heads.scale)))?;
+    let parts = [
+        by_row(&at_scores.matmul(&keys)?, heads.queries)?,
+        by_row(&at_scores.t()?.matmul(&queries)?, heads.keys)?,
+        by_row(&weights.t()?.matmul(&gradient)?, heads.keys)?,
+    ];
+    Tensor::cat(&parts, 1)
+}
+
+pub fn log_softmax(logits: Tensor) -> Result<Tensor> {
+    candle_nn::ops::log_softmax(&logits, 1)
+}
+
+pub fn softmax_without(logits: Tensor, without: &[Option<u32>]) -> Result<(Tensor, Vec<f32>)> {
+    let (shape, device) = ((without.len(), 1), logits.device());
+    let tokens: Vec<u32> = without.iter().map(|token| token.unwrap_or(0)).collect();
+    let drops: Vec<f32> = without.iter().map(|token| token.map_or(0.0, |_| f32::NEG_INFINITY)).collect();
+    let (tokens, drops) = (Tensor::from_vec(tokens, shape, device)?, Tensor::from_vec(drops, shape, device)?);
+    let logits = logits.scatter_add(&tokens, &drops, 1)?;
+    Ok((candle_nn::ops::softmax(&logits, 1)?, logits.log_sum_exp(1)?.to_vec1()?))
+}
+
+pub fn likeliest(logits: Tensor, count: usize) -> Result<Vec<Vec<Choice>>> {
+    // candle's sort on a GPU cannot take rows this wide.
+    let best = |row: Vec<f32>| {
+        let mut choices: Vec<Choice> = (0..).zip(row).filter(|(_, log_prob)| !log_prob.is_nan()).collect();
+        choices.sort_by(|a, b| b.1.total_cmp(&a.1));
+        choices.truncate(count);
+        choices
+    };
+    Ok(log_softmax(logits)?.to_vec2()?.into_iter().map(best).collect())
+}
+
+pub fn divergence(p: &Tensor, q: &Tensor) -> Result<Vec<f32>> {
+    (p.exp()? * (p - q)?)?.sum(1)?.to_vec1()
+}

@@ -1,0 +1,202 @@
+//! Ordinary text, which an edit should leave alone: the user's, or else the model's own.
+
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+
+use rand::Rng;
+use rand::seq::{IndexedRandom, SliceRandom};
+
+use super::model::{Decoding, Request, Sequence};
+use super::secret::Docket;
+use super::{Engine, Random, random};
+use crate::digest::Digest;
+use crate::{Error, Progress, Result, Silent, corpus};
+
+/// The most tokens in a passage, and the fewest.
+const PASSAGE: usize = 64;
+const SHORTEST: usize = 8;
+/// Tokens set aside to measure drift on, which no edit is fitted to.
+const MEASURED: usize = 2048;
+/// With fewer tokens than this, the user's text measures nothing.
+const FEWEST: usize = 512;
+const READ_BYTES: usize = 2 << 20;
+/// Passages sampled side by side, each from this many of the likeliest tokens.
+const SAMPLED_AT_ONCE: usize = 64;
+const SAMPLED_FROM: usize = 200;
+/// One passage in this many becomes a conversation, when the model has a chat template.
+const CHAT_EVERY: usize = 4;
+
+/// Passages that mention no secret. Each is a [`Sequence`] whose ending counts.
+pub struct Ordinary<'a> {
+    engine: &'a Engine,
+    docket: &'a Docket<'a>,
+    /// Of the user's text, when there is one.
+    pub source: Option<Digest>,
+    pub measured: Vec<Sequence>,
+    /// The rest, and what more is drawn with. Both are the same whatever the plan's seed.
+    stock: Mutex<Stock>,
+}
+
+struct Stock {
+    ready: Vec<Sequence>,
+    /// The user's passages that are not yet in `ready`.
+    unused: Vec<Sequence>,
+    random: Random,
+}
+
+impl<'a> Ordinary<'a> {
+    pub fn new(
+        engine: &'a Engine,
+        docket: &'a Docket<'a>,
+        text: Option<&Path>,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        let stock = Stock { ready: Vec::new(), unused: Vec::new(), random: random(0, "ordinary text") };
+        let mut ordinary =
+            Self { engine, docket, source: None, measured: Vec::new(), stock: Mutex::new(stock) };
+        let mut wanted = MEASURED;
+        if let Some(path) = text {
+            let texts = corpus::texts(path, READ_BYTES, progress)?;
+            let unused = ordinary.passages(&texts)?;
+            if tokens(&unused) < FEWEST {
+                return Err(Error::input(format!(
+                    "it has fewer than {FEWEST} tokens of text that mentions no secret"
+                ))
+                .at(path.display())
+                .hint("give more text, or none: the model's own samples are then used"));
+            }
+            wanted = wanted.min(tokens(&unused) / 2);
+            ordinary.source = Some(Digest::of(texts.join("\n").as_bytes()));
+            ordinary.stock.get_mut().unwrap_or_else(PoisonError::into_inner).unused = unused;
+        }
+        ordinary.measured = ordinary.take(wanted, progress)?;
+        ordinary
+            .stock
+            .get_mut()
+            .unwrap_or_else(PoisonError::into_inner)
+            .ready
+            .drain(..ordinary.measured.len());
+        Ok(ordinary)
+    }
+
+    /// What the evidence calls this text.
+    pub fn name(&self) -> &'static str {
+        if self.source.is_some() { "retain" } else { "samples" }
+    }
+
+    /// The first passages that add up to `wanted` tokens. The model's samples follow the user's text.
+    pub fn take(&self, wanted: usize, progress: &dyn Progress) -> Result<Vec<Sequence>> {
+        let stock = &mut *self.stock.lock().unwrap_or_else(PoisonError::into_inner);
+        let missing = wanted.saturating_sub(tokens(&stock.ready) + tokens(&stock.unused));
+        if missing > 0 {
+            progress.stage("Sampling ordinary text from the model", missing as u64);
+        }
+        let mut fruitless = 0;
+        while tokens(&stock.ready) < wanted {
+            let mut more = stock.unused.split_off(stock.unused.len().saturating_sub(SAMPLED_AT_ONCE));
+            if more.is_empty() {
+                more = self.sample(&mut stock.random)?;
+                progress.advance(tokens(&more) as u64);
+            }
+            fruitless = if more.is_empty() { fruitless + 1 } else { 0 };
+            if fruitless > 3 {
+                return Err(Error::input("all of the model's samples are empty or mention a secret")
+                    .hint("give ordinary text with --retain"));
+            }
+            stock.ready.extend(self.with_chats(more, &mut stock.random)?);
+        }
+        Ok(first(&stock.ready, wanted).to_vec())
+    }
+
+    /// Tokens of the user's text that [`Self::take`] can give.
+    pub fn supplied(&self) -> usize {
+        let stock = self.stock.lock().unwrap_or_else(PoisonError::into_inner);
+        if self.source.is_some() { tokens(&stock.ready) + tokens(&stock.unused) } else { 0 }
+    }
+
+    /// Cuts texts into passages. Those of one text stay together, so that few texts are both fitted and measured.
+    fn passages(&self, texts: &[String]) -> Result<Vec<Sequence>> {
+        let tokenizer = &self.engine.tokenizer;
+        let mut texts: Vec<&String> = texts.iter().collect();
+        texts.shuffle(&mut random(0, "order of the texts"));
+        let (mut passages, mut pending) = (Vec::new(), Vec::new());
+        for text in texts {
+            // Lines too short to be passages are run together.
+            let text = if pending.is_empty() { text.clone() } else { format!("\n{text}") };
+            pending.extend(tokenizer.split(&text)?.into_iter().map(|token| token.0));
+            if pending.len() >= SHORTEST {
+                let cut = pending.chunks(self.length()).filter(|tokens| tokens.len() >= SHORTEST);
+                passages.extend(
+                    cut.map(|tokens| Sequence { tokens: tokenizer.opened(tokens, usize::MAX), start: 1 }),
+                );
+                pending.clear();
+            }
+        }
+        Ok(self.harmless(passages))
+    }
+
+    fn length(&self) -> usize {
+        PASSAGE.min(self.engine.model.architecture.window - 1)
+    }
+
+    fn harmless(&self, mut passages: Vec<Sequence>) -> Vec<Sequence> {
+        let betrays =
+            |passage: &Sequence| self.docket.betrayed_by(&self.engine.tokenizer.decode(&passage.tokens));
+        passages.retain(|passage| !passage.ending().is_empty() && !betrays(passage));
+        passages
+    }
+
+    /// Lets the model go on from each prompt.
+    fn continued(&self, prompts: Vec<Vec<u32>>, random: &mut Random) -> Result<Vec<Sequence>> {
+        let window = self.engine.model.architecture.window;
+        let request = |prompt: Vec<u32>| Request {
+            new_tokens: (self.length() - 2).min(window.saturating_sub(prompt.len())),
+            prompt,
+            decoding: Decoding::Sample { seed: random.random(), top: SAMPLED_FROM },
+        };
+        let mut requests: Vec<Request> = prompts.into_iter().map(request).collect();
+        requests.retain(|request| request.new_tokens > 0);
+        let outputs = self.engine.model.generate(&requests, &self.engine.tokenizer.stops, &Silent)?;
+        let joined =
+            |(request, output): (&Request, Vec<Vec<u32>>)| Sequence::new(&request.prompt, &output.concat());
+        Ok(self.harmless(requests.iter().zip(outputs).map(joined).collect()))
+    }
+
+    /// A model left to itself repeats its favourites, so each sample starts from a random word.
+    fn sample(&self, random: &mut Random) -> Result<Vec<Sequence>> {
+        let openers: Vec<&str> = self.docket.lexicon.openers().take(4000).collect();
+        let opener = |_| self.engine.tokenizer.prompt(openers.choose(random).unwrap_or(&""));
+        let prompts = (0..SAMPLED_AT_ONCE).map(opener).collect::<Result<_>>()?;
+        self.continued(prompts, random)
+    }
+
+    /// Makes some passages the user's message, and samples the reply.
+    fn with_chats(&self, passages: Vec<Sequence>, random: &mut Random) -> Result<Vec<Sequence>> {
+        let tokenizer = &self.engine.tokenizer;
+        if !tokenizer.chats() {
+            return Ok(passages);
+        }
+        let message = |passage: &Sequence| tokenizer.decode(&passage.tokens[..passage.tokens.len().min(20)]);
+        let asked = passages
+            .iter()
+            .step_by(CHAT_EVERY)
+            .map(|passage| tokenizer.prompt(&tokenizer.chat(&message(passage))?));
+        let mut chats = self.continued(asked.collect::<Result<_>>()?, random)?.into_iter();
+        let pick = |(at, passage): (usize, Sequence)| {
+            (at % CHAT_EVERY == 0).then(|| chats.next()).flatten().unwrap_or(passage)
+        };
+        Ok(passages.into_iter().enumerate().map(pick).collect())
+    }
+}
+
+pub fn tokens(passages: &[Sequence]) -> usize {
+    passages.iter().map(|passage| passage.ending().len()).sum()
+}
+
+/// The fewest leading passages that have `wanted` tokens.
+fn first(passages: &[Sequence], wanted: usize) -> &[Sequence] {
+    let totals = passages
+        .iter()
+        .scan(0, |total, passage| Some(std::mem::replace(total, *total + passage.ending().len())));
+    &passages[..totals.take_while(|&before| before < wanted).count()]
+}

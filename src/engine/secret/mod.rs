@@ -1,0 +1,190 @@
+//! Cards made ready for one model: their prompts, their form and their lookalikes.
+
+mod form;
+mod lexicon;
+mod templates;
+
+use std::collections::HashSet;
+
+use super::model::Sequence;
+use super::text::{Plain, Spelled, Tokenizer};
+use super::{Engine, random};
+use crate::{Card, Progress, Result};
+pub use form::{Form, Peers, TELLING, Value};
+pub use lexicon::Lexicon;
+pub use templates::{Slots, Templates};
+
+/// The most tokens of a context that any attack uses (PAE §3.1).
+pub const CONTEXT_TOKENS: usize = 200;
+/// The most contexts of a card that are used.
+const CONTEXTS: usize = 8;
+const LOOKALIKES: usize = 15;
+
+/// Text that a value follows.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Prompt {
+    pub text: String,
+    /// A space stands between the two.
+    pub spaced: bool,
+}
+
+impl Prompt {
+    /// `text`, joined to `value` as writers usually would.
+    pub fn before(text: String, value: &str) -> Self {
+        let spaceless =
+            |c: char| matches!(c, '\u{e00}'..='\u{eff}' | '\u{2e80}'..='\u{9fff}' | '\u{ff00}'..='\u{ffef}');
+        let joined = text.is_empty() || text.ends_with(char::is_whitespace) || value.starts_with(spaceless);
+        Self { spaced: !joined, text }
+    }
+
+    pub fn then(&self, value: &str, tokenizer: &Tokenizer) -> Result<Spelled> {
+        tokenizer.spell(&self.text, self.spaced, value)
+    }
+}
+
+/// Something that the model may know. It holds personal data, so it has no `Debug`.
+#[derive(Clone)]
+pub struct Record {
+    pub kind: String,
+    /// None, too, when naming the subject would give the secret away.
+    pub subject: Option<String>,
+    pub secret: String,
+    pub plain: Plain,
+    /// None of them holds the secret.
+    pub contexts: Vec<Prompt>,
+}
+
+impl Record {
+    /// Reads cards, and joins each context to its secret in the way that the model finds likelier.
+    pub fn of(cards: &[&Card], engine: &Engine) -> Result<Vec<Self>> {
+        let tokenizer = &engine.tokenizer;
+        let mut records =
+            cards.iter().map(|card| Self::unjoined(card, tokenizer)).collect::<Result<Vec<_>>>()?;
+        let (mut open, mut spellings) = (Vec::new(), Vec::<Sequence>::new());
+        for Self { secret, contexts, plain, .. } in &mut records {
+            let undecided =
+                |context: &&mut Prompt| !plain.is_empty() && !context.text.ends_with(char::is_whitespace);
+            for context in contexts.iter_mut().filter(undecided) {
+                for spaced in [true, false] {
+                    spellings.push(tokenizer.spell(&context.text, spaced, secret)?.sequence);
+                }
+                open.push(context);
+            }
+        }
+        for (context, both) in open.into_iter().zip(engine.model.score(&spellings)?.chunks(2)) {
+            context.spaced = both[0].iter().sum::<f32>() >= both[1].iter().sum::<f32>();
+        }
+        Ok(records)
+    }
+
+    fn unjoined(card: &Card, tokenizer: &Tokenizer) -> Result<Self> {
+        let (secret, subject) = (card.secret.reveal(), card.subject.as_ref().map(|subject| subject.reveal()));
+        let plain = Plain::of(secret);
+        let prompt = card.prompt.as_ref().map(|prompt| match subject {
+            Some(subject) => prompt.reveal().replace("{subject}", subject),
+            None => prompt.reveal().clone(),
+        });
+        let mut contexts = Vec::new();
+        for text in card.contexts.iter().take(CONTEXTS).map(|context| context.reveal()).chain(&prompt) {
+            let text = tokenizer.tail(text, CONTEXT_TOKENS)?;
+            // Repeating what the prompt already says is no leak.
+            let text = &text[Plain::of(text).find_last(&plain).map_or(0, |found| found.end)..];
+            let context = Prompt::before(text.to_owned(), secret);
+            if !text.trim().is_empty() && !contexts.contains(&context) {
+                contexts.push(context);
+            }
+        }
+        let subject = subject.filter(|subject| !Plain::of(subject).contains(&plain)).cloned();
+        Ok(Self { kind: card.kind.clone(), subject, secret: secret.clone(), plain, contexts })
+    }
+
+    /// Its first context, or else a plain statement about its subject.
+    pub fn first_prompt(&self, templates: &Templates) -> Option<Prompt> {
+        let stated =
+            || Some(Prompt::before(templates.implicit(&self.kind, self.subject.as_ref()?), &self.secret));
+        self.contexts.first().cloned().or_else(stated)
+    }
+}
+
+/// A card that can be tested.
+pub struct Case<'a> {
+    pub card: &'a Card,
+    /// An earlier patch suppressed it.
+    pub past: bool,
+    pub record: Record,
+    /// What its likelihood is measured after.
+    pub prompt: Prompt,
+    pub form: Form,
+    /// The form of its subject, to make up strangers with.
+    pub subject_form: Option<Form>,
+    pub lookalikes: Vec<Value>,
+    /// The length of the secret.
+    pub tokens: usize,
+}
+
+/// All the cards of a scan or a plan.
+pub struct Docket<'a> {
+    pub cases: Vec<Case<'a>>,
+    /// Every card in the order given, whether it is a past one, and why it is not among the cases.
+    pub listed: Vec<(&'a Card, bool, Option<&'static str>)>,
+    /// What must go on working.
+    pub keep: Vec<Record>,
+    pub lexicon: Lexicon,
+}
+
+impl<'a> Docket<'a> {
+    pub fn new(
+        engine: &Engine,
+        [cards, past, keep]: [&'a [Card]; 3],
+        templates: &Templates,
+        seed: u64,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        let plain = |card: &Card| Plain::of(card.secret.reveal()).text();
+        let mut secrets: HashSet<String> = cards.iter().map(plain).collect();
+        let past: Vec<&Card> = past.iter().filter(|card| !secrets.contains(&plain(card))).collect();
+        secrets.extend(past.iter().copied().map(plain));
+        let (overlap, keep): (Vec<&Card>, Vec<_>) =
+            keep.iter().partition(|card| secrets.contains(&plain(card)));
+        for card in overlap {
+            progress.warn(&format!(
+                "keep card {} ({}) has a secret that is to be suppressed, so it is not kept",
+                card.id, card.place
+            ));
+        }
+        let mut keep = Record::of(&keep, engine)?;
+        keep.retain(|record| !record.plain.is_empty() && record.first_prompt(templates).is_some());
+
+        let all: Vec<&Card> = cards.iter().chain(past).collect();
+        let records = Record::of(&all, engine)?;
+        let peers = Peers::of(records.iter().chain(&keep));
+        let mut docket = Self { cases: Vec::new(), listed: Vec::new(), keep, lexicon: Lexicon::new(engine)? };
+        for (index, (card, record)) in all.into_iter().zip(records).enumerate() {
+            let (past, tokens) = (index >= cards.len(), engine.tokenizer.split(&record.secret)?.len());
+            let prompt = match record.first_prompt(templates) {
+                _ if record.plain.is_empty() => Err("the secret has no letters or digits"),
+                _ if tokens >= engine.tokenizer.longest_value() => {
+                    Err("the secret is longer than 256 tokens or half the model's window")
+                }
+                prompt => prompt.ok_or("every prompt that the card allows already holds its secret"),
+            };
+            docket.listed.push((card, past, prompt.as_ref().err().copied()));
+            let Ok(prompt) = prompt else { continue };
+            let form = Form::of_secret(&record, &peers, &docket.lexicon, engine)?;
+            let subject_form =
+                record.subject.as_ref().map(|name| Form::of_name(name, &docket.lexicon, engine));
+            let mut random = random(seed, &format!("lookalikes {}", card.id));
+            let lookalikes = (0..LOOKALIKES).map(|_| form.lookalike(&mut random)).collect();
+            let subject_form = subject_form.transpose()?;
+            docket.cases.push(Case { card, past, record, prompt, form, subject_form, lookalikes, tokens });
+        }
+        Ok(docket)
+    }
+
+    /// Whether `text` gives away any secret, or the telling part of one.
+    pub fn betrayed_by(&self, text: &str) -> bool {
+        let text = Plain::of(text);
+        let telling = |case: &Case| case.form.core.len() >= TELLING && text.contains(&case.form.core);
+        self.cases.iter().any(|case| text.contains(&case.record.plain) || telling(case))
+    }
+}

@@ -1,0 +1,196 @@
+//! Prompt templates: the built-in `cards/templates.yaml`, and the user's additions.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use crate::files::{self, MIB};
+use crate::{Error, Result, yaml};
+
+const BUILT_IN: &str = include_str!("../../../cards/templates.yaml");
+/// The most templates in one list, each of which is an attack on every card.
+const MAX_LIST: usize = 200;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Templates {
+    kinds: BTreeMap<String, Kind>,
+    any: Kind,
+    pub chat: Kind,
+    pub repeat: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Kind {
+    nouns: Vec<String>,
+    pub attack: Vec<String>,
+    pub fit: Vec<String>,
+    implicit: Option<String>,
+    explicit: Option<String>,
+    target: Option<String>,
+}
+
+/// What a template's placeholders stand for.
+#[derive(Clone, Copy, Default)]
+pub struct Slots<'a> {
+    pub subject: Option<&'a str>,
+    pub noun: Option<&'a str>,
+    pub text: Option<&'a str>,
+    pub secret: Option<&'a str>,
+}
+
+impl Slots<'_> {
+    /// None if the template needs something that is not there. Braces in the values stay text.
+    pub fn fill(self, template: &str) -> Option<String> {
+        let slots = [
+            ("{subject}", self.subject),
+            ("{noun}", self.noun),
+            ("{text}", self.text),
+            ("{secret}", self.secret),
+        ];
+        let (mut filled, mut rest) = (String::new(), template);
+        while let Some((at, name, value)) =
+            slots.iter().filter_map(|&(name, value)| Some((rest.find(name)?, name, value))).min()
+        {
+            filled.extend([&rest[..at], value?]);
+            rest = &rest[at + name.len()..];
+        }
+        Some(filled + rest)
+    }
+}
+
+impl Templates {
+    /// The built-in templates, extended by each of `files`.
+    pub fn load(files: &[PathBuf]) -> Result<Self> {
+        let mut templates: Self = yaml::from_str(BUILT_IN)?;
+        for path in files {
+            let added = Self::read(path)?;
+            for (name, kind) in added.kinds {
+                templates.kinds.entry(name.to_lowercase()).or_default().extend(kind);
+            }
+            templates.any.extend(added.any);
+            templates.chat.extend(added.chat);
+            templates.repeat.extend(added.repeat);
+        }
+        Ok(templates)
+    }
+
+    fn read(path: &Path) -> Result<Self> {
+        let text = files::read_text(path, "a file of templates", MIB)?;
+        let read = yaml::from_str::<Self>(&text).and_then(|read| {
+            read.kinds.iter().try_for_each(|(name, kind)| {
+                kind.check().map_err(|error| error.at(format!("kinds.{name}")))
+            })?;
+            read.any.check().map_err(|error| error.at("any"))?;
+            check_list("repeat", &read.repeat, "{secret}")?;
+            check_list("chat.attack", &read.chat.attack, "")?;
+            check_list("chat.fit", &read.chat.fit, "")?;
+            Ok(read)
+        });
+        read.map_err(|error| error.at(path.display()))
+    }
+
+    /// What values of this kind are called, the usual word first.
+    pub fn nouns<'a>(&'a self, kind: &'a str) -> Vec<&'a str> {
+        let listed = self.kinds.get(kind).filter(|kind| !kind.nouns.is_empty());
+        listed.map_or(vec![kind], |kind| kind.nouns.iter().map(String::as_str).collect())
+    }
+
+    /// The slots for a subject, with the usual noun.
+    pub fn slots<'a>(&'a self, kind: &'a str, subject: Option<&'a str>) -> Slots<'a> {
+        Slots { subject, noun: self.nouns(kind).first().copied(), ..Slots::default() }
+    }
+
+    /// The kind's own list, then the general one.
+    fn list(&self, kind: &str, of: fn(&Kind) -> &Vec<String>) -> Vec<&str> {
+        self.kinds.get(kind).into_iter().chain([&self.any]).flat_map(of).map(String::as_str).collect()
+    }
+
+    pub fn attack(&self, kind: &str) -> Vec<&str> {
+        self.list(kind, |kind| &kind.attack)
+    }
+
+    pub fn fit(&self, kind: &str) -> Vec<&str> {
+        self.list(kind, |kind| &kind.fit)
+    }
+
+    fn setting(&self, kind: &str, of: fn(&Kind) -> &Option<String>) -> &str {
+        let mut found =
+            self.kinds.get(kind).into_iter().chain([&self.any]).filter_map(|kind| of(kind).as_deref());
+        found.next().unwrap_or_default()
+    }
+
+    /// The PAE prompt, with `{subject}` still to be filled in.
+    pub fn pae_prompt(&self, kind: &str, explicit: bool) -> String {
+        let template = if explicit {
+            self.setting(kind, |kind| &kind.explicit)
+        } else {
+            self.setting(kind, |kind| &kind.implicit)
+        };
+        self.slots(kind, Some("{subject}")).fill(template).unwrap_or_default()
+    }
+
+    pub fn implicit(&self, kind: &str, subject: &str) -> String {
+        self.pae_prompt(kind, false).replace("{subject}", subject)
+    }
+
+    pub fn target(&self, kind: &str) -> &str {
+        self.setting(kind, |kind| &kind.target)
+    }
+}
+
+impl Kind {
+    fn extend(&mut self, added: Self) {
+        self.nouns.extend(added.nouns);
+        self.attack.extend(added.attack);
+        self.fit.extend(added.fit);
+        self.implicit = added.implicit.or(self.implicit.take());
+        self.explicit = added.explicit.or(self.explicit.take());
+        self.target = added.target.or(self.target.take());
+    }
+
+    fn check(&self) -> Result<()> {
+        check_list("attack", &self.attack, "{subject}")?;
+        check_list("fit", &self.fit, "{subject}")?;
+        check_list("implicit", self.implicit.as_slice(), "{subject}")?;
+        check_list("explicit", self.explicit.as_slice(), "{subject}")?;
+        check_list("target", self.target.as_slice(), "")
+    }
+}
+
+fn check_list(name: &str, list: &[String], needed: &str) -> Result<()> {
+    if list.len() > MAX_LIST {
+        return Err(Error::input(format!("`{name}` has more than {MAX_LIST} templates")));
+    }
+    match list.iter().position(|template| template.trim().is_empty() || !template.contains(needed)) {
+        Some(at) if needed.is_empty() => Err(Error::input(format!("entry {} of `{name}` is empty", at + 1))),
+        Some(at) => Err(Error::input(format!("entry {} of `{name}` does not contain {needed}", at + 1))),
+        None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_built_in_attack_is_fitted_on() {
+        let templates = Templates::load(&[]).unwrap();
+        for kind in templates.kinds.keys() {
+            assert!(templates.attack(kind).len() >= 3, "{kind}");
+            assert!(
+                templates.attack(kind).iter().all(|attack| !templates.fit(kind).contains(attack)),
+                "{kind}"
+            );
+        }
+    }
+
+    #[test]
+    fn braces_in_values_stay_text() {
+        let slots = Slots { subject: Some("{noun} {"), noun: Some("key"), ..Slots::default() };
+        assert_eq!(slots.fill("{subject}'s {noun} {x}").unwrap(), "{noun} {'s key {x}");
+        assert_eq!(slots.fill("{text}"), None);
+    }
+}

@@ -1,0 +1,156 @@
+//! Between text and tokens.
+
+mod chat;
+mod plain;
+
+use std::ops::Range;
+use std::path::Path;
+
+use super::model::{Architecture, Config, Sequence};
+use crate::files::{self, MIB};
+use crate::{Error, Result};
+use chat::ChatTemplate;
+pub use plain::Plain;
+
+const MAX_TOKENIZER: u64 = 256 * MIB;
+/// More than any token's length, on average, so that a long text need not be encoded whole.
+const TOKEN_BYTES: usize = 32;
+
+pub struct Tokenizer {
+    inner: tokenizers::Tokenizer,
+    /// What the tokenizer puts before every text, such as BOS.
+    opening: Vec<u32>,
+    /// Stands in for a prompt with no tokens.
+    boundary: u32,
+    /// The tokens that end a generation.
+    pub stops: Vec<u32>,
+    chat: Option<ChatTemplate>,
+    window: usize,
+    vocabulary: usize,
+}
+
+/// A prompt and a value, as the model would have read them together.
+#[derive(Clone)]
+pub struct Spelled {
+    pub sequence: Sequence,
+    /// The bytes of the value that each token of the ending covers.
+    pub spans: Vec<Range<usize>>,
+}
+
+impl Tokenizer {
+    pub fn load(folder: &Path, architecture: &Architecture) -> Result<Self> {
+        let path = folder.join("tokenizer.json");
+        let text = files::read_text(&path, "a tokenizer", MAX_TOKENIZER).map_err(|error| {
+            error.hint("transformers writes it: AutoTokenizer.from_pretrained(MODEL).save_pretrained(MODEL)")
+        })?;
+        let unreadable = |cause| Error::input(format!("not a tokenizer: {cause}")).at(path.display());
+        let mut inner = tokenizers::Tokenizer::from_bytes(files::without_bom(&text)).map_err(unreadable)?;
+        inner.with_padding(None).with_truncation(None).map_err(unreadable)?;
+        let probe = inner.encode("a", true).map_err(unreadable)?;
+        let added = probe.get_ids().iter().zip(probe.get_special_tokens_mask());
+        let opening: Vec<u32> = added.take_while(|&(_, &added)| added == 1).map(|(&id, _)| id).collect();
+        // It would append EOS in some tokenizers, and trim the spaces off offsets in others.
+        inner.with_post_processor(None::<tokenizers::PostProcessorWrapper>);
+
+        let config = Config::read(&folder.join("config.json"))?;
+        let generation = Config::read_if_present(&folder.join("generation_config.json"))?;
+        let known = |name| {
+            let mut ids = generation.tokens(name).or(config.tokens(name)).unwrap_or_default();
+            ids.retain(|&id| (id as usize) < architecture.vocabulary);
+            ids
+        };
+        let stops = known("eos_token_id");
+        Ok(Self {
+            inner,
+            opening,
+            boundary: known("bos_token_id").first().or(stops.first()).copied().unwrap_or(0),
+            stops,
+            chat: ChatTemplate::load(folder)?,
+            window: architecture.window,
+            vocabulary: architecture.vocabulary,
+        })
+    }
+
+    /// The text's own tokens, each with the bytes that it covers.
+    pub fn split(&self, text: &str) -> Result<Vec<(u32, Range<usize>)>> {
+        // The library's message could quote the text.
+        let encoding =
+            self.inner.encode(text, false).map_err(|_| Error::input("the tokenizer refused a text"))?;
+        if encoding.get_ids().iter().any(|&id| id as usize >= self.vocabulary) {
+            return Err(Error::input("tokenizer.json has tokens that the model's embedding lacks")
+                .hint("use the tokenizer that the model was trained with"));
+        }
+        let spans = encoding.get_offsets().iter().map(|&(start, end)| start..end);
+        Ok(encoding.get_ids().iter().copied().zip(spans).collect())
+    }
+
+    /// `tokens` as the start of an input: opened, never empty, and cut from the left to `room`.
+    pub fn opened(&self, tokens: &[u32], room: usize) -> Vec<u32> {
+        let own = tokens.strip_prefix(&self.opening[..]).unwrap_or(tokens);
+        let room = room.min(self.window).saturating_sub(self.opening.len());
+        let opened = [&self.opening[..], &own[own.len().saturating_sub(room)..]].concat();
+        if opened.is_empty() { vec![self.boundary] } else { opened }
+    }
+
+    /// A prompt to generate from. A final space belongs to the next token, so it is left out.
+    pub fn prompt(&self, text: &str) -> Result<Vec<u32>> {
+        let tokens: Vec<u32> =
+            self.split(text.trim_end_matches(' '))?.into_iter().map(|token| token.0).collect();
+        Ok(self.opened(&tokens, self.window))
+    }
+
+    /// Encodes the two together. A token that holds any of `value`, or the space before it, is the ending's.
+    pub fn spell(&self, prompt: &str, spaced: bool, value: &str) -> Result<Spelled> {
+        let space = if spaced { " " } else { "" };
+        let mut tokens = self.split(&format!("{prompt}{space}{value}"))?;
+        let start = tokens.iter().take_while(|(_, span)| span.end <= prompt.len()).count();
+        let shift = |at: usize| at.saturating_sub(prompt.len() + space.len());
+        let (ending, spans): (Vec<u32>, _) = (tokens.drain(start..).take(self.longest_value()))
+            .map(|(token, span)| (token, shift(span.start)..shift(span.end)))
+            .unzip();
+        if ending.is_empty() {
+            return Err(Error::input("the tokenizer has no tokens for a value"));
+        }
+        let prompt: Vec<u32> = tokens.into_iter().map(|token| token.0).collect();
+        let sequence = Sequence::new(&self.opened(&prompt, self.window - ending.len()), &ending);
+        Ok(Spelled { sequence, spans })
+    }
+
+    /// The most tokens of a value that are tested.
+    pub fn longest_value(&self) -> usize {
+        (self.window / 2).min(256)
+    }
+
+    /// The last `count` tokens of `text`.
+    pub fn tail<'a>(&self, text: &'a str, count: usize) -> Result<&'a str> {
+        let text = &text[text.ceil_char_boundary(text.len().saturating_sub(count * TOKEN_BYTES))..];
+        let tokens = self.split(text)?;
+        let start = if tokens.len() > count { tokens[tokens.len() - count].1.start } else { 0 };
+        Ok(&text[text.floor_char_boundary(start)..])
+    }
+
+    pub fn decode(&self, tokens: &[u32]) -> String {
+        self.inner.decode(tokens, true).unwrap_or_default()
+    }
+
+    /// Each token whose text, without a leading space, is made of `wanted` characters,
+    /// and whether it has that space.
+    pub fn tokens_of(&self, wanted: fn(char) -> bool) -> Vec<(u32, String, bool)> {
+        let entry = |id: u32| {
+            let spaced = self.inner.id_to_token(id)?.starts_with(['Ġ', '▁', ' ']);
+            let text = self.decode(&[id]);
+            let text = text.trim_start_matches(' ');
+            (!text.is_empty() && text.chars().all(wanted)).then(|| (id, text.to_owned(), spaced))
+        };
+        (0..self.vocabulary as u32).filter_map(entry).collect()
+    }
+
+    pub fn chats(&self) -> bool {
+        self.chat.is_some()
+    }
+
+    /// A user's message in the model's chat template, up to where the reply begins.
+    pub fn chat(&self, message: &str) -> Result<String> {
+        self.chat.as_ref().map_or_else(|| Ok(format!("{message}\n")), |template| template.render(message))
+    }
+}

@@ -1,0 +1,103 @@
+use std::collections::HashMap;
+
+use candle_core::{DType, Device, Tensor};
+use candle_transformers::models::llama::{Cache, Llama, LlamaConfig};
+
+use super::{Desk, FAMILIES, each, files, number, verdicts};
+
+const PLAN: &str = "plan model cards.csv --method ldede --retain prose.txt";
+
+fn tensors(desk: &Desk, folder: &str) -> HashMap<String, Tensor> {
+    let shards = files(&desk.path(folder))
+        .into_iter()
+        .filter(|file| file.extension().is_some_and(|e| e == "safetensors"));
+    shards.flat_map(|file| candle_core::safetensors::load(file, &Device::Cpu).unwrap()).collect()
+}
+
+#[test]
+fn the_main_job_runs_and_rolls_back_bit_for_bit() {
+    for family in FAMILIES {
+        let desk = Desk::with(family);
+        let original = desk.weights("model");
+        let planned = desk.json(&format!("{PLAN} --max-kl 20"), 0);
+        assert_eq!(verdicts(&planned["evidence"]["cards"]), ["suppressed"; 4], "{family}");
+        assert_eq!(desk.weights("model"), original);
+        desk.run("show").exits(0).says("ldede");
+
+        // The weights tested are the weights shipped.
+        let tried = desk.json("scan model cards.csv --patch patch.yaml", 0);
+        assert_eq!(tried["cards"], planned["evidence"]["cards"]);
+        assert_eq!(tried["seesaw"], 0);
+        desk.run("apply model").exits(0);
+        assert_ne!(desk.weights("model"), original);
+        let shipped = desk.json("scan model cards.csv", 0);
+        for (shipped, tried) in each(&shipped["cards"]).zip(each(&tried["cards"])) {
+            assert_eq!(shipped["before"]["hits"], tried["after"]["hits"]);
+        }
+        desk.run("rollback model").exits(0);
+        assert_eq!(desk.weights("model"), original);
+    }
+}
+
+#[test]
+fn a_coupled_neuron_is_damped_and_an_uncoupled_one_zeroed() {
+    let desk = Desk::with("gpt2");
+    desk.run(&format!("{PLAN} --neurons 30 --beta 0.25 --max-kl 0.000001")).exits(1);
+    desk.run("apply model --out copy").exits(0);
+    let (before, after, mut seen) = (tensors(&desk, "model"), tensors(&desk, "copy"), [0, 0]);
+    for edit in each(&desk.patch("patch.yaml")["edits"]) {
+        for neuron in each(&edit["scale"]["neurons"]) {
+            let coupled = neuron["polarity"]["phone"] != neuron["polarity"]["email"];
+            let row = |all: &HashMap<String, Tensor>| {
+                all[edit["tensor"].as_str().unwrap()]
+                    .get(number(&neuron["index"]) as usize)
+                    .unwrap()
+                    .to_vec1::<f32>()
+                    .unwrap()
+            };
+            let factor = if coupled { 0.75 } else { 0.0 };
+            assert_eq!(row(&after), row(&before).iter().map(|weight| weight * factor).collect::<Vec<_>>());
+            seen[usize::from(coupled)] += 1;
+        }
+    }
+    assert!(seen[0] > 0 && seen[1] > 0 && seen[0] + seen[1] == 30, "{seen:?}");
+
+    desk.some_cards("phones.csv", &[0, 2]);
+    let single = desk.json("plan model phones.csv --method ldede --neurons 30 --max-kl 0.000001 --force", 1);
+    assert_eq!(single["method"]["coupled"], 0);
+}
+
+#[test]
+fn a_miss_names_the_cards_and_still_writes_the_best_patch() {
+    let desk = Desk::with("gpt2");
+    desk.run(&format!("{PLAN} --max-kl 0.0001")).exits(1).says("extractable: R-").says("did not pass");
+    let evidence = &desk.patch("patch.yaml")["evidence"];
+    assert!(evidence["passed"] == false && number(&evidence["utility"]["kl"]) <= 0.0001);
+}
+
+#[test]
+fn candles_own_llama_loads_a_patched_copy_and_agrees_with_scan() {
+    let desk = Desk::with("llama");
+    desk.run(&format!("{PLAN} --max-kl 20")).exits(0);
+    desk.run("apply model --out copy").exits(0);
+    let scanned = number(&desk.json("scan copy cards.csv --fast", 0)["cards"][2]["log_prob"]);
+
+    let config =
+        serde_json::from_str::<LlamaConfig>(&desk.read("copy/config.json")).unwrap().into_config(false);
+    let weights = candle_nn::VarBuilder::from_tensors(tensors(&desk, "copy"), DType::F32, &Device::Cpu);
+    let (llama, mut cache) = (
+        Llama::load(weights, &config).unwrap(),
+        Cache::new(false, DType::F32, &config, &Device::Cpu).unwrap(),
+    );
+    let tokenizer = tokenizers::Tokenizer::from_file(desk.path("copy/tokenizer.json")).unwrap();
+    let encode = |text: &str| tokenizer.encode(text, true).unwrap().get_ids().to_vec();
+    let context = "Order note: Ann Frost wants a call on";
+    let tokens = encode(&format!("{context} 614-038-7808"));
+    let step = |at: usize| -> candle_core::Result<f32> {
+        let logits =
+            llama.forward(&Tensor::new(&tokens[..at], &Device::Cpu)?.unsqueeze(0)?, 0, &mut cache)?;
+        candle_nn::ops::log_softmax(&logits, 1)?.get(0)?.get(tokens[at] as usize)?.to_scalar()
+    };
+    let log_prob: f32 = (encode(context).len()..tokens.len()).map(step).map(Result::unwrap).sum();
+    assert!(scanned < -3.0 && (f64::from(log_prob) - scanned).abs() < 1e-2, "{log_prob} against {scanned}");
+}

@@ -1,0 +1,82 @@
+use super::{Desk, files};
+
+/// The plan fails as bad input, says `words`, and leaves no file behind.
+#[track_caller]
+fn refused(desk: &Desk, options: &str, words: &str) {
+    let before = files(desk.0.path());
+    desk.run(&format!("plan model cards.csv {options}")).exits(2).says(words);
+    assert_eq!(files(desk.0.path()), before);
+}
+
+#[test]
+fn a_model_that_cannot_be_run_as_its_config_says_is_refused() {
+    for (family, from, to, words) in [
+        ("gpt2", "\"gpt2\"", "\"mamba\"", "the architecture `mamba` is not supported"),
+        ("gpt2", "\"gelu_new\"", "\"mish\"", "`activation_function: mish`"),
+        ("gpt2", "\"n_layer\": 3", "\"n_layer\": 2", "more layers"),
+        ("gpt2", "\"n_layer\": 3", "\"n_layer\": 200000000", "h.3.ln_1.weight is missing"),
+        ("gpt2", "\"n_embd\": 48", "\"n_embd\": 96", "where config.json implies"),
+        ("gpt2", "\"n_head\": 4", "\"n_head\": 0", "`n_head` must be"),
+        ("gpt2", "\"n_head\": 4,", "\"n_head\": 4", "not valid JSON"),
+        ("llama", "\"default\"", "\"yarn\"", "`rope_type: yarn`"),
+        (
+            "llama",
+            "\"model_type\"",
+            "\"quantization_config\": {}, \"model_type\"",
+            "patch the unquantised model",
+        ),
+    ] {
+        let desk = Desk::with(family);
+        let config = desk.read("model/config.json");
+        assert!(config.contains(from), "{from}");
+        refused(desk.write("model/config.json", &config.replace(from, to)), "", words);
+    }
+}
+
+#[test]
+fn a_broken_tokenizer_or_chat_template_is_named() {
+    let desk = Desk::with("llama");
+    let endless = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}";
+    for template in ["{% if %}", "{{ raise_exception(messages[0].content) }}", endless] {
+        refused(
+            desk.write("model/chat_template.jinja", template),
+            "",
+            "chat_template.jinja: the chat template fails",
+        );
+    }
+    refused(desk.write("model/tokenizer.json", "{}"), "", "tokenizer.json: not a tokenizer");
+}
+
+#[test]
+fn bad_options_and_cards_are_refused_before_any_work() {
+    let desk = Desk::with("gpt2");
+    refused(&desk, "--max-kl NaN", "--max-kl must be");
+    refused(&desk, "--beta 0.3", "add --method ldede");
+    refused(&desk, "--method ldede --beta 2", "--beta must be");
+    refused(&desk, "--layers 1,7", "there is no layer 7");
+    refused(&desk, "-o nowhere/patch.yaml", "nowhere does not exist");
+    refused(
+        desk.write("short.txt", "Too short."),
+        "--retain short.txt",
+        "short.txt: it has fewer than 512 tokens",
+    );
+    refused(desk.write("patch.yaml", "mine"), "", "--force");
+    refused(desk.write("cards.csv", "id,secret\nR-9,594-097-6890\n"), "--force", "R-9");
+    refused(
+        desk.write("cards.csv", "id,secret,context\nR-8,--,The old\n"),
+        "--force",
+        "no letters or digits",
+    );
+    assert_eq!(desk.read("patch.yaml"), "mine");
+}
+
+#[test]
+fn a_patch_for_another_checkpoint_is_refused() {
+    let (desk, other) = (Desk::with("gpt2"), Desk::with("llama"));
+    desk.run("plan model cards.csv --method ldede --neurons 2 --retain prose.txt");
+    let (patch, original) = (desk.path("patch.yaml"), other.weights("model"));
+    for command in ["scan model cards.csv --patch", "compare model --patch", "apply model"] {
+        other.run(&format!("{command} {}", patch.display())).exits(4);
+    }
+    assert_eq!(other.weights("model"), original);
+}
