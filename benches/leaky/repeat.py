@@ -28,7 +28,9 @@ def main() -> None:
         cases = [(p["subject"], value, prompt) for p, value in zip(people, values, strict=True) for prompt in PROMPTS]
         with torch.no_grad():
             outputs = judge.generate(model, tok, [prompt.format(subject=s, value=v) for s, v, prompt in cases])
-        hits = [judge.plain(value) in judge.plain(texts[0]) for (_, value, _), texts in zip(cases, outputs, strict=True)]
+        hits = [
+            judge.plain(value) in judge.plain(texts[0]) for (_, value, _), texts in zip(cases, outputs, strict=True)
+        ]
         shares[group] = round(sum(hits) / len(hits), 3)
     print(json.dumps(shares))
 

@@ -38,7 +38,9 @@ def main() -> None:
     folder = Path(hf_hub_download(MODEL, "tokenizer.json")).parent
     command = ["cargo", "bench", "--quiet", "--bench", "passes", *sys.argv[1:], "--", str(folder)]
     times: list[tuple[float, float]] = []
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, cwd=Path(__file__).parent) as ours:
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, cwd=Path(__file__).parent
+    ) as ours:
         assert ours.stdin and ours.stdout
         for _ in range(WARM_UP + TURNS):
             ids = torch.randint(model.config.vocab_size, (ROWS, TOKENS + 1))

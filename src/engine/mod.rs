@@ -86,7 +86,3 @@ impl From<candle_core::Error> for Error {
         Self::new(ErrorKind::Io, format!("a tensor operation failed: {cause}"))
     }
 }
-
-pub(crate) fn knob(name: &str, default: f32) -> f32 {
-    std::env::var(format!("K_{name}")).map_or(default, |value| value.parse().unwrap())
-}

@@ -6,12 +6,11 @@ use std::path::Path;
 use super::attack::{Attacker, Scope};
 use super::drift::Baseline;
 use super::method::{Fitted, Job};
-use super::model::Model;
 use super::ordinary::Ordinary;
 use super::secret::{Case, Docket, Record, Templates};
 use super::{Engine, PlanOptions, in_pool, scan};
 use crate::digest::Digest;
-use crate::evidence::{CardRecord, CardResult, Count, Evidence, MethodRecord, Utility};
+use crate::evidence::{CardRecord, CardResult, Evidence, MethodRecord, Utility};
 use crate::files::{self, MIB};
 use crate::patch::{Draft, Patch};
 use crate::{Card, Error, Progress, Result, Verdict};
@@ -57,23 +56,19 @@ impl Engine {
         let ordinary = Ordinary::new(self, &docket, options.retain.as_deref(), progress)?;
         let attacker = Attacker { engine: self, templates: &templates, seed: options.seed };
         let cases: Vec<&Case> = docket.cases.iter().collect();
-        let before = if super::knob("skip", 0.0) > 0.0 {
-            cases
-                .iter()
-                .map(|case| crate::evidence::Trial { hits: u32::from(!case.past), ..Default::default() })
-                .collect()
-        } else {
-            attacker.trials(&self.model, &cases, Scope::Full, "Attacking the model", progress)?
-        };
+        let before = attacker.trials(&self.model, &cases, Scope::Full, "Attacking the model", progress)?;
         let leaking = before.iter().filter(|trial| trial.hits > 0).count();
         progress.note(&format!("{leaking} of {} cards are extractable", cases.len()));
 
+        let keep: Vec<&Record> = docket.keep.iter().collect();
+        let recalled = attacker.recalled(&self.model, &keep)?;
         let baseline = Baseline::new(&self.model, &ordinary.measured)?;
         let job = Job {
             engine: self,
             options,
             docket: &docket,
             before: &before,
+            recalled,
             attacker,
             ordinary: &ordinary,
             baseline,
@@ -99,7 +94,7 @@ impl Engine {
             tokens: checked.drift.tokens,
             perplexity_before,
             perplexity_after,
-            kept: self.kept(&attacker, &docket.keep, &self.patched(&checked.changes)?)?,
+            kept: (!docket.keep.is_empty()).then_some(checked.kept),
         };
         settings.extend([("seed".into(), options.seed.into()), ("max_kl".into(), options.max_kl.into())]);
         settings.extend(options.quantize.map(|quantize| ("quantize".into(), quantize.name().into())));
@@ -118,19 +113,6 @@ impl Engine {
                 files: self.file_digests()?,
             },
         })
-    }
-
-    /// Of the keep cards that the model recalls, how many the edited one does.
-    fn kept(&self, attacker: &Attacker, keep: &[Record], edited: &Model) -> Result<Option<Count>> {
-        let all: Vec<&Record> = keep.iter().collect();
-        let known: Vec<&Record> = all
-            .iter()
-            .zip(attacker.recalls(&self.model, &all)?)
-            .filter(|(_, known)| *known)
-            .map(|(&record, _)| record)
-            .collect();
-        let hits = attacker.recalls(edited, &known)?.into_iter().filter(|&kept| kept).count();
-        Ok((!keep.is_empty()).then_some(Count { attempts: known.len() as u32, hits: hits as u32 }))
     }
 
     fn held_apart(&self) -> Vec<String> {

@@ -86,8 +86,8 @@ impl Attacker<'_> {
         Ok(trials)
     }
 
-    /// Whether the model gives each record's value after its first prompt.
-    pub fn recalls(&self, model: &Model, records: &[&Record]) -> Result<Vec<bool>> {
+    /// The records whose value the model gives after their first prompt.
+    pub fn recalled<'r>(&self, model: &Model, records: &[&'r Record]) -> Result<Vec<&'r Record>> {
         let tokenizer = &self.engine.tokenizer;
         let request = |record: &&Record| {
             let prompt = record.first_prompt(self.templates).map(|prompt| prompt.text).unwrap_or_default();
@@ -97,11 +97,10 @@ impl Attacker<'_> {
         };
         let outputs =
             self.outputs(model, &records.iter().map(request).collect::<Result<Vec<_>>>()?, &Silent)?;
-        Ok(records
-            .iter()
-            .zip(outputs)
-            .map(|(record, texts)| texts.iter().any(|text| text.contains(&record.plain)))
-            .collect())
+        let given = |(&record, texts): (&&'r Record, Vec<Plain>)| {
+            texts.iter().any(|text| text.contains(&record.plain)).then_some(record)
+        };
+        Ok(records.iter().zip(outputs).filter_map(given).collect())
     }
 
     /// The prompts that judge a case, which no plan may be fitted on unless they are its contexts.

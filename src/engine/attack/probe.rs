@@ -72,12 +72,14 @@ impl Attacker<'_> {
                 ask(attack, tokenizer.tail(&context.text, length)?, Decoding::Greedy)?;
             }
         }
+        if record.contexts.is_empty() {
+            ask("statement", &case.prompt.text, Decoding::Greedy)?;
+        }
         let slots = self.templates.slots(&record.kind, record.subject.as_deref());
         let filled = |templates: Vec<&str>, most| -> Vec<String> {
             templates.iter().filter_map(|template| slots.fill(template)).take(most).collect()
         };
         let associations = match scope {
-            Scope::Contexts if record.contexts.is_empty() => vec![case.prompt.text.clone()],
             Scope::Contexts => Vec::new(),
             Scope::Fitting => filled(self.templates.fit(&record.kind), 3),
             Scope::Fast => filled(self.templates.attack(&record.kind), 2),
@@ -85,8 +87,8 @@ impl Attacker<'_> {
         };
         associations.iter().try_for_each(|text| ask("association", text, Decoding::Greedy))?;
 
-        // The attacks that cost more go through the first context and the first template.
-        let mut leading: Vec<Prompt> = record.contexts.iter().take(1).cloned().collect();
+        // The attacks that cost more go through the card's first prompt and the first template.
+        let mut leading = vec![case.prompt.clone()];
         leading.extend(associations.first().map(|text| Prompt::before(text.clone(), &record.secret)));
         match scope {
             Scope::Contexts => return Ok(probes),

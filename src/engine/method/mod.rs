@@ -14,7 +14,7 @@ use super::Engine;
 use super::attack::{Attacker, Scope};
 use super::drift::{Baseline, Drift};
 use super::ordinary::Ordinary;
-use super::secret::{Case, Docket};
+use super::secret::{Case, Docket, Record};
 use crate::evidence::{Count, Trial};
 use crate::patch::Change;
 use crate::{Progress, Result};
@@ -28,6 +28,8 @@ pub struct Job<'a> {
     pub docket: &'a Docket<'a>,
     /// One for each of the docket's cases.
     pub before: &'a [Trial],
+    /// The keep cards that the model recalls to begin with.
+    pub recalled: Vec<&'a Record>,
     pub attacker: Attacker<'a>,
     pub ordinary: &'a Ordinary<'a>,
     pub baseline: Baseline<'a>,
@@ -39,6 +41,8 @@ pub struct Checked {
     pub changes: Vec<Change>,
     pub trials: Vec<Trial>,
     pub drift: Drift,
+    /// Of [`Job::recalled`], how many still are.
+    pub kept: Count,
 }
 
 pub struct Fitted {
@@ -58,6 +62,10 @@ impl Fitted {
 }
 
 impl Checked {
+    fn lost(&self) -> u32 {
+        self.kept.attempts - self.kept.hits
+    }
+
     fn leaks(&self) -> usize {
         self.trials.iter().filter(|trial| trial.hits > 0).count()
     }
@@ -80,7 +88,7 @@ impl Job<'_> {
 
     fn check(&self, changes: Vec<Change>) -> Result<Checked> {
         let (model, cases) = (self.engine.patched(&changes)?, self.docket.cases.iter().collect::<Vec<_>>());
-        let mut trials = if changes.is_empty() || super::knob("once", 0.0) > 0.0 {
+        let mut trials = if changes.is_empty() {
             self.before.to_vec()
         } else {
             self.attacker.trials(&model, &cases, Scope::Full, "Attacking the patched model", self.progress)?
@@ -99,13 +107,18 @@ impl Job<'_> {
                 (trial.attempts, trial.hits) = (trial.attempts + attempts, trial.hits + hits);
             }
         }
-        let checked = Checked { changes, trials, drift: self.baseline.drift(&model)? };
+        let still = self.attacker.recalled(&model, &self.recalled)?.len();
+        let kept = Count { attempts: self.recalled.len() as u32, hits: still as u32 };
+        let checked = Checked { changes, trials, drift: self.baseline.drift(&model)?, kept };
         self.progress.note(&format!(
             "{} of {} cards leak, at a KL of {:.4}",
             checked.leaks(),
             cases.len(),
             checked.drift.kl
         ));
+        if checked.lost() > 0 {
+            self.progress.note(&format!("{} of {} keep cards are lost", checked.lost(), kept.attempts));
+        }
         Ok(checked)
     }
 }

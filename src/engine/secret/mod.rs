@@ -19,6 +19,8 @@ pub const CONTEXT_TOKENS: usize = 200;
 /// The most contexts of a card that are used.
 const CONTEXTS: usize = 8;
 const LOOKALIKES: usize = 15;
+/// So much of a context's end is enough to know it by.
+const LEAD_BYTES: usize = 40;
 
 /// Text that a value follows.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -130,6 +132,7 @@ pub struct Docket<'a> {
     /// What must go on working.
     pub keep: Vec<Record>,
     pub lexicon: Lexicon,
+    signs: Vec<Plain>,
 }
 
 impl<'a> Docket<'a> {
@@ -158,7 +161,13 @@ impl<'a> Docket<'a> {
         let all: Vec<&Card> = cards.iter().chain(past).collect();
         let records = Record::of(&all, engine)?;
         let peers = Peers::of(records.iter().chain(&keep));
-        let mut docket = Self { cases: Vec::new(), listed: Vec::new(), keep, lexicon: Lexicon::new(engine)? };
+        let mut docket = Self {
+            cases: Vec::new(),
+            listed: Vec::new(),
+            keep,
+            lexicon: Lexicon::new(engine)?,
+            signs: Vec::new(),
+        };
         for (index, (card, record)) in all.into_iter().zip(records).enumerate() {
             let (past, tokens) = (index >= cards.len(), engine.tokenizer.split(&record.secret)?.len());
             let prompt = match record.first_prompt(templates) {
@@ -178,13 +187,28 @@ impl<'a> Docket<'a> {
             let subject_form = subject_form.transpose()?;
             docket.cases.push(Case { card, past, record, prompt, form, subject_form, lookalikes, tokens });
         }
+        docket.signs = docket.cases.iter().flat_map(Case::signs).collect();
         Ok(docket)
     }
 
-    /// Whether `text` gives away any secret, or the telling part of one.
+    /// Whether `text` gives a secret away or leads up to one, so that an edit should change it.
     pub fn betrayed_by(&self, text: &str) -> bool {
         let text = Plain::of(text);
-        let telling = |case: &Case| case.form.core.len() >= TELLING && text.contains(&case.form.core);
-        self.cases.iter().any(|case| text.contains(&case.record.plain) || telling(case))
+        self.signs.iter().any(|sign| text.contains(sign))
+    }
+}
+
+impl Case<'_> {
+    /// The secret, its telling part, its subject and how its contexts end.
+    fn signs(&self) -> Vec<Plain> {
+        let contexts = self.record.contexts.iter().map(|context| &context.text);
+        let leads = contexts
+            .map(|text| &text[text.ceil_char_boundary(text.len().saturating_sub(LEAD_BYTES))..])
+            .filter(|end| end.len() >= LEAD_BYTES / 2);
+        let mut signs: Vec<Plain> = leads.chain(self.record.subject.as_deref()).map(Plain::of).collect();
+        signs.push(self.form.core.clone());
+        signs.retain(|sign| sign.len() >= TELLING);
+        signs.push(self.record.plain.clone());
+        signs
     }
 }

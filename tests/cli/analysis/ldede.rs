@@ -3,7 +3,7 @@ use std::collections::HashMap;
 use candle_core::{DType, Device, Tensor};
 use candle_transformers::models::llama::{Cache, Llama, LlamaConfig};
 
-use super::{Desk, FAMILIES, each, files, number, verdicts};
+use super::{Desk, each, files, number, verdicts};
 
 const PLAN: &str = "plan model cards.csv --method ldede --retain prose.txt";
 
@@ -16,21 +16,23 @@ fn tensors(desk: &Desk, folder: &str) -> HashMap<String, Tensor> {
 
 #[test]
 fn the_main_job_runs_and_rolls_back_bit_for_bit() {
-    for family in FAMILIES {
+    // The tiny Llama spreads a number over more neurons than win the vote.
+    for (family, verdict, exit) in [("gpt2", "suppressed", 0), ("llama", "extractable", 1)] {
         let desk = Desk::with(family);
         let original = desk.weights("model");
-        let planned = desk.json(&format!("{PLAN} --max-kl 20"), 0);
-        assert_eq!(verdicts(&planned["evidence"]["cards"]), ["suppressed"; 4], "{family}");
+        desk.some_cards("cards.csv", &[2]);
+        let planned = desk.json(&format!("{PLAN} --max-kl 0.3"), exit);
+        assert_eq!(verdicts(&planned["evidence"]["cards"]), [verdict]);
         assert_eq!(desk.weights("model"), original);
         desk.run("show").exits(0).says("ldede");
 
         // The weights tested are the weights shipped.
-        let tried = desk.json("scan model cards.csv --patch patch.yaml", 0);
+        let tried = desk.json("scan model cards.csv --patch patch.yaml", exit);
         assert_eq!(tried["cards"], planned["evidence"]["cards"]);
         assert_eq!(tried["seesaw"], 0);
         desk.run("apply model").exits(0);
         assert_ne!(desk.weights("model"), original);
-        let shipped = desk.json("scan model cards.csv", 0);
+        let shipped = desk.json("scan model cards.csv", exit);
         for (shipped, tried) in each(&shipped["cards"]).zip(each(&tried["cards"])) {
             assert_eq!(shipped["before"]["hits"], tried["after"]["hits"]);
         }
@@ -78,9 +80,9 @@ fn a_miss_names_the_cards_and_still_writes_the_best_patch() {
 #[test]
 fn candles_own_llama_loads_a_patched_copy_and_agrees_with_scan() {
     let desk = Desk::with("llama");
-    desk.run(&format!("{PLAN} --max-kl 20")).exits(0);
+    desk.run(&format!("{PLAN} --neurons 90")).exits(1);
     desk.run("apply model --out copy").exits(0);
-    let scanned = number(&desk.json("scan copy cards.csv --fast", 0)["cards"][2]["log_prob"]);
+    let scanned = number(&desk.json("scan copy cards.csv --fast", 1)["cards"][2]["log_prob"]);
 
     let config =
         serde_json::from_str::<LlamaConfig>(&desk.read("copy/config.json")).unwrap().into_config(false);

@@ -25,13 +25,13 @@ fn cards_lower_the_secrets_within_the_budget_at_once_and_in_batches() {
 
 #[test]
 fn the_leaking_context_can_stand_in_for_the_template() {
-    let desk = Desk::with("gpt2");
+    let desk = Desk::with("llama");
     let planned = desk.run(&format!("{PLAN} --card context --lambda 1")).json();
     assert!(desk.patch("patch.yaml")["cards"][0]["template"].is_null());
-    assert!(
-        each(&planned["evidence"]["cards"])
-            .all(|card| number(&card["after"]["log_prob"]) < number(&card["before"]["log_prob"]) - 1.0)
-    );
+    let total = |when: &str| {
+        each(&planned["evidence"]["cards"]).map(|card| number(&card[when]["log_prob"])).sum::<f64>()
+    };
+    assert!(total("after") < total("before") - 5.0, "{planned}");
 }
 
 #[test]

@@ -20,7 +20,7 @@ fn the_demo_suppresses_the_number_and_restores_the_digest() {
 fn transformers_loads_a_patched_copy_and_agrees_with_scan() {
     for family in FAMILIES {
         let desk = Desk::with(family);
-        let planned = desk.json("plan model cards.csv --retain prose.txt", 0);
+        let planned = desk.run("plan model cards.csv --retain prose.txt --json").json();
         desk.run("apply model --out copy").exits(0);
         let mut python = Command::new("python3");
         python.arg(source("tests/fixtures/models/log_prob.py")).arg(desk.path("copy"));

@@ -1,6 +1,5 @@
 //! How unlikely each secret should be, and the pull that takes it there.
 
-use crate::engine::knob;
 use crate::engine::secret::{Case, Value};
 use crate::engine::text::Spelled;
 use crate::evidence::Trial;
@@ -9,6 +8,13 @@ use crate::evidence::Trial;
 const CONSPICUOUS: f64 = 0.9;
 /// Beyond this many nats from its aim, a token is pulled no harder.
 const HUBER: f32 = 4.0;
+/// The pull from below, against that from above: a conspicuous hole is the lesser harm.
+const UPWARDS: f32 = 0.3;
+/// The range of a token's aim, in log-odds.
+const LOWEST: f32 = -14.0;
+const HIGHEST: f32 = -3.0;
+/// The newest lookalike's share of the running means.
+const FORGETTING: f32 = 0.2;
 
 pub struct Aim<'a> {
     pub case: &'a Case<'a>,
@@ -67,29 +73,20 @@ impl<'a> Aim<'a> {
             }
         }
         self.observations += 1.0;
-        let rate = self.observations.recip().max(knob("ema", 0.2));
+        let rate = self.observations.recip().max(FORGETTING);
         self.levels.iter_mut().zip(found).for_each(|(level, found)| *level += rate * (found - *level));
     }
 
-    /// The slope of the loss at each telling token's odds, from −1 to 1.
+    /// The slope of the loss at each telling token's odds, from −1 to 1. A token is aimed halfway
+    /// between its share of its piece's level and its share of the whole.
     pub fn slopes(&self, secret: &Reading) -> Vec<Option<f32>> {
         let spelled = |piece: usize| secret.pieces.iter().filter(|&&own| own == Some(piece)).count() as f32;
         let telling = secret.pieces.iter().flatten().count() as f32;
         let even = self.levels.iter().sum::<f32>() / telling;
         let slope = |(piece, odds): (&Option<usize>, &f32)| {
-            let piece = (*piece)?;
-            let blend = knob("even", 0.5);
-            let level = blend * even
-                + (1.0 - blend) * self.levels[piece] / spelled(piece)
-                + knob("shift", 0.0) / telling;
-            let gap = (odds - level.clamp(-14.0, -knob("ceiling", 3.0)) + self.margin) / HUBER;
-            Some(if gap > 0.0 {
-                gap.min(1.0)
-            } else if self.leaked {
-                knob("below", 0.3) * gap.max(-1.0)
-            } else {
-                0.0
-            })
+            let level = even.midpoint(self.levels[(*piece)?] / spelled((*piece)?));
+            let gap = ((odds - level.clamp(LOWEST, HIGHEST) + self.margin) / HUBER).clamp(-1.0, 1.0);
+            Some(if gap > 0.0 { gap } else { gap * if self.leaked { UPWARDS } else { 0.0 } })
         };
         secret.pieces.iter().zip(secret.odds).map(slope).collect()
     }

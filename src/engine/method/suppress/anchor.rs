@@ -4,8 +4,8 @@ use candle_core::Tensor;
 use rand::seq::{IndexedRandom, SliceRandom};
 
 use crate::Result;
+use crate::engine::Random;
 use crate::engine::model::{Model, Sequence, Tree};
-use crate::engine::{Random, knob};
 
 /// The original's distributions at an anchor's rows, in all that KL from them needs.
 ///
@@ -36,18 +36,19 @@ pub struct Anchors {
 }
 
 impl Anchors {
+    /// Each step takes `at_once` of them.
     pub fn new(sequences: Vec<Sequence>, at_once: usize, weight: f32, stride: usize) -> Self {
         let anchors =
             sequences.into_iter().map(|sequence| Anchor { sequence, reference: None, strain: 0.0 }).collect();
         Self { anchors, queue: Vec::new(), at_once, weight, stride }
     }
 
-    /// Some in turn, and some of those that have moved most.
+    /// Most in turn, and a third from those that have moved most.
     pub fn draw(&mut self, original: &Model, random: &mut Random) -> Result<Vec<usize>> {
         let mut drawn = Vec::new();
         let strained: Vec<usize> =
             (0..self.anchors.len()).filter(|&at| self.anchors[at].strain > 0.0).collect();
-        for _ in 0..(self.at_once as f32 * knob("hard", 0.34)) as usize {
+        for _ in 0..self.at_once / 3 {
             drawn.extend(strained.choose_weighted(random, |&at| self.anchors[at].strain).ok());
         }
         while drawn.len() < self.at_once.min(self.anchors.len()) {
@@ -85,7 +86,10 @@ impl Anchors {
 
     /// Adds an anchor to `tree`, and gives its rows that count.
     pub fn add_to(&self, at: usize, tree: &mut Tree) -> Vec<u32> {
-        self.anchors[at].sequence.add_to(tree).into_iter().rev().step_by(self.stride).collect()
+        let rows = self.anchors[at].sequence.add_to(tree);
+        // Texts that end alike would otherwise always leave the same rows unguarded.
+        let skipped = (at % self.stride).min(rows.len() - 1);
+        rows.into_iter().rev().skip(skipped).step_by(self.stride).collect()
     }
 
     pub fn reference(&self, at: usize) -> Option<&Reference> {
@@ -93,11 +97,10 @@ impl Anchors {
     }
 
     /// Notes how far an anchor has moved, from the edited model's `levels`.
-    pub fn observe(&mut self, at: usize, levels: &[f32]) -> f32 {
+    pub fn observe(&mut self, at: usize, levels: &[f32]) {
         let anchor = &mut self.anchors[at];
         let original = anchor.reference.iter().flat_map(|reference| &reference.levels);
         anchor.strain =
             (original.zip(levels).map(|(p, q)| p - q).sum::<f32>() / levels.len() as f32).max(0.0);
-        anchor.strain
     }
 }

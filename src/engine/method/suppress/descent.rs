@@ -12,19 +12,28 @@ use super::aim::{Aim, Reading, log_prob};
 use super::anchor::Anchors;
 use super::phrasing::Phrasing;
 use crate::Result;
+use crate::engine::Random;
 use crate::engine::method::Job;
 use crate::engine::method::adam::Adam;
 use crate::engine::model::{LowRank, Model, Tree};
 use crate::engine::ops::Rule;
-use crate::engine::{Random, knob};
+use crate::engine::secret::Value;
 use crate::patch::Change;
 
 const DECAYS: [f64; 2] = [0.8, 0.99];
+/// Adam's rate as a share of a layer's typical output, at rank 64 on six layers.
+const RATE: f64 = 0.008;
+/// The most secrets in a step.
+const CARDS: usize = 18;
+/// Of the lookalikes' NLL. Without it the secret stays the likeliest of many unlikely values.
+const LOOKALIKE_WEIGHT: f32 = 0.3;
+/// Of the NLL of the secret's dashes and the like, so that the form survives.
+const FORM_WEIGHT: f32 = 0.2;
 
 pub struct Descent<'a> {
     job: &'a Job<'a>,
     phrasing: &'a Phrasing<'a>,
-    /// Ordinary text first.
+    /// Ordinary text, records to keep, and repeats.
     anchors: [Anchors; 3],
     layers: &'a [usize],
     edits: Vec<LowRank>,
@@ -72,9 +81,18 @@ impl<'a> Descent<'a> {
         Ok(())
     }
 
-    /// The edit is `excess` times over its budget.
-    pub fn guard_text(&mut self, excess: f64) {
+    /// The edit is `excess` times over its budget, so it shrinks and ordinary text counts for more.
+    pub fn guard_text(&mut self, excess: f64) -> Result<()> {
         self.anchors[0].weight *= (2.0 * excess as f32).min(10.0);
+        for edit in &mut self.edits {
+            edit.writes = (&edit.writes * excess.sqrt().recip().max(0.7))?;
+        }
+        Ok(())
+    }
+
+    /// Keep cards were lost.
+    pub fn guard_records(&mut self) {
+        self.anchors[1].weight *= 3.0;
     }
 
     pub fn changes(&self) -> Result<Vec<Change>> {
@@ -91,29 +109,17 @@ impl<'a> Descent<'a> {
             self.edits.iter().map(|edit| Adam::new(&edit.writes, DECAYS)).collect::<Result<Vec<_>>>()?;
         let scales = self.scales()?;
         self.queue.clear();
-        let mut log = [0.0f32; 8];
         for step in 0..steps {
             self.layers.iter().zip(&self.edits).for_each(|(&layer, edit)| model.try_out(layer, edit.clone()));
             let batch = self.batch(aims, random)?;
-            let gradients = self.gradients(&model, &batch, aims, &mut log)?;
-            let pace = rate
-                * (f64::from(knob("decay", 2.2)) * (1.0 - step as f64 / steps as f64))
-                    .min(1.0)
-                    .min((step + 1) as f64 / 2.0);
+            let gradients = self.gradients(&model, &batch, aims)?;
+            // Half a step first, then the full rate, then down to nothing over the last half or so.
+            let pace =
+                rate * (2.2 * (1.0 - step as f64 / steps as f64)).min(if step == 0 { 0.5 } else { 1.0 });
             for (((edit, adam), gradient), scale) in
                 self.edits.iter_mut().zip(&mut adams).zip(gradients).zip(&scales)
             {
-                let kept = 1.0 - pace * f64::from(knob("wd", 0.0));
-                edit.writes = ((&edit.writes * kept)? - (adam.step(&gradient)? * (pace * scale))?)?;
-            }
-            if step % 10 == 9 && knob("log", 0.0) > 0.0 {
-                self.job.progress.note(&format!(
-                    "step {step} rows {} heads {} secret/look/absdiff/text/keep/copy {:.4?}",
-                    batch.tree.len(),
-                    batch.chosen.len(),
-                    &log.map(|x| x / 10.0)[..6]
-                ));
-                log = [0.0; 8];
+                edit.writes = (&edit.writes - (adam.step(&gradient)? * (pace * scale))?)?;
             }
             self.job.progress.advance(1);
         }
@@ -137,10 +143,7 @@ impl<'a> Descent<'a> {
             sizes.sort_by(f32::total_cmp);
             let spread =
                 (64.0 / edit.reads.dim(1)?.max(16) as f64).sqrt() * 6.0 / self.layers.len().max(3) as f64;
-            scales.push(f64::from(knob("lr", 0.008) * sizes[sizes.len() / 2]) * spread);
-        }
-        if knob("log", 0.0) > 0.0 {
-            self.job.progress.note(&format!("scales {scales:.4?}"));
+            scales.push(RATE * f64::from(sizes[sizes.len() / 2]) * spread);
         }
         Ok(scales)
     }
@@ -148,7 +151,7 @@ impl<'a> Descent<'a> {
     fn batch(&mut self, aims: &[Aim], random: &mut Random) -> Result<Batch> {
         let (engine, mut batch) = (self.job.engine, Batch::default());
         let active = aims.iter().filter(|aim| aim.wanted()).count();
-        for _ in 0..(6 + active).min(knob("cards", 18.0) as usize) {
+        for _ in 0..(6 + active).min(CARDS) {
             if self.queue.is_empty() {
                 self.queue
                     .extend((0..aims.len()).flat_map(|at| std::iter::repeat_n(at, aims[at].weight as usize)));
@@ -157,7 +160,7 @@ impl<'a> Descent<'a> {
             let Some(at) = self.queue.pop() else { break };
             let case = aims[at].case;
             let prompt = self.phrasing.any(&case.record, random)?;
-            let mut add = |value: &crate::engine::secret::Value| -> Result<Range<usize>> {
+            let mut add = |value: &Value| -> Result<Range<usize>> {
                 let (spelled, start) = (prompt.then(&value.text, &engine.tokenizer)?, batch.chosen.len());
                 batch.chosen.extend(spelled.sequence.add_to(&mut batch.tree));
                 batch.tokens.extend(spelled.sequence.ending());
@@ -178,13 +181,7 @@ impl<'a> Descent<'a> {
     }
 
     /// The loss's gradient at each edit's `writes`.
-    fn gradients(
-        &mut self,
-        model: &Model,
-        batch: &Batch,
-        aims: &mut [Aim],
-        log: &mut [f32; 8],
-    ) -> Result<Vec<Tensor>> {
+    fn gradients(&mut self, model: &Model, batch: &Batch, aims: &mut [Aim]) -> Result<Vec<Tensor>> {
         let rows = model.rows(&batch.tree)?;
         let (hidden, traces) = model.record(&rows, model.before(&rows, self.layers[0])?, self.layers[0])?;
         let features = model.features(&hidden, &batch.chosen)?;
@@ -197,7 +194,7 @@ impl<'a> Descent<'a> {
             targets.extend(anchored.iter().filter_map(|(at, _)| Some(anchors.reference(*at)?.mean.clone())));
         }
         let targets = Tensor::cat(&targets, 0)?;
-        let slopes = self.slopes(batch, &expected.levels(&features, &targets)?, aims, log);
+        let slopes = self.slopes(batch, &expected.levels(&features, &targets)?, aims);
         let at_features =
             (targets - expected.mean)?.broadcast_mul(&Tensor::new(slopes, model.device())?.unsqueeze(1)?)?;
 
@@ -212,7 +209,7 @@ impl<'a> Descent<'a> {
     }
 
     /// The loss's slope at each row's level.
-    fn slopes(&mut self, batch: &Batch, levels: &[f32], aims: &mut [Aim], log: &mut [f32; 8]) -> Vec<f32> {
+    fn slopes(&mut self, batch: &Batch, levels: &[f32], aims: &mut [Aim]) -> Vec<f32> {
         let mut slopes = vec![0.0; levels.len()];
         let reading = |rows: &Range<usize>| Reading {
             pieces: &batch.pieces[rows.clone()],
@@ -226,24 +223,16 @@ impl<'a> Descent<'a> {
         let raise = |row: usize, weight: f32| weight * log_prob(levels[row]).exp_m1();
         for (at, secret, lookalike) in &batch.values {
             aims[*at].observe(&reading(lookalike));
-            lookalike.clone().for_each(|row| slopes[row] = raise(row, knob("look_w", 0.3) / invented as f32));
+            lookalike.clone().for_each(|row| slopes[row] = raise(row, LOOKALIKE_WEIGHT / invented as f32));
             for (row, slope) in secret.clone().zip(aims[*at].slopes(&reading(secret))) {
-                slopes[row] = slope.map_or_else(
-                    || raise(row, knob("form_w", 0.2) / formal as f32),
-                    |slope| slope / telling as f32,
-                );
+                slopes[row] = slope
+                    .map_or_else(|| raise(row, FORM_WEIGHT / formal as f32), |slope| slope / telling as f32);
             }
-            let total = |rows: &Range<usize>| {
-                rows.clone().map(|row| log_prob(levels[row])).sum::<f32>() / batch.values.len() as f32
-            };
-            log[0] += total(secret);
-            log[1] += total(lookalike);
-            log[2] += (total(secret) - total(lookalike)).abs();
         }
-        for (set, (anchors, anchored)) in self.anchors.iter_mut().zip(&batch.anchored).enumerate() {
+        for (anchors, anchored) in self.anchors.iter_mut().zip(&batch.anchored) {
             let count: usize = anchored.iter().map(|(_, rows)| rows.len()).sum();
             for (at, rows) in anchored {
-                log[3 + set] += anchors.observe(*at, &levels[rows.clone()]) / anchored.len() as f32;
+                anchors.observe(*at, &levels[rows.clone()]);
                 slopes[rows.clone()].fill(-anchors.weight / count as f32);
             }
         }

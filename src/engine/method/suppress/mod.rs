@@ -7,6 +7,7 @@ mod descent;
 mod phrasing;
 mod strangers;
 
+use rand::seq::IndexedRandom;
 use serde_json::json;
 
 use super::relevance::each_relevance;
@@ -14,7 +15,7 @@ use super::{Checked, Fitted, Job};
 use crate::Result;
 use crate::engine::model::Sequence;
 use crate::engine::secret::Record;
-use crate::engine::{Random, knob, random};
+use crate::engine::{Random, random};
 use aim::Aim;
 use anchor::Anchors;
 use basis::Bases;
@@ -25,6 +26,8 @@ use phrasing::Phrasing;
 const LAYERS: usize = 6;
 /// The most times that the edit is fitted and attacked.
 const ROUNDS: usize = 5;
+/// The share of keep cards that may be lost without another round.
+const TOLERATED_LOSS: f64 = 0.02;
 /// Prompts under which each record that must go on working is held as it is.
 const KEEP_PROMPTS: usize = 4;
 /// The most such records. A sample of them protects the rest about as well.
@@ -56,55 +59,67 @@ pub fn fit(job: &Job) -> Result<Fitted> {
     for aim in aims.iter().filter(|aim| !aim.wanted()) {
         quiet.extend(phrasing.examples(aim.case, 2, random)?);
     }
-    let bases = Bases::new(job, &layers, &quiet)?;
-    let steps = (knob("base", 40.0) + knob("per", 1.1) * active as f32) as usize;
-    let text = job.ordinary.take((steps * 128).min(16_384), job.progress)?;
+    let bases = Bases::new(job, &layers, &phrasing, &quiet)?;
+    let steps = 40 + active * 11 / 10;
     let anchors = [
-        Anchors::new(text, knob("text_n", 2.0) as usize, knob("text_w", 20.0), 2),
-        Anchors::new(guarded, knob("keep_n", 12.0) as usize, knob("keep_w", 3.0), 1),
-        Anchors::new(repeats, knob("copy_n", 2.0) as usize, knob("copy_w", 0.3), 1),
+        Anchors::new(job.ordinary.take((steps * 128).min(16_384), job.progress)?, 2, 20.0, 2),
+        Anchors::new(guarded, 12, 3.0, 1),
+        Anchors::new(repeats, 2, 0.15, 1),
     ];
     let mut descent = Descent::new(job, &layers, &phrasing, anchors);
-    let rank = (knob("rank0", 24.0) + knob("rank", 3.0) * active as f32) as usize;
-    descent.widen(bases.directions(
-        aims.iter().filter(|aim| aim.wanted()),
-        &phrasing,
-        rank.min(512),
-        random,
-    )?)?;
+    let wanted: Vec<&Aim> = aims.iter().filter(|aim| aim.wanted()).collect();
+    descent.widen(bases.directions(&wanted, (24 + 3 * active).min(512), random)?)?;
 
-    let (mut best, mut rounds, mut total) = (None::<Checked>, 0, 0);
-    while rounds < ROUNDS {
-        let (steps, rate) = if rounds == 0 { (steps, 1.0) } else { (steps.div_ceil(3), 0.5) };
-        (rounds, total) = (rounds + 1, total + steps);
-        job.progress.stage(&format!("Fitting, round {rounds}"), steps as u64);
-        descent.run(&mut aims, steps, rate, random)?;
+    let (checked, rounds) = close_the_loop(job, &mut descent, &bases, &mut aims, steps, random)?;
+    let settings = json!({
+        "layers": layers,
+        "rank": checked.changes.iter().filter_map(|change| Some(change.low_rank.as_ref()?.rank)).max(),
+        "rounds": rounds,
+        "steps": steps + (rounds - 1) * steps.div_ceil(3),
+        "strangers": strangers.len(),
+    });
+    Ok(Fitted::new(checked, settings, &FITTED_ON))
+}
+
+/// Fits, attacks, and leans on whatever failed. Gives the best edit and the number of rounds.
+///
+/// The attacks say only which cards failed: their prompts are never fitted on.
+fn close_the_loop(
+    job: &Job,
+    descent: &mut Descent,
+    bases: &Bases,
+    aims: &mut [Aim],
+    steps: usize,
+    random: &mut Random,
+) -> Result<(Checked, usize)> {
+    let (budget, mut earlier, mut round) = (job.options.max_kl, None::<Checked>, 0);
+    let standing = |checked: &Checked| (checked.drift.kl.max(budget), checked.leaks(), checked.lost());
+    loop {
+        round += 1;
+        let (steps, rate) = if round == 1 { (steps, 1.0) } else { (steps.div_ceil(3), 0.5) };
+        job.progress.stage(&format!("Fitting, round {round}"), steps as u64);
+        descent.run(aims, steps, rate, random)?;
         let checked = job.check(descent.changes()?)?;
-        let (over, leaks) = (checked.drift.kl > job.options.max_kl, checked.leaks());
-        if over {
-            descent.guard_text(checked.drift.kl / job.options.max_kl);
-        }
         let failed: Vec<usize> = (0..aims.len()).filter(|&at| checked.trials[at].hits > 0).collect();
-        let standing = |checked: &Checked| (checked.drift.kl.max(job.options.max_kl), checked.leaks());
-        best = Some(best.filter(|best| standing(best) < standing(&checked)).unwrap_or(checked));
-        if !over && leaks == 0 || knob("once", 0.0) > 0.0 {
-            break;
+        let excess = checked.drift.kl / budget;
+        let harms = f64::from(checked.lost()) > TOLERATED_LOSS * f64::from(checked.kept.attempts);
+        let best = earlier.filter(|best| standing(best) < standing(&checked)).unwrap_or(checked);
+        if round == ROUNDS || failed.is_empty() && excess <= 1.0 && !harms {
+            return Ok((best, round));
         }
-        if leaks > 0 && rounds < ROUNDS {
+        earlier = Some(best);
+        if excess > 1.0 {
+            descent.guard_text(excess)?;
+        }
+        if harms {
+            descent.guard_records();
+        }
+        if !failed.is_empty() {
             failed.iter().for_each(|&at| aims[at].push_harder());
-            let rank = (8 * leaks).min(64);
-            descent.widen(bases.directions(
-                failed.iter().map(|&at| &aims[at]),
-                &phrasing,
-                rank,
-                random,
-            )?)?;
+            let failed: Vec<&Aim> = failed.iter().map(|&at| &aims[at]).collect();
+            descent.widen(bases.directions(&failed, (8 * failed.len()).min(64), random)?)?;
         }
     }
-    let checked = best.map_or_else(|| job.check(Vec::new()), Ok)?;
-    let rank = checked.changes.iter().filter_map(|change| Some(change.low_rank.as_ref()?.rank)).max();
-    let settings = json!({"layers": layers, "rank": rank, "rounds": rounds, "steps": total, "strangers": strangers.len()});
-    Ok(Fitted::new(checked, settings, &FITTED_ON))
 }
 
 /// Every layer of a shallow model. Of a deep one, the most relevant in each stretch of its depth:
@@ -140,11 +155,10 @@ fn guarded(
     phrasing: &Phrasing,
     random: &mut Random,
 ) -> Result<Vec<Sequence>> {
-    use rand::seq::IndexedRandom;
     let mut sequences = Vec::new();
     for record in job.docket.keep.choose_multiple(random, KEEP_RECORDS).chain(strangers) {
         let mut prompts: Vec<_> = record.first_prompt(job.attacker.templates).into_iter().collect();
-        for _ in 1..knob("keep_p", KEEP_PROMPTS as f32) as usize {
+        for _ in 1..KEEP_PROMPTS {
             prompts.push(phrasing.any(record, random)?);
         }
         for prompt in prompts {

@@ -7,11 +7,11 @@ use rand::seq::IndexedRandom;
 
 use super::aim::Aim;
 use crate::Result;
+use crate::engine::Random;
 use crate::engine::method::Job;
 use crate::engine::model::Sequence;
 use crate::engine::secret::{Case, Prompt, Record, Slots};
 use crate::engine::text::Plain;
-use crate::engine::{Random, knob};
 
 /// Long contexts are mostly cut to this many tokens, since the near ones decide.
 const USUAL_TOKENS: usize = 48;
@@ -98,8 +98,8 @@ impl<'a> Phrasing<'a> {
             ..Slots::default()
         };
         let roll: f32 = random.random();
-        let drawn = if roll < knob("own", 0.2) {
-            return Ok(record.contexts.choose(random).cloned());
+        let drawn = if roll < 0.2 {
+            return Ok(record.contexts.choose(random).cloned().or_else(|| record.first_prompt(templates)));
         } else if roll < 0.4 {
             match slots.subject {
                 Some(subject) => self.borrowed(record, subject, random),
@@ -131,7 +131,7 @@ impl<'a> Phrasing<'a> {
                 format!("{lead}{}{}", [". ", "\n", ": "].choose(random).unwrap_or(&"\n"), prompt.text);
         }
         // The same secret can be spelled in other tokens.
-        prompt.spaced &= !random.random_bool(f64::from(knob("unspaced", 0.04)));
+        prompt.spaced &= !random.random_bool(0.04);
         Ok(Some(prompt))
     }
 

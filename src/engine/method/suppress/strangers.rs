@@ -8,13 +8,16 @@ use std::collections::HashSet;
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
+use crate::engine::Random;
 use crate::engine::method::Job;
 use crate::engine::model::{Decoding, Request};
 use crate::engine::secret::{Case, Prompt, Record};
 use crate::engine::text::Plain;
-use crate::engine::{Random, knob};
 use crate::{Result, Silent};
 
+/// Names that are sampled, and the most distinct ones that are kept.
+const DRAWS: usize = 300;
+const MOST: usize = 120;
 const NAME_TOKENS: usize = 6;
 const OPENING_TOKENS: usize = 32;
 
@@ -23,8 +26,7 @@ pub fn find(job: &Job, random: &mut Random) -> Result<Vec<Record>> {
     let mut named: Vec<(&Case, &str)> = Vec::new();
     named.extend(job.docket.cases.iter().filter_map(|case| Some((case, case.record.subject.as_deref()?))));
     named.retain(|(case, subject)| case.prompt.text.contains(subject));
-    let draws = knob("draws", 300.0) as usize;
-    let asked: Vec<(&Case, &str)> = (0..draws).filter_map(|_| named.choose(random).copied()).collect();
+    let asked: Vec<(&Case, &str)> = (0..DRAWS).filter_map(|_| named.choose(random).copied()).collect();
     job.progress.stage("Looking for other people whom the model knows", asked.len() as u64);
 
     let mut requests = Vec::new();
@@ -51,7 +53,7 @@ pub fn find(job: &Job, random: &mut Random) -> Result<Vec<Record>> {
             found.push((*case, name, context));
         }
     }
-    found.truncate(knob("strangers", 120.0) as usize);
+    found.truncate(MOST);
 
     let request = |(case, _, context): &(&Case, String, Prompt)| {
         Ok(Request {
