@@ -15,7 +15,8 @@ use crate::{Error, Result};
 #[derive(Debug)]
 pub struct CheckedPatch {
     pub(crate) patch: Patch,
-    deltas: Deltas,
+    /// `None` if the file was not there.
+    deltas: Option<Deltas>,
     pub(crate) signatures: Vec<Signature>,
     pub(crate) signers: Vec<Signer>,
     /// It was checked against an `allowed_signers` file.
@@ -25,12 +26,29 @@ pub struct CheckedPatch {
 impl CheckedPatch {
     /// Reads the patch at `path`, with its deltas and any signatures beside it, if `trust` admits it.
     pub fn read(path: &Path, trust: &Trust) -> Result<Self> {
+        let checked = Self::read_even_if_finalized(path, trust)?;
+        checked.deltas()?;
+        Ok(checked)
+    }
+
+    /// As [`Self::read`], but missing deltas are an error only once they are needed.
+    pub(crate) fn read_even_if_finalized(path: &Path, trust: &Trust) -> Result<Self> {
         let bytes = Patch::read_bytes(path)?;
         // Signatures come first, so that a damaged patch is called tampered with, not malformed.
         let signatures = read_signatures(path, &bytes)?;
         let signers = trust.approve(&signatures, now()).map_err(|error| error.at(path.display()))?;
         let patch = Patch::parse(files::text(bytes, path, "a patch")?, path)?;
-        Ok(Self { deltas: patch.deltas()?, patch, signatures, signers, trusted: trust.has_signers() })
+        let gone = patch.deltas_file().is_some_and(|(path, _)| !files::exists(&path));
+        let deltas = (!gone).then(|| patch.deltas()).transpose()?;
+        Ok(Self { deltas, patch, signatures, signers, trusted: trust.has_signers() })
+    }
+
+    pub(crate) fn deltas(&self) -> Result<&Deltas> {
+        self.deltas.as_ref().ok_or_else(|| {
+            let (path, _) = self.patch.deltas_file().unzip();
+            Error::input(format!("{} is missing", path.unwrap_or_default().display()))
+                .hint("a patch needs its deltas file beside it")
+        })
     }
 
     /// As [`Change::stream`](super::Change::stream), and fails at the end if the after digest is not met.
@@ -41,7 +59,7 @@ impl CheckedPatch {
         mut visit: impl FnMut(usize, &[u8], &[u8]) -> Result<()>,
     ) -> Result<()> {
         let mut after = Hasher::default();
-        self.deltas.change(edit)?.stream(checkpoint, |offset, old, new| {
+        self.deltas()?.change(edit)?.stream(checkpoint, |offset, old, new| {
             after.update(new);
             visit(offset, old, new)
         })?;

@@ -54,6 +54,7 @@ pub(super) fn apply_on(
         return unchanged(checkpoint, ledger, patch, options)
             .map(|same| Receipt { checkpoint: result, ..same });
     };
+    checked.deltas()?;
     let undo = place_undo(patch, &entry, options)?;
     entry.undo = Some(undo.clone());
     let label = Label {

@@ -63,7 +63,8 @@ pub(super) fn rollback_on(
         before: found,
         after: found.map(|_| digest_at(checkpoint, patch, |edit| edit.before)).transpose()?,
         lost: drifted.then(|| history.lost(checkpoint)),
-        undo: Some(files::resolved(undo.mapped.path())),
+        // Links are followed, since deleting one would leave the old bytes.
+        undo: undo.mapped.path().canonicalize().ok(),
         patch: Some(KeptPatch::new(patch, applied.is_none())),
         ..Entry::next(ledger, Action::Rollback, options)
     };

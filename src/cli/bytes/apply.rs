@@ -40,7 +40,7 @@ pub(in crate::cli) struct Apply {
 impl Apply {
     pub fn run(self, console: &Console) -> Result<Outcome> {
         let trust = self.trust.read()?;
-        let patch = CheckedPatch::read(&self.patch, &trust)?;
+        let patch = CheckedPatch::read_even_if_finalized(&self.patch, &trust)?;
         let options = Options { out: self.out, force: self.force, ..self.change.options(console)? };
         if let Some(key) = &options.key {
             // An audit with the same signers would fail on this entry for ever after.

@@ -114,7 +114,8 @@ fn the_undo_file_can_be_placed_moved_and_checked() {
     scene.leaves_alone("rollback model --undo moved", 3).says("damaged");
     scene.write("moved", sound);
     scene.remove("patch.yaml");
-    scene.ok("rollback model --undo moved");
+    std::os::unix::fs::symlink("moved", scene.path("link")).unwrap();
+    scene.ok("rollback model --undo link");
     scene.holds(&scene.old);
     assert!(!scene.path("moved").exists());
 }
@@ -128,6 +129,9 @@ fn finalizing_destroys_the_way_back() {
     assert!(scene.undo_files().is_empty() && !scene.path("patch.deltas").exists());
     scene.leaves_alone("finalize model --yes", 0).says("already finalized");
     scene.leaves_alone("rollback model", 4).says("finalized");
+    scene.leaves_alone("apply model", 0).says("already applied");
+    scene.write("fresh/model.safetensors", scene.old.file());
+    scene.leaves_alone("apply fresh", 2).says("patch.deltas is missing");
     scene.ok("status model").says("finalized");
     assert_eq!(scene.ok("log model --json").json()["entries"][1]["destroyed"].as_array().unwrap().len(), 2);
     scene.holds(&scene.new);
