@@ -121,8 +121,7 @@ def valid() -> dict[str, str]:
             evidence={
                 "passed": True,
                 "cards": [card("DSR-1", "email", 17), card("DSR-2", "phone", 5)],
-                "utility": utility
-                | {"perplexity_before": 30, "perplexity_after": 30.1},
+                "utility": utility | {"perplexity_before": 30, "perplexity_after": 30.1},
                 "from_a_later_version": "readers pass over this",
             },
         ),

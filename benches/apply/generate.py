@@ -32,10 +32,7 @@ def checkpoint_digest(digests: dict[str, str]) -> str:
 
 def write_sparse(path: Path, names: list[str]) -> None:
     layout = {"dtype": "BF16", "shape": [SIDE, SIDE]}
-    header = {
-        name: layout | {"data_offsets": [i * SIZE, (i + 1) * SIZE]}
-        for i, name in enumerate(names)
-    }
+    header = {name: layout | {"data_offsets": [i * SIZE, (i + 1) * SIZE]} for i, name in enumerate(names)}
     text = json.dumps(header).encode()
     with path.open("wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
@@ -43,9 +40,7 @@ def write_sparse(path: Path, names: list[str]) -> None:
 
 
 def write_patch(path: Path, before: dict[str, str], edits: dict[str, Any]) -> None:
-    deltas = save(
-        {f"{n}.{s}": e[s] for n, e in edits.items() for s in ("left", "right")}
-    )
+    deltas = save({f"{n}.{s}": e[s] for n, e in edits.items() for s in ("left", "right")})
     path.with_suffix(".deltas").write_bytes(deltas)
     after = before | {name: edit["after"] for name, edit in edits.items()}
     document = {
@@ -100,12 +95,9 @@ def main(root: Path) -> None:
                     },
                 )
         save_file(tensors, model / file)
-    (model / "model.safetensors.index.json").write_text(
-        json.dumps({"weight_map": index})
-    )
+    (model / "model.safetensors.index.json").write_text(json.dumps({"weight_map": index}))
     chosen = {
-        patch: dict(edit for layer, edit in edits.items() if layer % every == 0)
-        for patch, every in PATCHES.items()
+        patch: dict(edit for layer, edit in edits.items() if layer % every == 0) for patch, every in PATCHES.items()
     }
     for patch, some in chosen.items():
         write_patch(root / f"{patch}.yaml", before, some)
@@ -117,9 +109,7 @@ def main(root: Path) -> None:
         write_sparse(model / f"sparse/{shard}.safetensors", names)
         before |= dict.fromkeys(names, zeros)
         index |= dict.fromkeys(names, f"sparse/{shard}.safetensors")
-    (model / "sparse.safetensors.index.json").write_text(
-        json.dumps({"weight_map": index})
-    )
+    (model / "sparse.safetensors.index.json").write_text(json.dumps({"weight_map": index}))
     write_patch(root / "sparse.yaml", before, chosen["small"])
 
 

@@ -24,9 +24,7 @@ def measured(*command: str | Path) -> tuple[float, float]:
     """Seconds, and peak resident MB. A child's peak starts from this process's, so this stays small."""
     os.sync()
     start = time.perf_counter()
-    child = subprocess.Popen(
-        command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    )
+    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
     assert status == 0, command
     return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6
