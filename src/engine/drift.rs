@@ -28,8 +28,19 @@ impl<'a> Baseline<'a> {
     }
 
     pub fn drift(&self, edited: &Model) -> Result<Drift> {
-        let moved = features(edited, self.passages)?;
-        let targets: Vec<u32> = self.passages.iter().flat_map(Sequence::ending).copied().collect();
+        self.drift_on(self.passages, edited)
+    }
+
+    /// KL, from a quarter of the text if that puts it well within `budget`.
+    pub fn kl_against(&self, budget: f64, edited: &Model) -> Result<f64> {
+        let rough = self.drift_on(&self.passages[..self.passages.len().div_ceil(4)], edited)?.kl;
+        Ok(if rough < budget / 2.0 { rough } else { self.drift(edited)?.kl })
+    }
+
+    /// `passages` are the first of the baseline's.
+    fn drift_on(&self, passages: &[Sequence], edited: &Model) -> Result<Drift> {
+        let moved = features(edited, passages)?;
+        let targets: Vec<u32> = passages.iter().flat_map(Sequence::ending).copied().collect();
         let (mut kl, mut surprise, mut done) = (0.0, [0.0; 2], 0);
         for chunk in even_chunks(&targets) {
             let p = self.model.log_probs(&self.features.narrow(0, done, chunk.len())?)?;

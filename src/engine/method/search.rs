@@ -35,7 +35,7 @@ impl Job<'_> {
         let mut suspects: Vec<&Case> = self.docket.cases.iter().collect();
         let mut test = |rung| {
             let model = self.engine.patched(&changes(rung)?)?;
-            let kl = self.baseline.drift(&model)?.kl;
+            let kl = self.baseline.kl_against(self.options.max_kl, &model)?;
             let (found, words) = if kl > self.options.max_kl {
                 (Rung::OverBudget, "over the budget")
             } else if self.any_leaks(&model, &mut suspects)? {
@@ -43,7 +43,7 @@ impl Job<'_> {
             } else {
                 (Rung::Holds, "no leak")
             };
-            self.progress.note(&format!("{}: KL {kl:.4}, {words}", (ladder.describe)(rung)));
+            self.progress.note(&format!("{}: KL about {kl:.3}, {words}", (ladder.describe)(rung)));
             self.progress.advance(1);
             Ok(found)
         };
@@ -55,6 +55,11 @@ impl Job<'_> {
             (rung, ceiling) = lowest(ladder.most, &mut test)?;
         }
         let mut checked = self.check(changes(rung)?)?;
+        // The search may have judged the budget by a part of the text that the edit happened to spare.
+        while checked.drift.kl > self.options.max_kl && rung > 0 {
+            (ceiling, rung) = (rung, rung * 2 / 3);
+            checked = self.check(changes(rung)?)?;
+        }
         for _ in 0..RETRIES {
             let higher = (rung + rung.div_ceil(2)).min(ceiling - 1);
             if checked.leaks() == 0 || higher <= rung {
