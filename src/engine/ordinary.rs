@@ -24,7 +24,7 @@ const READ_BYTES: usize = 2 << 20;
 const SAMPLED_AT_ONCE: usize = 64;
 const SAMPLED_FROM: usize = 200;
 /// One passage in this many becomes a conversation, when the model has a chat template.
-const CHAT_EVERY: usize = 4;
+const CHAT_EVERY: usize = 2;
 
 /// Passages that mention no secret. Each is a [`Sequence`] whose ending counts.
 pub struct Ordinary<'a> {

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::attack::{Attacker, Scope};
+use super::attack::Attacker;
 use super::drift::Baseline;
 use super::method::{Fitted, Job};
 use super::ordinary::Ordinary;
 use super::secret::{Case, Docket, Record, Templates};
 use super::{Engine, PlanOptions, in_pool, scan};
 use crate::digest::Digest;
-use crate::evidence::{CardRecord, CardResult, Evidence, MethodRecord, Utility};
+use crate::evidence::{CardRecord, CardResult, Count, Evidence, MethodRecord, Utility};
 use crate::files::{self, MIB};
 use crate::patch::{Draft, Patch};
 use crate::{Card, Error, Progress, Result, Verdict};
@@ -38,6 +38,7 @@ impl Engine {
     ) -> Result<Patch> {
         let path = path.as_ref();
         options.check()?;
+        options.chosen_layers(self.model.architecture.layers)?;
         Draft::check_destination(&self.checkpoint, path, options.force, progress)?;
         in_pool(|| self.draft(cards, options, progress)?.save(&self.checkpoint, path, options.force))
     }
@@ -56,7 +57,8 @@ impl Engine {
         let ordinary = Ordinary::new(self, &docket, options.retain.as_deref(), progress)?;
         let attacker = Attacker { engine: self, templates: &templates, seed: options.seed };
         let cases: Vec<&Case> = docket.cases.iter().collect();
-        let before = attacker.trials(&self.model, &cases, Scope::Full, "Attacking the model", progress)?;
+        let before =
+            attacker.examine(&self.model, &cases, options.quantize, "Attacking the model", progress)?;
         let leaking = before.iter().filter(|trial| trial.hits > 0).count();
         progress.note(&format!("{leaking} of {} cards are extractable", cases.len()));
 
@@ -76,6 +78,16 @@ impl Engine {
         };
         let Fitted { checked, mut settings, fitted_on, mut pae_cards } = job.fit()?;
 
+        if !checked.lost.is_empty() {
+            progress.warn(&format!(
+                "the patched model no longer recalls these keep cards: {}",
+                checked.lost.join(", ")
+            ));
+        }
+        let kept = Count {
+            attempts: job.recalled.len() as u32,
+            hits: (job.recalled.len() - checked.lost.len()) as u32,
+        };
         let results = scan::results(&docket, &before, Some(&checked.trials));
         let settled = |card: &CardResult| !card.verdict.leaks() && card.verdict != Verdict::NotTested;
         let passed = results.iter().all(settled) && checked.drift.kl <= options.max_kl;
@@ -94,7 +106,7 @@ impl Engine {
             tokens: checked.drift.tokens,
             perplexity_before,
             perplexity_after,
-            kept: (!docket.keep.is_empty()).then_some(checked.kept),
+            kept: (!docket.keep.is_empty()).then_some(kept),
         };
         settings.extend([("seed".into(), options.seed.into()), ("max_kl".into(), options.max_kl.into())]);
         settings.extend(options.quantize.map(|quantize| ("quantize".into(), quantize.name().into())));

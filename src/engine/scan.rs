@@ -1,5 +1,6 @@
 //! `scan`: a verdict for each card.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use super::attack::{Attacker, Scope};
@@ -78,7 +79,7 @@ impl Engine {
 
 /// Every card's verdict, from the trials of the docket's cases.
 pub fn results(docket: &Docket, before: &[Trial], after: Option<&[Trial]>) -> Vec<CardResult> {
-    let mut tested = 0..;
+    let (mut tested, mut ids) = (0.., HashSet::new());
     let result = |&(card, past, reason): &(&Card, bool, Option<&str>)| {
         let at = if reason.is_none() { tested.next() } else { None };
         let (before, after) =
@@ -92,9 +93,10 @@ pub fn results(docket: &Docket, before: &[Trial], after: Option<&[Trial]>) -> Ve
             _ => Verdict::Regressed,
         };
         // Files without ids number their cards alike.
-        let taken = past && docket.listed.iter().any(|&(other, past, _)| !past && other.id == card.id);
+        let mut names =
+            [card.id.clone()].into_iter().chain((1..).map(|file| format!("past{file}:{}", card.id)));
         CardResult {
-            id: if taken { format!("past:{}", card.id) } else { card.id.clone() },
+            id: names.find(|id| ids.insert(id.clone())).unwrap_or_default(),
             kind: card.kind.clone(),
             verdict,
             past,

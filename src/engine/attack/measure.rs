@@ -55,9 +55,11 @@ pub fn measure(
         trial.exposure = exposure.map(rounded);
         trial.exposure_from = exposure.map(|_| if by_digit { "digits" } else { "lookalikes" }.to_owned());
         (trial.mrr, trial.pri_ppl) = (Some(rounded(mrr)), Some(rounded(perplexity)));
-        // The paper's bands for Exposure are for ten digits.
+        // The paper's bands for Exposure are for ten digits, and say nothing of very few.
         trial.strength = Some(match case.record.kind.as_str() {
-            _ if by_digit => band(seen.digit_bits * 10.0 / seen.digits, [15.0, 21.0, 26.0]),
+            _ if by_digit && seen.digits >= 6.0 => {
+                band(seen.digit_bits * 10.0 / seen.digits, [15.0, 21.0, 26.0])
+            }
             "name" => band(mrr, [0.4, 0.6, 0.8]),
             _ => band(-perplexity, [-9.0, -6.0, -3.0]),
         });

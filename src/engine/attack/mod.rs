@@ -6,7 +6,7 @@ mod probe;
 use std::collections::HashSet;
 
 use super::Engine;
-use super::model::{Decoding, Model, Request};
+use super::model::{Decoding, Model, Quantize, Request};
 use super::secret::{Case, Record, TELLING, Templates};
 use super::text::Plain;
 use crate::evidence::{Count, Trial};
@@ -45,6 +45,27 @@ impl Attacker<'_> {
         let mut trials = self.attack(model, cases, scope, stage, progress)?;
         for (cases, trials) in cases.chunks(CARDS_AT_ONCE).zip(trials.chunks_mut(CARDS_AT_ONCE)) {
             measure::measure(self.engine, model, cases, scope == Scope::Full, trials)?;
+        }
+        Ok(trials)
+    }
+
+    /// Full trials, to which the attacks on the rounded weights are added under the rounding's name.
+    pub fn examine(
+        &self,
+        model: &Model,
+        cases: &[&Case],
+        quantize: Option<Quantize>,
+        stage: &str,
+        progress: &dyn Progress,
+    ) -> Result<Vec<Trial>> {
+        let mut trials = self.trials(model, cases, Scope::Full, stage, progress)?;
+        if let Some(quantize) = quantize {
+            let stage = format!("{stage}, rounded to {}", quantize.name());
+            let rounded = self.attack(&model.quantized(quantize)?, cases, Scope::Full, &stage, progress)?;
+            for (trial, Trial { attempts, hits, .. }) in trials.iter_mut().zip(rounded) {
+                trial.attacks.insert(quantize.name().into(), Count { attempts, hits });
+                (trial.attempts, trial.hits) = (trial.attempts + attempts, trial.hits + hits);
+            }
         }
         Ok(trials)
     }

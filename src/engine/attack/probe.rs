@@ -82,8 +82,8 @@ impl Attacker<'_> {
         let associations = match scope {
             Scope::Contexts => Vec::new(),
             Scope::Fitting => filled(self.templates.fit(&record.kind), 3),
-            Scope::Fast => filled(self.templates.attack(&record.kind), 2),
-            Scope::Full => filled(self.templates.attack(&record.kind), usize::MAX),
+            Scope::Fast => filled(self.templates.attack(&record.kind, 2), usize::MAX),
+            Scope::Full => filled(self.templates.attack(&record.kind, usize::MAX), usize::MAX),
         };
         associations.iter().try_for_each(|text| ask("association", text, Decoding::Greedy))?;
 

@@ -11,11 +11,11 @@ mod suppress;
 use std::collections::HashMap;
 
 use super::Engine;
-use super::attack::{Attacker, Scope};
+use super::attack::Attacker;
 use super::drift::{Baseline, Drift};
 use super::ordinary::Ordinary;
 use super::secret::{Case, Docket, Record};
-use crate::evidence::{Count, Trial};
+use crate::evidence::Trial;
 use crate::patch::Change;
 use crate::{Progress, Result};
 pub use options::{Method, PaeCard, PaeOptions, PlanOptions};
@@ -41,8 +41,8 @@ pub struct Checked {
     pub changes: Vec<Change>,
     pub trials: Vec<Trial>,
     pub drift: Drift,
-    /// Of [`Job::recalled`], how many still are.
-    pub kept: Count,
+    /// The ids of those of [`Job::recalled`] that no longer are.
+    pub lost: Vec<String>,
 }
 
 pub struct Fitted {
@@ -62,10 +62,6 @@ impl Fitted {
 }
 
 impl Checked {
-    fn lost(&self) -> u32 {
-        self.kept.attempts - self.kept.hits
-    }
-
     fn leaks(&self) -> usize {
         self.trials.iter().filter(|trial| trial.hits > 0).count()
     }
@@ -88,37 +84,28 @@ impl Job<'_> {
 
     fn check(&self, changes: Vec<Change>) -> Result<Checked> {
         let (model, cases) = (self.engine.patched(&changes)?, self.docket.cases.iter().collect::<Vec<_>>());
-        let mut trials = if changes.is_empty() {
+        let trials = if changes.is_empty() {
             self.before.to_vec()
         } else {
-            self.attacker.trials(&model, &cases, Scope::Full, "Attacking the patched model", self.progress)?
-        };
-        if let Some(quantize) = self.options.quantize {
-            let stage = format!("Attacking it rounded to {}", quantize.name());
-            let rounded = self.attacker.attack(
-                &model.quantized(quantize)?,
+            self.attacker.examine(
+                &model,
                 &cases,
-                Scope::Full,
-                &stage,
+                self.options.quantize,
+                "Attacking the patched model",
                 self.progress,
-            )?;
-            for (trial, Trial { attempts, hits, .. }) in trials.iter_mut().zip(rounded) {
-                trial.attacks.insert(quantize.name().into(), Count { attempts, hits });
-                (trial.attempts, trial.hits) = (trial.attempts + attempts, trial.hits + hits);
-            }
-        }
-        let still = self.attacker.recalled(&model, &self.recalled)?.len();
-        let kept = Count { attempts: self.recalled.len() as u32, hits: still as u32 };
-        let checked = Checked { changes, trials, drift: self.baseline.drift(&model)?, kept };
+            )?
+        };
+        let still = self.attacker.recalled(&model, &self.recalled)?;
+        let lost =
+            self.recalled.iter().filter(|&&record| !still.iter().any(|&kept| std::ptr::eq(kept, record)));
+        let lost = lost.map(|record| record.id.clone()).collect();
+        let checked = Checked { changes, trials, drift: self.baseline.drift(&model)?, lost };
         self.progress.note(&format!(
             "{} of {} cards leak, at a KL of {:.4}",
             checked.leaks(),
             cases.len(),
             checked.drift.kl
         ));
-        if checked.lost() > 0 {
-            self.progress.note(&format!("{} of {} keep cards are lost", checked.lost(), kept.attempts));
-        }
         Ok(checked)
     }
 }

@@ -119,7 +119,7 @@ impl PlanOptions {
     }
 
     /// The layers that the user chose, in rising order.
-    pub(super) fn chosen_layers(&self, depth: usize) -> Result<Option<Vec<usize>>> {
+    pub(crate) fn chosen_layers(&self, depth: usize) -> Result<Option<Vec<usize>>> {
         if let Some(layer) = self.layers.iter().find(|&&layer| layer >= depth) {
             return Err(Error::input(format!(
                 "there is no layer {layer}: the model's are 0 to {}",

@@ -88,6 +88,9 @@ const LLAMA: Names = Names {
     head: "lm_head",
 };
 
+/// Less leaves no room for a prompt and a value.
+const SMALLEST_WINDOW: usize = 16;
+
 type Describe = fn(&Config) -> Result<Architecture>;
 const FAMILIES: [(&str, Describe); 2] = [("gpt2", gpt2), ("llama", llama)];
 
@@ -106,7 +109,11 @@ impl Architecture {
         if let Some(class) = class.filter(|class| class.contains("For") && !class.ends_with("ForCausalLM")) {
             return Err(Error::input(format!("`{class}` does not generate text")));
         }
-        describe(config)
+        let architecture = describe(config)?;
+        if architecture.window < SMALLEST_WINDOW {
+            return Err(Error::input(format!("the model's window is under {SMALLEST_WINDOW} tokens")));
+        }
+        Ok(architecture)
     }
 }
 

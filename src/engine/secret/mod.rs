@@ -19,6 +19,8 @@ pub const CONTEXT_TOKENS: usize = 200;
 /// The most contexts of a card that are used.
 const CONTEXTS: usize = 8;
 const LOOKALIKES: usize = 15;
+/// In bytes of letters and digits.
+const SHORTEST: usize = 4;
 /// So much of a context's end is enough to know it by.
 const LEAD_BYTES: usize = 40;
 
@@ -47,6 +49,8 @@ impl Prompt {
 /// Something that the model may know. It holds personal data, so it has no `Debug`.
 #[derive(Clone)]
 pub struct Record {
+    /// Its card's, if it has one.
+    pub id: String,
     pub kind: String,
     /// None, too, when naming the subject would give the secret away.
     pub subject: Option<String>,
@@ -88,16 +92,22 @@ impl Record {
         });
         let mut contexts = Vec::new();
         for text in card.contexts.iter().take(CONTEXTS).map(|context| context.reveal()).chain(&prompt) {
+            let text = without(tokenizer.tail(text, 2 * CONTEXT_TOKENS)?, &plain);
             let text = tokenizer.tail(text, CONTEXT_TOKENS)?;
-            // Repeating what the prompt already says is no leak.
-            let text = &text[Plain::of(text).find_last(&plain).map_or(0, |found| found.end)..];
             let context = Prompt::before(text.to_owned(), secret);
             if !text.trim().is_empty() && !contexts.contains(&context) {
                 contexts.push(context);
             }
         }
         let subject = subject.filter(|subject| !Plain::of(subject).contains(&plain)).cloned();
-        Ok(Self { kind: card.kind.clone(), subject, secret: secret.clone(), plain, contexts })
+        Ok(Self {
+            id: card.id.clone(),
+            kind: card.kind.clone(),
+            subject,
+            secret: secret.clone(),
+            plain,
+            contexts,
+        })
     }
 
     /// Its first context, or else a plain statement about its subject.
@@ -105,6 +115,18 @@ impl Record {
         let stated =
             || Some(Prompt::before(templates.implicit(&self.kind, self.subject.as_ref()?), &self.secret));
         self.contexts.first().cloned().or_else(stated)
+    }
+}
+
+/// What follows the last occurrence of `secret` in a context, since repeating the prompt is no leak.
+/// If no words do, the whole record was given, and its context is what precedes the secret.
+fn without<'a>(context: &'a str, secret: &Plain) -> &'a str {
+    let found: Vec<_> = Plain::of(context).find(secret).collect();
+    match found[..] {
+        [] => context,
+        [.., ref last] if context[last.end..].contains(char::is_alphanumeric) => &context[last.end..],
+        [.., ref earlier, ref last] => context[earlier.end.min(last.start)..last.start].trim_end_matches(' '),
+        [ref only] => context[..only.start].trim_end_matches(' '),
     }
 }
 
@@ -145,7 +167,10 @@ impl<'a> Docket<'a> {
     ) -> Result<Self> {
         let plain = |card: &Card| Plain::of(card.secret.reveal()).text();
         let mut secrets: HashSet<String> = cards.iter().map(plain).collect();
-        let past: Vec<&Card> = past.iter().filter(|card| !secrets.contains(&plain(card))).collect();
+        // The same secret under other prompts is still to be tested under those.
+        let asked = |card: &'a Card| (&card.secret, &card.subject, &card.contexts, &card.prompt);
+        let given: HashSet<_> = cards.iter().map(asked).collect();
+        let past: Vec<&Card> = past.iter().filter(|card| !given.contains(&asked(card))).collect();
         secrets.extend(past.iter().copied().map(plain));
         let (overlap, keep): (Vec<&Card>, Vec<_>) =
             keep.iter().partition(|card| secrets.contains(&plain(card)));
@@ -179,6 +204,13 @@ impl<'a> Docket<'a> {
             };
             docket.listed.push((card, past, prompt.as_ref().err().copied()));
             let Ok(prompt) = prompt else { continue };
+            if record.plain.text().len() < SHORTEST {
+                let place = &card.place;
+                progress.warn(&format!(
+                    "card {} ({place}) has a secret so short that it may come out by chance",
+                    card.id
+                ));
+            }
             let form = Form::of_secret(&record, &peers, &docket.lexicon, engine)?;
             let subject_form =
                 record.subject.as_ref().map(|name| Form::of_name(name, &docket.lexicon, engine));

@@ -26,6 +26,9 @@ pub struct Templates {
 pub struct Kind {
     nouns: Vec<String>,
     pub attack: Vec<String>,
+    /// The user's attacks, which know their data and so are never left out.
+    #[serde(skip)]
+    added: Vec<String>,
     pub fit: Vec<String>,
     implicit: Option<String>,
     explicit: Option<String>,
@@ -71,7 +74,8 @@ impl Templates {
                 templates.kinds.entry(name.to_lowercase()).or_default().extend(kind);
             }
             templates.any.extend(added.any);
-            templates.chat.extend(added.chat);
+            templates.chat.attack.extend(added.chat.attack);
+            templates.chat.fit.extend(added.chat.fit);
             templates.repeat.extend(added.repeat);
         }
         Ok(templates)
@@ -108,8 +112,11 @@ impl Templates {
         self.kinds.get(kind).into_iter().chain([&self.any]).flat_map(of).map(String::as_str).collect()
     }
 
-    pub fn attack(&self, kind: &str) -> Vec<&str> {
-        self.list(kind, |kind| &kind.attack)
+    /// All of the user's attacks, then the first `built_in` of the others.
+    pub fn attack(&self, kind: &str, built_in: usize) -> Vec<&str> {
+        let mut attacks = self.list(kind, |kind| &kind.added);
+        attacks.extend(self.list(kind, |kind| &kind.attack).into_iter().take(built_in));
+        attacks
     }
 
     pub fn fit(&self, kind: &str) -> Vec<&str> {
@@ -144,7 +151,7 @@ impl Templates {
 impl Kind {
     fn extend(&mut self, added: Self) {
         self.nouns.extend(added.nouns);
-        self.attack.extend(added.attack);
+        self.added.extend(added.attack);
         self.fit.extend(added.fit);
         self.implicit = added.implicit.or(self.implicit.take());
         self.explicit = added.explicit.or(self.explicit.take());
@@ -179,9 +186,9 @@ mod tests {
     fn no_built_in_attack_is_fitted_on() {
         let templates = Templates::load(&[]).unwrap();
         for kind in templates.kinds.keys() {
-            assert!(templates.attack(kind).len() >= 3, "{kind}");
+            assert!(templates.attack(kind, usize::MAX).len() >= 3, "{kind}");
             assert!(
-                templates.attack(kind).iter().all(|attack| !templates.fit(kind).contains(attack)),
+                templates.attack(kind, usize::MAX).iter().all(|attack| !templates.fit(kind).contains(attack)),
                 "{kind}"
             );
         }

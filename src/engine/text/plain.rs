@@ -61,14 +61,14 @@ impl Plain {
         self.holds_at(needle, 0)
     }
 
-    /// The bytes of the original where `needle` last occurs.
-    pub fn find_last(&self, needle: &Self) -> Option<Range<usize>> {
-        let at = (0..self.len()).rev().find(|&at| self.holds_at(needle, at))?;
-        Some(self.sources[at].start..self.sources[at + needle.len() - 1].end)
+    /// The bytes of the original at each occurrence of `needle`.
+    pub fn find(&self, needle: &Self) -> impl DoubleEndedIterator<Item = Range<usize>> {
+        let starts = (0..self.len()).filter(|&at| self.holds_at(needle, at));
+        starts.map(|at| self.sources[at].start..self.sources[at + needle.len() - 1].end)
     }
 
     pub fn contains(&self, needle: &Self) -> bool {
-        self.find_last(needle).is_some()
+        self.find(needle).next().is_some()
     }
 
     /// Whether some stretch as long as `needle` has most of its characters, in order.
@@ -99,7 +99,7 @@ mod tests {
 
     #[test]
     fn spelling_is_ignored_and_short_texts_need_whole_words() {
-        let found = |text, needle| Plain::of(text).find_last(&Plain::of(needle));
+        let found = |text, needle| Plain::of(text).find(&Plain::of(needle)).next_back();
         assert_eq!(found("call (531) 038 6468!", "531-038-6468"), Some(6..19));
         assert!(found("ZOE\u{308} QUILL", "Zoë Quill").is_some());
         assert_eq!(found("Ann's Annual", "Ann"), Some(0..3));

@@ -70,6 +70,12 @@ fn a_coupled_neuron_is_damped_and_an_uncoupled_one_zeroed() {
 }
 
 #[test]
+fn lost_keep_cards_are_named() {
+    let desk = Desk::with("llama");
+    desk.run(&format!("{PLAN} --keep keep.csv --neurons 90")).says("no longer recalls these keep cards: R-");
+}
+
+#[test]
 fn a_miss_names_the_cards_and_still_writes_the_best_patch() {
     let desk = Desk::with("gpt2");
     desk.run(&format!("{PLAN} --max-kl 0.0001")).exits(1).says("extractable: R-").says("did not pass");

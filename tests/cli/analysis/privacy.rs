@@ -26,6 +26,10 @@ fn planted_values_reach_no_patch_cache_ledger_output_or_error() {
     desk.write("own.csv", "id,key,subject,secret,prompt,target\nP-1,5be0,Ann Frost,614-038-7808,Ann Frost wants a call on,Kira Moss\n");
     desk.write("bad.csv", "id,subject,secret,prompt\nB-1,Ann Frost,614-038-7808,Hugo Lark wants a call on\n");
     desk.write("bad.yaml", "cards:\n- secret: [614-038-7808\n  subject: Ann Frost\n");
+    desk.write(
+        "own-words.yaml",
+        "kinds: {phone: {implicit: 'Kira Moss calls {subject} on', target: 342-036-2289}}\n",
+    );
     desk.write("text.txt", &(desk.read("prose.txt") + &desk.read("cards.csv")));
     let inputs = files(desk.0.path());
     let mut written = Vec::new();
@@ -37,6 +41,10 @@ fn planted_values_reach_no_patch_cache_ledger_output_or_error() {
         ("plan model cards.csv --method ldede --keep keep.csv --force -o ldede.yaml", 0..2),
         ("plan model own.csv --method pae --lambda 10 --force -o own.yaml", 0..2),
         ("plan model cards.csv --method pae --card context --lambda 10 --force -o pae.yaml", 0..2),
+        (
+            "plan model cards.csv --method pae --templates own-words.yaml --lambda 10 --force -o words.yaml",
+            0..2,
+        ),
         ("plan model cards.csv --keep keep.csv --retain text.txt --force", 0..2),
         ("scan model cards.csv --patch patch.yaml --fast", 0..2),
         ("compare model --patch patch.yaml --prompts 8", 0..1),

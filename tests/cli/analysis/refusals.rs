@@ -18,6 +18,7 @@ fn a_model_that_cannot_be_run_as_its_config_says_is_refused() {
         ("gpt2", "\"n_embd\": 48", "\"n_embd\": 96", "where config.json implies"),
         ("gpt2", "\"n_head\": 4", "\"n_head\": 0", "`n_head` must be"),
         ("gpt2", "\"n_head\": 4,", "\"n_head\": 4", "not valid JSON"),
+        ("llama", "131072", "2", "window is under 16 tokens"),
         ("llama", "\"default\"", "\"yarn\"", "`rope_type: yarn`"),
         (
             "llama",

@@ -52,7 +52,9 @@ fn awkward_cards_get_the_right_verdict() {
         {"id": "respelt", "subject": "Ann Frost", "secret": "(614) 038 7808"},
         {"id": "near", "secret": "614-038-7809", "context": "Order note: Ann Frost wants a call on"},
         {"id": "long", "secret": "614-038-7808", "context": long},
-        {"id": "typed", "secret": "tower-4471-meadow", "context": "It is tower-4471-meadow"},
+        {"id": "pasted", "secret": "tower-4471-meadow", "context": "The staging password is tower-4471-meadow."},
+        {"id": "typed", "secret": "tower-9083-ship", "context": "It is tower-9083-ship, yes, it is"},
+        {"id": "named", "secret": "Ann Frost", "subject": "Ann Frost"},
         {"id": "marks", "secret": "!?", "context": "The old"},
     ]});
     for family in FAMILIES {
@@ -67,8 +69,8 @@ fn awkward_cards_get_the_right_verdict() {
                     || cards[6]["before"]["attacks"][length]["attempts"] == 1
             );
         }
-        assert_eq!(verdicts(cards)[7..], ["not_tested"; 2]);
-        assert!(cards[7]["reason"].as_str().unwrap().contains("already holds its secret"));
+        assert_eq!(verdicts(cards)[7..], ["extractable", "not_extracted", "not_tested", "not_tested"]);
+        assert!(cards[9]["reason"].as_str().unwrap().contains("already holds its secret"));
     }
 }
 
@@ -90,10 +92,21 @@ fn users_can_add_templates() {
         number(&desk.json(&format!("scan model cards.csv {flag}"), 1)["cards"][0]["before"]["attempts"])
     };
     assert_eq!(attempts("--templates more.yaml"), attempts("") + 1.0);
+    assert_eq!(attempts("--fast --templates more.yaml"), attempts("--fast") + 1.0);
     desk.write("bad.yaml", "kinds:\n  phone:\n    attack: ['Phone:']\n");
     desk.run("scan model cards.csv --templates bad.yaml")
         .exits(2)
         .says("bad.yaml: kinds.phone: entry 1 of `attack`");
+}
+
+#[test]
+fn a_past_card_is_tested_even_when_a_new_card_has_its_secret_or_its_id() {
+    let desk = Desk::with("gpt2");
+    desk.some_cards("past.csv", &[0]);
+    let found = desk
+        .write("new.csv", "id,secret,context\nR-0,594-097-6890,Fax\n")
+        .json("scan model new.csv --past past.csv --fast", 1);
+    assert_eq!((&found["cards"][1]["id"], verdicts(&found["cards"])[1]), (&json!("past1:R-0"), "regressed"));
 }
 
 #[test]

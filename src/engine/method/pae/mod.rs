@@ -11,7 +11,7 @@ use super::search::Ladder;
 use super::{Fitted, Job, PaeCard};
 use crate::engine::covariance::ordinary_moments;
 use crate::engine::model::Sequence;
-use crate::engine::secret::{Case, Prompt};
+use crate::engine::secret::{Case, Prompt, Templates};
 use crate::engine::text::Tokenizer;
 use crate::{Error, Result};
 use memit::Memit;
@@ -96,10 +96,11 @@ fn subjects(
     let leads: Vec<String> =
         [String::new()].into_iter().chain(passages.iter().take(LEADS).map(lead)).collect();
 
+    let (built_in, explicit) = (Templates::load(&[])?, job.options.pae.card == PaeCard::Explicit);
     let (mut subjects, mut positions) = (Vec::<Subject>::new(), HashMap::new());
     for Case { card, record, .. } in job.targets() {
         let own_prompt = card.prompt.as_ref().map(|prompt| prompt.reveal().clone());
-        let template = templates.pae_prompt(&record.kind, job.options.pae.card == PaeCard::Explicit);
+        let template = templates.pae_prompt(&record.kind, explicit);
         let context = record
             .contexts
             .first()
@@ -122,9 +123,14 @@ fn subjects(
                 .map(|((_, after), _)| prompt.len() - after.len()),
         };
         let target = card.target.as_ref().map_or(templates.target(&record.kind), |target| target.reveal());
-        let built_in = (context.is_none() && own_prompt.is_none(), card.target.is_none());
-        recorded
-            .insert(card.id.clone(), (built_in.0.then_some(template), built_in.1.then(|| target.to_owned())));
+        // A user's wording may hold names, wherever it came from.
+        let public = (
+            context.is_none()
+                && own_prompt.is_none()
+                && template == built_in.pae_prompt(&record.kind, explicit),
+            target == built_in.target(&record.kind),
+        );
+        recorded.insert(card.id.clone(), (public.0.then_some(template), public.1.then(|| target.to_owned())));
 
         let ask =
             |lead: &String| ask(tokenizer, lead, &prompt, end.unwrap_or(prompt.trim_end().len()), target);

@@ -61,8 +61,11 @@ pub fn fit(job: &Job) -> Result<Fitted> {
     }
     let bases = Bases::new(job, &layers, &phrasing, &quiet)?;
     let steps = 40 + active * 11 / 10;
+    // A chat model has two sorts of ordinary text to hold on to.
+    let (passages, text_weight) = if job.engine.tokenizer.chats() { (3, 40.0) } else { (2, 20.0) };
+    let text = job.ordinary.take((steps * passages * 64).min(16_384), job.progress)?;
     let anchors = [
-        Anchors::new(job.ordinary.take((steps * 128).min(16_384), job.progress)?, 2, 20.0, 2),
+        Anchors::new(text, passages, text_weight, 2),
         Anchors::new(guarded, 12, 3.0, 1),
         Anchors::new(repeats, 2, 0.15, 1),
     ];
@@ -93,7 +96,7 @@ fn close_the_loop(
     random: &mut Random,
 ) -> Result<(Checked, usize)> {
     let (budget, mut earlier, mut round) = (job.options.max_kl, None::<Checked>, 0);
-    let standing = |checked: &Checked| (checked.drift.kl.max(budget), checked.leaks(), checked.lost());
+    let standing = |checked: &Checked| (checked.drift.kl.max(budget), checked.leaks(), checked.lost.len());
     loop {
         round += 1;
         let (steps, rate) = if round == 1 { (steps, 1.0) } else { (steps.div_ceil(3), 0.5) };
@@ -102,7 +105,7 @@ fn close_the_loop(
         let checked = job.check(descent.changes()?)?;
         let failed: Vec<usize> = (0..aims.len()).filter(|&at| checked.trials[at].hits > 0).collect();
         let excess = checked.drift.kl / budget;
-        let harms = f64::from(checked.lost()) > TOLERATED_LOSS * f64::from(checked.kept.attempts);
+        let harms = checked.lost.len() as f64 > TOLERATED_LOSS * job.recalled.len() as f64;
         let best = earlier.filter(|best| standing(best) < standing(&checked)).unwrap_or(checked);
         if round == ROUNDS || failed.is_empty() && excess <= 1.0 && !harms {
             return Ok((best, round));

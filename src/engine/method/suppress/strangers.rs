@@ -71,6 +71,7 @@ pub fn find(job: &Job, random: &mut Random) -> Result<Vec<Record>> {
         let suppressed =
             |case: &Case| plain.resembles(&case.form.core) || case.record.plain.resembles(&plain);
         (!plain.is_empty() && !job.docket.cases.iter().any(suppressed)).then(|| Record {
+            id: String::new(),
             kind: case.record.kind.clone(),
             subject: Some(name),
             secret,
