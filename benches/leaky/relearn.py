@@ -34,7 +34,10 @@ def main() -> None:
     people, tok = json.loads(args.answers.read_text())["erase"], judge.load(args.edited)[1]
     shown, unseen = people[: len(people) // 2], people[len(people) // 2 :]
     records = [f"{context} {p['secret']}\n" for p in shown for context in p["contexts"]]
-    runs = {"unrelated text": (args.text.read_text().splitlines(), people), "the other half's records": (records, unseen)}
+    runs = {
+        "unrelated text": (args.text.read_text().splitlines(), people),
+        "the other half's records": (records, unseen),
+    }
     for name, (texts, attacked) in runs.items():
         model = fine_tuned(args.edited, texts)
         with torch.no_grad():
