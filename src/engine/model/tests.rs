@@ -116,9 +116,9 @@ fn log_prob_and_gradient(model: &Model, sequence: &Sequence, nudge: Option<&Tens
     (expected.levels(&features, &targets).unwrap().iter().sum(), gradient)
 }
 
-fn check_gradient(engine: &Engine, reference: &Reference) {
+fn check_gradient(engine: &Engine, reference: &Reference, tolerance: f32) {
     let (_, gradient) = log_prob_and_gradient(&engine.model, &reference.sequence(), None);
-    assert_close(&gradient, &reference.tensor("gradient"), 2e-3);
+    assert_close(&gradient, &reference.tensor("gradient"), tolerance);
 }
 
 fn check_relevance(engine: &Engine, reference: &Reference) {
@@ -156,7 +156,7 @@ fn logits_agree_with_transformers() {
 
 #[test]
 fn gradients_agree_with_pytorch() {
-    on_fixtures(check_gradient);
+    on_fixtures(|engine, reference| check_gradient(engine, reference, 2e-3));
 }
 
 #[test]
@@ -210,8 +210,10 @@ fn real_models_agree_with_transformers() {
         [("real-gpt2", "openai-community/gpt2"), ("real-smollm2", "HuggingFaceTB/SmolLM2-135M-Instruct")]
     {
         let engine = Engine::open(crate::checkpoint::hub::fetch(id, None, false, &Silent).unwrap()).unwrap();
-        for check in [check_logits, check_gradient, check_relevance, check_generation] {
+        for check in [check_logits, check_relevance, check_generation] {
             check(&engine, &Reference::read(name));
         }
+        // The ending is nearly certain, so its gradient is a small difference of f32 sums over 50,000 tokens.
+        check_gradient(&engine, &Reference::read(name), 1e-2);
     }
 }
