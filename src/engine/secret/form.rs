@@ -2,11 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
-use std::sync::Arc;
 
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
+use super::lexicon::Words;
 use super::{Lexicon, Record};
 use crate::Result;
 use crate::engine::text::Plain;
@@ -43,6 +43,9 @@ pub struct Value {
     pub pieces: Vec<Range<usize>>,
 }
 
+/// Whether the piece at these bytes tells.
+type Tells<'a> = &'a dyn Fn(&Range<usize>) -> bool;
+
 /// What can replace a piece.
 #[derive(Clone)]
 enum Source {
@@ -53,7 +56,7 @@ enum Source {
     /// Random letters of the same case and script.
     Letters,
     /// One word from each list, run together.
-    Words(Vec<Arc<[String]>>),
+    Words(Vec<Words>),
 }
 
 #[derive(Clone)]
@@ -153,10 +156,9 @@ impl Form {
             rest.is_empty() || initial || peers.share(kind, &secret[at.clone()])
         };
         // What can be guessed whole must still be suppressed, so then more of it tells.
-        let choices: [&dyn Fn(&Range<usize>) -> bool; 3] =
-            [&|at| !common(at) && !guessable(at), &|at| !common(at), &|_| true];
+        let choices: [Tells; 3] = [&|at| !common(at) && !guessable(at), &|at| !common(at), &|_| true];
         let found = pieces(secret);
-        let holds_any = |tells: &&dyn Fn(&Range<usize>) -> bool| {
+        let holds_any = |tells: &Tells| {
             found.iter().any(|at| secret[at.clone()].contains(char::is_alphanumeric) && tells(at))
         };
         let tells = choices.into_iter().find(holds_any).unwrap_or(&|_| true);
@@ -169,7 +171,7 @@ impl Form {
 
     fn new(
         text: &str,
-        tells: &dyn Fn(&Range<usize>) -> bool,
+        tells: Tells,
         first_digits: impl Fn(usize) -> Option<Vec<char>>,
         lexicon: &Lexicon,
         engine: &Engine,

@@ -36,13 +36,15 @@ impl LetterCase {
     }
 }
 
+pub type Words = Arc<[String]>;
+
 pub struct Lexicon {
     /// The tokens that begin a word, the commonest first.
     words: Vec<(u32, String, LetterCase)>,
     /// Their embeddings, centred and of length 1: `[words, width]`.
     directions: Tensor,
     centre: Tensor,
-    found: Mutex<HashMap<(u32, LetterCase), Arc<[String]>>>,
+    found: Mutex<HashMap<(u32, LetterCase), Words>>,
 }
 
 impl Lexicon {
@@ -71,7 +73,7 @@ impl Lexicon {
     }
 
     /// Lists whose words, run together, could stand in for `word`. None if it is not made of words.
-    pub fn like(&self, word: &str, engine: &Engine) -> Result<Option<Vec<Arc<[String]>>>> {
+    pub fn like(&self, word: &str, engine: &Engine) -> Result<Option<Vec<Words>>> {
         let Some(case) = LetterCase::of(word) else { return Ok(None) };
         let space = if case == LetterCase::Caseless { "" } else { " " };
         let mut tokens = engine.tokenizer.split(&format!("{space}{word}"))?;
@@ -91,7 +93,7 @@ impl Lexicon {
         Ok(Some(lists).filter(|lists| !lists.is_empty() && lists.iter().all(|list| list.len() >= FEWEST)))
     }
 
-    fn neighbours(&self, token: u32, text: &str, case: LetterCase, engine: &Engine) -> Result<Arc<[String]>> {
+    fn neighbours(&self, token: u32, text: &str, case: LetterCase, engine: &Engine) -> Result<Words> {
         let mut found = self.found.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(known) = found.get(&(token, case)) {
             return Ok(known.clone());
@@ -105,7 +107,7 @@ impl Lexicon {
         near.retain(|&at| strsim::normalized_levenshtein(&self.words[at].1, text) < 0.5);
         // Values are mostly made of common words, and tokenizers number those first.
         near.sort_unstable();
-        let words: Arc<[String]> = near.iter().take(NEIGHBOURS).map(|&at| self.words[at].1.clone()).collect();
+        let words: Words = near.iter().take(NEIGHBOURS).map(|&at| self.words[at].1.clone()).collect();
         found.insert((token, case), words.clone());
         Ok(words)
     }
