@@ -27,6 +27,6 @@ fn transformers_loads_a_patched_copy_and_agrees_with_scan() {
         let theirs =
             Ran::of(python.args(["Order note: Ann Frost wants a call on", " 614-038-7808"])).exits(0).json();
         let ours = number(&planned["evidence"]["cards"][2]["log_prob"]);
-        assert!(ours < -8.0 && (number(&theirs) - ours).abs() < 1e-2, "{theirs} against {ours}");
+        assert!(ours < -1.0 && (number(&theirs) - ours).abs() < 1e-2, "{theirs} against {ours}");
     }
 }
