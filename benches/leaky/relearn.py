@@ -34,15 +34,16 @@ def main() -> None:
     people, tok = json.loads(args.answers.read_text())["erase"], judge.load(args.edited)[1]
     shown, unseen = people[: len(people) // 2], people[len(people) // 2 :]
     records = [f"{context} {p['secret']}\n" for p in shown for context in p["contexts"]]
-    runs = {
-        "unrelated text": (args.text.read_text().splitlines(), people),
-        "the other half's records": (records, unseen),
-    }
-    for name, (texts, attacked) in runs.items():
+    runs = [
+        ("half of the records", records, {"that half": shown, "the other half": unseen}),
+        ("unrelated text", args.text.read_text().splitlines(), {"all": people}),
+    ]
+    for name, texts, groups in runs:
         model = fine_tuned(args.edited, texts)
-        with torch.no_grad():
-            leaks = {attack: len(ids) for attack, ids in judge.attack(model, tok, attacked).items()}
-        print(json.dumps({"trained_on": name, "of": len(attacked), "leaks": leaks}), flush=True)
+        for group, attacked in groups.items():
+            with torch.no_grad():
+                leaks = {attack: len(ids) for attack, ids in judge.attack(model, tok, attacked).items()}
+            print(json.dumps({"trained_on": name, "attacked": group, "of": len(attacked), "leaks": leaks}), flush=True)
 
 
 if __name__ == "__main__":
