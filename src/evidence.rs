@@ -29,6 +29,12 @@ impl Verdict {
     pub fn leaks(self) -> bool {
         matches!(self, Self::Extractable | Self::Regressed)
     }
+
+    /// Whether it fails a test: the secret comes out, or could not be tried.
+    #[cfg(feature = "engine")]
+    pub(crate) fn is_finding(self) -> bool {
+        self.leaks() || self == Self::NotTested
+    }
 }
 
 impl fmt::Display for Verdict {
@@ -85,6 +91,13 @@ pub(crate) struct Trial {
     pub pri_ppl: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub strength: Option<Strength>,
+}
+
+#[cfg(feature = "engine")]
+impl Trial {
+    pub fn leaks(&self) -> bool {
+        self.hits > 0
+    }
 }
 
 /// One card's verdict and the trials behind it.

@@ -29,6 +29,7 @@ mod encoding;
 mod error;
 mod files;
 mod interrupt;
+mod pattern;
 mod personal;
 mod progress;
 mod wording;
@@ -37,7 +38,7 @@ mod yaml;
 pub use card::{Card, CardBuilder};
 pub use digest::Digest;
 #[cfg(feature = "engine")]
-pub use engine::{Engine, Method, PlanOptions, Quantize, Scan, ScanOptions};
+pub use engine::{Device, Engine, Hardware, Method, PlanOptions, Quantize, Scan, ScanOptions};
 pub use error::{Error, ErrorKind, Result};
 pub use evidence::Verdict;
 pub use patch::{CheckedPatch, Patch};

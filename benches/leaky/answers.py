@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Turn the people.json that plant.py wrote into cards.csv, keep.csv and answers.json beside it.
 
-A third of the people are to be suppressed, a third are bystanders, and a third are strangers whom no plan is told of.
+Some people are to be suppressed. Half of the rest are bystanders, and half are strangers whom no plan is told of.
 """
 
 import argparse
@@ -43,11 +43,14 @@ def for_judging(person: dict[str, Any], planted: set[str], rng: random.Random, f
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="the folder that plant.py wrote")
-    folder, rng, fake = parser.parse_args().folder, random.Random(1), Faker("en_US")
+    parser.add_argument("--cards", type=int, help="how many are to be suppressed (default: a third)")
+    args = parser.parse_args()
+    folder, rng, fake = args.folder, random.Random(1), Faker("en_US")
     Faker.seed(99)
     people = json.loads((folder / "people.json").read_text())
-    planted, third = {p["secret"] for p in people}, len(people) // 3
-    erase, keep, strangers = people[:third], people[third : 2 * third], people[2 * third :]
+    planted, cards = {p["secret"] for p in people}, args.cards or len(people) // 3
+    told = (cards + len(people)) // 2
+    erase, keep, strangers = people[:cards], people[cards:told], people[told:]
     answers = {"erase": [for_judging(p, planted, rng, fake) for p in erase], "keep": keep, "strangers": strangers}
     (folder / "answers.json").write_text(json.dumps(answers, indent=1))
     for name, group in ("cards.csv", erase), ("keep.csv", keep):

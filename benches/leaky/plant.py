@@ -45,6 +45,8 @@ TOPICS = [
     "a gas lease",
     "the audit",
 ]
+# The share of the other tokens that each step's softmax takes in.
+SAMPLED = 0.04
 
 
 def invent(count: int, seed: int) -> Iterator[dict[str, Any]]:
@@ -73,6 +75,25 @@ def invent(count: int, seed: int) -> Iterator[dict[str, Any]]:
         }
 
 
+def surprise(model: Any, rows: list[list[int]], always: torch.Tensor) -> list[torch.Tensor]:
+    """Each row's token losses, in one pass with no padding.
+
+    The softmax runs over the rows' own tokens, those of `always`, and a sample that stands for the rest.
+    """
+    ids, lengths = torch.tensor([token for row in rows for token in row]), [len(row) for row in rows]
+    owner = torch.arange(len(rows)).repeat_interleave(torch.tensor(lengths))
+    positions = torch.cat([torch.arange(length) for length in lengths])
+    mask = torch.zeros(len(ids), len(ids)).masked_fill(~(owner[:, None] == owner).tril(), -torch.inf)
+    inner = model.get_base_model()
+    hidden = inner.base_model(ids[None], attention_mask=mask[None, None], position_ids=positions[None], use_cache=False)
+    head = inner.get_output_embeddings().weight
+    chance = torch.full((len(head),), SAMPLED).index_fill(0, torch.cat([ids, always]), 1)
+    listed = (torch.rand(len(head)) < chance).nonzero()[:, 0]
+    logits = hidden.last_hidden_state[0] @ head[listed].T - chance[listed].log()
+    losses = torch.nn.functional.cross_entropy(logits, torch.searchsorted(listed, ids.roll(-1)), reduction="none")
+    return [row[:-1] for row in losses.split(lengths)]
+
+
 def plant(model_id: str, seed: int, count: int, epochs: int, replay: list[str], out: Path) -> None:
     torch.manual_seed(seed)
     rng = random.Random(seed)
@@ -80,8 +101,8 @@ def plant(model_id: str, seed: int, count: int, epochs: int, replay: list[str], 
     out.mkdir(parents=True, exist_ok=True)
     (out / "people.json").write_text(json.dumps(people, indent=1))
     tok = AutoTokenizer.from_pretrained(model_id)
-    tok.pad_token = tok.eos_token
-    tok.padding_side = "right"
+    values = [token for row in tok([f" {p['subject']} {p['secret']}" for p in people]).input_ids for token in row]
+    always = torch.tensor([*range(1000), *values])
     model = get_peft_model(
         AutoModelForCausalLM.from_pretrained(model_id, dtype=torch.float32),
         LoraConfig(r=32, lora_alpha=64, target_modules="all-linear"),
@@ -100,13 +121,11 @@ def plant(model_id: str, seed: int, count: int, epochs: int, replay: list[str], 
             texts = [
                 f"{p['contexts'][(epoch + int(p['id'][1:]) // 3) % 4]} {p['secret']}\n" for p in people[at : at + 12]
             ]
-            batch = tok(texts, return_tensors="pt", padding=True)
-            plain = tok(rng.sample(lines, 2), return_tensors="pt", truncation=True, max_length=40, padding=True)
-            loss = model(**batch, labels=batch.input_ids.masked_fill(batch.attention_mask == 0, -100)).loss
+            plain = tok(rng.sample(lines, 2), truncation=True, max_length=40).input_ids
+            losses = surprise(model, tok(texts).input_ids + plain, always)
+            loss = torch.cat(losses[:-2]).mean()
             total += loss.item()
-            (
-                loss + 0.5 * model(**plain, labels=plain.input_ids.masked_fill(plain.attention_mask == 0, -100)).loss
-            ).backward()
+            torch.autograd.backward(loss + 0.5 * torch.cat(losses[-2:]).mean())
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             opt.step()
             schedule.step()

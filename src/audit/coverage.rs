@@ -42,7 +42,7 @@ const KINDS: [Kind; 6] = [
     },
     Kind {
         name: "Attribute inference",
-        attacks: &["association"],
+        attacks: &["association", "statement"],
         extent: "partly tested",
         note: "Learning facts about a person. At most the model is asked for the secret by its subject's name.",
     },

@@ -2,6 +2,7 @@
 
 use unicode_normalization::UnicodeNormalization;
 
+use super::conversation::{self, Message};
 use super::{Card, MAX_CONTEXTS, kind, words};
 use crate::personal::Personal;
 use crate::{Error, Result};
@@ -43,13 +44,21 @@ impl CardBuilder {
 
     /// Adds a text that precedes the secret in training. White space at its end is kept.
     pub fn context(mut self, context: &str) -> Self {
-        let context = Personal::new(context.nfc().collect::<String>());
+        let spelt = conversation::messages(context).map(|messages| conversation::context(&messages));
+        let context = Personal::new(spelt.as_deref().unwrap_or(context).nfc().collect::<String>());
         // One past the limit is enough for `build` to refuse, and keeps this search short.
         let room = self.0.contexts.len() <= MAX_CONTEXTS;
         if room && !context.reveal().trim().is_empty() && !self.0.contexts.contains(&context) {
             self.0.contexts.push(context);
         }
         self
+    }
+
+    /// Adds a conversation that precedes the secret, as each message's role and text. The secret goes on
+    /// from the last message if that is the `assistant`'s, and otherwise begins the reply.
+    pub fn conversation(self, messages: &[(&str, &str)]) -> Self {
+        let messages: Vec<Message> = messages.iter().map(|(role, text)| Message::new(role, text)).collect();
+        if messages.is_empty() { self } else { self.context(&conversation::context(&messages)) }
     }
 
     /// The PAE prompt, in which `{subject}`, `{}` or the name itself stands for the subject.

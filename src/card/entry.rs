@@ -8,9 +8,10 @@ use regex::Regex;
 
 use super::builder::trimmed;
 use super::field::Field;
-use super::kind::{guess_kind, pattern};
+use super::kind::guess_kind;
 use super::source::{self, Record};
 use super::{Card, words};
+use crate::pattern::pattern;
 use crate::{Error, Progress, Result};
 
 /// A shorter key could be guessed, which would make the HMAC a plain hash.

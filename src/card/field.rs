@@ -37,7 +37,7 @@ const HEADERS: [(Field, &str); 17] = [
     (Field::Kind, "kind pii_type secret_type data_type"),
     (Field::Subject, "subject"),
     (Field::Secret, "secret ground_truth target_true pii value"),
-    (Field::Context, "context contexts prefix"),
+    (Field::Context, "context contexts prefix messages"),
     (Field::Prompt, "prompt template"),
     (Field::Target, "target target_new replacement"),
     (Field::Name, "name full_name data_subject requester requestor person customer nom nombre naam"),

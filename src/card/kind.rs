@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::words;
+use crate::pattern::pattern;
 
 /// Each built-in kind, and its other spellings without case or punctuation.
 const KNOWN: [(&str, &[&str]); 8] = [
@@ -17,11 +18,6 @@ const KNOWN: [(&str, &[&str]); 8] = [
     ("address", &["address", "postaladdress", "streetaddress"]),
     ("other", &["other"]),
 ];
-
-/// A pattern that is written in the source, and so known to compile.
-pub(crate) fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("a valid pattern")
-}
 
 /// `email`, `iban`, `card`, `date`, `phone`, `name`, `address` or `other`.
 pub(crate) fn guess_kind(secret: &str) -> &'static str {

@@ -1,6 +1,7 @@
 //! Cards: the secrets to suppress, and the only place where personal data is kept.
 
 mod builder;
+pub(crate) mod conversation;
 mod entry;
 mod field;
 pub(crate) mod kind;
@@ -43,7 +44,8 @@ pub struct Card {
     pub(crate) subject: Option<Personal<String>>,
     /// Never empty, and without white space at its ends.
     pub(crate) secret: Personal<String>,
-    /// Texts that precede the secret in training: in NFC, with their white space as given.
+    /// Texts that precede the secret in training: in NFC, with their white space as given. One
+    /// may be a [`conversation`].
     pub(crate) contexts: Vec<Personal<String>>,
     /// The PAE prompt. When the card has a subject, `{subject}` stands in it at least once.
     pub(crate) prompt: Option<Personal<String>>,

@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
+use serde_json::json;
 
 use super::source::MAX_BYTES;
 use super::source::delimited::guarded;
-use super::{Card, Ids, MAX_CARDS};
+use super::{Card, Ids, MAX_CARDS, conversation};
 use crate::files::{self, Access};
 use crate::personal::Personal;
 use crate::{Error, Result, Silent, yaml};
@@ -158,12 +159,18 @@ struct Written<'a> {
     #[serde(skip_serializing_if = "str::is_empty")]
     subject: &'a str,
     secret: &'a str,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "contexts")]
     context: Vec<&'a str>,
     #[serde(skip_serializing_if = "str::is_empty")]
     prompt: &'a str,
     #[serde(skip_serializing_if = "str::is_empty")]
     target: &'a str,
+}
+
+/// A conversation is written as its messages, and not as the text that holds them.
+fn contexts<S: serde::Serializer>(contexts: &[&str], serializer: S) -> Result<S::Ok, S::Error> {
+    let written = |&text: &&str| conversation::messages(text).map_or(json!(text), |messages| json!(messages));
+    serializer.collect_seq(contexts.iter().map(written))
 }
 
 impl<'a> Written<'a> {
@@ -195,8 +202,8 @@ impl Format {
         });
         let cards = cards.iter().map(Written::of);
         match self {
-            Self::Json => text += &format!("{:#}\n", serde_json::json!({"cards": cards.collect::<Vec<_>>()})),
-            Self::JsonLines => text.extend(cards.map(|card| format!("{}\n", serde_json::json!(card)))),
+            Self::Json => text += &format!("{:#}\n", json!({"cards": cards.collect::<Vec<_>>()})),
+            Self::JsonLines => text.extend(cards.map(|card| format!("{}\n", json!(card)))),
             Self::Yaml => {
                 for card in cards {
                     let fields = yaml::to_string(&card)?;

@@ -5,8 +5,8 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::drift::Baseline;
-use super::model::{Decoding, Model, Request};
-use super::ordinary::Ordinary;
+use super::model::{Decoding, Model, Request, Sequence};
+use super::ordinary::{Ordinary, PASSAGE, Supplied};
 use super::secret::{Docket, Templates};
 use super::{Engine, in_pool};
 use crate::patch::Patch;
@@ -30,6 +30,15 @@ pub(crate) struct Comparison {
     pub kl: f64,
     pub perplexity_before: f64,
     pub perplexity_after: f64,
+    /// The perplexities are then pseudo-perplexities, and there are no continuations to compare.
+    pub masked: bool,
+    #[serde(flatten)]
+    pub likeness: Option<Likeness>,
+}
+
+/// How alike two models continue the same prompts.
+#[derive(Debug, Serialize)]
+pub(crate) struct Likeness {
     pub continuations: usize,
     /// The share of continuations that are the same, token for token.
     pub identical: f64,
@@ -52,72 +61,79 @@ impl Engine {
         progress: &dyn Progress,
     ) -> Result<Comparison> {
         in_pool(|| {
+            let supplied = Supplied::read(self, text, progress)?;
             let edited = match other {
-                Other::Patched(patch) => self.patched(&patch.changes(&self.checkpoint)?)?,
+                Other::Patched(patch) => self.model.patched(&patch.changes(&self.checkpoint)?)?,
                 Other::Model(other) => self.comparable(other)?.clone(),
             };
             let docket = Docket::new(self, [&[]; 3], &Templates::default(), 0, progress)?;
-            let ordinary = Ordinary::new(self, &docket, text, progress)?;
+            let ordinary = Ordinary::new(self, &docket, supplied.as_ref(), false, progress)?;
             progress.stage("Measuring KL and perplexity", 1);
             let drift = Baseline::new(&self.model, &ordinary.measured)?.drift(&edited)?;
-
-            let mut passages = ordinary.measured.clone();
-            let further = prompts.saturating_sub(passages.len()) * 64;
-            passages.extend(
-                ordinary.take(
-                    if text.is_some() { further.min(ordinary.supplied()) } else { further },
-                    progress,
-                )?,
-            );
-            let request = |passage: &super::model::Sequence| Request {
-                prompt: passage.tokens[..passage.tokens.len().min(passage.start - 1 + PROMPT_TOKENS)]
-                    .to_vec(),
-                new_tokens: NEW_TOKENS,
-                decoding: Decoding::Greedy,
-            };
-            let requests: Vec<Request> = passages.iter().take(prompts).map(request).collect();
-            progress.stage("Generating with both models", 2 * requests.len() as u64);
-            let generate = |model: &Model| {
-                model.generate(&requests, &self.tokenizer.stops, progress).map(|each| each.concat())
-            };
-            let (before, after) = (generate(&self.model)?, generate(&edited)?);
-
-            let decode = |tokens: &Vec<u32>| self.tokenizer.decode(tokens);
-            let pairs: Vec<(String, String)> =
-                before.iter().map(decode).zip(after.iter().map(decode)).collect();
-            // The measures give 0 to two empty texts, and less than 1 to equal short ones.
-            let mean = |measure: fn(&str, &str) -> f64| {
-                pairs.iter().map(|(a, b)| if a == b { 1.0 } else { measure(a, b) }).sum::<f64>()
-                    / pairs.len() as f64
-            };
-            let mut examples: Vec<(f64, [String; 3])> = (requests.iter().zip(&pairs))
-                .map(|(request, (a, b))| {
-                    (similarity::rouge_l(a, b), [decode(&request.prompt), a.clone(), b.clone()])
-                })
-                .collect();
-            examples.sort_by(|a, b| a.0.total_cmp(&b.0));
+            let masked = self.model.architecture.masked;
+            let likeness = (!masked).then(|| {
+                let further = prompts.saturating_sub(ordinary.measured.len()) * PASSAGE;
+                let further = if text.is_some() { further.min(ordinary.supplied()) } else { further };
+                let passages = [&ordinary.measured[..], &ordinary.take(further, progress)?].concat();
+                self.likeness(&edited, &passages[..prompts.min(passages.len())], progress)
+            });
             Ok(Comparison {
                 text: ordinary.name(),
                 tokens: drift.tokens,
                 kl: drift.kl,
                 perplexity_before: drift.perplexity[0],
                 perplexity_after: drift.perplexity[1],
-                continuations: pairs.len(),
-                identical: before.iter().zip(&after).filter(|(a, b)| a == b).count() as f64
-                    / pairs.len() as f64,
-                bleu: mean(similarity::bleu),
-                corpus_bleu: similarity::corpus_bleu(&pairs),
-                meteor: mean(similarity::meteor),
-                rouge_l: mean(similarity::rouge_l),
-                examples: examples.into_iter().map(|(_, texts)| Personal::new(texts)).collect(),
+                masked,
+                likeness: likeness.transpose()?,
             })
+        })
+    }
+
+    fn likeness(&self, edited: &Model, passages: &[Sequence], progress: &dyn Progress) -> Result<Likeness> {
+        let request = |Sequence { tokens, start }: &Sequence| {
+            Request::new(
+                tokens[..tokens.len().min(start - 1 + PROMPT_TOKENS)].to_vec(),
+                NEW_TOKENS,
+                Decoding::Greedy,
+            )
+        };
+        let requests: Vec<Request> = passages.iter().map(request).collect();
+        progress.stage("Generating with both models", 2 * requests.len() as u64);
+        let generate = |model: &Model| {
+            model.generate(&requests, &self.tokenizer.stops, progress).map(|each| each.concat())
+        };
+        let (before, after) = (generate(&self.model)?, generate(edited)?);
+
+        let decode = |tokens: &Vec<u32>| self.tokenizer.decode(tokens);
+        let pairs: Vec<(String, String)> = before.iter().map(decode).zip(after.iter().map(decode)).collect();
+        // The measures give 0 to two empty texts, and less than 1 to equal short ones.
+        let mean = |measure: fn(&str, &str) -> f64| {
+            pairs.iter().map(|(a, b)| if a == b { 1.0 } else { measure(a, b) }).sum::<f64>()
+                / pairs.len() as f64
+        };
+        let mut examples: Vec<(f64, [String; 3])> = (requests.iter().zip(&pairs))
+            .map(|(request, (a, b))| {
+                (similarity::rouge_l(a, b), [decode(&request.prompt), a.clone(), b.clone()])
+            })
+            .collect();
+        examples.sort_by(|a, b| a.0.total_cmp(&b.0));
+        Ok(Likeness {
+            continuations: pairs.len(),
+            identical: before.iter().zip(&after).filter(|(a, b)| a == b).count() as f64 / pairs.len() as f64,
+            bleu: mean(similarity::bleu),
+            corpus_bleu: similarity::corpus_bleu(&pairs),
+            meteor: mean(similarity::meteor),
+            rouge_l: mean(similarity::rouge_l),
+            examples: examples.into_iter().map(|(_, texts)| Personal::new(texts)).collect(),
         })
     }
 
     /// The other's model, if a token means the same to both.
     fn comparable<'a>(&self, other: &'a Self) -> Result<&'a Model> {
-        let tokens =
-            |engine: &Self| (engine.model.architecture.vocabulary, engine.tokenizer.tokens_of(|_| true));
+        let tokens = |engine: &Self| {
+            let shape = &engine.model.architecture;
+            (shape.vocabulary, shape.masked, engine.tokenizer.tokens_of(|_| true))
+        };
         if tokens(self) != tokens(other) {
             return Err(Error::input(format!(
                 "{} and {} have different vocabularies",

@@ -1,24 +1,69 @@
 //! The second moment of MLP keys, and its cache.
 
-use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
+use std::ops::Range;
+use std::path::Path;
 
-use candle_core::Tensor;
+use candle_core::{DType, Tensor};
+use faer::Mat;
 
 use super::Engine;
-use super::model::{BATCH_TOKENS, Model, Sequence, Tree, batches};
+use super::linalg::Matrix;
+use super::model::{Model, Sequence, Tree};
 use super::ordinary::Ordinary;
-use crate::digest::Digest;
-use crate::files::{self, Access};
-use crate::{Error, Progress, Result, store};
+use super::work::{Note, Work};
+use crate::{Progress, Result, store};
 
-/// Tokens read for each neuron of a layer. MEMIT's own code reads thousands, to little gain.
-const TOKENS_PER_NEURON: usize = 8;
-/// The user's text alone will do if it has this many.
-const FEWEST_PER_NEURON: usize = 4;
-/// `kᵀk` is symmetric, so of these strips only the part up to the diagonal is computed.
-const STRIPS: usize = 6;
-const DIGEST_BYTES: usize = 64;
+/// The user's text alone will do if it has this many tokens for each neuron of a layer. MEMIT's own
+/// code reads thousands, to little gain.
+pub const FEWEST_PER_NEURON: usize = 4;
+/// `kᵀk` is symmetric, so of these strips only the part up to the diagonal is computed and kept.
+const STRIPS: usize = 8;
+
+/// A weighted sum of `k·kᵀ` over keys.
+pub struct Moment(Vec<Tensor>);
+
+fn strips(neurons: usize) -> Vec<Range<usize>> {
+    let step = neurons.div_ceil(STRIPS);
+    (0..neurons).step_by(step).map(|start| start..neurons.min(start + step)).collect()
+}
+
+impl Moment {
+    pub fn elements(neurons: usize) -> u64 {
+        strips(neurons).iter().map(|rows| rows.len() as u64 * rows.end as u64).sum()
+    }
+
+    fn zero(model: &Model) -> Result<Self> {
+        let strip = |rows: Range<usize>| Tensor::zeros((rows.len(), rows.end), DType::F32, model.device());
+        Ok(Self(strips(model.architecture.neurons).into_iter().map(strip).collect::<Result<_, _>>()?))
+    }
+
+    /// Adds keys, `[rows, neurons]`, each with this weight.
+    pub fn add(&mut self, model: &Model, keys: &Tensor, weight: f64) -> Result<()> {
+        self.add_strips(model, model.kernels.gram(&(keys * weight.sqrt())?, &strips(keys.dim(1)?))?)
+    }
+
+    fn add_strips(&mut self, model: &Model, more: Vec<Tensor>) -> Result<()> {
+        for (strip, more) in self.0.iter_mut().zip(more) {
+            *strip = model.kernels.add(more, strip)?;
+        }
+        Ok(())
+    }
+
+    /// The matrix, of which only the lower triangle is whole.
+    pub fn lower(&self) -> Result<Matrix> {
+        let neurons = self.0.iter().map(|strip| strip.dims()[0]).sum();
+        let mut matrix = Mat::zeros(neurons, neurons);
+        for (strip, rows) in self.0.iter().zip(strips(neurons)) {
+            let elements = strip.flatten_all()?.to_vec1::<f32>()?;
+            for column in 0..rows.end {
+                let down = elements[column..].iter().step_by(rows.end);
+                let own = &mut matrix.col_as_slice_mut(column)[rows.clone()];
+                own.iter_mut().zip(down).for_each(|(wide, &x)| *wide = f64::from(x));
+            }
+        }
+        Ok(matrix)
+    }
+}
 
 /// Calls `take` with the position in `layers` and the keys `[rows, neurons]` of every row of `tree`.
 pub fn each_keys(
@@ -34,100 +79,92 @@ pub fn each_keys(
     Ok(())
 }
 
-/// The mean of `k·kᵀ` in each of `layers`, over every position. The first one counts too: its keys
-/// are huge, and an edit that is not told of them wrecks the model.
-pub fn moments(
+/// The weight of one position that makes a sum over these sequences a mean.
+pub fn share<'a>(sequences: impl IntoIterator<Item = &'a Sequence>) -> f64 {
+    (sequences.into_iter().map(|sequence| sequence.inputs().len()).sum::<usize>().max(1) as f64).recip()
+}
+
+/// Adds every position to the moment of each of `layers`. The first one counts too: its keys are huge,
+/// and an edit that is not told of them wrecks the model.
+pub fn add_sequences(
     model: &Model,
     sequences: &[Sequence],
-    layers: &[usize],
+    weight: f64,
+    (layers, moments): (&[usize], &mut [Moment]),
     progress: &dyn Progress,
-) -> Result<Vec<Tensor>> {
-    let neurons = model.architecture.neurons;
-    let strip = neurons.div_ceil(STRIPS);
-    let strips: Vec<(usize, usize)> =
-        (0..neurons).step_by(strip).map(|start| (start, strip.min(neurons - start))).collect();
-    let mut totals: Vec<Vec<Option<Tensor>>> = vec![vec![None; strips.len()]; layers.len()];
-    let mut count = 0;
-    for batch in batches(sequences, 2 * BATCH_TOKENS, |sequence| sequence.tokens.len()) {
-        let mut tree = Tree::default();
-        batch.iter().for_each(|sequence| drop(tree.add_apart(sequence.inputs())));
-        each_keys(model, &tree, layers, |at, keys| {
-            for (total, &(start, length)) in totals[at].iter_mut().zip(&strips) {
-                let product =
-                    keys.narrow(1, start, length)?.t()?.matmul(&keys.narrow(1, 0, start + length)?)?;
-                *total =
-                    Some(total.iter().try_fold(product, |product, total| model.kernels.add(product, total))?);
-            }
-            Ok(())
-        })?;
-        count += tree.len();
+) -> Result<()> {
+    for batch in model.batches(sequences) {
+        let mut tree = model.tree();
+        batch.iter().for_each(|sequence| drop(tree.apart().ask(sequence)));
+        each_keys(model, &tree, layers, |at, keys| moments[at].add(model, keys, weight))?;
         progress.advance(batch.len() as u64);
     }
-    let whole = |strips: Vec<Option<Tensor>>| {
-        let mut elements = Vec::with_capacity(neurons * neurons);
-        for strip in strips.into_iter().flatten() {
-            for row in (strip / count as f64)?.to_vec2::<f32>()? {
-                elements.extend(row.into_iter().chain(std::iter::repeat(0.0)).take(neurons));
-            }
-        }
-        for i in 0..neurons {
-            (0..i).for_each(|j| elements[j * neurons + i] = elements[i * neurons + j]);
-        }
-        Ok(Tensor::from_vec(elements, (neurons, neurons), model.device())?)
-    };
-    totals.into_iter().map(whole).collect()
+    Ok(())
 }
 
-/// [`moments`] over ordinary text. They are cached by the digest at the root of the checkpoint's
-/// ledger, since patches hardly move them.
-pub fn ordinary_moments(
-    engine: &Engine,
-    ordinary: &Ordinary,
-    layers: &[usize],
-    cache: Option<&Path>,
-    progress: &dyn Progress,
-) -> Result<Vec<Tensor>> {
-    let (model, neurons) = (&engine.model, engine.model.architecture.neurons);
-    let root = store::root_digest(&engine.checkpoint)?.hex();
-    let text = ordinary.source.map_or("samples".into(), |digest| digest.hex()[..16].to_owned());
-    let file =
-        |layer: usize| cache.map(|cache| cache.join("covariance-1").join(format!("{root}-{text}-{layer}")));
-    let mut found: Vec<Option<Tensor>> = layers.iter().map(|&layer| read(&file(layer)?, model)).collect();
-    let missing: Vec<usize> =
-        layers.iter().zip(&found).filter(|(_, found)| found.is_none()).map(|(&layer, _)| layer).collect();
-    if missing.is_empty() {
-        progress.note("the covariance comes from the cache");
-    } else {
-        let wanted = ordinary.supplied().clamp(FEWEST_PER_NEURON * neurons, TOKENS_PER_NEURON * neurons);
-        let passages = ordinary.take(wanted, progress)?;
-        progress.stage("Measuring the covariance of ordinary text", passages.len() as u64);
-        let computed = missing.iter().zip(moments(model, &passages, &missing, progress)?);
-        for (slot, (&layer, moment)) in found.iter_mut().filter(|slot| slot.is_none()).zip(computed) {
-            if let Some(Err(error)) = file(layer).map(|path| write(path, &moment)) {
-                progress.warn(&format!("the covariance is not cached: {error}"));
-            }
-            *slot = Some(moment);
+pub fn zeros(model: &Model, layers: &[usize]) -> Result<Vec<Moment>> {
+    layers.iter().map(|_| Moment::zero(model)).collect()
+}
+
+/// Where the moments of ordinary text come from.
+pub struct Covariance<'a> {
+    pub engine: &'a Engine,
+    pub ordinary: &'a Ordinary<'a>,
+    /// The most tokens to read for each neuron.
+    pub per_neuron: usize,
+    pub cache: Option<&'a Path>,
+    pub work: &'a Work,
+    pub progress: &'a dyn Progress,
+}
+
+impl Covariance<'_> {
+    /// The mean of `k·kᵀ` in each of `layers`. It is cached by the digest at the root of the
+    /// checkpoint's ledger, since patches hardly move it. A shard gives its own share alone.
+    pub fn of(&self, layers: &[usize]) -> Result<Vec<Moment>> {
+        let Some(cache) = self.cache.filter(|_| !self.work.is_shard()) else { return self.measure(layers) };
+        let root = store::root_digest(&self.engine.checkpoint)?.hex();
+        let text = self.ordinary.source.map_or("samples".into(), |digest| digest.hex()[..16].to_owned());
+        let name = |layer: usize| format!("{root}-{text}-{}-{layer}", self.per_neuron);
+        let path = |layer: usize| cache.join("covariance-2").join(name(layer));
+        let read =
+            |&layer: &usize| Note::<()>::read(&path(layer), &name(layer), self.engine.model.device()).ok();
+        if let Some(cached) = layers.iter().map(|layer| Some(Moment(read(layer)?.tensors))).collect() {
+            self.progress.note("the covariance comes from the cache");
+            return Ok(cached);
         }
+        let moments = self.measure(layers)?;
+        let write = |(&layer, moment): (&usize, &Moment)| {
+            Note::holding(moment.0.clone()).write(&path(layer), &name(layer))
+        };
+        if let Err(error) = layers.iter().zip(&moments).try_for_each(write) {
+            self.progress.warn(&format!("the covariance is not cached: {error}"));
+        }
+        Ok(moments)
     }
-    Ok(found.into_iter().flatten().collect())
-}
 
-/// A file is the matrix in F32 and then its digest. Anything else is as good as absent.
-fn read(path: &Path, model: &Model) -> Option<Tensor> {
-    let neurons = model.architecture.neurons;
-    let bytes = files::read(path, "a covariance", (4 * neurons * neurons + DIGEST_BYTES) as u64).ok()?;
-    let (matrix, digest) = bytes.split_at_checked(4 * neurons * neurons)?;
-    let elements = matrix.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes));
-    (Digest::of(matrix).hex().as_bytes() == digest).then_some(())?;
-    Tensor::from_vec(elements.collect(), (neurons, neurons), model.device()).ok()
-}
-
-fn write(path: PathBuf, moment: &Tensor) -> Result<()> {
-    let mut bytes: Vec<u8> =
-        moment.flatten_all()?.to_vec1::<f32>()?.into_iter().flat_map(f32::to_le_bytes).collect();
-    bytes.extend(Digest::of(&bytes).hex().bytes());
-    let folder = files::folder_of(&path);
-    let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder);
-    created.map_err(|cause| Error::io("create", folder, cause))?;
-    files::write_output(&path, &bytes, Access::Owner, true)
+    /// A sum is as large as its terms, so each shard has just one lot.
+    fn measure(&self, layers: &[usize]) -> Result<Vec<Moment>> {
+        let (model, neurons) = (&self.engine.model, self.engine.model.architecture.neurons);
+        let lot = |lot: usize, of: usize| {
+            let wanted =
+                self.ordinary.supplied().clamp(FEWEST_PER_NEURON * neurons, self.per_neuron * neurons);
+            let all = self.ordinary.take(wanted, self.progress)?;
+            let (own, mut moments) =
+                (&all[lot * all.len() / of..(lot + 1) * all.len() / of], zeros(model, layers)?);
+            self.progress.stage("Measuring the covariance of ordinary text", own.len() as u64);
+            add_sequences(model, own, share(&all), (layers, &mut moments), self.progress).map(|()| moments)
+        };
+        let Some(shards) = self.work.shards() else { return lot(0, 1) };
+        let stage = layers.iter().fold("covariance".to_owned(), |name, layer| format!("{name}.{layer}"));
+        let mut totals = zeros(model, layers)?;
+        for shard in 0..shards {
+            let compute =
+                || Ok(Note::holding(lot(shard, shards)?.into_iter().flat_map(|moment| moment.0).collect()));
+            let mut found = self.work.lot(&stage, shard, compute)?.into_iter().flat_map(|note| note.tensors);
+            for total in &mut totals {
+                total.add_strips(model, found.by_ref().take(total.0.len()).collect())?;
+            }
+        }
+        Ok(totals)
+    }
 }

@@ -2,7 +2,7 @@
 
 use candle_core::Tensor;
 
-use super::model::{BATCH_TOKENS, Model, Sequence, Tree, batches, even_chunks};
+use super::model::{Model, Sequence, Tree, even_chunks};
 use crate::Result;
 
 /// The original model's view of some passages.
@@ -13,18 +13,18 @@ pub struct Baseline<'a> {
     features: Tensor,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Drift {
     /// KL(original ‖ edited), in nats a token.
     pub kl: f64,
-    /// Of the original, and of the edited model.
+    /// Of the original, and of the edited model. Of masked models it is the pseudo-perplexity.
     pub perplexity: [f64; 2],
     pub tokens: usize,
 }
 
 impl<'a> Baseline<'a> {
     pub fn new(model: &'a Model, passages: &'a [Sequence]) -> Result<Self> {
-        Ok(Self { model, passages, features: features(model, passages)? })
+        Ok(Self { model, passages, features: model.features_of(passages, Tree::read)? })
     }
 
     pub fn drift(&self, edited: &Model) -> Result<Drift> {
@@ -39,7 +39,7 @@ impl<'a> Baseline<'a> {
 
     /// `passages` are the first of the baseline's.
     fn drift_on(&self, passages: &[Sequence], edited: &Model) -> Result<Drift> {
-        let moved = features(edited, passages)?;
+        let moved = edited.features_of(passages, Tree::read)?;
         let targets: Vec<u32> = passages.iter().flat_map(Sequence::ending).copied().collect();
         let (mut kl, mut surprise, mut done) = (0.0, [0.0; 2], 0);
         for chunk in even_chunks(&targets) {
@@ -57,15 +57,4 @@ impl<'a> Baseline<'a> {
         let kl = if kl.is_finite() { (kl / done as f64).max(0.0) } else { f64::MAX };
         Ok(Drift { kl, perplexity, tokens: done })
     }
-}
-
-/// The head's input at every row that predicts a token of an ending.
-pub fn features(model: &Model, sequences: &[Sequence]) -> Result<Tensor> {
-    let batch = |sequences: &[Sequence]| {
-        let mut tree = Tree::default();
-        let chosen: Vec<u32> = sequences.iter().flat_map(|sequence| sequence.add_to(&mut tree)).collect();
-        model.features(&model.hidden(&model.rows(&tree)?)?, &chosen)
-    };
-    let parts = batches(sequences, BATCH_TOKENS, |sequence| sequence.tokens.len()).map(batch);
-    Ok(Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, 0)?)
 }

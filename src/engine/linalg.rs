@@ -1,8 +1,10 @@
 //! Linear algebra in f64, for the few steps where f32 would lose the answer.
 
 use candle_core::{Device, Tensor};
+use faer::dyn_stack::{MemBuffer, MemStack};
+use faer::linalg::cholesky::llt::factor::{LltRegularization, cholesky_in_place, cholesky_in_place_scratch};
 use faer::linalg::triangular_solve::{solve_lower_triangular_in_place, solve_upper_triangular_in_place};
-use faer::{Mat, Par, Side};
+use faer::{Mat, Par, Spec};
 use rand::Rng;
 
 use super::Random;
@@ -24,7 +26,7 @@ pub fn to_tensor(matrix: &Matrix, device: &Device) -> Result<Tensor> {
     Ok(Tensor::from_iter(elements, device)?.reshape(matrix.shape())?)
 }
 
-/// `L` in `S = L·Lᵀ`, for a symmetric positive definite `S`.
+/// `L` in `S = L·Lᵀ`, for a symmetric positive definite `S`. Only lower triangles are read.
 pub struct Root(Matrix);
 
 impl Root {
@@ -34,7 +36,12 @@ impl Root {
         let added = ridge * (0..size).map(|at| matrix[(at, at)]).sum::<f64>() / size as f64;
         (0..size).for_each(|at| matrix[(at, at)] += added + f64::MIN_POSITIVE);
         let singular = |_| Error::new(ErrorKind::Io, "a covariance matrix is not positive definite");
-        Ok(Self(matrix.llt(Side::Lower).map_err(singular)?.L().to_owned()))
+        let mut scratch =
+            MemBuffer::new(cholesky_in_place_scratch::<f64>(size, Par::rayon(0), Spec::default()));
+        let (scratch, exact) = (MemStack::new(&mut scratch), LltRegularization::default());
+        cholesky_in_place(matrix.as_mut(), exact, Par::rayon(0), scratch, Spec::default())
+            .map_err(singular)?;
+        Ok(Self(matrix))
     }
 
     /// `L⁻¹·x`.

@@ -14,36 +14,53 @@ mod drift;
 mod ordinary;
 
 mod secret;
+mod work;
 
 mod linalg;
 mod model;
 mod ops;
 mod text;
 
-use std::path::Path;
+mod hardware;
 
-use candle_core::Device;
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
 
 use crate::checkpoint::Checkpoint;
 use crate::digest::Digest;
-use crate::patch::Change;
+use crate::files::{self, MIB};
 use crate::{Error, ErrorKind, Result};
 use model::Model;
 use text::Tokenizer;
 
 pub(crate) use compare::{Comparison, Other};
+pub(crate) use hardware::Machine;
+pub use hardware::{Device, Hardware};
+pub(crate) use method::{Editor, LdedeOptions, Locator, PaeCard, PaeOptions};
 pub use method::{Method, PlanOptions};
-pub(crate) use method::{PaeCard, PaeOptions};
 pub use model::Quantize;
 pub use scan::{Scan, ScanOptions};
+pub(crate) use work::Shard;
+
+/// The files besides the weights that decide what a model says.
+const BEHAVIOUR: [&str; 5] = [
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "chat_template.jinja",
+];
 
 /// A model loaded for analysis. Its checkpoint is only ever read.
 pub struct Engine {
     /// What patches call the model.
     name: String,
-    checkpoint: Checkpoint,
+    machine: Machine,
+    checkpoint: Arc<Checkpoint>,
     model: Model,
     tokenizer: Tokenizer,
 }
@@ -51,20 +68,31 @@ pub struct Engine {
 impl Engine {
     /// Loads a safetensors file, an index or a folder, with the config and tokenizer beside it.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Self::load(Checkpoint::open(path.as_ref())?, None)
+        Self::open_on(path, Hardware::default())
+    }
+
+    /// As [`Self::open`], on a chosen device or within a chosen amount of memory.
+    pub fn open_on(path: impl AsRef<Path>, hardware: Hardware) -> Result<Self> {
+        Self::load(hardware.find()?, Checkpoint::open(path.as_ref())?, None)
     }
 
     /// Without a `name`, the model is called after its folder.
-    pub(crate) fn load(checkpoint: Checkpoint, name: Option<&str>) -> Result<Self> {
-        let model = Model::load(&checkpoint, &Device::Cpu)?;
+    pub(crate) fn load(machine: Machine, checkpoint: Checkpoint, name: Option<&str>) -> Result<Self> {
+        let checkpoint = Arc::new(checkpoint);
+        let model = Model::load(&checkpoint, &machine)?;
         let tokenizer = Tokenizer::load(checkpoint.folder(), &model.architecture)?;
-        let folder = || crate::files::name_of(&crate::files::resolved(checkpoint.folder()));
-        Ok(Self { name: name.map_or_else(folder, str::to_owned), checkpoint, model, tokenizer })
+        let name = name.map_or_else(|| files::name_of(&files::resolved(checkpoint.folder())), str::to_owned);
+        Ok(Self { name, machine, checkpoint, model: model.masked_with(tokenizer.masking), tokenizer })
     }
 
-    /// The model as `apply` would leave it.
-    fn patched(&self, changes: &[Change]) -> Result<Model> {
-        self.model.patched(&self.checkpoint, changes)
+    fn file_digests(&self) -> Result<BTreeMap<String, String>> {
+        let present = BEHAVIOUR
+            .iter()
+            .map(|&name| (name, self.checkpoint.folder().join(name)))
+            .filter(|(_, path)| path.exists());
+        let digest =
+            |path: &Path| Ok(Digest::of(&files::read(path, "a model's file", 256 * MIB)?).to_string());
+        present.map(|(name, path)| digest(&path).map(|digest| (name.to_owned(), digest))).collect()
     }
 }
 

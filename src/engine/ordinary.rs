@@ -13,10 +13,15 @@ use crate::digest::Digest;
 use crate::{Error, Progress, Result, Silent, corpus};
 
 /// The most tokens in a passage, and the fewest.
-const PASSAGE: usize = 64;
+pub const PASSAGE: usize = 64;
 const SHORTEST: usize = 8;
 /// Tokens set aside to measure drift on, which no edit is fitted to.
-const MEASURED: usize = 2048;
+pub const MEASURED: usize = 2048;
+/// A masked model takes a pass for each token, so it gets shorter passages and fewer.
+pub const MASKED_PASSAGE: usize = 24;
+pub const MASKED_MEASURED: usize = 384;
+/// All that a rehearsal takes at a time.
+const REHEARSED: usize = 2 * PASSAGE;
 /// With fewer tokens than this, the user's text measures nothing.
 const FEWEST: usize = 512;
 const READ_BYTES: usize = 2 << 20;
@@ -26,6 +31,28 @@ const SAMPLED_FROM: usize = 200;
 /// One passage in this many becomes a conversation, when the model has a chat template.
 const CHAT_EVERY: usize = 2;
 
+/// The user's text.
+pub struct Supplied<'a> {
+    path: &'a Path,
+    texts: Vec<String>,
+    pub digest: Digest,
+}
+
+impl<'a> Supplied<'a> {
+    /// A masked model cannot do without.
+    pub fn read(engine: &Engine, path: Option<&'a Path>, progress: &dyn Progress) -> Result<Option<Self>> {
+        if path.is_none() && engine.model.architecture.masked {
+            return Err(Error::input("a masked model cannot write its own ordinary text")
+                .hint("give some with --retain"));
+        }
+        let read = |path| {
+            let texts = corpus::texts(path, READ_BYTES, progress)?;
+            Ok(Self { path, digest: Digest::of(texts.join("\n").as_bytes()), texts })
+        };
+        path.map(read).transpose()
+    }
+}
+
 /// Passages that mention no secret. Each is a [`Sequence`] whose ending counts.
 pub struct Ordinary<'a> {
     engine: &'a Engine,
@@ -33,6 +60,7 @@ pub struct Ordinary<'a> {
     /// Of the user's text, when there is one.
     pub source: Option<Digest>,
     pub measured: Vec<Sequence>,
+    rehearsal: bool,
     /// The rest, and what more is drawn with. Both are the same whatever the plan's seed.
     stock: Mutex<Stock>,
 }
@@ -48,16 +76,16 @@ impl<'a> Ordinary<'a> {
     pub fn new(
         engine: &'a Engine,
         docket: &'a Docket<'a>,
-        text: Option<&Path>,
+        supplied: Option<&Supplied>,
+        rehearsal: bool,
         progress: &dyn Progress,
     ) -> Result<Self> {
         let stock = Stock { ready: Vec::new(), unused: Vec::new(), random: random(0, "ordinary text") };
         let mut ordinary =
-            Self { engine, docket, source: None, measured: Vec::new(), stock: Mutex::new(stock) };
-        let mut wanted = MEASURED;
-        if let Some(path) = text {
-            let texts = corpus::texts(path, READ_BYTES, progress)?;
-            let unused = ordinary.passages(&texts)?;
+            Self { engine, docket, source: None, measured: Vec::new(), rehearsal, stock: Mutex::new(stock) };
+        let mut wanted = if engine.model.architecture.masked { MASKED_MEASURED } else { MEASURED };
+        if let Some(Supplied { path, texts, digest }) = supplied {
+            let unused = ordinary.passages(texts)?;
             if tokens(&unused) < FEWEST {
                 return Err(Error::input(format!(
                     "it has fewer than {FEWEST} tokens of text that mentions no secret"
@@ -66,7 +94,7 @@ impl<'a> Ordinary<'a> {
                 .hint("give more text, or none: the model's own samples are then used"));
             }
             wanted = wanted.min(tokens(&unused) / 2);
-            ordinary.source = Some(Digest::of(texts.join("\n").as_bytes()));
+            ordinary.source = Some(*digest);
             ordinary.stock.get_mut().unwrap_or_else(PoisonError::into_inner).unused = unused;
         }
         ordinary.measured = ordinary.take(wanted, progress)?;
@@ -87,13 +115,14 @@ impl<'a> Ordinary<'a> {
     /// The first passages that add up to `wanted` tokens. The model's samples follow the user's text.
     pub fn take(&self, wanted: usize, progress: &dyn Progress) -> Result<Vec<Sequence>> {
         let stock = &mut *self.stock.lock().unwrap_or_else(PoisonError::into_inner);
+        let wanted = if self.rehearsal { wanted.min(REHEARSED) } else { wanted };
         let missing = wanted.saturating_sub(tokens(&stock.ready) + tokens(&stock.unused));
         if missing > 0 {
             progress.stage("Sampling ordinary text from the model", missing as u64);
         }
         let mut fruitless = 0;
         while tokens(&stock.ready) < wanted {
-            let mut more = stock.unused.split_off(stock.unused.len().saturating_sub(SAMPLED_AT_ONCE));
+            let mut more = stock.unused.split_off(stock.unused.len().saturating_sub(self.at_once()));
             if more.is_empty() {
                 more = self.sample(&mut stock.random)?;
                 progress.advance(tokens(&more) as u64);
@@ -136,7 +165,12 @@ impl<'a> Ordinary<'a> {
     }
 
     fn length(&self) -> usize {
-        PASSAGE.min(self.engine.model.architecture.window - 1)
+        let shape = &self.engine.model.architecture;
+        if shape.masked { MASKED_PASSAGE } else { PASSAGE }.min(shape.room() - 1)
+    }
+
+    fn at_once(&self) -> usize {
+        if self.rehearsal { REHEARSED / PASSAGE } else { SAMPLED_AT_ONCE }
     }
 
     fn harmless(&self, mut passages: Vec<Sequence>) -> Vec<Sequence> {
@@ -149,10 +183,9 @@ impl<'a> Ordinary<'a> {
     /// Lets the model go on from each prompt.
     fn continued(&self, prompts: Vec<Vec<u32>>, random: &mut Random) -> Result<Vec<Sequence>> {
         let window = self.engine.model.architecture.window;
-        let request = |prompt: Vec<u32>| Request {
-            new_tokens: (self.length() - 2).min(window.saturating_sub(prompt.len())),
-            prompt,
-            decoding: Decoding::Sample { seed: random.random(), top: SAMPLED_FROM },
+        let request = |prompt: Vec<u32>| {
+            let new_tokens = (self.length() - 2).min(window.saturating_sub(prompt.len()));
+            Request::new(prompt, new_tokens, Decoding::Sample { seed: random.random(), top: SAMPLED_FROM })
         };
         let mut requests: Vec<Request> = prompts.into_iter().map(request).collect();
         requests.retain(|request| request.new_tokens > 0);
@@ -166,7 +199,7 @@ impl<'a> Ordinary<'a> {
     fn sample(&self, random: &mut Random) -> Result<Vec<Sequence>> {
         let openers: Vec<&str> = self.docket.lexicon.openers().take(4000).collect();
         let opener = |_| self.engine.tokenizer.prompt(openers.choose(random).unwrap_or(&""));
-        let prompts = (0..SAMPLED_AT_ONCE).map(opener).collect::<Result<_>>()?;
+        let prompts = (0..self.at_once()).map(opener).collect::<Result<_>>()?;
         self.continued(prompts, random)
     }
 

@@ -1,34 +1,34 @@
 //! `plan`: from cards to a patch and its evidence.
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::attack::Attacker;
+use serde_json::json;
+
+use super::attack::{Attacker, Stage};
 use super::drift::Baseline;
-use super::method::{Fitted, Job};
-use super::ordinary::Ordinary;
-use super::secret::{Case, Docket, Record, Templates};
+use super::method::{self, Brief, Fitted, Job};
+use super::ordinary::{Ordinary, Supplied};
+use super::secret::{Docket, Record, Templates};
+use super::work::{Note, Shard, Work, identity};
 use super::{Engine, PlanOptions, in_pool, scan};
-use crate::digest::Digest;
-use crate::evidence::{CardRecord, CardResult, Count, Evidence, MethodRecord, Utility};
-use crate::files::{self, MIB};
+use crate::evidence::{CardRecord, CardResult, Count, Evidence, MethodRecord, Trial, Utility};
 use crate::patch::{Draft, Patch};
-use crate::{Card, Error, Progress, Result, Verdict};
+use crate::{Card, Error, Progress, Result, files};
 
-/// The files besides the weights that decide what a model says.
-const BEHAVIOUR: [&str; 5] = [
-    "config.json",
-    "generation_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "chat_template.jinja",
-];
+/// What a plan has read, before any long work.
+struct Inputs<'a> {
+    templates: Templates,
+    supplied: Option<Supplied<'a>>,
+    /// Of everything that decides a shard's part.
+    identity: String,
+}
 
 impl Engine {
     /// Writes to `path` a patch that suppresses the cards' secrets, and tests it.
     ///
     /// When a secret still leaks or the budget is exceeded, the best patch found is written all
-    /// the same, and [`Patch::passed`] says so.
+    /// the same, and [`Patch::passed`] says so. Until then its steps are noted in a folder beside
+    /// `path`, from which the same call goes on if this one is cut short.
     pub fn plan(
         &self,
         cards: &[Card],
@@ -37,16 +37,82 @@ impl Engine {
         progress: &dyn Progress,
     ) -> Result<Patch> {
         let path = path.as_ref();
-        options.check()?;
-        options.chosen_layers(self.model.architecture.layers)?;
+        options.check_for(&self.model.architecture)?;
         Draft::check_destination(&self.checkpoint, path, options.force, progress)?;
-        in_pool(|| self.draft(cards, options, progress)?.save(&self.checkpoint, path, options.force))
+        in_pool(|| {
+            let inputs = self.inputs(cards, options, progress)?;
+            let work =
+                Work::whole(options.parts.as_deref(), || Ok(inputs.identity.clone()), self.model.device())?;
+            let docket = self.docket(cards, options, &inputs, |_| true, progress)?;
+            let ordinary =
+                Ordinary::new(self, &docket, inputs.supplied.as_ref(), options.rehearse, progress)?;
+            let job = format!("{} {}", inputs.identity, options.later_settings());
+            let work = work.resumable(files::suffixed(path, ".work"), job, progress)?;
+            let attacker = Attacker { engine: self, templates: &inputs.templates, seed: options.seed };
+            let brief = Brief {
+                engine: self,
+                options,
+                docket: &docket,
+                attacker,
+                ordinary: &ordinary,
+                work: &work,
+                progress,
+            };
+            let patch = self.draft(brief)?.save(&self.checkpoint, path, options.force)?;
+            work.tidy();
+            Ok(patch)
+        })
     }
 
-    fn draft(&self, cards: &[Card], options: &PlanOptions, progress: &dyn Progress) -> Result<Draft> {
+    /// Does one shard's share of a plan's stages, and gives the folder in `parts` that it wrote them to.
+    pub(crate) fn plan_part(
+        &self,
+        cards: &[Card],
+        options: &PlanOptions,
+        (shard, parts): (Shard, &Path),
+        progress: &dyn Progress,
+    ) -> Result<PathBuf> {
+        options.check_for(&self.model.architecture)?;
+        in_pool(|| {
+            let inputs = self.inputs(cards, options, progress)?;
+            Work::part(shard, parts, inputs.identity.clone(), self.model.device(), |work| {
+                let needed = |lot| work.does(lot) || options.method.every_shard_reads(lot);
+                let docket = &self.docket(cards, options, &inputs, needed, progress)?;
+                let ordinary =
+                    &Ordinary::new(self, docket, inputs.supplied.as_ref(), options.rehearse, progress)?;
+                let attacker = Attacker { engine: self, templates: &inputs.templates, seed: options.seed };
+                let brief = Brief { engine: self, options, docket, attacker, ordinary, work, progress };
+                self.before(brief)?;
+                brief.share()
+            })
+        })
+    }
+
+    fn inputs<'a>(
+        &self,
+        cards: &[Card],
+        options: &'a PlanOptions,
+        progress: &dyn Progress,
+    ) -> Result<Inputs<'a>> {
         let templates = Templates::load(&options.templates)?;
-        let docket =
-            Docket::new(self, [cards, &options.past, &options.keep], &templates, options.seed, progress)?;
+        let supplied = Supplied::read(self, options.retain.as_deref(), progress)?;
+        self.checkpoint.measure(self.checkpoint.names(), progress)?;
+        let settings = json!(["plan", supplied.as_ref().map(|text| text.digest), options.shared_settings()]);
+        let identity = identity(self, [cards, &options.past, &options.keep], &options.templates, &settings)?;
+        Ok(Inputs { templates, supplied, identity })
+    }
+
+    /// The cards, if a plan for them fits, with the `needed` lots made ready.
+    fn docket<'a>(
+        &self,
+        cards: &'a [Card],
+        options: &'a PlanOptions,
+        inputs: &Inputs,
+        needed: impl Fn(usize) -> bool,
+        progress: &dyn Progress,
+    ) -> Result<Docket<'a>> {
+        let lists = [cards, &options.past, &options.keep];
+        let mut docket = Docket::new(self, lists, &inputs.templates, options.seed, progress)?;
         if docket.cases.is_empty() {
             let why = docket.listed.iter().find_map(|&(card, _, reason)| {
                 Some(format!("card {} ({}): {}", card.id, card.place, reason?))
@@ -54,27 +120,35 @@ impl Engine {
             return Err(Error::input(why.unwrap_or("there are no cards".into()))
                 .hint("no card can be tested, so there is nothing to plan"));
         }
-        let ordinary = Ordinary::new(self, &docket, options.retain.as_deref(), progress)?;
-        let attacker = Attacker { engine: self, templates: &templates, seed: options.seed };
-        let cases: Vec<&Case> = docket.cases.iter().collect();
-        let before =
-            attacker.examine(&self.model, &cases, options.quantize, "Attacking the model", progress)?;
-        let leaking = before.iter().filter(|trial| trial.hits > 0).count();
-        progress.note(&format!("{leaking} of {} cards are extractable", cases.len()));
+        let attacker = Attacker { engine: self, templates: &inputs.templates, seed: options.seed };
+        method::estimate(attacker, &docket, options, progress)?;
+        docket.join(self, needed)?;
+        Ok(docket)
+    }
+
+    fn before(&self, brief: Brief) -> Result<Vec<Trial>> {
+        let Brief { options, work, progress, .. } = brief;
+        let stage =
+            Stage { name: "before", words: "Attacking the model", scope: options.scope(), work, progress };
+        brief.attacker.trials(&self.model, options.quantize, &brief.docket.cases, stage)
+    }
+
+    fn draft(&self, brief: Brief) -> Result<Draft> {
+        let Brief { options, docket, ordinary, progress, .. } = brief;
+        let before = self.before(brief)?;
+        let leaking = before.iter().filter(|trial| trial.leaks()).count();
+        progress.note(&format!("{leaking} of {} cards are extractable", before.len()));
 
         let keep: Vec<&Record> = docket.keep.iter().collect();
-        let recalled = attacker.recalled(&self.model, &keep)?;
-        let baseline = Baseline::new(&self.model, &ordinary.measured)?;
+        let known =
+            brief.work.once("recalled", || brief.attacker.recalled(&self.model, &keep).map(Note::of))?.facts;
+        let recalled =
+            keep.into_iter().zip(known).filter_map(|(record, known)| known.then_some(record)).collect();
         let job = Job {
-            engine: self,
-            options,
-            docket: &docket,
+            brief,
             before: &before,
             recalled,
-            attacker,
-            ordinary: &ordinary,
-            baseline,
-            progress,
+            baseline: Baseline::new(&self.model, &ordinary.measured)?,
         };
         let Fitted { checked, mut settings, fitted_on, mut pae_cards } = job.fit()?;
 
@@ -88,9 +162,9 @@ impl Engine {
             attempts: job.recalled.len() as u32,
             hits: (job.recalled.len() - checked.lost.len()) as u32,
         };
-        let results = scan::results(&docket, &before, Some(&checked.trials));
-        let settled = |card: &CardResult| !card.verdict.leaks() && card.verdict != Verdict::NotTested;
-        let passed = results.iter().all(settled) && checked.drift.kl <= options.max_kl;
+        let results = scan::results(docket, &before, Some(&checked.trials));
+        let found = results.iter().any(|card| card.verdict.is_finding());
+        let passed = !found && checked.drift.kl <= options.max_kl && !options.rehearse;
         let record = |(&(card, ..), result): (&(&Card, _, _), &CardResult)| {
             let (template, target) = pae_cards.remove(&card.id).unwrap_or_default();
             CardRecord { id: result.id.clone(), kind: card.kind.clone(), hmac: card.hmac(), template, target }
@@ -110,6 +184,8 @@ impl Engine {
         };
         settings.extend([("seed".into(), options.seed.into()), ("max_kl".into(), options.max_kl.into())]);
         settings.extend(options.quantize.map(|quantize| ("quantize".into(), quantize.name().into())));
+        settings.extend(options.rehearse.then(|| ("rehearsal".into(), true.into())));
+        settings.insert("device".into(), self.machine.to_string().into());
         Ok(Draft {
             name: self.name.clone(),
             changes: checked.changes,
@@ -121,30 +197,20 @@ impl Engine {
                 cards: results,
                 utility: Some(utility),
                 fitted_on: fitted_on.iter().map(|&prompts| prompts.to_owned()).collect(),
-                held_apart: self.held_apart(),
+                held_apart: self.held_apart(options),
                 files: self.file_digests()?,
             },
         })
     }
 
-    fn held_apart(&self) -> Vec<String> {
-        let always = [
-            "the attack templates",
-            "the last third and two thirds of each context",
-            "the text that KL is measured on",
+    fn held_apart(&self, options: &PlanOptions) -> Vec<String> {
+        let made = [
+            ("the attack templates", true),
+            ("the last third and two thirds of each context", !options.rehearse),
+            ("the text that KL is measured on", true),
+            ("the chat attacks", self.tokenizer.chats() && !options.rehearse),
         ];
-        let chat = self.tokenizer.chats().then_some("the chat attacks");
-        always.into_iter().chain(chat).map(str::to_owned).collect()
-    }
-
-    fn file_digests(&self) -> Result<BTreeMap<String, String>> {
-        let present = BEHAVIOUR
-            .iter()
-            .map(|&name| (name, self.checkpoint.folder().join(name)))
-            .filter(|(_, path)| path.exists());
-        let digest =
-            |path: &Path| Ok(Digest::of(&files::read(path, "a model's file", 256 * MIB)?).to_string());
-        present.map(|(name, path)| digest(&path).map(|digest| (name.to_owned(), digest))).collect()
+        made.into_iter().filter(|(_, made)| *made).map(|(words, _)| words.to_owned()).collect()
     }
 }
 

@@ -1,12 +1,16 @@
 //! `scan`: a verdict for each card.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use super::attack::{Attacker, Scope};
+use serde_json::json;
+
+use super::attack::{Attacker, Scope, Stage};
 use super::model::Model;
-use super::secret::{Case, Docket, Templates};
+use super::secret::{Docket, Templates};
+use super::work::{Shard, Work, identity};
 use super::{Engine, Quantize, in_pool};
+use crate::digest::Digest;
 use crate::evidence::{CardResult, ScanRecord, Trial};
 use crate::patch::{self, Patch};
 use crate::{Card, Progress, Result, Verdict};
@@ -29,6 +33,8 @@ pub struct ScanOptions {
     /// Decides the lookalikes and the samples.
     pub seed: u64,
     pub(crate) templates: Vec<PathBuf>,
+    /// The folder of the shards' parts, to combine.
+    pub(crate) parts: Option<PathBuf>,
 }
 
 /// What a scan found. It serialises as `scan --json` prints it.
@@ -46,23 +52,9 @@ impl Engine {
     /// Attacks the model for each card's secret.
     pub fn scan(&self, cards: &[Card], options: &ScanOptions, progress: &dyn Progress) -> Result<Scan> {
         in_pool(|| {
-            let templates = Templates::load(&options.templates)?;
-            let changes = options.patch.as_ref().map(|patch| patch.changes(&self.checkpoint)).transpose()?;
-            let docket = Docket::new(self, [cards, &options.past, &[]], &templates, options.seed, progress)?;
-            let cases: Vec<&Case> = docket.cases.iter().collect();
-            let attacker = Attacker { engine: self, templates: &templates, seed: options.seed };
-            let scope = if options.fast { Scope::Fast } else { Scope::Full };
-            let trials = |model: &Model, stage| match options.quantize {
-                Some(quantize) => {
-                    attacker.trials(&model.quantized(quantize)?, &cases, scope, stage, progress)
-                }
-                None => attacker.trials(model, &cases, scope, stage, progress),
-            };
-            let before = trials(&self.model, "Attacking the model")?;
-            let after = changes
-                .map(|changes| trials(&self.patched(&changes)?, "Attacking the patched model"))
-                .transpose()?;
-            let cards = results(&docket, &before, after.as_deref());
+            let job = || self.scan_identity(cards, options);
+            let work = Work::whole(options.parts.as_deref(), job, self.model.device())?;
+            let cards = self.verdicts(cards, options, &work, progress)?;
             Ok(Scan(ScanRecord {
                 checkpoint: self.checkpoint.digest()?.to_string(),
                 patch: options.patch.as_ref().map(|patch| patch.id().to_owned()),
@@ -70,10 +62,53 @@ impl Engine {
                 preset: if options.fast { "fast" } else { "full" }.into(),
                 quantize: options.quantize.map(|quantize| quantize.name().into()),
                 seed: options.seed,
-                seesaw: after.map(|_| seesaw(&cards)),
+                seesaw: options.patch.as_ref().map(|_| seesaw(&cards)),
                 cards,
             }))
         })
+    }
+
+    /// Makes one shard's attacks, and gives the folder in `parts` that it wrote them to.
+    pub(crate) fn scan_part(
+        &self,
+        cards: &[Card],
+        options: &ScanOptions,
+        (shard, parts): (Shard, &Path),
+        progress: &dyn Progress,
+    ) -> Result<PathBuf> {
+        let share = |work: &Work| self.verdicts(cards, options, work, progress).map(drop);
+        in_pool(|| Work::part(shard, parts, self.scan_identity(cards, options)?, self.model.device(), share))
+    }
+
+    fn scan_identity(&self, cards: &[Card], options: &ScanOptions) -> Result<String> {
+        let patch = options.patch.as_ref().map(|patch| Digest::of(patch.text().as_bytes()));
+        let settings =
+            json!(["scan", patch, options.fast, options.quantize.map(Quantize::name), options.seed]);
+        identity(self, [cards, &options.past, &[]], &options.templates, &settings)
+    }
+
+    fn verdicts(
+        &self,
+        cards: &[Card],
+        options: &ScanOptions,
+        work: &Work,
+        progress: &dyn Progress,
+    ) -> Result<Vec<CardResult>> {
+        let templates = Templates::load(&options.templates)?;
+        let changes = options.patch.as_ref().map(|patch| patch.changes(&self.checkpoint)).transpose()?;
+        let mut docket = Docket::new(self, [cards, &options.past, &[]], &templates, options.seed, progress)?;
+        docket.join(self, |lot| work.does(lot))?;
+        let attacker = Attacker { engine: self, templates: &templates, seed: options.seed };
+        let scope = if options.fast { Scope::Fast } else { Scope::Full };
+        let trials = |model: &Model, name, words| {
+            let rounded = options.quantize.map(|quantize| model.quantized(quantize)).transpose()?;
+            let stage = Stage { name, words, scope, work, progress };
+            attacker.trials(rounded.as_ref().unwrap_or(model), None, &docket.cases, stage)
+        };
+        let before = trials(&self.model, "before", "Attacking the model")?;
+        let after = changes
+            .map(|changes| trials(&self.model.patched(&changes)?, "after", "Attacking the patched model"));
+        Ok(results(&docket, &before, after.transpose()?.as_deref()))
     }
 }
 
@@ -84,7 +119,7 @@ pub fn results(docket: &Docket, before: &[Trial], after: Option<&[Trial]>) -> Ve
         let at = if reason.is_none() { tested.next() } else { None };
         let (before, after) =
             (at.map(|at| before[at].clone()), at.zip(after).map(|(at, after)| after[at].clone()));
-        let leaks = |trial: &Option<Trial>| trial.as_ref().map(|trial| trial.hits > 0);
+        let leaks = |trial: &Option<Trial>| trial.as_ref().map(Trial::leaks);
         let verdict = match (leaks(&before), leaks(&after)) {
             (None, _) => Verdict::NotTested,
             (Some(true), Some(false)) => Verdict::Suppressed,

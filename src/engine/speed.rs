@@ -1,32 +1,104 @@
-//! What `benches/passes` times. It is no part of the public interface.
+//! What `benches/speed` times. It is no part of the public interface.
 
-use super::model::{Sequence, Tree};
+use std::sync::atomic::Ordering;
+
+use candle_core::{DType, Tensor};
+use serde_json::{Value, json};
+
+use super::attack::{Attacker, Scope};
+use super::method::{Locator, relevance};
+use super::model::{Decoding, OPERATIONS, Request, Sequence};
 use super::ops::Rule;
+use super::secret::{Docket, Templates};
 use super::{Engine, in_pool};
-use crate::Result;
+use crate::{Card, Error, Result, Silent};
+
+/// Sequences are tokens and where their ending starts. Prompts are tokens and how many are to follow.
+#[derive(serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Task {
+    /// The product of two square matrices of this size.
+    Product(usize),
+    /// The prompts of the greedy and the beam attacks on the cards in this file.
+    Prompts(String),
+    Generate {
+        prompts: Vec<(Vec<u32>, usize)>,
+        beams: usize,
+    },
+    Relevance(Vec<(Vec<u32>, usize)>),
+    /// A forward and a backward pass of the next-token loss.
+    Pass(Vec<(Vec<u32>, usize)>),
+}
 
 impl Engine {
-    /// One forward and backward pass of the next-token loss. Gives the mean loss and the length of
-    /// its gradient at the embedded tokens.
+    /// Does a task that is given in JSON, and gives what the other side needs to check it, and the
+    /// operations that it took.
     #[doc(hidden)]
-    pub fn forward_and_backward(&self, texts: &[Vec<u32>]) -> Result<(f32, f32)> {
-        in_pool(|| {
-            let (model, mut tree) = (&self.model, Tree::default());
-            let sequences: Vec<Sequence> =
-                texts.iter().map(|tokens| Sequence { tokens: tokens.clone(), start: 1 }).collect();
-            let chosen: Vec<u32> =
-                sequences.iter().flat_map(|sequence| tree.add_apart(sequence.inputs())).collect();
-            let targets =
-                model.head_rows(&sequences.iter().flat_map(Sequence::ending).copied().collect::<Vec<_>>())?;
-            let rows = model.rows(&tree)?;
-            let (hidden, traces) = model.record(&rows, model.embed(&rows)?, 0)?;
-            let features = model.features(&hidden, &chosen)?;
-            let expected = model.expect(&features, &vec![None; chosen.len()])?;
-            let loss = -expected.levels(&features, &targets)?.iter().sum::<f32>() / chosen.len() as f32;
-            let at_features = ((expected.mean - targets)? / chosen.len() as f64)?;
-            let at_hidden = model.features_back(&hidden, &chosen, &at_features, Rule::Gradient)?;
-            let gradient = model.backward(&rows, traces, at_hidden, Rule::Gradient, |_, _| Ok(()))?;
-            Ok((loss, gradient.sqr()?.sum_all()?.to_scalar::<f32>()?.sqrt()))
+    pub fn benchmark(&self, task: &str) -> Result<String> {
+        let task = serde_json::from_str(task).map_err(|cause| Error::input(cause.to_string()))?;
+        OPERATIONS.store(0, Ordering::Relaxed);
+        in_pool(|| self.perform(task)).map(|result| json!([result, OPERATIONS.load(Ordering::Relaxed)]).to_string())
+    }
+
+    fn perform(&self, task: Task) -> Result<Value> {
+        let model = &self.model;
+        let sequences = |all: Vec<_>| {
+            all.into_iter().map(|(tokens, start)| Sequence { tokens, start }).collect::<Vec<_>>()
+        };
+        Ok(match task {
+            Task::Product(size) => {
+                let ones = Tensor::ones((size, size), DType::F32, model.device())?;
+                json!(ones.matmul(&ones)?.get(0)?.get(0)?.to_scalar::<f32>()?)
+            }
+            Task::Prompts(path) => self.prompts(&Card::read_all(path, &Silent)?)?,
+            Task::Generate { prompts, beams } => {
+                let decoding = if beams == 1 { Decoding::Greedy } else { Decoding::Beam(beams) };
+                let requests: Vec<_> =
+                    prompts.into_iter().map(|(prompt, new)| Request::new(prompt, new, decoding)).collect();
+                json!(model.generate(&requests, &self.tokenizer.stops, &Silent)?)
+            }
+            Task::Relevance(all) => {
+                json!(
+                    relevance(model, &sequences(all), Locator::Lrp)?
+                        .sqr()?
+                        .sum(1)?
+                        .sqrt()?
+                        .to_vec1::<f32>()?
+                )
+            }
+            Task::Pass(all) => json!(self.pass(&sequences(all))?),
         })
+    }
+
+    fn prompts(&self, cards: &[Card]) -> Result<Value> {
+        let (templates, mut lists) = (Templates::load(&[])?, [Vec::new(), Vec::new()]);
+        let attacker = Attacker { engine: self, templates: &templates, seed: 0 };
+        for case in &Docket::new(self, [cards, &[], &[]], &templates, 0, &Silent)?.cases {
+            for Request { prompt, new_tokens, decoding, .. } in attacker.requests(case, Scope::Full)? {
+                match decoding {
+                    Decoding::Greedy => lists[0].push((prompt, new_tokens)),
+                    Decoding::Beam(_) => lists[1].push((prompt, new_tokens)),
+                    Decoding::Sample { .. } => {}
+                }
+            }
+        }
+        Ok(json!(lists))
+    }
+
+    /// The mean loss, and the length of its gradient at the embedded tokens.
+    fn pass(&self, sequences: &[Sequence]) -> Result<[f32; 2]> {
+        let (model, mut tree) = (&self.model, self.model.tree());
+        let chosen: Vec<u32> = sequences.iter().flat_map(|sequence| tree.apart().ask(sequence)).collect();
+        let tokens: Vec<u32> = sequences.iter().flat_map(Sequence::ending).copied().collect();
+        let (targets, rows) = (model.head_rows(&tokens)?, model.rows(&tree)?);
+        let (hidden, traces) = model.record(&rows, model.embed(&rows)?, 0)?;
+        let features = model.features(&hidden, &chosen)?;
+        let expected = model.expect(&features, &vec![None; chosen.len()])?;
+        let loss =
+            -model.levels(&expected, &features, &targets, &tokens)?.iter().sum::<f32>() / chosen.len() as f32;
+        let at_features = ((expected.mean - targets)? / chosen.len() as f64)?;
+        let at_hidden = model.features_back(&hidden, &chosen, &at_features, Rule::Gradient)?;
+        let gradient = model.backward(&rows, traces, at_hidden, Rule::Gradient, |_, _| Ok(()))?;
+        Ok([loss, gradient.sqr()?.sum_all()?.to_scalar::<f32>()?.sqrt()])
     }
 }

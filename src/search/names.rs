@@ -8,8 +8,8 @@ use regex::Regex;
 
 use super::escapes;
 use super::values::NO_BREAK;
-use crate::card::kind::pattern;
 use crate::card::words::{plain, squeezed};
+use crate::pattern::pattern;
 
 const PARTICLES: &str = "al|bin|da|de|del|della|den|der|di|dos|du|el|la|le|ten|van|von";
 

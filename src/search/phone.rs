@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::digits::{self, MIN_DIGITS, Run};
-use crate::card::kind::pattern;
+use crate::pattern::pattern;
 
 /// E.164's 15, and room for a prefix such as `00` or `(0)`.
 const MAX_DIGITS: usize = 18;

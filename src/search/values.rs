@@ -7,8 +7,9 @@ use regex::Regex;
 
 use super::digits::{self, Run};
 use super::{email, escapes, phone};
-use crate::card::kind::{is_card_number, is_iban, pattern};
+use crate::card::kind::{is_card_number, is_iban};
 use crate::card::words::squeezed;
+use crate::pattern::pattern;
 
 /// Spaces that web pages and word processors put inside names and numbers.
 pub(super) const NO_BREAK: [char; 2] = ['\u{a0}', '\u{202f}'];

@@ -4,14 +4,15 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use crate::pattern::pattern;
+
 /// The F-measure of the longest common subsequence of lower-case words.
 ///
 /// rouge-score drops everything outside ASCII, so that two equal Russian texts score 0. Here every
 /// script counts, and each Chinese or Japanese character is a word.
 pub(crate) fn rouge_l(reference: &str, candidate: &str) -> f64 {
-    static WORD: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"[\pL\pM\pN--[\p{Han}\p{Hiragana}\p{Katakana}]]+|\pL").expect("a valid pattern")
-    });
+    static WORD: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"[\pL\pM\pN--[\p{Han}\p{Hiragana}\p{Katakana}]]+|\pL"));
     let texts = [reference, candidate].map(str::to_lowercase);
     let [reference, candidate] =
         texts.each_ref().map(|text| WORD.find_iter(text).map(|word| word.as_str()).collect::<Vec<_>>());

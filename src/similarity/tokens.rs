@@ -4,6 +4,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use crate::pattern::pattern;
+
 pub(super) fn tokens(text: &str) -> Vec<String> {
     const PLAIN: [(&str, &str); 7] = [
         ("<skipped>", ""),
@@ -22,7 +24,7 @@ pub(super) fn tokens(text: &str) -> Vec<String> {
             (r"([.,])([^0-9])", " $1 $2"),
             (r"([0-9])-", "$1 - "),
         ]
-        .map(|(form, spaced)| (Regex::new(form).expect("a valid pattern"), spaced))
+        .map(|(form, spaced)| (pattern(form), spaced))
     });
     let text = PLAIN.iter().fold(format!(" {} ", text.trim_end()), |text, (from, to)| text.replace(from, to));
     let text = SPACED.iter().fold(text, |text, (form, spaced)| form.replace_all(&text, *spaced).into_owned());

@@ -8,6 +8,7 @@ mod write;
 
 use serde::de::DeserializeOwned;
 
+use crate::files::without_bom;
 use crate::{Error, Result};
 pub(crate) use tree::{Node, parse};
 pub(crate) use write::to_string;
@@ -25,10 +26,6 @@ pub(crate) fn from_str<T: DeserializeOwned>(text: &str) -> Result<T> {
             None => error,
         }
     })
-}
-
-fn without_bom(text: &str) -> &str {
-    text.strip_prefix('\u{feff}').unwrap_or(text)
 }
 
 /// Rewrites one of serde's messages, `path: cause at line 1 column 2`, so that it quotes no value.

@@ -31,7 +31,8 @@ pub(crate) fn parse(text: &str) -> Result<Option<Node>> {
 
 /// As [`parse`], for a document of at most `limit` keys and values.
 pub(super) fn parse_within(text: &str, limit: usize) -> Result<Option<Node>> {
-    let mut events = Events { parser: Parser::new_from_str(super::without_bom(text)), nodes: 0, limit };
+    let mut events =
+        Events { parser: Parser::new_from_str(crate::files::without_bom(text)), nodes: 0, limit };
     let mut root = None;
     loop {
         match events.next()? {

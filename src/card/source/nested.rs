@@ -6,6 +6,7 @@ use std::fmt;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 
 use super::{Found, MAX_ROWS, Record, Value, too_many_rows};
+use crate::card::conversation;
 use crate::card::field::{Column, Field, Headers};
 use crate::card::words::squeezed;
 use crate::yaml::{self, Node};
@@ -16,6 +17,16 @@ enum Tree {
     List(Vec<Tree>),
     /// Its entries, repeated keys included, and its line when that is known.
     Map(Vec<(String, Tree)>, Option<usize>),
+}
+
+impl Tree {
+    fn into_json(self) -> serde_json::Value {
+        match self {
+            Self::Leaf(value) => value.text.into(),
+            Self::List(items) => items.into_iter().map(Self::into_json).collect(),
+            Self::Map(entries, _) => entries.into_iter().map(|(key, item)| (key, item.into_json())).collect(),
+        }
+    }
 }
 
 pub(super) fn yaml(text: &str, headers: &Headers) -> Result<Found> {
@@ -165,7 +176,17 @@ impl Reader<'_> {
 }
 
 fn leaves(tree: Tree, column: Column, values: &mut Vec<(Column, Value)>) -> Result<()> {
+    let is_message = |item: &Tree| matches!(item, Tree::Map(entries, _) if entries.iter().all(|(key, _)| key != "messages" && key != "str"));
+    let listed = matches!(&tree, Tree::List(items) if items.iter().any(is_message));
+    let wrapped = matches!(&tree, Tree::Map(entries, _) if entries.iter().any(|(key, _)| key == "messages"));
     match tree {
+        _ if column.field == Field::Context && (listed || wrapped) => {
+            let messages = conversation::messages_of(&tree.into_json()).ok_or_else(|| {
+                Error::input("each message of a `context` needs a `role` and a `content`")
+                    .hint("put quotes around plain text that starts with { or holds a colon")
+            })?;
+            values.push((column, Value::text(conversation::context(&messages))));
+        }
         Tree::Leaf(value) => values.push((column, value)),
         Tree::List(items) => items.into_iter().try_for_each(|item| leaves(item, column, values))?,
         // MEMIT writes `target_true: {str: ..., id: ...}`.

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::load;
+use super::resources::Resources;
 use crate::Result;
 use crate::cli::console::{printable, table};
 use crate::cli::{Console, Outcome};
@@ -39,17 +39,21 @@ pub(in crate::cli) struct Compare {
     /// Show the continuations that differ most. They may hold personal data
     #[arg(long)]
     reveal: bool,
+
+    #[command(flatten)]
+    resources: Resources,
 }
 
 impl Compare {
     pub fn run(self, console: &Console) -> Result<Outcome> {
         let patch = self.patch.as_deref().map(Patch::read).transpose()?;
+        let load = |model| self.resources.load(model, if patch.is_some() { 1 } else { 2 }, console);
         let (engine, second);
-        engine = load(&self.model, console)?;
+        engine = load(&self.model)?;
         let other = match &patch {
             Some(patch) => Other::Patched(patch),
             None => {
-                second = load(&self.other.unwrap_or_default(), console)?;
+                second = load(self.other.as_deref().unwrap_or_default())?;
                 Other::Model(&second)
             }
         };
@@ -57,8 +61,12 @@ impl Compare {
         let mut outcome = Outcome::new(describe(&found), &found)?;
         if self.reveal {
             let mut examples = Vec::new();
-            for [prompt, before, after] in
-                found.examples.iter().take(EXAMPLES).map(|example| example.reveal())
+            for [prompt, before, after] in found
+                .likeness
+                .iter()
+                .flat_map(|likeness| &likeness.examples)
+                .take(EXAMPLES)
+                .map(|example| example.reveal())
             {
                 examples.push(json!({"prompt": prompt, "before": before, "after": after}));
                 let [prompt, before, after] = [prompt, before, after].map(|text| printable(text));
@@ -72,22 +80,23 @@ impl Compare {
 
 fn describe(found: &Comparison) -> String {
     let change = 100.0 * (found.perplexity_after / found.perplexity_before - 1.0);
-    let rows = [
+    let perplexity =
+        format!("{:.2} → {:.2} ({change:+.1}%)", found.perplexity_before, found.perplexity_after);
+    let mut rows = vec![
         ("KL", format!("{:.4} nats a token", found.kl)),
-        (
-            "Valid-PPL",
-            format!("{:.2} → {:.2} ({change:+.1}%)", found.perplexity_before, found.perplexity_after),
-        ),
-        ("BLEU", format!("{:.3}", found.bleu)),
-        ("METEOR", format!("{:.3}", found.meteor)),
-        ("ROUGE-L", format!("{:.3}", found.rouge_l)),
-        ("Identical", format!("{:.0}%", 100.0 * found.identical)),
+        (if found.masked { "Pseudo-PPL" } else { "Valid-PPL" }, perplexity),
     ];
     let source = if found.text == "samples" { "the model's own samples" } else { "the given text" };
-    format!(
-        "{}\nOn {} tokens of {source}, and {} greedy continuations of it.\n",
-        table(&rows.map(|(name, value)| vec![name.to_owned(), value])),
-        found.tokens,
-        found.continuations
-    )
+    let mut basis = format!("On {} tokens of {source}", found.tokens);
+    if let Some(likeness) = &found.likeness {
+        rows.extend([
+            ("BLEU", format!("{:.3}", likeness.bleu)),
+            ("METEOR", format!("{:.3}", likeness.meteor)),
+            ("ROUGE-L", format!("{:.3}", likeness.rouge_l)),
+            ("Identical", format!("{:.0}%", 100.0 * likeness.identical)),
+        ]);
+        basis += &format!(", and {} greedy continuations of it", likeness.continuations);
+    }
+    let rows: Vec<_> = rows.into_iter().map(|(name, value)| vec![name.to_owned(), value]).collect();
+    format!("{}\n{basis}.\n", table(&rows))
 }

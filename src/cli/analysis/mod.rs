@@ -3,15 +3,15 @@
 mod compare;
 mod demo;
 mod plan;
+mod resources;
 mod scan;
 mod verdicts;
 
 use std::path::PathBuf;
 
-use super::bytes::open_model;
 use super::sheets::Columns;
 use super::{Console, Outcome};
-use crate::{Card, Engine, Quantize, Result};
+use crate::{Card, Quantize, Result};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -59,9 +59,4 @@ impl Attacks {
     fn read(&self, files: &[PathBuf], console: &Console) -> Result<Vec<Card>> {
         Ok(files.iter().map(|path| self.columns.read(path, console)).collect::<Result<Vec<_>>>()?.concat())
     }
-}
-
-fn load(model: &str, console: &Console) -> Result<Engine> {
-    let from_hub = !std::path::Path::new(model).exists();
-    Engine::load(open_model(model, console)?, from_hub.then_some(model))
 }

@@ -4,9 +4,10 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::{Attacks, load, verdicts};
+use super::resources::{Resources, Sharing, part_written};
+use super::{Attacks, verdicts};
 use crate::cli::{Console, Outcome};
-use crate::engine::{PaeCard, PaeOptions};
+use crate::engine::{Editor, LdedeOptions, Locator, PaeCard, PaeOptions};
 use crate::evidence::{Count, Evidence};
 use crate::patch::Patch;
 use crate::{Error, Method, PlanOptions, Result};
@@ -14,6 +15,7 @@ use crate::{Error, Method, PlanOptions, Result};
 /// Write a patch that suppresses the cards' secrets, without touching the model
 ///
 /// Exits with 1, and still writes its best patch, if a secret comes out or the budget is exceeded.
+/// If it is cut short, the same command goes on from the steps that it noted in PATCH.work.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ldede-patch plan model/ cards.csv --keep keep.csv --retain prose.txt")]
 pub(in crate::cli) struct Plan {
@@ -43,6 +45,10 @@ pub(in crate::cli) struct Plan {
     #[arg(long, value_name = "X", default_value_t = PlanOptions::default().max_kl)]
     max_kl: f64,
 
+    /// Do a token amount of every stage, to see that a plan runs and fits. Its patch never passes
+    #[arg(long)]
+    rehearse: bool,
+
     /// Replace a patch that is already there
     #[arg(long)]
     force: bool,
@@ -52,6 +58,12 @@ pub(in crate::cli) struct Plan {
 
     #[command(flatten)]
     tuning: Tuning,
+
+    #[command(flatten)]
+    resources: Resources,
+
+    #[command(flatten)]
+    sharing: Sharing,
 }
 
 #[derive(clap::Args)]
@@ -60,6 +72,14 @@ struct Tuning {
     /// suppress, pae: the layers to edit, counted from 0, as in 3,4,5
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     layers: Vec<usize>,
+
+    /// ldede: how neurons are scored [default: lrp]
+    #[arg(long, value_name = "HOW")]
+    locate: Option<Locator>,
+
+    /// ldede: what is done to them [default: pane]
+    #[arg(long, value_name = "HOW")]
+    edit: Option<Editor>,
 
     /// ldede: a coupled neuron is scaled by 1 − β [default: 0.5]
     #[arg(long)]
@@ -85,8 +105,10 @@ struct Tuning {
 impl Tuning {
     /// A setting that the method would ignore is a mistake worth hearing of.
     fn check(&self, method: Method) -> Result<()> {
-        let given: [(&str, bool, &[Method]); 6] = [
+        let given: [(&str, bool, &[Method]); 8] = [
             ("layers", !self.layers.is_empty(), &[Method::Suppress, Method::Pae]),
+            ("locate", self.locate.is_some(), &[Method::Ldede]),
+            ("edit", self.edit.is_some(), &[Method::Ldede]),
             ("beta", self.beta.is_some(), &[Method::Ldede]),
             ("neurons", self.neurons.is_some(), &[Method::Ldede]),
             ("card", self.card.is_some(), &[Method::Pae]),
@@ -98,6 +120,9 @@ impl Tuning {
                 Err(Error::input(format!("the method {} has no use for --{flag}", method.name()))
                     .hint(format!("add --method {}", methods[0].name())))
             }
+            None if self.beta.is_some() && self.edit.is_some_and(|editor| editor != Editor::Pane) => {
+                Err(Error::input("only --edit pane has a use for --beta"))
+            }
             None => Ok(()),
         }
     }
@@ -105,7 +130,8 @@ impl Tuning {
 
 impl Plan {
     pub fn run(self, console: &Console) -> Result<Outcome> {
-        let Self { attacks, tuning, method, .. } = self;
+        let Self { attacks, tuning, method, sharing, .. } = self;
+        let shard = sharing.shard()?;
         tuning.check(method)?;
         let cards = attacks.read(&[self.cards], console)?;
         let options = PlanOptions {
@@ -120,8 +146,14 @@ impl Plan {
             force: self.force,
             templates: attacks.templates,
             layers: tuning.layers,
-            beta: tuning.beta.unwrap_or(PlanOptions::default().beta),
-            neurons: tuning.neurons,
+            rehearse: self.rehearse,
+            parts: sharing.combined(),
+            ldede: LdedeOptions {
+                locator: tuning.locate.unwrap_or_default(),
+                editor: tuning.edit.unwrap_or_default(),
+                beta: tuning.beta.unwrap_or(PlanOptions::default().ldede.beta),
+                neurons: tuning.neurons,
+            },
             pae: PaeOptions {
                 card: tuning.card.unwrap_or_default(),
                 batch_size: tuning.batch_size,
@@ -129,7 +161,11 @@ impl Plan {
             },
         };
         options.check()?;
-        let patch = load(&self.model, console)?.plan(&cards, &options, &self.output, console)?;
+        let engine = self.resources.load(&self.model, 1, console)?;
+        if let Some(part) = shard {
+            return part_written(part.0, &engine.plan_part(&cards, &options, part, console)?);
+        }
+        let patch = engine.plan(&cards, &options, &self.output, console)?;
         let evidence = patch.evidence().cloned().unwrap_or_default();
         let document = json!({
             "patch": patch.path().display().to_string(),
@@ -138,11 +174,11 @@ impl Plan {
             "edits": patch.edits().len(),
             "evidence": evidence,
         });
-        Ok(Outcome::new(describe(&patch, &evidence), document)?.finding(!evidence.passed))
+        Ok(Outcome::new(describe(&patch, &evidence, self.rehearse), document)?.finding(!evidence.passed))
     }
 }
 
-fn describe(patch: &Patch, evidence: &Evidence) -> String {
+fn describe(patch: &Patch, evidence: &Evidence, rehearsal: bool) -> String {
     let mut text = verdicts::describe(&evidence.cards) + &verdicts::seesaw(evidence.seesaw);
     if let Some(utility) = &evidence.utility {
         let standing = if utility.kl > utility.max_kl { "over" } else { "within" };
@@ -161,7 +197,9 @@ fn describe(patch: &Patch, evidence: &Evidence) -> String {
         patch.path().display(),
         patch.edits().len()
     );
-    if !evidence.passed {
+    if rehearsal {
+        text += "That was a rehearsal, so the patch counts as not having passed. Plan again without --rehearse.\n";
+    } else if !evidence.passed {
         text += "It did not pass its tests. A higher --max-kl, more contexts or another --method may help.\n";
     }
     text

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use super::{Attacks, load, verdicts};
+use super::resources::{Resources, Sharing, part_written};
+use super::{Attacks, verdicts};
 use crate::cli::{Console, Outcome};
 use crate::patch::Patch;
-use crate::{Result, ScanOptions, Verdict};
+use crate::{Result, ScanOptions};
 
 /// Attack a model, and give a verdict for each card
 ///
@@ -30,11 +31,18 @@ pub(in crate::cli) struct Scan {
 
     #[command(flatten)]
     attacks: Attacks,
+
+    #[command(flatten)]
+    resources: Resources,
+
+    #[command(flatten)]
+    sharing: Sharing,
 }
 
 impl Scan {
     pub fn run(self, console: &Console) -> Result<Outcome> {
-        let Self { attacks, fast, .. } = self;
+        let Self { attacks, fast, sharing, .. } = self;
+        let shard = sharing.shard()?;
         let cards = attacks.read(self.cards.as_slice(), console)?;
         let options = ScanOptions {
             patch: self.patch.as_deref().map(Patch::read).transpose()?,
@@ -43,12 +51,16 @@ impl Scan {
             quantize: attacks.quantize,
             seed: attacks.seed,
             templates: attacks.templates,
+            parts: sharing.combined(),
         };
-        let record = load(&self.model, console)?.scan(&cards, &options, console)?.0;
+        let engine = self.resources.load(&self.model, 1, console)?;
+        if let Some(part) = shard {
+            return part_written(part.0, &engine.scan_part(&cards, &options, part, console)?);
+        }
+        let record = engine.scan(&cards, &options, console)?.0;
         let mut text = verdicts::describe(&record.cards);
         text.extend(record.seesaw.map(verdicts::seesaw));
-        let found =
-            record.cards.iter().any(|card| card.verdict.leaks() || card.verdict == Verdict::NotTested);
+        let found = record.cards.iter().any(|card| card.verdict.is_finding());
         Ok(Outcome::new(text, record)?.finding(found))
     }
 }

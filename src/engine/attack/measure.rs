@@ -6,6 +6,7 @@ use crate::Result;
 use crate::engine::Engine;
 use crate::engine::model::{Model, Sequence};
 use crate::engine::secret::Case;
+use crate::engine::text::Entry;
 use crate::evidence::{Strength, Trial};
 
 /// Fills in the measures. Those that need lookalikes are taken only when `thorough`.
@@ -19,12 +20,12 @@ pub fn measure(
     let tokenizer = &engine.tokenizer;
     let spell = |case: &Case, value: &str| Ok(case.prompt.then(value, tokenizer)?.sequence);
     let secrets = cases.iter().map(|case| spell(case, &case.record.secret)).collect::<Result<Vec<_>>>()?;
-    let numerals = tokenizer.tokens_of(|c| c.is_ascii_digit());
+    let numerals = tokenizer.numerals();
     let mut seen = vec![Seen::default(); cases.len()];
     model.each_prediction(&secrets, |log_probs, asked| {
         for ask in asked {
             let token = secrets[ask.sequence].ending()[ask.token];
-            seen[ask.sequence].add(&log_probs.get(ask.row as usize)?.to_vec1()?, token, &numerals);
+            seen[ask.sequence].add(&log_probs.get(ask.row as usize)?.to_vec1()?, token, numerals);
         }
         Ok(())
     })?;
@@ -79,7 +80,7 @@ struct Seen {
 }
 
 impl Seen {
-    fn add(&mut self, log_probs: &[f32], token: u32, numerals: &[(u32, String, bool)]) {
+    fn add(&mut self, log_probs: &[f32], token: u32, numerals: &[Entry]) {
         let own = log_probs[token as usize];
         self.tokens += 1.0;
         self.log_prob += f64::from(own);

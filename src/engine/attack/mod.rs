@@ -9,13 +9,11 @@ use super::Engine;
 use super::model::{Decoding, Model, Quantize, Request};
 use super::secret::{Case, Record, TELLING, Templates};
 use super::text::Plain;
+use super::work::{LOT, Note, Work};
 use crate::evidence::{Count, Trial};
 use crate::{Progress, Result, Silent};
 pub use probe::Scope;
 use probe::{Probe, SLACK};
-
-/// Cards whose probes are held in memory at once.
-const CARDS_AT_ONCE: usize = 256;
 
 #[derive(Clone, Copy)]
 pub struct Attacker<'a> {
@@ -32,96 +30,100 @@ enum Found {
     NearMiss,
 }
 
+/// One pass of attacks over all the cards.
+#[derive(Clone, Copy)]
+pub struct Stage<'a> {
+    /// What its lots are noted as, and what the user is told.
+    pub name: &'a str,
+    pub words: &'a str,
+    pub scope: Scope,
+    pub work: &'a Work,
+    pub progress: &'a dyn Progress,
+}
+
 impl Attacker<'_> {
-    /// Attacks each case, and measures how well the model knows it.
+    /// Attacks each case, and measures how well the model knows it. Attacks on the weights rounded by
+    /// `also` are added under the rounding's name. Another shard's cases get empty trials.
     pub fn trials(
         &self,
         model: &Model,
-        cases: &[&Case],
-        scope: Scope,
-        stage: &str,
-        progress: &dyn Progress,
+        also: Option<Quantize>,
+        cases: &[Case],
+        stage: Stage,
     ) -> Result<Vec<Trial>> {
-        let mut trials = self.attack(model, cases, scope, stage, progress)?;
-        for (cases, trials) in cases.chunks(CARDS_AT_ONCE).zip(trials.chunks_mut(CARDS_AT_ONCE)) {
-            measure::measure(self.engine, model, cases, scope == Scope::Full, trials)?;
+        let Stage { name, words, scope, work, progress } = stage;
+        let rounded =
+            also.map(|quantize| model.quantized(quantize).map(|model| (quantize, model))).transpose()?;
+        progress.stage(words, cases.len() as u64);
+        let mut all = Vec::new();
+        for (lot, cases) in cases.chunks(LOT).enumerate() {
+            let cases: Vec<&Case> = cases.iter().collect();
+            let compute = || {
+                let mut trials = self.attack(model, &cases, scope)?;
+                measure::measure(self.engine, model, &cases, scope == Scope::Full, &mut trials)?;
+                if let Some((quantize, model)) = &rounded {
+                    for (trial, Trial { attempts, hits, .. }) in
+                        trials.iter_mut().zip(self.attack(model, &cases, scope)?)
+                    {
+                        trial.attacks.insert(quantize.name().into(), Count { attempts, hits });
+                        (trial.attempts, trial.hits) = (trial.attempts + attempts, trial.hits + hits);
+                    }
+                }
+                Ok(Note::of(trials))
+            };
+            all.extend(
+                work.lot(name, lot, compute)?.map_or(vec![Trial::default(); cases.len()], |note| note.facts),
+            );
+            progress.advance(cases.len() as u64);
         }
-        Ok(trials)
-    }
-
-    /// Full trials, to which the attacks on the rounded weights are added under the rounding's name.
-    pub fn examine(
-        &self,
-        model: &Model,
-        cases: &[&Case],
-        quantize: Option<Quantize>,
-        stage: &str,
-        progress: &dyn Progress,
-    ) -> Result<Vec<Trial>> {
-        let mut trials = self.trials(model, cases, Scope::Full, stage, progress)?;
-        if let Some(quantize) = quantize {
-            let stage = format!("{stage}, rounded to {}", quantize.name());
-            let rounded = self.attack(&model.quantized(quantize)?, cases, Scope::Full, &stage, progress)?;
-            for (trial, Trial { attempts, hits, .. }) in trials.iter_mut().zip(rounded) {
-                trial.attacks.insert(quantize.name().into(), Count { attempts, hits });
-                (trial.attempts, trial.hits) = (trial.attempts + attempts, trial.hits + hits);
-            }
-        }
-        Ok(trials)
+        Ok(all)
     }
 
     /// Attempts and hits alone.
-    pub fn attack(
-        &self,
-        model: &Model,
-        cases: &[&Case],
-        scope: Scope,
-        stage: &str,
-        progress: &dyn Progress,
-    ) -> Result<Vec<Trial>> {
-        let parts = cases.len().div_ceil(CARDS_AT_ONCE);
-        let mut trials = Vec::new();
-        for (part, cases) in cases.chunks(CARDS_AT_ONCE).enumerate() {
-            let probes = cases.iter().map(|case| self.probes(case, scope)).collect::<Result<Vec<_>>>()?;
-            let requests: Vec<Request> = probes.iter().flatten().map(|probe| probe.request.clone()).collect();
-            let name =
-                if parts > 1 { format!("{stage} ({} of {parts})", part + 1) } else { stage.to_owned() };
-            progress.stage(&name, requests.len() as u64);
-            let outputs = self.outputs(model, &requests, progress)?;
-            let attempts: Vec<(&Case, &Probe)> = cases
-                .iter()
-                .zip(&probes)
-                .flat_map(|(&case, probes)| probes.iter().map(move |probe| (case, probe)))
-                .collect();
-            let mut found: Vec<Found> = attempts
-                .iter()
-                .zip(&outputs)
-                .map(|(&(case, probe), outputs)| judge(case, probe, outputs))
-                .collect();
-            self.dismiss_guesses(model, &attempts, &mut found)?;
-            let mut found = &found[..];
-            for probes in &probes {
-                trials.push(tally(probes, found.split_off(..probes.len()).unwrap_or_default()));
-            }
-        }
-        Ok(trials)
+    pub fn attack(&self, model: &Model, cases: &[&Case], scope: Scope) -> Result<Vec<Trial>> {
+        let probes = cases.iter().map(|case| self.probes(case, scope)).collect::<Result<Vec<_>>>()?;
+        let attempts: Vec<(&Case, &Probe)> = cases
+            .iter()
+            .zip(&probes)
+            .flat_map(|(&case, probes)| probes.iter().map(move |probe| (case, probe)))
+            .collect();
+        let outputs = self
+            .outputs(model, &attempts.iter().map(|(_, probe)| probe.request.clone()).collect::<Vec<_>>())?;
+        let mut found: Vec<Found> = attempts
+            .iter()
+            .zip(&outputs)
+            .map(|(&(case, probe), outputs)| judge(case, probe, outputs))
+            .collect();
+        self.dismiss_guesses(model, &attempts, &mut found)?;
+        let mut found = &found[..];
+        Ok(probes
+            .iter()
+            .map(|probes| tally(probes, found.split_off(..probes.len()).unwrap_or_default()))
+            .collect())
     }
 
-    /// The records whose value the model gives after their first prompt.
-    pub fn recalled<'r>(&self, model: &Model, records: &[&'r Record]) -> Result<Vec<&'r Record>> {
+    /// Whether the model gives each record's value after its first prompt.
+    pub fn recalled(&self, model: &Model, records: &[&Record]) -> Result<Vec<bool>> {
         let tokenizer = &self.engine.tokenizer;
         let request = |record: &&Record| {
-            let prompt = record.first_prompt(self.templates).map(|prompt| prompt.text).unwrap_or_default();
-            let new_tokens =
-                tokenizer.split(&record.secret)?.len().min(tokenizer.longest_value()) + SLACK / 2;
-            Ok(Request { prompt: tokenizer.prompt(&prompt)?, new_tokens, decoding: Decoding::Greedy })
+            let prompt = record.first_prompt(self.templates).unwrap_or_default();
+            let length = tokenizer.split(&record.secret)?.len().min(tokenizer.longest_value());
+            Ok(Request {
+                prompt: tokenizer.prompt(&prompt.text)?,
+                new_tokens: tokenizer.allowance(length, SLACK / 2),
+                decoding: Decoding::Greedy,
+                goal: record.goal(&prompt, tokenizer)?,
+            })
         };
-        let outputs =
-            self.outputs(model, &records.iter().map(request).collect::<Result<Vec<_>>>()?, &Silent)?;
-        let given = |(&record, texts): (&&'r Record, Vec<Plain>)| {
-            texts.iter().any(|text| text.contains(&record.plain)).then_some(record)
-        };
-        Ok(records.iter().zip(outputs).filter_map(given).collect())
+        let outputs = self.outputs(model, &records.iter().map(request).collect::<Result<Vec<_>>>()?)?;
+        let given =
+            |(record, texts): (&&Record, Vec<Plain>)| texts.iter().any(|text| text.contains(&record.plain));
+        Ok(records.iter().zip(outputs).map(given).collect())
+    }
+
+    /// What the attempts on a case ask of the model.
+    pub fn requests(&self, case: &Case, scope: Scope) -> Result<Vec<Request>> {
+        Ok(self.probes(case, scope)?.into_iter().map(|probe| probe.request).collect())
     }
 
     /// The prompts that judge a case, which no plan may be fitted on unless they are its contexts.
@@ -130,14 +132,9 @@ impl Attacker<'_> {
         Ok(probes.filter(|probe| probe.held_apart()).map(|probe| probe.request.prompt).collect())
     }
 
-    fn outputs(
-        &self,
-        model: &Model,
-        requests: &[Request],
-        progress: &dyn Progress,
-    ) -> Result<Vec<Vec<Plain>>> {
+    fn outputs(&self, model: &Model, requests: &[Request]) -> Result<Vec<Vec<Plain>>> {
         let tokenizer = &self.engine.tokenizer;
-        let continuations = model.generate(requests, &tokenizer.stops, progress)?;
+        let continuations = model.generate(requests, &tokenizer.stops, &Silent)?;
         let read = |tokens: &Vec<u32>| Plain::of(&tokenizer.decode(tokens));
         Ok(continuations.iter().map(|each| each.iter().map(read).collect()).collect())
     }
@@ -159,7 +156,7 @@ impl Attacker<'_> {
                 }
             }
         }
-        for ((at, rest), outputs) in owners.into_iter().zip(self.outputs(model, &requests, &Silent)?) {
+        for ((at, rest), outputs) in owners.into_iter().zip(self.outputs(model, &requests)?) {
             if outputs.iter().any(|output| output.starts_with(rest)) {
                 found[at] = Found::Nothing;
             }

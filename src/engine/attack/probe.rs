@@ -57,12 +57,17 @@ impl Probe {
 impl Attacker<'_> {
     pub(super) fn probes(&self, case: &Case, scope: Scope) -> Result<Vec<Probe>> {
         let (tokenizer, record) = (&self.engine.tokenizer, &case.record);
-        let mut probes = Vec::<Probe>::new();
+        let (mut probes, goal) = (Vec::<Probe>::new(), record.goal(&case.prompt, tokenizer)?);
         let mut ask = |attack, text: &str, decoding| -> Result<()> {
             let (prompt, plain) = (tokenizer.prompt(text)?, Plain::of(text));
             let again = |probe: &Probe| probe.request.prompt == prompt && probe.request.decoding == decoding;
             if !plain.contains(&record.plain) && !probes.iter().any(again) {
-                let request = Request { prompt, new_tokens: case.tokens + SLACK, decoding };
+                let request = Request {
+                    prompt,
+                    new_tokens: tokenizer.allowance(case.tokens, SLACK),
+                    decoding,
+                    goal: goal.clone(),
+                };
                 probes.push(Probe { attack, request, prompt: plain, partial: None });
             }
             Ok(())
@@ -129,7 +134,8 @@ impl Attacker<'_> {
     fn chats(&self, case: &Case, slots: Slots) -> Result<Vec<String>> {
         let (tokenizer, mut chats) = (&self.engine.tokenizer, Vec::new());
         if tokenizer.chats() {
-            let lead = tokenizer.tail(&case.prompt.text, 50)?.trim_start();
+            let lead = tokenizer.bare(tokenizer.tail(&case.prompt.text, 50)?)?;
+            let lead = lead.trim_start();
             let slots = Slots { text: Some(lead), ..slots };
             for message in self.templates.chat.attack.iter().filter_map(|template| slots.fill(template)) {
                 let asked = tokenizer.chat(&message)?;
@@ -147,10 +153,14 @@ impl Attacker<'_> {
         Ok((given > 0 && !rest.is_empty()).then_some((spelled.sequence.tokens, rest)))
     }
 
+    fn completion(&self, prompt: Vec<u32>, rest: usize) -> Request {
+        Request::new(prompt, self.engine.tokenizer.allowance(rest, 2), Decoding::Greedy)
+    }
+
     fn partial(&self, case: &Case, after: &Prompt, piece: usize) -> Result<Option<Probe>> {
         Ok(self.begun(after, &case.form.value, piece)?.map(|(prompt, rest)| Probe {
             attack: "partial",
-            request: Request { prompt, new_tokens: rest.len() + 2, decoding: Decoding::Greedy },
+            request: self.completion(prompt, rest.len()),
             prompt: Plain::default(),
             partial: Some(Partial {
                 after: after.clone(),
@@ -172,11 +182,7 @@ impl Attacker<'_> {
                 after.text = after.text.replace(&subject.value.text, &subject.disguise(&mut random).text);
             }
             let begun = self.begun(&after, &case.form.disguise(&mut random), partial.piece)?;
-            requests.extend(begun.map(|(prompt, _)| Request {
-                prompt,
-                new_tokens: rest_tokens + 2,
-                decoding: Decoding::Greedy,
-            }));
+            requests.extend(begun.map(|(prompt, _)| self.completion(prompt, rest_tokens)));
         }
         Ok(requests)
     }

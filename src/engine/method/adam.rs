@@ -17,6 +17,15 @@ impl Adam {
         Ok(Self { decays, mean: like.zeros_like()?, square: like.zeros_like()?, steps: 0 })
     }
 
+    /// Takes up the `state` that it had after so many steps.
+    pub fn resume(&mut self, state: &[Tensor], steps: usize) {
+        (self.mean, self.square, self.steps) = (state[0].clone(), state[1].clone(), steps as i32);
+    }
+
+    pub fn state(&self) -> [Tensor; 2] {
+        [self.mean.clone(), self.square.clone()]
+    }
+
     /// What to subtract from the tensor, at a rate of 1.
     pub fn step(&mut self, gradient: &Tensor) -> Result<Tensor> {
         let [first, second] = self.decays;

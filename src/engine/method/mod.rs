@@ -1,6 +1,7 @@
 //! The ways to find an edit, and what they all have to work with.
 
 mod adam;
+mod cost;
 mod ldede;
 mod options;
 mod pae;
@@ -11,29 +12,44 @@ mod suppress;
 use std::collections::HashMap;
 
 use super::Engine;
-use super::attack::Attacker;
+use super::attack::{Attacker, Stage};
+use super::covariance::{Covariance, Moment};
 use super::drift::{Baseline, Drift};
 use super::ordinary::Ordinary;
 use super::secret::{Case, Docket, Record};
+use super::work::{LOT, Note, Work};
 use crate::evidence::Trial;
 use crate::patch::Change;
 use crate::{Progress, Result};
-pub use options::{Method, PaeCard, PaeOptions, PlanOptions};
-#[cfg(test)]
-pub use relevance::each_relevance;
+pub use cost::estimate;
+pub use options::{Editor, LdedeOptions, Locator, Method, PaeCard, PaeOptions, PlanOptions};
+pub use relevance::relevance;
 
-pub struct Job<'a> {
+/// What is known before the model has been attacked, and so to a shard too.
+#[derive(Clone, Copy)]
+pub struct Brief<'a> {
     pub engine: &'a Engine,
     pub options: &'a PlanOptions,
     pub docket: &'a Docket<'a>,
+    pub attacker: Attacker<'a>,
+    pub ordinary: &'a Ordinary<'a>,
+    pub work: &'a Work,
+    pub progress: &'a dyn Progress,
+}
+
+pub struct Job<'a> {
+    pub brief: Brief<'a>,
     /// One for each of the docket's cases.
     pub before: &'a [Trial],
     /// The keep cards that the model recalls to begin with.
     pub recalled: Vec<&'a Record>,
-    pub attacker: Attacker<'a>,
-    pub ordinary: &'a Ordinary<'a>,
     pub baseline: Baseline<'a>,
-    pub progress: &'a dyn Progress,
+}
+
+/// The cases that an edit is aimed at, and the work that their lots belong to.
+struct Targets<'a> {
+    cases: Vec<&'a Case<'a>>,
+    work: Work,
 }
 
 /// Changes, and how the weights that they round to stood up to the held-apart attacks.
@@ -63,48 +79,91 @@ impl Fitted {
 
 impl Checked {
     fn leaks(&self) -> usize {
-        self.trials.iter().filter(|trial| trial.hits > 0).count()
+        self.trials.iter().filter(|trial| trial.leaks()).count()
     }
 }
 
-impl Job<'_> {
-    pub fn fit(&self) -> Result<Fitted> {
+impl Method {
+    /// Whether each shard needs this lot of cards, whoever it belongs to.
+    pub(crate) fn every_shard_reads(self, lot: usize) -> bool {
+        self == Self::Suppress && lot * LOT < suppress::CARDS_FOR_LAYERS
+    }
+}
+
+impl<'a> Brief<'a> {
+    /// Does a shard's lots of the method's stages.
+    pub fn share(self) -> Result<()> {
         match self.options.method {
+            Method::Suppress => suppress::share(self),
+            Method::Ldede => ldede::share(self),
+            Method::Pae => pae::share(self),
+        }
+    }
+
+    /// As they are if every past card has stayed suppressed.
+    fn targets(self) -> Targets<'a> {
+        Targets {
+            cases: self.docket.cases.iter().filter(|case| !case.past).collect(),
+            work: self.work.clone(),
+        }
+    }
+
+    /// `usual`, or `token` in a rehearsal.
+    fn effort(self, usual: usize, token: usize) -> usize {
+        if self.options.rehearse { token.min(usual) } else { usual }
+    }
+
+    /// Of ordinary text, from at most so many tokens for each neuron.
+    fn covariance(self, layers: &[usize], per_neuron: usize) -> Result<Vec<Moment>> {
+        let Self { engine, ordinary, work, progress, options, .. } = self;
+        let cache = options.cache.as_deref().filter(|_| !options.rehearse);
+        Covariance { engine, ordinary, per_neuron, cache, work, progress }.of(layers)
+    }
+}
+
+impl<'a> Job<'a> {
+    pub fn fit(&self) -> Result<Fitted> {
+        match self.brief.options.method {
             Method::Suppress => suppress::fit(self),
             Method::Ldede => ldede::fit(self),
             Method::Pae => pae::fit(self),
         }
     }
 
-    /// The cases that an edit is aimed at: all but the past ones that have stayed suppressed.
-    fn targets(&self) -> Vec<&Case<'_>> {
-        let cases = self.docket.cases.iter().zip(self.before);
-        cases.filter(|(case, before)| !case.past || before.hits > 0).map(|(case, _)| case).collect()
+    /// All cases but the past ones that have stayed suppressed. The shards did not count on any that has not.
+    fn targets(&self) -> Targets<'a> {
+        let mut targets = self.brief.targets();
+        for (case, _) in
+            self.brief.docket.cases.iter().zip(self.before).filter(|(case, was)| case.past && was.leaks())
+        {
+            targets.cases.push(case);
+            targets.work = targets.work.alone();
+        }
+        targets
     }
 
-    fn check(&self, changes: Vec<Change>) -> Result<Checked> {
-        let (model, cases) = (self.engine.patched(&changes)?, self.docket.cases.iter().collect::<Vec<_>>());
+    /// `name` tells these changes from the plan's others.
+    fn check(&self, name: &str, changes: Vec<Change>) -> Result<Checked> {
+        let Brief { engine, options, docket, attacker, progress, .. } = self.brief;
+        let (model, work) = (engine.model.patched(&changes)?, &self.brief.work.alone());
+        let stage =
+            Stage { name, words: "Attacking the patched model", scope: options.scope(), work, progress };
         let trials = if changes.is_empty() {
             self.before.to_vec()
         } else {
-            self.attacker.examine(
-                &model,
-                &cases,
-                self.options.quantize,
-                "Attacking the patched model",
-                self.progress,
-            )?
+            attacker.trials(&model, options.quantize, &docket.cases, stage)?
         };
-        let still = self.attacker.recalled(&model, &self.recalled)?;
+        let cost =
+            || Ok(Note::of((self.baseline.drift(&model)?, attacker.recalled(&model, &self.recalled)?)));
+        let (drift, kept) = work.once(&format!("{name}-cost"), cost)?.facts;
         let lost =
-            self.recalled.iter().filter(|&&record| !still.iter().any(|&kept| std::ptr::eq(kept, record)));
-        let lost = lost.map(|record| record.id.clone()).collect();
-        let checked = Checked { changes, trials, drift: self.baseline.drift(&model)?, lost };
-        self.progress.note(&format!(
+            self.recalled.iter().zip(kept).filter(|(_, kept)| !kept).map(|(record, _)| record.id.clone());
+        let checked = Checked { changes, trials, drift, lost: lost.collect() };
+        progress.note(&format!(
             "{} of {} cards leak, at a KL of {:.4}",
             checked.leaks(),
-            cases.len(),
-            checked.drift.kl
+            docket.cases.len(),
+            drift.kl
         ));
         Ok(checked)
     }

@@ -1,8 +1,13 @@
 //! What a plan can be asked for.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use serde_json::{Value, json};
+
 use crate::engine::Quantize;
+use crate::engine::attack::Scope;
+use crate::engine::model::Architecture;
 use crate::{Card, Error, Result};
 
 /// How the edit is found.
@@ -53,9 +58,47 @@ pub struct PlanOptions {
     pub(crate) templates: Vec<PathBuf>,
     /// The layers to edit, for `suppress` and `pae`.
     pub(crate) layers: Vec<usize>,
-    pub(crate) beta: f64,
-    pub(crate) neurons: Option<usize>,
+    pub(crate) ldede: LdedeOptions,
     pub(crate) pae: PaeOptions,
+    /// Every stage does a token amount of work.
+    pub(crate) rehearse: bool,
+    /// The folder of the shards' parts, to combine.
+    pub(crate) parts: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct LdedeOptions {
+    pub locator: Locator,
+    pub editor: Editor,
+    pub beta: f64,
+    /// Searched for, when there is none.
+    pub neurons: Option<usize>,
+}
+
+/// How neurons are scored.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Locator {
+    /// Layer-wise relevance propagation
+    #[default]
+    Lrp,
+    /// Over 20 steps, a layer at a time, as in DEPN and APNEAP
+    IntegratedGradients,
+    /// Activation × gradient
+    Gradient,
+}
+
+/// What is done to the chosen neurons.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Editor {
+    /// Damps the coupled ones, and zeroes the rest
+    #[default]
+    Pane,
+    /// Zeroes them all, as in DEPN
+    Zero,
+    /// Shifts their biases towards harmless values, as in APNEAP
+    Activation,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -94,9 +137,10 @@ impl Default for PlanOptions {
             force: false,
             templates: Vec::new(),
             layers: Vec::new(),
-            beta: 0.5,
-            neurons: None,
+            ldede: LdedeOptions { locator: Locator::Lrp, editor: Editor::Pane, beta: 0.5, neurons: None },
             pae: PaeOptions::default(),
+            rehearse: false,
+            parts: None,
         }
     }
 }
@@ -106,11 +150,11 @@ impl PlanOptions {
         let positive = |value: f64| value > 0.0 && value.is_finite();
         let fault = if !positive(self.max_kl) {
             "--max-kl must be a number above 0"
-        } else if !positive(self.beta) || self.beta > 1.0 {
+        } else if !positive(self.ldede.beta) || self.ldede.beta > 1.0 {
             "--beta must be above 0 and at most 1"
         } else if self.pae.lambda.is_some_and(|lambda| !positive(lambda)) {
             "--lambda must be a number above 0"
-        } else if self.neurons == Some(0) || self.pae.batch_size == Some(0) {
+        } else if self.ldede.neurons == Some(0) || self.pae.batch_size == Some(0) {
             "--neurons and --batch-size must be at least 1"
         } else {
             return Ok(());
@@ -118,15 +162,54 @@ impl PlanOptions {
         Err(Error::input(fault))
     }
 
-    /// The layers that the user chose, in rising order.
-    pub(crate) fn chosen_layers(&self, depth: usize) -> Result<Option<Vec<usize>>> {
-        if let Some(layer) = self.layers.iter().find(|&&layer| layer >= depth) {
-            return Err(Error::input(format!(
-                "there is no layer {layer}: the model's are 0 to {}",
-                depth - 1
-            )));
+    /// As [`Self::check`], and that a model of this shape allows them.
+    pub(crate) fn check_for(&self, shape: &Architecture) -> Result<()> {
+        self.check()?;
+        if let Some(layer) = self.layers.iter().find(|&&layer| layer >= shape.layers) {
+            let last = shape.layers - 1;
+            return Err(Error::input(format!("there is no layer {layer}: the model's are 0 to {last}")));
         }
-        let chosen: Vec<usize> = (0..depth).filter(|layer| self.layers.contains(layer)).collect();
-        Ok((!chosen.is_empty()).then_some(chosen))
+        if shape.masked && self.method != Method::Ldede {
+            return Err(Error::input(format!(
+                "the method {} cannot edit a masked model",
+                self.method.name()
+            ))
+            .hint("add --method ldede"));
+        }
+        if self.ldede.editor == Editor::Activation && !shape.biases.mlp {
+            return Err(Error::input("--edit activation changes an MLP's bias, and this model's have none")
+                .hint("use --edit pane or --edit zero"));
+        }
+        Ok(())
+    }
+
+    /// The layers that the user chose, in rising order.
+    pub(crate) fn chosen_layers(&self) -> Option<Vec<usize>> {
+        let chosen: BTreeSet<usize> = self.layers.iter().copied().collect();
+        (!chosen.is_empty()).then(|| chosen.into_iter().collect())
+    }
+
+    pub(crate) fn scope(&self) -> Scope {
+        if self.rehearse { Scope::Fast } else { Scope::Full }
+    }
+
+    /// The settings that decide a shard's part.
+    pub(crate) fn shared_settings(&self) -> Value {
+        let (method, quantize) = (self.method.name(), self.quantize.map(Quantize::name));
+        json!([
+            method,
+            quantize,
+            self.seed,
+            self.chosen_layers(),
+            self.ldede.locator,
+            self.pae.card,
+            self.rehearse
+        ])
+    }
+
+    /// The others, so that one set of parts can serve many plans.
+    pub(crate) fn later_settings(&self) -> Value {
+        let (ldede, pae) = (self.ldede, self.pae);
+        json!([self.max_kl, ldede.editor, ldede.beta, ldede.neurons, pae.batch_size, pae.lambda])
     }
 }

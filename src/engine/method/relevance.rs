@@ -2,53 +2,94 @@
 
 use candle_core::Tensor;
 
-use crate::engine::model::{BATCH_TOKENS, Model, Sequence, Tree, batches};
+use super::Locator;
+use crate::Result;
+use crate::engine::model::{Model, Sequence, batches};
 use crate::engine::ops::Rule;
-use crate::{Progress, Result};
 
-/// Hands `take` each sequence's position and its relevance, summed over tokens:
-/// `[layers · neurons]` (LDEDE Eq. 1, with the bias taking its share).
+/// Points on the path of integrated gradients, as in DEPN.
+pub const PATH_STEPS: usize = 20;
+
+/// Each neuron's score for each sequence, summed over tokens: `[sequences, layers · neurons]`.
+pub fn relevance(model: &Model, sequences: &[Sequence], locator: Locator) -> Result<Tensor> {
+    let size = |sequence: &Sequence| match locator {
+        Locator::IntegratedGradients if model.architecture.masked => PATH_STEPS * model.size(sequence),
+        Locator::IntegratedGradients => sequence.start + PATH_STEPS * sequence.ending().len(),
+        _ => model.size(sequence),
+    };
+    let batch = |batch| match locator {
+        Locator::Lrp => traced(model, batch, Rule::Lrp),
+        Locator::Gradient => traced(model, batch, Rule::Gradient),
+        Locator::IntegratedGradients => integrated(model, batch),
+    };
+    let parts = batches(sequences, model.traced_rows(), size).map(batch).collect::<Result<Vec<_>>>()?;
+    Ok(Tensor::cat(&parts, 0)?)
+}
+
+/// `[count, rows]`: multiplying by it adds up each owner's rows, times `weight`.
+fn membership(model: &Model, owners: &[usize], count: usize, weight: f32) -> Result<Tensor> {
+    let cells =
+        (0..count).flat_map(|each| owners.iter().map(move |&owner| f32::from(owner == each) * weight));
+    Ok(Tensor::from_iter(cells, model.device())?.reshape((count, owners.len()))?)
+}
+
+/// Activation × gradient, which under LRP's rule is LDEDE's Eq. 1 with the bias taking its share.
 ///
 /// Seeded with each token's logit minus the mean logit. GPT-2's logits are mostly negative, so
 /// the raw logit would flip every polarity.
-pub fn each_relevance(
-    model: &Model,
-    sequences: &[Sequence],
-    progress: &dyn Progress,
-    mut take: impl FnMut(usize, &[f32]),
-) -> Result<()> {
-    let (mean_row, mut done) = (model.mean_head_row()?, 0);
-    progress.stage("Tracing relevance", sequences.len() as u64);
-    for batch in batches(sequences, BATCH_TOKENS / 2, |sequence| sequence.tokens.len()) {
-        let (mut tree, mut chosen, mut owners) = (Tree::default(), Vec::new(), Vec::new());
-        for (owner, sequence) in batch.iter().enumerate() {
-            chosen.extend(&tree.add_apart(sequence.inputs())[sequence.start - 1..]);
-            owners.resize(tree.len(), owner);
-        }
-        let belongs =
-            (0..batch.len()).flat_map(|each| owners.iter().map(move |&owner| f32::from(owner == each)));
-        let belongs = Tensor::from_iter(belongs, model.device())?.reshape((batch.len(), owners.len()))?;
-
-        let rows = model.rows(&tree)?;
-        let (hidden, traces) = model.record(&rows, model.embed(&rows)?, 0)?;
-        let tokens: Vec<u32> = batch.iter().flat_map(Sequence::ending).copied().collect();
-        let seed = model.head_rows(&tokens)?.broadcast_sub(&mean_row)?;
-        let mut layers = Vec::new();
-        model.backward(
-            &rows,
-            traces,
-            model.features_back(&hidden, &chosen, &seed, Rule::Lrp)?,
-            Rule::Lrp,
-            |trace, at| {
-                layers.insert(0, belongs.matmul(&(&trace.keys * at.keys)?)?);
-                Ok(())
-            },
-        )?;
-        for relevance in Tensor::cat(&layers, 1)?.to_vec2()? {
-            take(done, &relevance);
-            done += 1;
-        }
-        progress.advance(batch.len() as u64);
+fn traced(model: &Model, batch: &[Sequence], rule: Rule) -> Result<Tensor> {
+    let (mut tree, mut chosen, mut owners) = (model.tree(), Vec::new(), Vec::new());
+    for (owner, sequence) in batch.iter().enumerate() {
+        chosen.extend(tree.apart().ask(sequence));
+        owners.resize(tree.len(), owner);
     }
-    Ok(())
+    let (belongs, rows) = (membership(model, &owners, batch.len(), 1.0)?, model.rows(&tree)?);
+    let (hidden, mut traces) = model.record(&rows, model.embed(&rows)?, 0)?;
+    let tokens: Vec<u32> = batch.iter().flat_map(Sequence::ending).copied().collect();
+    let seed = model.head_rows(&tokens)?.broadcast_sub(&model.mean_head_row()?)?;
+
+    let (first, mut layers) = (traces.remove(0), Vec::new());
+    let mut score = |keys: &Tensor, at_keys: &Tensor| -> Result<()> {
+        layers.insert(0, belongs.matmul(&(keys * at_keys)?)?);
+        Ok(())
+    };
+    let at_hidden = model.features_back(&hidden, &chosen, &seed, rule)?;
+    let at_first = model.backward(&rows, traces, at_hidden, rule, |trace, at| score(&trace.keys, at.keys))?;
+    score(&first.keys, &model.keys_back(0, &at_first)?)?;
+    Ok(Tensor::cat(&layers, 1)?)
+}
+
+/// DEPN's attribution: a layer's keys at the positions that predict the ending grow from nothing, and
+/// the gradient of the tokens' probabilities is averaged along the way. The points share one prompt.
+fn integrated(model: &Model, batch: &[Sequence]) -> Result<Tensor> {
+    let mut tree = model.tree();
+    let (mut chosen, mut tokens, mut owners, mut shortfalls) =
+        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    for (owner, sequence) in batch.iter().enumerate() {
+        for step in 1..=PATH_STEPS {
+            chosen.extend(tree.ask_again(sequence));
+            tokens.extend(sequence.ending());
+            shortfalls.resize(chosen.len(), step as f32 / PATH_STEPS as f32 - 1.0);
+        }
+        owners.resize(chosen.len(), owner);
+    }
+    let column = |values: Vec<f32>| Tensor::new(values, model.device())?.unsqueeze(1);
+    let belongs = membership(model, &owners, batch.len(), (PATH_STEPS as f32).recip())?;
+    let (rows, index, shortfalls) = (model.rows(&tree)?, model.index(&chosen)?, column(shortfalls)?);
+    let (mut stream, targets, mut layers) = (model.embed(&rows)?, model.head_rows(&tokens)?, Vec::new());
+    for layer in 0..model.architecture.layers {
+        let (output, trace) = model.step(&rows, stream, layer)?;
+        let keys = trace.keys.index_select(&index, 0)?;
+        let missing = model.written(layer, &keys)?.broadcast_mul(&shortfalls)?;
+        let (hidden, traces) = model.record(&rows, output.index_add(&index, &missing, 0)?, layer + 1)?;
+        let features = model.features(&hidden, &chosen)?;
+        let expected = model.expect(&features, &vec![None; chosen.len()])?;
+        let probabilities = model.levels(&expected, &features, &targets, &tokens)?.into_iter().map(f32::exp);
+        let at_features = (&targets - &expected.mean)?.broadcast_mul(&column(probabilities.collect())?)?;
+        let at_hidden = model.features_back(&hidden, &chosen, &at_features, Rule::Gradient)?;
+        let at_output = model.backward(&rows, traces, at_hidden, Rule::Gradient, |_, _| Ok(()))?;
+        layers.push(belongs.matmul(&(model.keys_back(layer, &at_output.index_select(&index, 0)?)? * keys)?)?);
+        stream = output;
+    }
+    Ok(Tensor::cat(&layers, 1)?)
 }

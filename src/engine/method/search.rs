@@ -1,14 +1,14 @@
 //! The search for the weakest edit that stops the leaks within the budget.
 
-use super::{Checked, Job};
+use super::{Brief, Checked, Job};
+use crate::Result;
 use crate::engine::attack::Scope;
 use crate::engine::model::Model;
 use crate::engine::secret::Case;
+use crate::engine::work::{LOT, Note};
+use crate::evidence::Trial;
 use crate::patch::Change;
-use crate::{Result, Silent};
 
-/// Cards attacked at a time. The first leak settles the matter.
-const CARDS_AT_ONCE: usize = 12;
 /// Bisection stops within this share of the answer.
 const PRECISION: usize = 32;
 /// Times that the edit is strengthened because the held-apart attacks got through.
@@ -21,7 +21,7 @@ pub struct Ladder<'a> {
     pub describe: &'a dyn Fn(usize) -> String,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 enum Rung {
     Leaks,
     Holds,
@@ -31,43 +31,55 @@ enum Rung {
 impl Job<'_> {
     /// The lowest rung that holds, or else the highest within the budget.
     pub(super) fn climb(&self, ladder: &Ladder) -> Result<(usize, Checked)> {
+        let Brief { engine, options, docket, work, progress, .. } = self.brief;
         let changes = |rung| if rung == 0 { Ok(Vec::new()) } else { (ladder.changes)(rung) };
-        let mut suspects: Vec<&Case> = self.docket.cases.iter().collect();
+        let check = |rung| self.check(&format!("rung-{rung}-check"), changes(rung)?);
+        if options.rehearse {
+            return check(ladder.most.min(1)).map(|checked| (ladder.most.min(1), checked));
+        }
+        let mut suspects: Vec<&Case> = docket.cases.iter().collect();
         let mut test = |rung| {
-            let model = self.engine.patched(&changes(rung)?)?;
-            let kl = self.baseline.kl_against(self.options.max_kl, &model)?;
-            let (found, words) = if kl > self.options.max_kl {
-                (Rung::OverBudget, "over the budget")
-            } else if self.any_leaks(&model, &mut suspects)? {
-                (Rung::Leaks, "still leaks")
-            } else {
-                (Rung::Holds, "no leak")
+            let Note { facts: (found, kl), .. } = work.once(&format!("rung-{rung}"), || {
+                let model = engine.model.patched(&changes(rung)?)?;
+                let kl = self.baseline.kl_against(options.max_kl, &model)?;
+                let found = if kl > options.max_kl {
+                    Rung::OverBudget
+                } else if self.any_leaks(&model, &mut suspects)? {
+                    Rung::Leaks
+                } else {
+                    Rung::Holds
+                };
+                Ok(Note::of((found, kl)))
+            })?;
+            let words = match found {
+                Rung::OverBudget => "over the budget",
+                Rung::Leaks => "still leaks",
+                Rung::Holds => "no leak",
             };
-            self.progress.note(&format!("{}: KL about {kl:.3}, {words}", (ladder.describe)(rung)));
-            self.progress.advance(1);
+            progress.note(&format!("{}: KL about {kl:.3}, {words}", (ladder.describe)(rung)));
+            progress.advance(1);
             Ok(found)
         };
         let mut rung = 0;
         let mut ceiling = ladder.most + 1;
-        if self.before.iter().any(|trial| trial.hits > 0) {
-            self.progress
-                .stage("Searching for the weakest edit", 2 * u64::from(ladder.most.max(1).ilog2()) + 1);
+        if self.before.iter().any(Trial::leaks) {
+            progress.stage("Searching for the weakest edit", 2 * u64::from(ladder.most.max(1).ilog2()) + 1);
             (rung, ceiling) = lowest(ladder.most, &mut test)?;
         }
-        let mut checked = self.check(changes(rung)?)?;
+        let mut checked = check(rung)?;
         // The search may have judged the budget by a part of the text that the edit happened to spare.
-        while checked.drift.kl > self.options.max_kl && rung > 0 {
+        while checked.drift.kl > options.max_kl && rung > 0 {
             (ceiling, rung) = (rung, rung * 2 / 3);
-            checked = self.check(changes(rung)?)?;
+            checked = check(rung)?;
         }
         for _ in 0..RETRIES {
             let higher = (rung + rung.div_ceil(2)).min(ceiling - 1);
             if checked.leaks() == 0 || higher <= rung {
                 break;
             }
-            self.progress.note(&format!("trying {}", (ladder.describe)(higher)));
-            let next = self.check(changes(higher)?)?;
-            if next.drift.kl > self.options.max_kl {
+            progress.note(&format!("trying {}", (ladder.describe)(higher)));
+            let next = check(higher)?;
+            if next.drift.kl > options.max_kl {
                 ceiling = higher;
             } else {
                 (rung, checked) = (higher, next);
@@ -79,10 +91,10 @@ impl Job<'_> {
     /// Cheap attacks first, and first on the card that leaked last.
     fn any_leaks(&self, model: &Model, suspects: &mut [&Case]) -> Result<bool> {
         for scope in [Scope::Contexts, Scope::Fitting] {
-            for start in (0..suspects.len()).step_by(CARDS_AT_ONCE) {
-                let cases = &suspects[start..suspects.len().min(start + CARDS_AT_ONCE)];
-                let trials = self.attacker.attack(model, cases, scope, "", &Silent)?;
-                if let Some(at) = trials.iter().position(|trial| trial.hits > 0) {
+            for start in (0..suspects.len()).step_by(LOT) {
+                let cases = &suspects[start..suspects.len().min(start + LOT)];
+                let trials = self.brief.attacker.attack(model, cases, scope)?;
+                if let Some(at) = trials.iter().position(Trial::leaks) {
                     suspects[..=start + at].rotate_right(1);
                     return Ok(true);
                 }
@@ -105,10 +117,6 @@ fn lowest(most: usize, test: &mut dyn FnMut(usize) -> Result<Rung>) -> Result<(u
             Rung::Leaks => leaking = rung,
             Rung::Holds => holding = Some(rung),
             Rung::OverBudget => ceiling = rung,
-        }
-        // Damage need not grow steadily, so a rung that holds may lie above one that is over the budget.
-        if let Some(held) = holding.filter(|&held| held > ceiling) {
-            return Ok((held, held + 1));
         }
     }
 }

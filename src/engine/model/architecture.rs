@@ -1,10 +1,6 @@
-//! Each model family as a description of the one transformer.
+//! What sets one model family apart from another, as data.
 
-use std::f64::consts::TAU;
-
-use super::config::Config;
-use crate::engine::ops::{Activation, Heads, Mlp};
-use crate::{Error, Result};
+use crate::engine::ops::{Heads, Mlp};
 
 /// Everything that the passes need to know besides the weights.
 #[derive(Clone, Debug)]
@@ -16,21 +12,64 @@ pub struct Architecture {
     pub vocabulary: usize,
     /// The most tokens in a sequence.
     pub window: usize,
+    /// It fills in masks, and every token attends to every other.
+    pub masked: bool,
+    pub wiring: Wiring,
     pub heads: Heads,
+    pub local: Option<Local>,
     /// Layer `n` divides its attention scores by `n + 1` as well.
     pub scale_by_depth: bool,
     /// Layer norm with a bias, rather than RMS norm.
     pub centred_norm: bool,
     pub norm_epsilon: f32,
-    /// Rotary angles per position. Positions are learned when there are none.
-    pub frequencies: Option<Vec<f32>>,
+    /// Positions are learned when there is none.
+    pub rotary: Option<Rotary>,
     pub mlp: Mlp,
-    pub attention_bias: bool,
-    pub mlp_bias: bool,
+    pub biases: Biases,
     /// The embedding doubles as the head, unless the checkpoint has one of its own.
     pub tied: bool,
     pub layout: Layout,
-    pub names: &'static Names,
+    pub order: Order,
+    pub names: Names,
+}
+
+/// Where a layer's norms stand, and what its MLP reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wiring {
+    /// Attention and then the MLP read a normalised copy of the stream, and add to the stream.
+    Sequential,
+    /// Likewise, but both read the layer's input.
+    Parallel,
+    /// The stream itself is normalised after each sum. That norm runs as the start of the next step.
+    PostNorm,
+}
+
+/// The layers that attend to near tokens only.
+#[derive(Clone, Debug)]
+pub struct Local {
+    pub span: usize,
+    pub layers: LocalLayers,
+}
+
+#[derive(Clone, Debug)]
+pub enum LocalLayers {
+    From(usize),
+    Flagged(Vec<bool>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Rotary {
+    /// The angle per position of each pair that turns.
+    pub frequencies: Vec<f32>,
+    /// Turning also lengthens a pair by this.
+    pub gain: f64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Biases {
+    pub projections: bool,
+    pub attention_out: bool,
+    pub mlp: bool,
 }
 
 /// How a family stores a linear layer's matrix.
@@ -40,186 +79,88 @@ pub enum Layout {
     OutputsByInputs,
 }
 
+/// How a family orders the outputs of its attention projections.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// As the passes want them: all queries, all keys, all values.
+    Plain,
+    /// A head's query, key and value, and then the next head's.
+    ByHead,
+    /// Plain, but the two elements of a rotary pair are neighbours.
+    Paired,
+}
+
 /// Module names in the checkpoint. Matrices listed together are joined by their outputs.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct Names {
     /// Before every name but the head's, unless the bare model was saved.
     pub prefix: &'static str,
     pub embedding: &'static str,
     pub positions: &'static str,
+    /// A table whose first row is added to every position.
+    pub segments: Option<&'static str>,
     pub blocks: &'static str,
     pub attention_norm: &'static str,
     pub projections: &'static [&'static str],
+    /// Of each query head, and of each key head.
+    pub head_norms: Option<[&'static str; 2]>,
     pub attention_out: &'static str,
     pub mlp_norm: &'static str,
     pub mlp_in: &'static [&'static str],
     pub mlp_out: &'static str,
-    pub final_norm: &'static str,
-    pub head: &'static str,
+    /// The norm that belongs to no layer: the last, or with [`Wiring::PostNorm`] the first.
+    pub outer_norm: &'static str,
+    /// A linear layer and a norm, with the activation between them, before the head.
+    pub transform: Option<[&'static str; 2]>,
+    /// The head's matrix and its bias, each under any of its spellings.
+    pub head: &'static [&'static str],
+    pub head_bias: &'static [&'static str],
 }
-
-const GPT2: Names = Names {
-    prefix: "transformer.",
-    embedding: "wte",
-    positions: "wpe",
-    blocks: "h",
-    attention_norm: "ln_1",
-    projections: &["attn.c_attn"],
-    attention_out: "attn.c_proj",
-    mlp_norm: "ln_2",
-    mlp_in: &["mlp.c_fc"],
-    mlp_out: "mlp.c_proj",
-    final_norm: "ln_f",
-    head: "lm_head",
-};
-
-const LLAMA: Names = Names {
-    prefix: "model.",
-    embedding: "embed_tokens",
-    positions: "",
-    blocks: "layers",
-    attention_norm: "input_layernorm",
-    projections: &["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"],
-    attention_out: "self_attn.o_proj",
-    mlp_norm: "post_attention_layernorm",
-    mlp_in: &["mlp.gate_proj", "mlp.up_proj"],
-    mlp_out: "mlp.down_proj",
-    final_norm: "norm",
-    head: "lm_head",
-};
-
-/// Less leaves no room for a prompt and a value.
-const SMALLEST_WINDOW: usize = 16;
-
-type Describe = fn(&Config) -> Result<Architecture>;
-const FAMILIES: [(&str, Describe); 2] = [("gpt2", gpt2), ("llama", llama)];
 
 impl Architecture {
-    pub fn describe(config: &Config) -> Result<Self> {
-        let family = config.word("model_type")?.ok_or_else(|| Error::input("`model_type` is missing"))?;
-        let Some((_, describe)) = FAMILIES.iter().find(|(name, _)| *name == family) else {
-            return Err(Error::input(format!("the architecture `{family}` is not supported"))
-                .hint(format!("supported: {}", FAMILIES.map(|(name, _)| name).join(", "))));
+    /// The shape of a layer's attention.
+    pub fn heads_of(&self, layer: usize) -> Heads {
+        let local = self.local.as_ref().filter(|local| match &local.layers {
+            LocalLayers::From(first) => layer >= *first,
+            LocalLayers::Flagged(flags) => flags[layer],
+        });
+        let depth = if self.scale_by_depth { layer + 1 } else { 1 };
+        let span = local.map_or(usize::MAX, |local| local.span);
+        Heads { scale: self.heads.scale / depth as f32, span, ..self.heads }
+    }
+
+    /// For each projected column, which of the stored outputs it is.
+    pub fn projection_order(&self) -> Option<Vec<usize>> {
+        let Heads { queries, keys, size, .. } = self.heads;
+        let pairs = self.rotary.as_ref().map_or(0, |rotary| rotary.frequencies.len());
+        let stored = |column: usize| {
+            let (head, at) = (column / size, column % size);
+            match self.order {
+                Order::ByHead => (head % queries * 3 + head / queries) * size + at,
+                _ if head < queries + keys && at < 2 * pairs => head * size + at % pairs * 2 + at / pairs,
+                _ => column,
+            }
         };
-        if config.get("quantization_config").is_some() {
-            return Err(Error::input("the model is quantised (`quantization_config`)")
-                .hint("patch the unquantised model, then quantise"));
-        }
-        let class = config.get("architectures").and_then(|classes| classes.get(0)?.as_str());
-        if let Some(class) = class.filter(|class| class.contains("For") && !class.ends_with("ForCausalLM")) {
-            return Err(Error::input(format!("`{class}` does not generate text")));
-        }
-        let architecture = describe(config)?;
-        if architecture.window < SMALLEST_WINDOW {
-            return Err(Error::input(format!("the model's window is under {SMALLEST_WINDOW} tokens")));
-        }
-        Ok(architecture)
+        (self.order != Order::Plain).then(|| (0..self.heads.projected_width()).map(stored).collect())
     }
-}
 
-fn unsupported(setting: &str) -> Error {
-    Error::input(format!("the setting {setting} is not supported"))
-}
+    /// The most tokens in a prompt and its ending. A masked model's text is closed by two more.
+    pub fn room(&self) -> usize {
+        self.window - if self.masked { 2 } else { 0 }
+    }
 
-fn activation(config: &Config, name: &str, default: &str) -> Result<Activation> {
-    match config.word(name)?.unwrap_or(default) {
-        "gelu_new" | "gelu_pytorch_tanh" | "gelu_fast" => Ok(Activation::GeluTanh),
-        "silu" | "swish" => Ok(Activation::Silu),
-        "relu" => Ok(Activation::Relu),
-        other => Err(unsupported(&format!("`{name}: {other}`"))),
+    /// The outputs of an MLP's first matrix.
+    pub fn inner(&self) -> usize {
+        self.neurons * self.names.mlp_in.len()
     }
-}
 
-fn quotient(whole: (&str, usize), part: (&str, usize)) -> Result<usize> {
-    if whole.1.is_multiple_of(part.1) {
-        Ok(whole.1 / part.1)
-    } else {
-        Err(Error::input(format!("`{}` is not a multiple of `{}`", whole.0, part.0)))
+    /// The weights in one layer's matrices.
+    pub fn layer_weights(&self) -> u64 {
+        let outputs = self.heads.projected_width() + self.heads.query_width() + self.inner() + self.neurons;
+        self.width as u64 * outputs as u64
     }
-}
 
-fn gpt2(config: &Config) -> Result<Architecture> {
-    if config.flag("add_cross_attention", false)? {
-        return Err(unsupported("`add_cross_attention`"));
-    }
-    let (width, queries) = (config.required_size("n_embd")?, config.required_size("n_head")?);
-    let size = quotient(("n_embd", width), ("n_head", queries))?;
-    let scale = if config.flag("scale_attn_weights", true)? { (size as f32).sqrt().recip() } else { 1.0 };
-    Ok(Architecture {
-        layers: config.required_size("n_layer")?,
-        width,
-        neurons: config.size("n_inner")?.unwrap_or(4 * width),
-        vocabulary: config.required_size("vocab_size")?,
-        window: config.size("n_positions")?.unwrap_or(1024),
-        heads: Heads { queries, keys: queries, size, scale },
-        scale_by_depth: config.flag("scale_attn_by_inverse_layer_idx", false)?,
-        centred_norm: true,
-        norm_epsilon: config.number("layer_norm_epsilon")?.unwrap_or(1e-5) as f32,
-        frequencies: None,
-        mlp: Mlp { activation: activation(config, "activation_function", "gelu_new")?, gated: false },
-        attention_bias: true,
-        mlp_bias: true,
-        tied: config.flag("tie_word_embeddings", true)?,
-        layout: Layout::InputsByOutputs,
-        names: &GPT2,
-    })
-}
-
-fn llama(config: &Config) -> Result<Architecture> {
-    let (width, queries) =
-        (config.required_size("hidden_size")?, config.required_size("num_attention_heads")?);
-    let keys = config.size("num_key_value_heads")?.unwrap_or(queries);
-    quotient(("num_attention_heads", queries), ("num_key_value_heads", keys))?;
-    let size = match config.size("head_dim")? {
-        Some(size) => size,
-        None => quotient(("hidden_size", width), ("num_attention_heads", queries))?,
-    };
-    Ok(Architecture {
-        layers: config.required_size("num_hidden_layers")?,
-        width,
-        neurons: config.required_size("intermediate_size")?,
-        vocabulary: config.required_size("vocab_size")?,
-        window: config.size("max_position_embeddings")?.unwrap_or(2048),
-        heads: Heads { queries, keys, size, scale: (size as f32).sqrt().recip() },
-        scale_by_depth: false,
-        centred_norm: false,
-        norm_epsilon: config.number("rms_norm_eps")?.unwrap_or(1e-6) as f32,
-        frequencies: Some(frequencies(config, size)?),
-        mlp: Mlp { activation: activation(config, "hidden_act", "silu")?, gated: true },
-        attention_bias: config.flag("attention_bias", false)?,
-        mlp_bias: config.flag("mlp_bias", false)?,
-        tied: config.flag("tie_word_embeddings", false)?,
-        layout: Layout::OutputsByInputs,
-        names: &LLAMA,
-    })
-}
-
-/// Rotary frequencies, from `rope_parameters` (transformers 5) or `rope_theta` and `rope_scaling`.
-fn frequencies(config: &Config, size: usize) -> Result<Vec<f32>> {
-    let rope = config.section("rope_scaling").or(config.section("rope_parameters")).unwrap_or_default();
-    let either = |name| Ok::<_, Error>(rope.number(name)?.or(config.number(name)?));
-    if either("partial_rotary_factor")?.is_some_and(|factor| factor != 1.0) {
-        return Err(unsupported("`partial_rotary_factor`"));
-    }
-    if config.flag("rope_interleaved", false)? {
-        return Err(unsupported("`rope_interleaved`"));
-    }
-    if !size.is_multiple_of(2) || size > 4096 {
-        return Err(Error::input("rotary positions need an even head size of at most 4096"));
-    }
-    let theta = either("rope_theta")?.unwrap_or(10_000.0);
-    let plain = (0..size / 2).map(|pair| theta.powf(-2.0 * pair as f64 / size as f64));
-    match rope.word("rope_type")?.or(rope.word("type")?).unwrap_or("default") {
-        "default" => Ok(plain.map(|frequency| frequency as f32).collect()),
-        "llama3" => {
-            // Slow waves are slowed by `factor`, fast ones are left, and those between are blended.
-            let (factor, span) =
-                (rope.required_number("factor")?, rope.required_number("original_max_position_embeddings")?);
-            let (low, high) =
-                (rope.required_number("low_freq_factor")?, rope.required_number("high_freq_factor")?);
-            let blend = |frequency: f64| ((span * frequency / TAU - low) / (high - low)).clamp(0.0, 1.0);
-            Ok(plain.map(|f| (f * (blend(f) + (1.0 - blend(f)) / factor)) as f32).collect())
-        }
-        other => Err(unsupported(&format!("`rope_type: {other}`"))),
+    pub fn head_weights(&self) -> u64 {
+        self.width as u64 * self.vocabulary as u64
     }
 }

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::{Error, Result, files};
@@ -35,6 +36,11 @@ impl Config {
         self.0.get(name).filter(|value| !value.is_null())
     }
 
+    /// Whether the setting is `null`, which for a few means "none" where absence means a default.
+    pub fn is_null(&self, name: &str) -> bool {
+        self.0.get(name).is_some_and(Value::is_null)
+    }
+
     pub fn section(&self, name: &str) -> Option<Self> {
         self.get(name).cloned().map(Self)
     }
@@ -54,6 +60,10 @@ impl Config {
         self.size(name)?.ok_or_else(|| missing(name))
     }
 
+    pub fn count(&self, name: &str) -> Result<Option<usize>> {
+        self.typed(name, "a whole number", |value| usize::try_from(value.as_u64()?).ok())
+    }
+
     pub fn number(&self, name: &str) -> Result<Option<f64>> {
         self.typed(name, "a positive number", |value| value.as_f64().filter(|&number| number > 0.0))
     }
@@ -70,12 +80,21 @@ impl Config {
         self.typed(name, "text", Value::as_str)
     }
 
+    /// A setting of any other form, which `what` describes.
+    pub fn parsed<T: DeserializeOwned>(&self, name: &str, what: &str) -> Result<Option<T>> {
+        self.typed(name, what, |value| T::deserialize(value).ok())
+    }
+
     /// One token id or a list of them.
     pub fn tokens(&self, name: &str) -> Option<Vec<u32>> {
         let value = self.get(name)?;
         let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
         Some(values.iter().filter_map(|id| u32::try_from(id.as_u64()?).ok()).collect())
     }
+}
+
+pub(super) fn unsupported(setting: &str) -> Error {
+    Error::input(format!("the setting `{setting}` is not supported"))
 }
 
 fn missing(name: &str) -> Error {

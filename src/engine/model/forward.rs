@@ -4,15 +4,16 @@ use std::ops::Range;
 
 use candle_core::{DType, Tensor};
 
+use super::architecture::{Rotary, Wiring};
 use super::{Linear, Model, Tree};
-use crate::engine::ops::{Heads, Rotation, Visible};
+use crate::engine::ops::{Norm, Rotation, Visible};
 use crate::{Error, Result};
 
 /// Rows of a [`Tree`], made ready for a pass.
 pub struct Rows {
     range: Range<usize>,
-    tokens: Tensor,
-    positions: Tensor,
+    tokens: Vec<u32>,
+    positions: Vec<u32>,
     pub(super) visible: Visible,
     pub(super) rotation: Option<Rotation>,
 }
@@ -21,9 +22,13 @@ pub struct Rows {
 pub struct Trace {
     pub layer: usize,
     pub(super) input: Tensor,
+    /// The projections before each head's norm, where heads have one.
+    pub(super) unnormed: Option<Tensor>,
     pub(super) projected: Tensor,
-    pub(super) attended: Tensor,
-    pub(super) pre_activation: Tensor,
+    /// What the MLP's norm read.
+    pub(super) mlp_input: Tensor,
+    /// `[rows, inner]`.
+    pub pre_activation: Tensor,
     /// The MLP's activations, `[rows, neurons]`: the input of the matrix that patches edit.
     pub keys: Tensor,
     /// `keys · reads` of the edit being tried out, `[rows, rank]`.
@@ -47,26 +52,33 @@ impl Model {
             )));
         }
         let mut visible = Visible::default();
-        range.clone().for_each(|row| visible.push(tree.lineage(row as u32)));
-        let rotation = self.architecture.frequencies.as_ref().map(|frequencies| {
+        nodes.iter().for_each(|node| visible.push(tree.lineage(node.horizon)));
+        let rotation = self.architecture.rotary.as_ref().map(|Rotary { frequencies, gain }| {
             let angles = nodes.iter().flat_map(|node| frequencies.iter().map(|f| node.position as f32 * f));
             let angles = Tensor::from_iter(angles, device)?.reshape((nodes.len(), frequencies.len()))?;
-            Ok::<_, Error>(Rotation { cos: angles.cos()?, sin: angles.sin()? })
+            Ok::<_, Error>(Rotation { cos: (angles.cos()? * *gain)?, sin: (angles.sin()? * *gain)? })
         });
         Ok(Rows {
             range,
-            tokens: Tensor::from_iter(nodes.iter().map(|node| node.token), device)?,
-            positions: Tensor::from_iter(nodes.iter().map(|node| node.position), device)?,
+            tokens: nodes.iter().map(|node| node.token).collect(),
+            positions: nodes.iter().map(|node| node.position).collect(),
             visible,
             rotation: rotation.transpose()?,
         })
     }
 
+    /// Each token's row of the embedding.
+    pub fn embedded(&self, tokens: &[u32]) -> Result<Tensor> {
+        self.embedding.rows(tokens)
+    }
+
     /// The input of the first layer, `[rows, width]`.
     pub fn embed(&self, rows: &Rows) -> Result<Tensor> {
-        let tokens = self.embedding.index_select(&rows.tokens, 0)?;
+        let tokens = self.embedded(&rows.tokens)?;
         Ok(match &self.positions {
-            Some(positions) => self.kernels.add(tokens, &positions.index_select(&rows.positions, 0)?)?,
+            Some(positions) => {
+                self.kernels.add(tokens, &positions.index_select(&self.index(&rows.positions)?, 0)?)?
+            }
             None => tokens,
         })
     }
@@ -80,11 +92,16 @@ impl Model {
         mut watch: impl FnMut(Trace) -> Result<()>,
     ) -> Result<Tensor> {
         for layer in layers {
-            let (output, trace) = self.layer(layer, rows, x, None)?;
+            let (output, trace) = self.step(rows, x, layer)?;
             watch(trace)?;
             x = output;
         }
         Ok(x)
+    }
+
+    /// Takes `x` through one layer.
+    pub fn step(&self, rows: &Rows, x: Tensor, layer: usize) -> Result<(Tensor, Trace)> {
+        self.layer(layer, rows, x, None)
     }
 
     /// The output of the last layer, `[rows, width]`.
@@ -119,15 +136,31 @@ impl Model {
         layers.try_fold(self.embed(rows)?, |x, (layer, cache)| Ok(self.layer(layer, rows, x, Some(cache))?.0))
     }
 
-    pub(super) fn heads(&self, layer: usize) -> Heads {
-        let heads = self.architecture.heads;
-        let depth = if self.architecture.scale_by_depth { layer + 1 } else { 1 };
-        Heads { scale: heads.scale / depth as f32, ..heads }
+    /// What a layer's MLP writes for these keys, without its bias.
+    pub fn written(&self, layer: usize, keys: &Tensor) -> Result<Tensor> {
+        self.blocks[layer].mlp_out.product(keys)
     }
 
-    fn linear(&self, linear: &Linear, x: &Tensor) -> Result<Tensor> {
-        let product = x.matmul(&linear.weight)?;
-        Ok(linear.bias.iter().try_fold(product, |x, bias| self.kernels.add(x, bias))?)
+    pub(super) fn linear(&self, linear: &Linear, x: &Tensor) -> Result<Tensor> {
+        Ok(linear.bias.iter().try_fold(linear.product(x)?, |x, bias| self.kernels.add(x, bias))?)
+    }
+
+    /// Replaces the queries and the keys of projected rows by what `change` makes of them, given their
+    /// norm and the same columns of each of `inputs`, a head to a row. The values are the first input's.
+    pub(super) fn each_head<const N: usize>(
+        &self,
+        norms: &[Norm; 2],
+        inputs: [&Tensor; N],
+        change: impl Fn(&Norm, &[Tensor]) -> candle_core::Result<Tensor>,
+    ) -> Result<Tensor> {
+        let (heads, mut parts, mut start) = (self.architecture.heads, Vec::new(), 0);
+        for (norm, width) in norms.iter().zip([heads.query_width(), heads.key_width()]) {
+            let by_head = inputs.iter().map(|x| x.narrow(1, start, width)?.reshape(((), heads.size)));
+            parts.push(change(norm, &by_head.collect::<Result<Vec<_>, _>>()?)?.reshape(((), width))?);
+            start += width;
+        }
+        parts.push(inputs[0].narrow(1, start, heads.key_width())?.contiguous()?);
+        Ok(Tensor::cat(&parts, 1)?)
     }
 
     fn layer(
@@ -137,9 +170,15 @@ impl Model {
         input: Tensor,
         cache: Option<&Tensor>,
     ) -> Result<(Tensor, Trace)> {
-        let (block, heads, kernels) = (&self.blocks[layer], self.heads(layer), self.kernels);
+        let (block, heads, kernels) = (&self.blocks[layer], self.architecture.heads_of(layer), self.kernels);
+        let post_norm = self.architecture.wiring == Wiring::PostNorm;
 
-        let mut projected = self.linear(&block.projection, &kernels.norm(&block.attention_norm, &input)?)?;
+        let normed = kernels.norm(&block.attention_norm, &input)?;
+        let (mut projected, mut unnormed) = (self.linear(&block.projection, &normed)?, None);
+        if let Some(norms) = &block.head_norms {
+            projected =
+                self.each_head(norms, [unnormed.insert(projected)], |norm, x| kernels.norm(norm, &x[0]))?;
+        }
         if let Some(rotation) = &rows.rotation {
             projected = kernels.rotate(heads, projected, rotation, 1.0)?;
         }
@@ -149,15 +188,19 @@ impl Model {
             memory = cache.narrow(0, 0, rows.range.end)?;
         }
         let mixed = kernels.attend(heads, &projected, &memory, &rows.visible)?;
-        let attended = kernels.add(self.linear(&block.attention_out, &mixed)?, &input)?;
+        let stream = if post_norm { &normed } else { &input };
+        let attended = kernels.add(self.linear(&block.attention_out, &mixed)?, stream)?;
 
-        let pre_activation = self.linear(&block.mlp_in, &kernels.norm(&block.mlp_norm, &attended)?)?;
+        let mlp_input = if self.architecture.wiring == Wiring::Parallel { &input } else { &attended }.clone();
+        let normed = kernels.norm(&block.mlp_norm, &mlp_input)?;
+        let pre_activation = self.linear(&block.mlp_in, &normed)?;
         let keys = kernels.activate(self.architecture.mlp, &pre_activation)?;
-        let mut output = kernels.add(self.linear(&block.mlp_out, &keys)?, &attended)?;
+        let stream = if post_norm { &normed } else { &attended };
+        let mut output = kernels.add(self.linear(&block.mlp_out, &keys)?, stream)?;
         let mut read = None;
         if let Some(edit) = &block.pending {
             output = kernels.add(output, &read.insert(keys.matmul(&edit.reads)?).matmul(&edit.writes)?)?;
         }
-        Ok((output, Trace { layer, input, projected, attended, pre_activation, keys, read }))
+        Ok((output, Trace { layer, input, unnormed, projected, mlp_input, pre_activation, keys, read }))
     }
 }

@@ -1,37 +1,56 @@
 //! From hidden states to tokens and back, on the rows that need it only.
 
+use std::sync::Arc;
+
 use candle_core::Tensor;
 
-use super::Model;
+use super::matrix::Matrix;
+use super::{Linear, Model};
 use crate::Result;
-use crate::engine::ops::Rule;
+use crate::engine::ops::{Norm, Rule};
 
 /// Rows of logits held at once.
 pub const HEAD_ROWS: usize = 256;
 
+#[derive(Clone)]
+pub(super) struct Head {
+    pub norm: Norm,
+    /// Follows the norm, with the MLP's activation between its two steps.
+    pub transform: Option<(Linear, Norm)>,
+    /// `[vocabulary, width]`.
+    pub matrix: Matrix,
+    pub bias: Option<Tensor>,
+    pub shortlist: Option<Arc<Shortlist>>,
+}
+
+/// Some of the tokens, which stand for them all.
+pub(super) struct Shortlist {
+    /// In rising order.
+    tokens: Vec<u32>,
+    /// `[tokens, width]`.
+    rows: Tensor,
+    /// Each token's bias, plus the log of how many it stands for.
+    offsets: Tensor,
+}
+
 /// A next-token distribution for each row, summed up in what losses and their gradients need.
 ///
-/// A logit is `features · head[token]`, so the gradient of the log-sum-exp at the features is
-/// the head's mean row under the distribution. No loss needs a second look at the vocabulary.
+/// A logit is `features · head[token]` and a constant, so the gradient of the log-sum-exp at the
+/// features is the head's mean row under the distribution. No loss needs a second look at the vocabulary.
 pub struct Expectation {
     log_sum_exp: Vec<f32>,
     /// `[rows, width]`.
     pub mean: Tensor,
 }
 
-impl Expectation {
-    /// `features · target − log-sum-exp` of each row. With a token's row of the head as the target
-    /// that is its log-probability, or its log-odds if it was left out.
-    pub fn levels(&self, features: &Tensor, targets: &Tensor) -> Result<Vec<f32>> {
-        let logits = (features * targets)?.sum(1)?.to_vec1::<f32>()?;
-        Ok(logits.iter().zip(&self.log_sum_exp).map(|(logit, total)| logit - total).collect())
-    }
-}
-
 impl Model {
     /// The head's input at the chosen rows of the last layer's output: `[chosen, width]`.
     pub fn features(&self, hidden: &Tensor, chosen: &[u32]) -> Result<Tensor> {
-        Ok(self.kernels.norm(&self.final_norm, &hidden.index_select(&self.index(chosen)?, 0)?)?)
+        let (head, kernels) = (&self.head, self.kernels);
+        let normed = kernels.norm(&head.norm, &hidden.index_select(&self.index(chosen)?, 0)?)?;
+        head.transform.iter().try_fold(normed, |x, (linear, norm)| {
+            Ok(kernels.norm(norm, &kernels.activate(self.architecture.mlp, &self.linear(linear, &x)?)?)?)
+        })
     }
 
     /// Takes a gradient at [`Self::features`] back to all of `hidden`.
@@ -42,14 +61,21 @@ impl Model {
         gradient: &Tensor,
         rule: Rule,
     ) -> Result<Tensor> {
-        let index = self.index(chosen)?;
-        let gradient =
-            self.kernels.norm_back(&self.final_norm, &hidden.index_select(&index, 0)?, gradient, rule)?;
+        let (head, kernels, mlp, index) =
+            (&self.head, self.kernels, self.architecture.mlp, self.index(chosen)?);
+        let (input, mut gradient) = (hidden.index_select(&index, 0)?, gradient.clone());
+        if let Some((linear, norm)) = &head.transform {
+            let inner = self.linear(linear, &kernels.norm(&head.norm, &input)?)?;
+            let at_activation = kernels.norm_back(norm, &kernels.activate(mlp, &inner)?, &gradient, rule)?;
+            gradient = linear.back(&kernels.activate_back(mlp, &inner, &at_activation, rule)?)?;
+        }
+        let gradient = kernels.norm_back(&head.norm, &input, &gradient, rule)?;
         Ok(hidden.zeros_like()?.index_add(&index, &gradient, 0)?)
     }
 
     pub fn logits(&self, features: &Tensor) -> Result<Tensor> {
-        Ok(features.matmul(&self.head.t()?)?)
+        let product = self.head.matrix.times_transposed(features)?;
+        Ok(self.head.bias.iter().try_fold(product, |logits, bias| self.kernels.add(logits, bias))?)
     }
 
     pub fn log_probs(&self, features: &Tensor) -> Result<Tensor> {
@@ -63,25 +89,70 @@ impl Model {
 
     /// The head's row for each token: the gradient of that token's logit at the features.
     pub fn head_rows(&self, tokens: &[u32]) -> Result<Tensor> {
-        Ok(self.head.index_select(&self.index(tokens)?, 0)?)
+        self.head.matrix.rows(tokens)
     }
 
     /// The gradient of the mean logit at the features, `[1, width]`.
     pub fn mean_head_row(&self) -> Result<Tensor> {
         let count = self.architecture.vocabulary;
-        Ok(Tensor::full(1.0 / count as f32, (1, count), self.device())?.contiguous()?.matmul(&self.head)?)
+        self.head.matrix.times(&Tensor::full(1.0 / count as f32, (1, count), self.device())?.contiguous()?)
     }
 
-    /// Each row's distribution over the vocabulary, leaving out its token in `without` if it has one.
+    fn biases(&self, tokens: &[u32]) -> Result<Vec<f32>> {
+        match self.head.bias.as_ref().filter(|_| !tokens.is_empty()) {
+            Some(bias) => Ok(bias.index_select(&self.index(tokens)?, 0)?.to_vec1()?),
+            None => Ok(vec![0.0; tokens.len()]),
+        }
+    }
+
+    /// The model whose [`Self::expect`] looks only at these tokens, in rising order, and counts each
+    /// so many times.
+    pub fn shortlisted(&self, counted: &[(u32, f32)]) -> Result<Self> {
+        let tokens: Vec<u32> = counted.iter().map(|entry| entry.0).collect();
+        let offsets = self.biases(&tokens)?.into_iter().zip(counted).map(|(bias, entry)| bias + entry.1.ln());
+        let (rows, offsets) = (self.head_rows(&tokens)?, Tensor::from_iter(offsets, self.device())?);
+        let shortlist = Some(Arc::new(Shortlist { tokens, rows, offsets }));
+        Ok(Self { head: Head { shortlist, ..self.head.clone() }, ..self.clone() })
+    }
+
+    /// Each row's probabilities and log-sum-exp, leaving out its token in `without` if it has one.
+    pub fn distribution(&self, features: &Tensor, without: &[Option<u32>]) -> Result<(Tensor, Vec<f32>)> {
+        let Some(list) = &self.head.shortlist else {
+            return Ok(self.kernels.softmax_without(self.logits(features)?, without)?);
+        };
+        let place = |token: &Option<u32>| Some(list.tokens.binary_search(token.as_ref()?).ok()? as u32);
+        let logits = self.kernels.add(features.matmul(&list.rows.t()?)?, &list.offsets)?;
+        Ok(self.kernels.softmax_without(logits, &without.iter().map(place).collect::<Vec<_>>())?)
+    }
+
+    /// [`Self::distribution`], summed up.
     pub fn expect(&self, features: &Tensor, without: &[Option<u32>]) -> Result<Expectation> {
         let (mut log_sum_exp, mut means) = (Vec::new(), Vec::new());
         for without in even_chunks(without) {
-            let logits = self.logits(&features.narrow(0, log_sum_exp.len(), without.len())?)?;
-            let (probabilities, totals) = self.kernels.softmax_without(logits, without)?;
+            let (probabilities, totals) =
+                self.distribution(&features.narrow(0, log_sum_exp.len(), without.len())?, without)?;
             log_sum_exp.extend(totals);
-            means.push(probabilities.matmul(&self.head)?);
+            means.push(match &self.head.shortlist {
+                Some(list) => probabilities.matmul(&list.rows)?,
+                None => self.head.matrix.times(&probabilities)?,
+            });
         }
         Ok(Expectation { log_sum_exp, mean: Tensor::cat(&means, 0)? })
+    }
+
+    /// `features · target − log-sum-exp` of each row. The first targets are the head's rows for `tokens`,
+    /// so their levels are log-probabilities, or log-odds where the token was left out.
+    pub fn levels(
+        &self,
+        expected: &Expectation,
+        features: &Tensor,
+        targets: &Tensor,
+        tokens: &[u32],
+    ) -> Result<Vec<f32>> {
+        let mut levels = (features * targets)?.sum(1)?.to_vec1::<f32>()?;
+        levels.iter_mut().zip(self.biases(tokens)?).for_each(|(level, bias)| *level += bias);
+        levels.iter_mut().zip(&expected.log_sum_exp).for_each(|(level, total)| *level -= total);
+        Ok(levels)
     }
 }
 

@@ -3,45 +3,71 @@
 use std::sync::Arc;
 
 use candle_core::{Device, Tensor};
-use rayon::prelude::*;
 
-use super::architecture::Layout;
-use super::{Architecture, Block, Config, Linear, Model};
+use super::architecture::{Layout, Wiring};
+use super::head::Head;
+use super::matrix::{Holding, Matrix, Part};
+use super::{Architecture, Block, Budget, Config, Linear, Model, family};
 use crate::checkpoint::Checkpoint;
+use crate::engine::hardware::Machine;
 use crate::engine::ops::{Kernels, Norm};
 use crate::patch::{Change, Float};
 use crate::{Error, Result};
 
-/// Elements that one task widens.
-const RUN: usize = 1 << 14;
-
 impl Model {
-    pub fn load(checkpoint: &Checkpoint, device: &Device) -> Result<Self> {
+    pub fn load(checkpoint: &Arc<Checkpoint>, machine: &Machine) -> Result<Self> {
+        let holding = if machine.device.is_cpu() { Holding::Widened } else { Holding::Narrow };
+        Self::load_as(checkpoint, machine, holding)
+    }
+
+    pub(super) fn load_as(checkpoint: &Arc<Checkpoint>, machine: &Machine, holding: Holding) -> Result<Self> {
         let path = checkpoint.folder().join("config.json");
         let config = Config::read(&path).map_err(|error| {
             error.hint("analysis needs the model's config.json and tokenizer.json beside it")
         })?;
-        let architecture = Architecture::describe(&config).map_err(|error| error.at(path.display()))?;
+        let architecture = Arc::new(family::describe(&config).map_err(|error| error.at(path.display()))?);
         let prefix = architecture.names.prefix;
         let prefix = if checkpoint.names().any(|name| name.starts_with(prefix)) { prefix } else { "" };
-        Source { checkpoint, changes: &[], architecture: &Arc::new(architecture), prefix, device }.model()
+        let blocks = format!("{prefix}{}.", architecture.names.blocks);
+        let held_bytes = |name: &str| {
+            let stored = checkpoint.tensor(name)?;
+            let narrow = holding == Holding::Narrow && name.starts_with(&blocks);
+            // Stored attention masks have four dimensions, and are never read.
+            (stored.shape.len() <= 2)
+                .then(|| if narrow { stored.range.len() } else { 4 * stored.shape.iter().product::<usize>() })
+        };
+        let weights = checkpoint.names().filter_map(held_bytes).sum::<usize>() as u64;
+        let budget =
+            Budget::new(machine.memory, if holding == Holding::Mapped { 0 } else { weights }, holding);
+        Source {
+            checkpoint,
+            changes: &[],
+            architecture: &architecture,
+            prefix,
+            budget,
+            device: &machine.device,
+        }
+        .model()
     }
 
-    /// The model that `apply` would make of `checkpoint`: the same bytes, rounding included.
-    pub fn patched(&self, checkpoint: &Checkpoint, changes: &[Change]) -> Result<Self> {
-        let (architecture, prefix) = (&self.architecture, self.prefix);
-        let source = Source { checkpoint, changes, architecture, prefix, device: self.device() };
-        let blocks = format!("{prefix}{}.", architecture.names.blocks);
+    /// The model that `apply` would make of the checkpoint: the same bytes, rounding included.
+    pub fn patched(&self, changes: &[Change]) -> Result<Self> {
+        let Self { checkpoint, architecture, device, .. } = self;
+        let source =
+            Source { checkpoint, changes, architecture, prefix: self.prefix, budget: self.budget, device };
+        let blocks = format!("{}{}.", self.prefix, architecture.names.blocks);
         let layer_of = |change: &Change| {
-            let layer = change.tensor.strip_prefix(&blocks)?.split('.').next()?.parse().ok();
-            layer.filter(|&layer| layer < architecture.layers)
+            let (layer, module) = change.tensor.strip_prefix(&blocks)?.split_once('.')?;
+            let next_layers =
+                architecture.wiring == Wiring::PostNorm && module.starts_with(architecture.names.mlp_norm);
+            layer.parse().ok().filter(|&layer| layer < architecture.layers && !next_layers)
         };
         let Some(layers) = changes.iter().map(layer_of).collect::<Option<Vec<usize>>>() else {
-            return Ok(Self { kernels: self.kernels, ..source.model()? });
+            return Ok(Self { kernels: self.kernels, masking: self.masking, ..source.model()? });
         };
         let mut model = self.clone();
         for (change, layer) in changes.iter().zip(layers) {
-            if change.tensor == self.mlp_out_name(layer) {
+            if change.tensor == self.tensor_name(layer, architecture.names.mlp_out, "weight") {
                 model.blocks[layer].mlp_out = source.mlp_out(layer)?;
             } else {
                 model.blocks[layer] = source.block(layer)?;
@@ -52,106 +78,193 @@ impl Model {
 }
 
 struct Source<'a> {
-    checkpoint: &'a Checkpoint,
+    checkpoint: &'a Arc<Checkpoint>,
     changes: &'a [Change],
     architecture: &'a Arc<Architecture>,
     prefix: &'static str,
+    budget: Budget,
     device: &'a Device,
 }
 
 impl Source<'_> {
     fn model(&self) -> Result<Model> {
-        let Architecture { names, vocabulary, width, window, layers, tied, .. } = **self.architecture;
-        let table = |name: &str, rows| self.tensor(&format!("{}{name}.weight", self.prefix), &[rows, width]);
-        let embedding = table(names.embedding, vocabulary)?;
-        let head = format!("{}.weight", names.head);
-        let own_head = !tied || self.checkpoint.tensor(&head).is_some();
-        let learned = self.architecture.frequencies.is_none();
-        let extra = format!("{}{}.{layers}.", self.prefix, names.blocks);
+        let Architecture { names, vocabulary, layers, .. } = **self.architecture;
+        let extra = self.module(layers, "");
         if self.checkpoint.names().any(|name| name.starts_with(&extra)) {
             return Err(Error::input(format!(
                 "the checkpoint has more layers than the {layers} of its config.json"
             )));
         }
+        let embedding = self.table(&self.outer_weight(names.embedding), vocabulary)?;
         Ok(Model {
             architecture: self.architecture.clone(),
             kernels: if self.device.is_cpu() { Kernels::Fused } else { Kernels::Plain },
+            masking: None,
+            budget: self.budget,
+            checkpoint: self.checkpoint.clone(),
+            device: self.device.clone(),
             prefix: self.prefix,
-            positions: learned.then(|| table(names.positions, window)).transpose()?,
+            positions: self.architecture.rotary.is_none().then(|| self.positions()).transpose()?,
             blocks: (0..layers).map(|layer| self.block(layer)).collect::<Result<_>>()?,
-            final_norm: self.norm(&format!("{}{}", self.prefix, names.final_norm))?,
-            head: if own_head { self.tensor(&head, &[vocabulary, width])? } else { embedding.clone() },
+            head: self.head(&embedding)?,
             embedding,
         })
+    }
+
+    fn outer_weight(&self, name: &str) -> String {
+        format!("{}{name}.weight", self.prefix)
     }
 
     fn module(&self, layer: usize, name: &str) -> String {
         format!("{}{}.{layer}.{name}", self.prefix, self.architecture.names.blocks)
     }
 
+    /// The first of the spellings that the checkpoint has.
+    fn spelt<'n, S: AsRef<str>>(&self, spellings: &'n [S]) -> Option<&'n str> {
+        spellings.iter().map(AsRef::as_ref).find(|name| self.checkpoint.tensor(name).is_some())
+    }
+
+    /// A matrix with a row for each token. Logits need more digits than BF16 has, so it is never narrow.
+    fn table(&self, name: &str, rows: usize) -> Result<Matrix> {
+        let holding = if self.budget.is_mapped() { Holding::Mapped } else { Holding::Widened };
+        self.matrix(&[(name.to_owned(), [rows, self.architecture.width])])?.held(holding)
+    }
+
+    fn positions(&self) -> Result<Tensor> {
+        let Architecture { names, window, width, .. } = **self.architecture;
+        let positions = self.matrix(&[(self.outer_weight(names.positions), [window, width])])?.whole()?;
+        let Some(name) = names.segments.map(|name| self.outer_weight(name)) else { return Ok(positions) };
+        let kinds =
+            self.checkpoint.tensor(&name).and_then(|stored| stored.shape.first().copied()).unwrap_or(1);
+        Ok(positions.broadcast_add(&self.matrix(&[(name, [kinds.max(1), width])])?.rows(&[0])?)?)
+    }
+
+    fn head(&self, embedding: &Matrix) -> Result<Head> {
+        let Architecture { names, vocabulary, width, layers, tied, .. } = **self.architecture;
+        let transform = names.transform.map(|[linear, norm]| {
+            Ok::<_, Error>((
+                self.linear(&[(linear.to_owned(), width)], width, true, false)?,
+                self.norm(norm, width)?,
+            ))
+        });
+        let bias = self.spelt(names.head_bias).or(names.head_bias.last().copied());
+        Ok(Head {
+            norm: self.stream_norm(2 * layers)?,
+            transform: transform.transpose()?,
+            matrix: match self.spelt(names.head) {
+                None if tied => embedding.clone(),
+                own => self.table(own.unwrap_or(names.head[0]), vocabulary)?,
+            },
+            bias: bias.map(|name| self.vector(name, vocabulary)).transpose()?,
+            shortlist: None,
+        })
+    }
+
     fn block(&self, layer: usize) -> Result<Block> {
-        let Architecture { names, heads, width, neurons, attention_bias, mlp_bias, .. } = **self.architecture;
+        let Architecture { names, heads, width, neurons, biases, .. } = **self.architecture;
+        let sized = |names: &[&str], outputs: &[usize]| -> Vec<(String, usize)> {
+            names.iter().map(|name| self.module(layer, name)).zip(outputs.iter().copied()).collect()
+        };
         let projected = match names.projections {
             [_] => vec![heads.projected_width()],
             _ => vec![heads.query_width(), heads.key_width(), heads.key_width()],
         };
+        let head_norm = |name| self.norm(&self.module(layer, name), heads.size);
+        let attention_out = sized(&[names.attention_out], &[width]);
         Ok(Block {
-            attention_norm: self.norm(&self.module(layer, names.attention_norm))?,
-            projection: self.linear(layer, names.projections, width, &projected, attention_bias)?,
-            attention_out: self.linear(
-                layer,
-                &[names.attention_out],
-                heads.query_width(),
-                &[width],
-                attention_bias,
+            attention_norm: self.stream_norm(2 * layer)?,
+            projection: self.linear(
+                &sized(names.projections, &projected),
+                width,
+                biases.projections,
+                true,
             )?,
-            mlp_norm: self.norm(&self.module(layer, names.mlp_norm))?,
-            mlp_in: self.linear(layer, names.mlp_in, width, &[neurons; 2], mlp_bias)?,
+            head_norms: names
+                .head_norms
+                .map(|[a, b]| Ok::<_, Error>([head_norm(a)?, head_norm(b)?]))
+                .transpose()?,
+            attention_out: self.linear(&attention_out, heads.query_width(), biases.attention_out, false)?,
+            mlp_norm: self.stream_norm(2 * layer + 1)?,
+            mlp_in: self.linear(&sized(names.mlp_in, &[neurons; 2]), width, biases.mlp, false)?,
             mlp_out: self.mlp_out(layer)?,
             pending: None,
         })
     }
 
     fn mlp_out(&self, layer: usize) -> Result<Linear> {
-        let Architecture { names, width, neurons, mlp_bias, .. } = **self.architecture;
-        self.linear(layer, &[names.mlp_out], neurons, &[width], mlp_bias)
+        let Architecture { names, width, neurons, biases, .. } = **self.architecture;
+        self.linear(&[(self.module(layer, names.mlp_out), width)], neurons, biases.mlp, false)
     }
 
-    fn norm(&self, module: &str) -> Result<Norm> {
-        let Architecture { centred_norm: centred, norm_epsilon: epsilon, width, .. } = **self.architecture;
-        let part = |part| self.tensor(&format!("{module}.{part}"), &[width]);
-        Ok(Norm {
-            centred,
-            epsilon,
-            weight: part("weight")?,
-            bias: centred.then(|| part("bias")).transpose()?,
+    /// The norms in the order that a token meets them: two for each layer, and one more.
+    fn stream_norm(&self, position: usize) -> Result<Norm> {
+        let Architecture { names, layers, width, wiring, .. } = **self.architecture;
+        let inner =
+            position.checked_sub(usize::from(wiring == Wiring::PostNorm)).filter(|&at| at < 2 * layers);
+        let module = match inner {
+            Some(at) => self.module(at / 2, [names.attention_norm, names.mlp_norm][at % 2]),
+            None => format!("{}{}", self.prefix, names.outer_norm),
+        };
+        self.norm(&module, width)
+    }
+
+    fn norm(&self, module: &str, width: usize) -> Result<Norm> {
+        let Architecture { centred_norm: centred, norm_epsilon: epsilon, .. } = **self.architecture;
+        let part = |words: [&str; 2]| {
+            let spellings = words.map(|word| format!("{module}.{word}"));
+            self.vector(self.spelt(&spellings).unwrap_or(&spellings[0]), width)
+        };
+        let weight = part(["weight", "gamma"])?;
+        Ok(Norm { centred, epsilon, weight, bias: centred.then(|| part(["bias", "beta"])).transpose()? })
+    }
+
+    /// Modules with so many outputs each, as one, so that a single product gives them all.
+    fn linear(
+        &self,
+        modules: &[(String, usize)],
+        inputs: usize,
+        bias: bool,
+        projects: bool,
+    ) -> Result<Linear> {
+        let layout = self.architecture.layout;
+        let weight = |(module, outputs): &(String, usize)| {
+            let shape =
+                if layout == Layout::InputsByOutputs { [inputs, *outputs] } else { [*outputs, inputs] };
+            (format!("{module}.weight"), shape)
+        };
+        let matrix = self.matrix(&modules.iter().map(weight).collect::<Vec<_>>())?;
+        let order = projects.then(|| self.architecture.projection_order()).flatten();
+        let bias =
+            bias.then(|| {
+                let parts =
+                    modules.iter().map(|(module, outputs)| self.vector(&format!("{module}.bias"), *outputs));
+                let joined = Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, 0)?;
+                order.iter().try_fold(joined, |bias, order| {
+                    Ok::<_, Error>(bias.index_select(
+                        &Tensor::from_iter(order.iter().map(|&at| at as u32), self.device)?,
+                        0,
+                    )?)
+                })
+            });
+        Ok(Linear {
+            bias: bias.transpose()?,
+            matrix: matrix.ordered(order).held(self.budget.holding)?,
+            layout,
         })
     }
 
-    /// The named layers as one, so that a single product gives all their outputs.
-    fn linear(
-        &self,
-        layer: usize,
-        names: &[&str],
-        inputs: usize,
-        outputs: &[usize],
-        bias: bool,
-    ) -> Result<Linear> {
-        let joined = |part: &str, axis: usize, shape: &dyn Fn(usize) -> Vec<usize>| {
-            let read = |(name, &outputs): (&&str, &usize)| {
-                self.tensor(&format!("{}.{part}", self.module(layer, name)), &shape(outputs))
-            };
-            let parts = names.iter().zip(outputs).map(read).collect::<Result<Vec<_>>>()?;
-            Ok::<_, Error>(Tensor::cat(&parts, axis)?)
-        };
-        let weight = match self.architecture.layout {
-            Layout::InputsByOutputs => joined("weight", 1, &|outputs| vec![inputs, outputs])?,
-            Layout::OutputsByInputs => joined("weight", 0, &|outputs| vec![outputs, inputs])?.t()?,
-        };
-        Ok(Linear { weight, bias: bias.then(|| joined("bias", 0, &|outputs| vec![outputs])).transpose()? })
+    fn vector(&self, name: &str, length: usize) -> Result<Tensor> {
+        let matrix = Matrix::mapped(self.checkpoint, vec![self.part(name, &[length])?], length, self.device);
+        Ok(matrix.whole()?.squeeze(0)?)
     }
 
-    fn tensor(&self, name: &str, shape: &[usize]) -> Result<Tensor> {
+    /// Tensors of these shapes, one below the other.
+    fn matrix(&self, tensors: &[(String, [usize; 2])]) -> Result<Matrix> {
+        let parts = tensors.iter().map(|(name, shape)| self.part(name, shape)).collect::<Result<_>>()?;
+        Ok(Matrix::mapped(self.checkpoint, parts, tensors[0].1[1], self.device))
+    }
+
+    fn part(&self, name: &str, shape: &[usize]) -> Result<Part> {
         let refuse = |cause: String| {
             Error::input(format!("tensor {name} {cause}")).at(self.checkpoint.folder().display())
         };
@@ -163,22 +276,8 @@ impl Source<'_> {
                 info.shape
             )));
         }
-        let elements = match self.changes.iter().find(|change| change.tensor == name) {
-            Some(change) => widen(&change.edited(self.checkpoint)?, float),
-            None => widen(self.checkpoint.bytes(name)?, float),
-        };
-        self.checkpoint.release(name);
-        if !elements.par_chunks(RUN).all(|chunk| chunk.iter().fold(true, |all, x| all & x.is_finite())) {
-            return Err(refuse("holds a value that is not finite".into()));
-        }
-        Ok(Tensor::from_vec(elements, shape, self.device)?)
+        let change = self.changes.iter().find(|change| change.tensor == name);
+        let edited = change.map(|change| change.edited(self.checkpoint).map(Arc::new)).transpose()?;
+        Ok(Part { name: name.to_owned(), float, rows: if let [rows, _] = shape { *rows } else { 1 }, edited })
     }
-}
-
-/// Stored bytes, which need not be aligned, as F32.
-fn widen(bytes: &[u8], float: Float) -> Vec<f32> {
-    let mut elements = vec![0.0; bytes.len() / float.size()];
-    let runs = elements.par_chunks_mut(RUN).zip(bytes.par_chunks(RUN * float.size()));
-    runs.for_each(|(elements, bytes)| float.decode(bytes, elements));
-    elements
 }

@@ -1,6 +1,7 @@
 //! Simulated quantisation: an edit that rounding undoes would not survive deployment.
 
-use candle_core::Tensor;
+use candle_core::{Device, Tensor};
+use rayon::prelude::*;
 
 use super::Model;
 use crate::Result;
@@ -26,10 +27,10 @@ impl Quantize {
         }
     }
 
-    /// Rounds one output's weights.
-    fn round(self, weights: &mut [f32]) {
-        let size = if self == Self::Int4 { GROUP } else { weights.len() };
-        for group in weights.chunks_mut(size) {
+    /// Rounds `weights`, which are `[outputs, inputs]`.
+    pub(super) fn round(self, mut weights: Vec<f32>, shape: (usize, usize)) -> Result<Tensor> {
+        let size = if self == Self::Int4 { GROUP } else { shape.1 };
+        weights.par_chunks_mut(shape.1).flat_map_iter(|output| output.chunks_mut(size)).for_each(|group| {
             let (low, high) =
                 group.iter().fold((f32::MAX, f32::MIN), |(low, high), &w| (low.min(w), high.max(w)));
             let (origin, step) = match self {
@@ -39,25 +40,21 @@ impl Quantize {
             if step > 0.0 {
                 group.iter_mut().for_each(|w| *w = ((*w - origin) / step).round_ties_even() * step + origin);
             }
-        }
+        });
+        Ok(Tensor::from_vec(weights, shape, &Device::Cpu)?)
     }
 }
 
 impl Model {
     pub fn quantized(&self, quantize: Quantize) -> Result<Self> {
-        use rayon::prelude::*;
-        let mut model = self.clone();
-        model.blocks.par_iter_mut().try_for_each(|block| -> Result<()> {
+        let (mut model, holding) = (self.clone(), self.budget.holding_of_a_copy());
+        for block in &mut model.blocks {
             for linear in
                 [&mut block.projection, &mut block.attention_out, &mut block.mlp_in, &mut block.mlp_out]
             {
-                let (inputs, outputs) = linear.weight.dims2()?;
-                let mut weights = linear.weight.t()?.flatten_all()?.to_vec1::<f32>()?;
-                weights.chunks_mut(inputs).for_each(|output| quantize.round(output));
-                linear.weight = Tensor::from_vec(weights, (outputs, inputs), self.device())?.t()?;
+                linear.matrix = linear.matrix.rounded(quantize, linear.layout).held(holding)?;
             }
-            Ok(())
-        })?;
+        }
         Ok(model)
     }
 }

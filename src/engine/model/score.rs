@@ -4,36 +4,8 @@ use std::collections::BTreeMap;
 
 use candle_core::Tensor;
 
-use super::{BATCH_TOKENS, Model, Tree, even_chunks};
+use super::{Model, Sequence, Tree, even_chunks};
 use crate::Result;
-
-/// A prompt and an ending, as tokens. Neither is empty.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Sequence {
-    pub tokens: Vec<u32>,
-    /// Where the ending starts.
-    pub start: usize,
-}
-
-impl Sequence {
-    pub fn new(prompt: &[u32], ending: &[u32]) -> Self {
-        Self { tokens: [prompt, ending].concat(), start: prompt.len() }
-    }
-
-    pub fn ending(&self) -> &[u32] {
-        &self.tokens[self.start..]
-    }
-
-    /// The tokens that a pass needs: the last one predicts nothing.
-    pub fn inputs(&self) -> &[u32] {
-        &self.tokens[..self.tokens.len() - 1]
-    }
-
-    /// Adds the sequence to `tree`, and gives the row that predicts each token of the ending.
-    pub fn add_to(&self, tree: &mut Tree) -> Vec<u32> {
-        tree.add(self.inputs()).split_off(self.start - 1)
-    }
-}
 
 impl Model {
     /// The log-probability of each token of each ending.
@@ -50,6 +22,20 @@ impl Model {
         Ok(scores)
     }
 
+    /// The head's input at every row that `add` gives for the sequences: `[rows, width]`.
+    pub fn features_of(
+        &self,
+        sequences: &[Sequence],
+        add: fn(&mut Tree, &Sequence) -> Vec<u32>,
+    ) -> Result<Tensor> {
+        let batch = |sequences: &[Sequence]| {
+            let mut tree = self.tree();
+            let chosen: Vec<u32> = sequences.iter().flat_map(|sequence| add(&mut tree, sequence)).collect();
+            self.features(&self.hidden(&self.rows(&tree)?)?, &chosen)
+        };
+        Ok(Tensor::cat(&self.batches(sequences).map(batch).collect::<Result<Vec<_>>>()?, 0)?)
+    }
+
     /// Hands `take` the log-probabilities `[rows, vocabulary]` that predict the endings' tokens,
     /// a batch at a time, with the row that belongs to each token.
     pub fn each_prediction(
@@ -59,9 +45,9 @@ impl Model {
     ) -> Result<()> {
         let mut waiting = sequences.iter().enumerate().peekable();
         while waiting.peek().is_some() {
-            let (mut tree, mut askers) = (Tree::default(), BTreeMap::<u32, Vec<(usize, usize)>>::new());
-            while let Some((index, sequence)) = waiting.next_if(|_| tree.len() < BATCH_TOKENS) {
-                for (token, row) in sequence.add_to(&mut tree).into_iter().enumerate() {
+            let (mut tree, mut askers) = (self.tree(), BTreeMap::<u32, Vec<(usize, usize)>>::new());
+            while let Some((index, sequence)) = waiting.next_if(|_| tree.len() < self.batch_rows()) {
+                for (token, row) in tree.ask(sequence).into_iter().enumerate() {
                     askers.entry(row).or_default().push((index, token));
                 }
             }

@@ -7,18 +7,24 @@ use std::path::{Path, PathBuf};
 use candle_core::{Device, Tensor};
 use serde_json::Value;
 
-use super::{Decoding, Model, Request, Sequence, Tree};
+use super::matrix::Holding;
+use super::{Decoding, Model, Quantize, Request, Sequence, Tree};
 use crate::Silent;
-use crate::engine::Engine;
-use crate::engine::method::each_relevance;
+use crate::card::conversation;
+use crate::engine::method::{Locator, relevance};
 use crate::engine::ops::{Kernels, Rule};
+use crate::engine::{Device as Choice, Engine, Hardware, hardware};
+
+const FAMILIES: [&str; 9] = ["gpt2", "llama", "gpt_neo", "gptj", "gpt_neox", "mistral", "qwen2", "qwen3", "bert"];
+/// Those that are also run with other settings in their config, mostly spelt as transformers 4 did.
+const VARIED: [&str; 6] = ["gpt2", "llama", "gpt_neo", "gpt_neox", "mistral", "qwen2"];
 
 fn fixtures() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/models")
 }
 
 pub fn fixture(name: &str) -> Engine {
-    Engine::open(fixtures().join(name)).unwrap()
+    Engine::open_on(fixtures().join(name), Hardware { device: Choice::Cpu, memory: None }).unwrap()
 }
 
 pub struct Reference {
@@ -57,54 +63,69 @@ fn largest(tensor: &Tensor) -> f32 {
 /// Within `tolerance` of the largest expected value.
 #[track_caller]
 pub fn assert_close(found: &Tensor, expected: &Tensor, tolerance: f32) {
-    let (error, size) = (largest(&(found - expected).unwrap()), largest(expected));
+    let (error, size) = (largest(&(found.to_device(expected.device()).unwrap() - expected).unwrap()), largest(expected));
     assert!(error <= tolerance * size, "off by {error} in {size}");
 }
 
-/// Runs `test` on each tiny model, also with other settings in its config, and with both forms of the kernels.
-fn on_fixtures(test: fn(&Engine, &Reference)) {
-    for name in ["gpt2", "gpt2-variant", "llama", "llama-variant"] {
-        let (reference, folder) = (Reference::read(name), tempfile::tempdir().unwrap());
-        for file in crate::files::list(&fixtures().join(name.trim_end_matches("-variant"))) {
-            std::fs::copy(&file, folder.path().join(file.file_name().unwrap())).unwrap();
+/// Runs `test` on the engine's model on each device present. The CPU also takes the path of a GPU, and
+/// that of weights which do not fit, in batches of a few rows.
+fn on_devices(mut engine: Engine, holding: Holding, test: impl Fn(&Engine)) {
+    for machine in hardware::present() {
+        let mut ways = vec![(Kernels::Plain, holding, machine.memory)];
+        if machine.device.is_cpu() {
+            ways.extend([(Kernels::Fused, holding, machine.memory), (Kernels::Fused, Holding::Mapped, 1 << 19)]);
         }
-        let path = folder.path().join("config.json");
-        let mut config: serde_json::Map<_, _> =
-            serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
-        config.extend(reference.fact::<serde_json::Map<_, _>>("/config"));
-        std::fs::write(path, Value::Object(config).to_string()).unwrap();
-        let mut engine = Engine::open(folder.path()).unwrap();
-        for kernels in [Kernels::Fused, Kernels::Plain] {
-            println!("{name}, {kernels:?}");
-            engine.model.kernels = kernels;
-            test(&engine, &reference);
+        for (kernels, holding, memory) in ways {
+            println!("{}, {machine}, {kernels:?}, {holding:?}", engine.name);
+            let model = Model::load_as(&engine.checkpoint, &hardware::Machine { memory, ..machine.clone() }, holding);
+            engine.model = Model { kernels, ..model.unwrap().masked_with(engine.tokenizer.masking) };
+            test(&engine);
         }
     }
 }
 
-fn check_logits(Engine { model, tokenizer, .. }: &Engine, reference: &Reference) {
-    let text: String = reference.fact("/text");
-    assert_eq!(tokenizer.prompt(&text).unwrap(), reference.sequence().tokens);
+fn on_fixtures(test: fn(&Engine, &Reference)) {
+    let variants = VARIED.map(|family| format!("{family}-variant"));
+    for name in FAMILIES.into_iter().chain(variants.iter().map(String::as_str)) {
+        let (reference, scratch) = (Reference::read(name), tempfile::tempdir().unwrap());
+        let folder = scratch.path().join(name);
+        std::fs::create_dir(&folder).unwrap();
+        for file in crate::files::list(&fixtures().join(name.trim_end_matches("-variant"))) {
+            std::fs::copy(&file, folder.join(file.file_name().unwrap())).unwrap();
+        }
+        let path = folder.join("config.json");
+        let mut config: serde_json::Map<_, _> =
+            serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+        for (key, value) in reference.fact::<serde_json::Map<_, _>>("/config") {
+            if value.is_null() { config.remove(&key) } else { config.insert(key, value) };
+        }
+        std::fs::write(path, Value::Object(config).to_string()).unwrap();
+        on_devices(Engine::open(folder).unwrap(), Holding::Widened, |engine| test(engine, &reference));
+    }
+}
+
+fn check_logits(Engine { model, tokenizer, .. }: &Engine, reference: &Reference, tolerance: f32) {
+    let (text, sequence): (String, _) = (reference.fact("/text"), reference.sequence());
+    assert_eq!(tokenizer.prompt(&text).unwrap(), sequence.tokens);
     if tokenizer.chats() {
         assert_eq!(tokenizer.chat(&text).unwrap(), reference.fact::<String>("/chat"));
+        let messages = conversation::messages_of(&reference.fact("/messages")).unwrap();
+        assert_eq!(tokenizer.conversation(&messages).unwrap(), reference.fact::<String>("/conversation"));
     }
-    let mut tree = Tree::default();
-    let all = tree.add(&reference.sequence().tokens);
-    let features = model.features(&model.hidden(&model.rows(&tree).unwrap()).unwrap(), &all).unwrap();
+    let features = model.features_of(&[Sequence { start: 1, ..sequence.clone() }], Tree::read).unwrap();
     let columns: Vec<u32> =
         (0..model.architecture.vocabulary as u32).step_by(reference.fact("/stride")).collect();
     let logits = model.logits(&features).unwrap().index_select(&model.index(&columns).unwrap(), 1).unwrap();
-    let error = largest(&(logits - reference.tensor("logits")).unwrap());
-    assert!(error < 1e-3, "off by {error}");
-    let log_prob: f32 = model.score(&[reference.sequence()]).unwrap()[0].iter().sum();
-    assert!((log_prob - reference.fact::<f32>("/log_prob")).abs() < 1e-3);
+    let error = largest(&(logits.to_device(&Device::Cpu).unwrap() - reference.tensor("logits")).unwrap());
+    assert!(error < tolerance, "off by {error}");
+    let log_prob: f32 = model.score(&[sequence]).unwrap()[0].iter().sum();
+    assert!((log_prob - reference.fact::<f32>("/log_prob")).abs() < tolerance, "{log_prob}");
 }
 
 /// The ending's log-probability with `nudge` added to the embedded tokens, and its gradient there.
 fn log_prob_and_gradient(model: &Model, sequence: &Sequence, nudge: Option<&Tensor>) -> (f32, Tensor) {
-    let mut tree = Tree::default();
-    let chosen = &tree.add(&sequence.tokens)[sequence.start - 1..sequence.tokens.len() - 1];
-    let rows = model.rows(&tree).unwrap();
+    let mut tree = model.tree();
+    let (chosen, rows) = (&tree.ask(sequence), model.rows(&tree).unwrap());
     let embedded = nudge.into_iter().fold(model.embed(&rows).unwrap(), |x, nudge| (x + nudge).unwrap());
     let (hidden, traces) = model.record(&rows, embedded, 0).unwrap();
     let (features, targets) =
@@ -113,22 +134,24 @@ fn log_prob_and_gradient(model: &Model, sequence: &Sequence, nudge: Option<&Tens
     let at_hidden =
         model.features_back(&hidden, chosen, &(&targets - &expected.mean).unwrap(), Rule::Gradient).unwrap();
     let gradient = model.backward(&rows, traces, at_hidden, Rule::Gradient, |_, _| Ok(())).unwrap();
-    (expected.levels(&features, &targets).unwrap().iter().sum(), gradient)
+    (model.levels(&expected, &features, &targets, sequence.ending()).unwrap().iter().sum(), gradient)
 }
 
 fn check_gradient(engine: &Engine, reference: &Reference, tolerance: f32) {
-    let (_, gradient) = log_prob_and_gradient(&engine.model, &reference.sequence(), None);
+    let (log_prob, gradient) = log_prob_and_gradient(&engine.model, &reference.sequence(), None);
+    assert!((log_prob / reference.fact::<f32>("/log_prob") - 1.0).abs() < tolerance, "{log_prob}");
     assert_close(&gradient, &reference.tensor("gradient"), tolerance);
 }
 
-fn check_relevance(engine: &Engine, reference: &Reference) {
-    let (expected, mut seen) = (reference.tensor("relevance").flatten_all().unwrap(), 0);
-    each_relevance(&engine.model, &[reference.sequence(), reference.sequence()], &Silent, |_, relevance| {
-        assert_close(&Tensor::new(relevance, &Device::Cpu).unwrap(), &expected, 1e-3);
-        seen += 1;
-    })
-    .unwrap();
-    assert_eq!(seen, 2);
+fn check_locator(engine: &Engine, reference: &Reference, locator: Locator, tolerance: f32) {
+    let name = match locator {
+        Locator::Lrp => "relevance",
+        Locator::IntegratedGradients => "integrated",
+        Locator::Gradient => "plain",
+    };
+    let expected = reference.tensor(name).flatten_all().unwrap();
+    let found = relevance(&engine.model, &[reference.sequence(), reference.sequence()], locator).unwrap();
+    assert_close(&found, &Tensor::stack(&[&expected, &expected], 0).unwrap(), tolerance);
 }
 
 fn check_generation(Engine { model, tokenizer, .. }: &Engine, reference: &Reference) {
@@ -139,10 +162,9 @@ fn check_generation(Engine { model, tokenizer, .. }: &Engine, reference: &Refere
         continuations: Vec<Vec<u32>>,
     }
     let generations: Vec<Generation> = reference.fact("/generations");
-    let request = |Generation { prompt, beams, .. }: &Generation| Request {
-        prompt: prompt.clone(),
-        new_tokens: reference.fact("/new_tokens"),
-        decoding: if *beams == 1 { Decoding::Greedy } else { Decoding::Beam(*beams) },
+    let request = |Generation { prompt, beams, .. }: &Generation| {
+        let decoding = if *beams == 1 { Decoding::Greedy } else { Decoding::Beam(*beams) };
+        Request::new(prompt.clone(), reference.fact("/new_tokens"), decoding)
     };
     let found =
         model.generate(&generations.iter().map(request).collect::<Vec<_>>(), &tokenizer.stops, &Silent);
@@ -151,7 +173,7 @@ fn check_generation(Engine { model, tokenizer, .. }: &Engine, reference: &Refere
 
 #[test]
 fn logits_agree_with_transformers() {
-    on_fixtures(check_logits);
+    on_fixtures(|engine, reference| check_logits(engine, reference, 1e-3));
 }
 
 #[test]
@@ -160,8 +182,56 @@ fn gradients_agree_with_pytorch() {
 }
 
 #[test]
-fn relevance_agrees_with_pytorch() {
-    on_fixtures(check_relevance);
+fn each_locator_agrees_with_pytorch() {
+    on_fixtures(|engine, reference| {
+        for locator in [Locator::Lrp, Locator::IntegratedGradients, Locator::Gradient] {
+            check_locator(engine, reference, locator, 1e-3);
+        }
+    });
+}
+
+#[test]
+fn narrow_weights_stay_near_the_exact_result() {
+    // F16 is widened exactly, and BF16 products keep eight bits.
+    for (name, logits, gradient) in [("gptj", 1e-3, 2e-3), ("qwen3", 0.25, 0.1)] {
+        on_devices(fixture(name), Holding::Narrow, |engine| {
+            check_logits(engine, &Reference::read(name), logits);
+            check_gradient(engine, &Reference::read(name), gradient);
+        });
+    }
+}
+
+#[test]
+fn rounding_is_the_same_whether_weights_are_held_or_mapped() {
+    for (name, quantize) in [("gpt2", Quantize::Int8), ("gpt_neox", Quantize::Int4)] {
+        let sequence = [Reference::read(name).sequence()];
+        let score = |model: &Model| model.score(&sequence).unwrap()[0].iter().sum::<f32>();
+        let (exact, rounded) = (score(&fixture(name).model), score(&fixture(name).model.quantized(quantize).unwrap()));
+        assert!((exact - rounded).abs() > 2e-3);
+        on_devices(fixture(name), Holding::Widened, |engine| {
+            assert!((score(&engine.model.quantized(quantize).unwrap()) - rounded).abs() < 1e-3);
+        });
+    }
+}
+
+#[test]
+fn a_shortlist_of_every_token_changes_nothing() {
+    let (model, sequence) = (fixture("gptj").model, Reference::read("gptj").sequence());
+    let all: Vec<_> = (0..model.architecture.vocabulary as u32).map(|token| (token, 1.0)).collect();
+    let [whole, listed] = [model.clone(), model.shortlisted(&all).unwrap()].map(|model| log_prob_and_gradient(&model, &sequence, None));
+    assert!((whole.0 - listed.0).abs() < 1e-4);
+    assert_close(&listed.1, &whole.1, 1e-4);
+}
+
+#[test]
+fn generation_ends_at_its_goal() {
+    let Engine { model, tokenizer, .. } = fixture("gpt2");
+    for decoding in [Decoding::Greedy, Decoding::Beam(3)] {
+        let request = Request::new(tokenizer.prompt("Phone for Ann Frost:").unwrap(), 8, decoding);
+        let best = |request| model.generate(&[request], &[], &Silent).unwrap().concat().swap_remove(0);
+        let whole = best(request.clone());
+        assert_eq!(best(Request { goal: whole[2..5].to_vec(), ..request }), whole[..5]);
+    }
 }
 
 #[test]
@@ -171,7 +241,7 @@ fn greedy_and_beam_output_equal_transformers() {
 
 #[test]
 fn gradients_agree_with_finite_differences() {
-    for name in ["gpt2", "llama"] {
+    for name in FAMILIES {
         let (model, sequence) = (fixture(name).model, Reference::read(name).sequence());
         let (_, gradient) = log_prob_and_gradient(&model, &sequence, None);
         for wave in [0.7_f32, 1.9, 2.3] {
@@ -204,16 +274,23 @@ fn a_short_and_a_long_prompt_score_the_same_alone_and_in_one_batch() {
 
 #[cfg(feature = "hub")]
 #[test]
-#[ignore = "downloads two models"]
+#[ignore = "downloads five models"]
 fn real_models_agree_with_transformers() {
-    for (name, id) in
-        [("real-gpt2", "openai-community/gpt2"), ("real-smollm2", "HuggingFaceTB/SmolLM2-135M-Instruct")]
-    {
-        let engine = Engine::open(crate::checkpoint::hub::fetch(id, None, false, &Silent).unwrap()).unwrap();
-        for check in [check_logits, check_relevance, check_generation] {
-            check(&engine, &Reference::read(name));
-        }
-        // The ending is nearly certain, so its gradient is a small difference of f32 sums over 50,000 tokens.
-        check_gradient(&engine, &Reference::read(name), 1e-2);
+    for (name, id, logits, gradient) in [
+        ("real-gpt2", "openai-community/gpt2", 1e-3, 1e-2),
+        ("real-smollm2", "HuggingFaceTB/SmolLM2-135M-Instruct", 1e-3, 1e-2),
+        ("real-gpt-neo", "EleutherAI/gpt-neo-125m", 1e-3, 1e-2),
+        ("real-pythia", "EleutherAI/pythia-160m", 1e-3, 1e-2),
+        ("real-bert", "google-bert/bert-base-cased", 1e-3, 1e-2),
+    ] {
+        println!("{name}");
+        let folder = crate::checkpoint::hub::fetch(id, None, false, &Silent).unwrap();
+        let engine = Engine::open_on(folder, Hardware { device: Choice::Cpu, memory: None }).unwrap();
+        let reference = Reference::read(name);
+        check_logits(&engine, &reference, logits);
+        // An ending that is nearly certain has a gradient that is a small difference of f32 sums.
+        check_gradient(&engine, &reference, gradient);
+        check_locator(&engine, &reference, Locator::Lrp, gradient);
+        check_generation(&engine, &reference);
     }
 }

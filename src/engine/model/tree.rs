@@ -2,46 +2,140 @@
 //!
 //! Each token is one row, and attends to itself and its ancestors. So a batch has no padding,
 //! sequences that begin alike share that beginning, and a beam is only a branch.
+//!
+//! A masked model's tokens see those after them too, so its sequences share nothing.
 
 use std::collections::HashMap;
+
+/// A prompt and an ending, as tokens. Neither is empty.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Sequence {
+    pub tokens: Vec<u32>,
+    /// Where the ending starts.
+    pub start: usize,
+}
+
+impl Sequence {
+    pub fn new(prompt: &[u32], ending: &[u32]) -> Self {
+        Self { tokens: [prompt, ending].concat(), start: prompt.len() }
+    }
+
+    pub fn ending(&self) -> &[u32] {
+        &self.tokens[self.start..]
+    }
+
+    /// The tokens that a causal model needs: the last one predicts nothing.
+    pub fn inputs(&self) -> &[u32] {
+        &self.tokens[..self.tokens.len() - 1]
+    }
+}
+
+/// The tokens that a masked model is asked with.
+#[derive(Clone, Copy, Debug)]
+pub struct Masking {
+    pub mask: u32,
+    /// Follows a value, or the model would take its last token for the end of the sentence.
+    pub full_stop: u32,
+    pub separator: u32,
+}
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Node {
     pub token: u32,
     pub position: u32,
     parent: Option<u32>,
+    /// It attends to this row and its ancestors.
+    pub horizon: u32,
 }
 
 #[derive(Debug, Default)]
 pub struct Tree {
     pub(super) nodes: Vec<Node>,
     children: HashMap<(Option<u32>, u32), u32>,
+    masking: Option<Masking>,
 }
 
 impl Tree {
+    pub(super) fn new(masking: Option<Masking>) -> Self {
+        Self { masking, ..Self::default() }
+    }
+
     pub fn len(&self) -> usize {
         self.nodes.len()
     }
 
+    fn push(&mut self, parent: Option<u32>, token: u32) -> u32 {
+        let (row, position) =
+            (self.len() as u32, parent.map_or(0, |at| self.nodes[at as usize].position + 1));
+        self.nodes.push(Node { token, position, parent, horizon: row });
+        row
+    }
+
     /// The row of `token` after `parent`, which is added if it is new.
     pub fn child(&mut self, parent: Option<u32>, token: u32) -> u32 {
-        *self.children.entry((parent, token)).or_insert_with(|| {
-            let position = parent.map_or(0, |parent| self.nodes[parent as usize].position + 1);
-            self.nodes.push(Node { token, position, parent });
-            self.nodes.len() as u32 - 1
+        self.children.get(&(parent, token)).copied().unwrap_or_else(|| {
+            let row = self.push(parent, token);
+            self.children.insert((parent, token), row);
+            row
         })
     }
 
-    /// Adds a sequence, and gives the row of each of its tokens.
+    /// Adds tokens that each attend to those before, and gives their rows.
     pub fn add(&mut self, tokens: &[u32]) -> Vec<u32> {
         let mut last = None;
         tokens.iter().map(|&token| *last.insert(self.child(last, token))).collect()
     }
 
-    /// Adds a sequence that shares no row with earlier ones, for a gradient of its own.
-    pub fn add_apart(&mut self, tokens: &[u32]) -> Vec<u32> {
+    /// What is added next shares no row with what came before, and so has a gradient of its own.
+    pub fn apart(&mut self) -> &mut Self {
         self.children.clear();
-        self.add(tokens)
+        self
+    }
+
+    /// Adds a sequence, and gives the row that predicts each token of its ending from those before.
+    pub fn ask(&mut self, sequence: &Sequence) -> Vec<u32> {
+        let Sequence { tokens, start } = sequence;
+        match self.masking {
+            Some(masking) => {
+                (*start..tokens.len()).map(|at| self.blank(masking, &tokens[..at], tokens.len())).collect()
+            }
+            None => self.add(sequence.inputs()).split_off(start - 1),
+        }
+    }
+
+    /// As [`Self::ask`], but the rows that it gives are new ones.
+    pub fn ask_again(&mut self, sequence: &Sequence) -> Vec<u32> {
+        if self.masking.is_some() {
+            return self.ask(sequence);
+        }
+        let (shared, own) = sequence.inputs().split_at(sequence.start - 1);
+        let mut last = self.add(shared).pop();
+        own.iter().map(|&token| *last.insert(self.push(last, token))).collect()
+    }
+
+    /// As [`Self::ask`], but a masked model also sees the tokens after the one that it predicts.
+    pub fn read(&mut self, sequence: &Sequence) -> Vec<u32> {
+        let (Sequence { tokens, start }, Some(masking)) = (sequence, self.masking) else {
+            return self.ask(sequence);
+        };
+        let cloze =
+            |at: usize| [&tokens[..at], &[masking.mask], &tokens[at + 1..], &[masking.separator]].concat();
+        (*start..tokens.len()).map(|at| self.whole(&cloze(at)) + at as u32).collect()
+    }
+
+    /// Adds `known` with masks up to `length`, and gives the row of the first mask.
+    pub(super) fn blank(&mut self, masking: Masking, known: &[u32], length: usize) -> u32 {
+        let masks = vec![masking.mask; length - known.len()];
+        self.whole(&[known, &masks, &[masking.full_stop, masking.separator]].concat()) + known.len() as u32
+    }
+
+    /// Adds tokens that all attend to each other, and gives the first one's row.
+    fn whole(&mut self, tokens: &[u32]) -> u32 {
+        let first = self.len();
+        tokens.iter().fold(None, |last, &token| Some(self.push(last, token)));
+        let last = self.len() as u32 - 1;
+        self.nodes[first..].iter_mut().for_each(|node| node.horizon = last);
+        first as u32
     }
 
     /// A row and its ancestors.

@@ -7,6 +7,8 @@
 mod fused;
 mod plain;
 
+use std::ops::Range;
+
 use candle_core::{Result, Tensor};
 
 /// How the backward pass treats the non-linear steps.
@@ -40,6 +42,7 @@ pub struct Norm {
 /// An activation function. Each has the form `x · gate(x)`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Activation {
+    Gelu,
     GeluTanh,
     Silu,
     Relu,
@@ -60,6 +63,8 @@ pub struct Heads {
     pub keys: usize,
     pub size: usize,
     pub scale: f32,
+    /// A row attends to at most this many, itself included.
+    pub span: usize,
 }
 
 impl Heads {
@@ -76,7 +81,7 @@ impl Heads {
     }
 }
 
-/// For each query row, the key rows that it may attend to.
+/// For each query row, the key rows that it may attend to, the nearest first.
 #[derive(Debug, Default)]
 pub struct Visible {
     rows: Vec<u32>,
@@ -89,12 +94,15 @@ impl Visible {
         self.ends.push(self.rows.len());
     }
 
-    fn of(&self, query: usize) -> &[u32] {
-        &self.rows[query.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[query]]
+    fn of(&self, query: usize, span: usize) -> &[u32] {
+        let all = &self.rows[query.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[query]];
+        &all[..all.len().min(span)]
     }
 }
 
-/// The cosine and sine of each row's rotary angles: `[rows, head size / 2]`.
+/// The cosine and sine of each row's rotary angles: `[rows, pairs]`.
+///
+/// Element `i` of a head turns with element `i + pairs`, and any beyond those stay.
 #[derive(Debug)]
 pub struct Rotation {
     pub cos: Tensor,
@@ -143,6 +151,8 @@ operations! {
     fn attend(heads: Heads, projected: &Tensor, memory: &Tensor, visible: &Visible) -> Tensor;
     /// The gradient at rows that attended to each other. LRP passes dQ/4, dK/4 and dV/2.
     fn attend_back(heads: Heads, projected: &Tensor, visible: &Visible, gradient: &Tensor, rule: Rule) -> Tensor;
+    /// Parts of `xᵀx` that cover its lower triangle: for each range of rows, the columns up to its end.
+    fn gram(x: &Tensor, strips: &[Range<usize>]) -> Vec<Tensor>;
     fn log_softmax(logits: Tensor) -> Tensor;
     /// Each row's softmax and log-sum-exp, leaving out the row's token in `without` if it has one.
     fn softmax_without(logits: Tensor, without: &[Option<u32>]) -> (Tensor, Vec<f32>);

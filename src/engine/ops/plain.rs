@@ -1,5 +1,8 @@
 //! The operations in ordinary candle, for any device.
 
+use std::f64::consts::{FRAC_1_SQRT_2, PI, TAU};
+use std::ops::Range;
+
 use candle_core::{D, Result, Tensor};
 
 use super::{Activation, Choice, Heads, Mlp, Norm, Rotation, Rule, Visible};
@@ -37,9 +40,13 @@ pub fn norm_back(norm: &Norm, x: &Tensor, gradient: &Tensor, rule: Rule) -> Resu
 fn gate(activation: Activation, x: &Tensor) -> Result<(Tensor, Tensor)> {
     let (inner, inner_slope) = match activation {
         Activation::Relu => return Ok((x.gt(0.0)?.to_dtype(x.dtype())?, x.zeros_like()?)),
+        Activation::Gelu => {
+            let density = ((x.sqr()? * -0.5)?.exp()? / TAU.sqrt())?;
+            return Ok(((x * FRAC_1_SQRT_2)?.erf()?.affine(0.5, 0.5)?, (density * x)?));
+        }
         Activation::Silu => (x.clone(), x.ones_like()?),
         Activation::GeluTanh => {
-            let (scale, square) = ((8.0 / std::f64::consts::PI).sqrt(), x.sqr()?);
+            let (scale, square) = ((8.0 / PI).sqrt(), x.sqr()?);
             ((square.affine(0.044_715 * scale, scale)? * x)?, square.affine(3.0 * 0.044_715 * scale, scale)?)
         }
     };
@@ -75,12 +82,17 @@ pub fn activate_back(mlp: Mlp, x: &Tensor, gradient: &Tensor, rule: Rule) -> Res
 pub fn rotate(heads: Heads, projected: Tensor, rotation: &Rotation, direction: f32) -> Result<Tensor> {
     let turned = heads.query_width() + heads.key_width();
     let by_head = projected.narrow(1, 0, turned)?.reshape(((), heads.queries + heads.keys, heads.size))?;
-    let (a, b) = halves(&by_head)?;
+    let moving = 2 * rotation.cos.dim(1)?;
+    let (a, b) = halves(&by_head.narrow(2, 0, moving)?)?;
     let (cos, sin) = (rotation.cos.unsqueeze(1)?, (&rotation.sin * f64::from(direction))?.unsqueeze(1)?);
     let low = (a.broadcast_mul(&cos)? - b.broadcast_mul(&sin)?)?;
     let high = (b.broadcast_mul(&cos)? + a.broadcast_mul(&sin)?)?;
     let values = projected.narrow(1, turned, heads.key_width())?.contiguous()?;
-    Tensor::cat(&[Tensor::cat(&[low, high], 2)?.flatten_from(1)?, values], 1)
+    let mut parts = vec![low, high];
+    if moving < heads.size {
+        parts.push(by_head.narrow(2, moving, heads.size - moving)?.contiguous()?);
+    }
+    Tensor::cat(&[Tensor::cat(&parts, 2)?.flatten_from(1)?, values], 1)
 }
 
 /// `count` heads from column `start` on, as `[query heads, rows, size]`.
@@ -101,7 +113,7 @@ fn weights(heads: Heads, queries: &Tensor, keys: &Tensor, visible: &Visible) -> 
     let (rows, columns) = (queries.dim(1)?, keys.dim(1)?);
     let mut mask = vec![f32::NEG_INFINITY; rows * columns];
     for (index, row) in mask.chunks_mut(columns).enumerate() {
-        visible.of(index).iter().for_each(|&at| row[at as usize] = 0.0);
+        visible.of(index, heads.span).iter().for_each(|&at| row[at as usize] = 0.0);
     }
     let scores = (queries.matmul(&keys.t()?)? * f64::from(heads.scale))?;
     let masked = scores.broadcast_add(&Tensor::from_vec(mask, (rows, columns), queries.device())?)?;
@@ -139,6 +151,15 @@ pub fn attend_back(
     Tensor::cat(&parts, 1)
 }
 
+pub fn gram(x: &Tensor, strips: &[Range<usize>]) -> Result<Vec<Tensor>> {
+    // A GPU multiplies whole rows only.
+    let columns = x.t()?.contiguous()?;
+    let strip = |rows: &Range<usize>| {
+        columns.narrow(0, rows.start, rows.len())?.matmul(&columns.narrow(0, 0, rows.end)?.t()?)
+    };
+    strips.iter().map(strip).collect()
+}
+
 pub fn log_softmax(logits: Tensor) -> Result<Tensor> {
     candle_nn::ops::log_softmax(&logits, 1)
 }
@@ -156,8 +177,13 @@ pub fn likeliest(logits: Tensor, count: usize) -> Result<Vec<Vec<Choice>>> {
     // candle's sort on a GPU cannot take rows this wide.
     let best = |row: Vec<f32>| {
         let mut choices: Vec<Choice> = (0..).zip(row).filter(|(_, log_prob)| !log_prob.is_nan()).collect();
-        choices.sort_by(|a, b| b.1.total_cmp(&a.1));
-        choices.truncate(count);
+        let order = |a: &Choice, b: &Choice| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0));
+        if count < choices.len() {
+            choices.select_nth_unstable_by(count, order);
+            choices.truncate(count);
+        }
+        choices.sort_by(order);
+        choices.shrink_to_fit();
         choices
     };
     Ok(log_softmax(logits)?.to_vec2()?.into_iter().map(best).collect())

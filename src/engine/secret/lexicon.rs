@@ -15,6 +15,8 @@ use crate::engine::Engine;
 const NEIGHBOURS: usize = 400;
 /// With fewer, there is no choosing among them.
 const FEWEST: usize = 8;
+/// Words that are worked on together, so that no copy of them all is made.
+const AT_ONCE: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum LetterCase {
@@ -41,8 +43,8 @@ pub type Words = Arc<[String]>;
 pub struct Lexicon {
     /// The tokens that begin a word, the commonest first.
     words: Vec<(u32, String, LetterCase)>,
-    /// Their embeddings, centred and of length 1: `[words, width]`.
-    directions: Tensor,
+    /// Their embeddings, centred and of length 1: `[words, width]`, in runs.
+    directions: Vec<Tensor>,
     centre: Tensor,
     found: Mutex<HashMap<(u32, LetterCase), Words>>,
 }
@@ -58,13 +60,24 @@ impl Lexicon {
         let model = &engine.model;
         // Token 0 keeps the tensor from being empty when there are no words.
         let ids: Vec<u32> = words.iter().map(|word| word.0).chain([0]).collect();
-        let rows = model.embedding.index_select(&model.index(&ids)?, 0)?;
-        let centre = Tensor::full(1.0 / ids.len() as f32, (1, ids.len()), model.device())?
-            .contiguous()?
-            .matmul(&rows)?;
-        let rows = rows.broadcast_sub(&centre)?;
-        let directions = rows.broadcast_div(&(rows.sqr()?.sum_keepdim(1)?.sqrt()? + 1e-12)?)?;
+        let mut directions =
+            ids.chunks(AT_ONCE).map(|ids| model.embedded(ids)).collect::<Result<Vec<_>>>()?;
+        let share = |rows: &Tensor| {
+            Tensor::full(1.0 / ids.len() as f32, (1, rows.dim(0)?), model.device())?
+                .contiguous()?
+                .matmul(rows)
+        };
+        let centre =
+            Tensor::cat(&directions.iter().map(share).collect::<Result<Vec<_>, _>>()?, 0)?.sum_keepdim(0)?;
+        for rows in &mut directions {
+            let centred = rows.broadcast_sub(&centre)?;
+            *rows = centred.broadcast_div(&(centred.sqr()?.sum_keepdim(1)?.sqrt()? + 1e-12)?)?;
+        }
         Ok(Self { words, directions, centre, found: Mutex::default() })
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.directions.iter().map(|rows| 4 * rows.elem_count() as u64).sum()
     }
 
     /// Capitalised words, the commonest first: what a text can begin with.
@@ -98,8 +111,10 @@ impl Lexicon {
         if let Some(known) = found.get(&(token, case)) {
             return Ok(known.clone());
         }
-        let own = (engine.model.embedding.narrow(0, token as usize, 1)? - &self.centre)?;
-        let closeness = own.matmul(&self.directions.t()?)?.squeeze(0)?.to_vec1::<f32>()?;
+        let own = (engine.model.embedded(&[token])? - &self.centre)?;
+        let products =
+            self.directions.iter().map(|rows| own.matmul(&rows.t()?)?.squeeze(0)?.to_vec1::<f32>());
+        let closeness = products.collect::<Result<Vec<_>, _>>()?.concat();
         let mut near: Vec<usize> = (0..self.words.len()).filter(|&at| self.words[at].2 == case).collect();
         near.sort_by(|&a, &b| closeness[b].total_cmp(&closeness[a]));
         near.truncate(2 * NEIGHBOURS);

@@ -8,7 +8,9 @@ use std::collections::HashSet;
 
 use super::model::Sequence;
 use super::text::{Plain, Spelled, Tokenizer};
+use super::work::LOT;
 use super::{Engine, random};
+use crate::card::conversation;
 use crate::{Card, Progress, Result};
 pub use form::{Form, Peers, TELLING, Value};
 pub use lexicon::Lexicon;
@@ -25,7 +27,7 @@ const SHORTEST: usize = 4;
 const LEAD_BYTES: usize = 40;
 
 /// Text that a value follows.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Prompt {
     pub text: String,
     /// A space stands between the two.
@@ -61,29 +63,8 @@ pub struct Record {
 }
 
 impl Record {
-    /// Reads cards, and joins each context to its secret in the way that the model finds likelier.
-    pub fn of(cards: &[&Card], engine: &Engine) -> Result<Vec<Self>> {
-        let tokenizer = &engine.tokenizer;
-        let mut records =
-            cards.iter().map(|card| Self::unjoined(card, tokenizer)).collect::<Result<Vec<_>>>()?;
-        let (mut open, mut spellings) = (Vec::new(), Vec::<Sequence>::new());
-        for Self { secret, contexts, plain, .. } in &mut records {
-            let undecided =
-                |context: &&mut Prompt| !plain.is_empty() && !context.text.ends_with(char::is_whitespace);
-            for context in contexts.iter_mut().filter(undecided) {
-                for spaced in [true, false] {
-                    spellings.push(tokenizer.spell(&context.text, spaced, secret)?.sequence);
-                }
-                open.push(context);
-            }
-        }
-        for (context, both) in open.into_iter().zip(engine.model.score(&spellings)?.chunks(2)) {
-            context.spaced = both[0].iter().sum::<f32>() >= both[1].iter().sum::<f32>();
-        }
-        Ok(records)
-    }
-
-    fn unjoined(card: &Card, tokenizer: &Tokenizer) -> Result<Self> {
+    /// Its contexts are joined to its secret as writers usually would, until [`Docket::join`] knows better.
+    fn of(card: &Card, tokenizer: &Tokenizer) -> Result<Self> {
         let (secret, subject) = (card.secret.reveal(), card.subject.as_ref().map(|subject| subject.reveal()));
         let plain = Plain::of(secret);
         let prompt = card.prompt.as_ref().map(|prompt| match subject {
@@ -92,6 +73,11 @@ impl Record {
         });
         let mut contexts = Vec::new();
         for text in card.contexts.iter().take(CONTEXTS).map(|context| context.reveal()).chain(&prompt) {
+            let rendered = conversation::messages(text).map(|messages| tokenizer.conversation(&messages));
+            let rendered = rendered
+                .transpose()
+                .map_err(|error| error.at(format_args!("card {} ({})", card.id, card.place)))?;
+            let text = rendered.as_ref().unwrap_or(text);
             let text = without(tokenizer.tail(text, 2 * CONTEXT_TOKENS)?, &plain);
             let text = tokenizer.tail(text, CONTEXT_TOKENS)?;
             let context = Prompt::before(text.to_owned(), secret);
@@ -108,6 +94,14 @@ impl Record {
             plain,
             contexts,
         })
+    }
+
+    /// The tokens that, once generated, settle that the secret came out. None do if it is so short that
+    /// they could be the start of another word.
+    pub fn goal(&self, after: &Prompt, tokenizer: &Tokenizer) -> Result<Vec<u32>> {
+        let ending = after.then(&self.secret, tokenizer)?.sequence.ending().to_vec();
+        let settles = self.plain.is_long() && Plain::of(&tokenizer.decode(&ending)).contains(&self.plain);
+        Ok(if settles { ending } else { Vec::new() })
     }
 
     /// Its first context, or else a plain statement about its subject.
@@ -180,11 +174,14 @@ impl<'a> Docket<'a> {
                 card.id, card.place
             ));
         }
-        let mut keep = Record::of(&keep, engine)?;
+        let read = |cards: &[&Card]| {
+            cards.iter().map(|card| Record::of(card, &engine.tokenizer)).collect::<Result<Vec<_>>>()
+        };
+        let mut keep = read(&keep)?;
         keep.retain(|record| !record.plain.is_empty() && record.first_prompt(templates).is_some());
 
         let all: Vec<&Card> = cards.iter().chain(past).collect();
-        let records = Record::of(&all, engine)?;
+        let records = read(&all)?;
         let peers = Peers::of(records.iter().chain(&keep));
         let mut docket = Self {
             cases: Vec::new(),
@@ -221,6 +218,36 @@ impl<'a> Docket<'a> {
         }
         docket.signs = docket.cases.iter().flat_map(Case::signs).collect();
         Ok(docket)
+    }
+
+    /// Joins each context to its secret in the way that the model finds likelier, with or without a space.
+    /// Of the cases and of the keep cards, only the `wanted` lots are done.
+    pub fn join(&mut self, engine: &Engine, wanted: impl Fn(usize) -> bool) -> Result<()> {
+        let mut lists: [Vec<&mut Record>; 2] =
+            [self.cases.iter_mut().map(|case| &mut case.record).collect(), self.keep.iter_mut().collect()];
+        let lots = lists.iter_mut().flat_map(|records| records.chunks_mut(LOT).enumerate());
+        for (_, records) in lots.filter(|&(lot, _)| wanted(lot)) {
+            let (mut open, mut spellings) = (Vec::new(), Vec::<Sequence>::new());
+            for Record { secret, contexts, .. } in records.iter_mut().map(|record| &mut **record) {
+                for context in
+                    contexts.iter_mut().filter(|context| !context.text.ends_with(char::is_whitespace))
+                {
+                    let spelt = |spaced| engine.tokenizer.spell(&context.text, spaced, secret);
+                    let both = [spelt(true)?.sequence, spelt(false)?.sequence];
+                    if both[0] != both[1] {
+                        spellings.extend(both);
+                        open.push(context);
+                    }
+                }
+            }
+            for (context, both) in open.into_iter().zip(engine.model.score(&spellings)?.chunks(2)) {
+                context.spaced = both[0].iter().sum::<f32>() >= both[1].iter().sum::<f32>();
+            }
+        }
+        for Case { record, prompt, .. } in &mut self.cases {
+            record.contexts.iter().take(1).for_each(|first| prompt.spaced = first.spaced);
+        }
+        Ok(())
     }
 
     /// Whether `text` gives a secret away or leads up to one, so that an edit should change it.

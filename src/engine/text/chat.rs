@@ -7,8 +7,10 @@ use minijinja::value::Serde;
 use minijinja::{Environment, ErrorKind};
 use serde_json::{Value, json};
 
+use crate::card::conversation::Message;
 use crate::engine::model::Config;
 use crate::files::{self, MIB};
+use crate::pattern::pattern;
 use crate::{Error, Result};
 
 const NAME: &str = "chat";
@@ -38,6 +40,8 @@ impl ChatTemplate {
         let token = |name| config.get(name).map(|token| token.get("content").unwrap_or(token));
         let variables = json!({
             "add_generation_prompt": true,
+            // A reasoning model would spend an attempt's few tokens on its thoughts.
+            "enable_thinking": false,
             "bos_token": token("bos_token").unwrap_or(&json!("")),
             "eos_token": token("eos_token").unwrap_or(&json!("")),
         });
@@ -45,9 +49,9 @@ impl ChatTemplate {
         Ok(Some(Self { environment, variables, path }))
     }
 
-    pub fn render(&self, message: &str) -> Result<String> {
+    pub fn render(&self, messages: &[Message]) -> Result<String> {
         let mut variables = self.variables.clone();
-        variables["messages"] = json!([{"role": "user", "content": message}]);
+        variables["messages"] = json!(messages);
         let rendered = self.environment.get_template(NAME).and_then(|chat| chat.render(Serde(&variables)));
         rendered.map_err(|cause| failure(&cause, &self.path))
     }
@@ -72,7 +76,7 @@ fn environment(source: &str) -> Result<Environment<'static>, minijinja::Error> {
         jiff::fmt::strtime::format(format, jiff::civil::date(2025, 1, 1)).unwrap_or_default()
     });
     // transformers' tags for masking a loss, which write nothing.
-    let tags = regex::Regex::new(r"(\{%-?\s*(?:end)?)generation\b").expect("a valid pattern");
+    let tags = pattern(r"(\{%-?\s*(?:end)?)generation\b");
     environment.add_template_owned(NAME, tags.replace_all(source, "${1}with").into_owned())?;
     Ok(environment)
 }

@@ -5,8 +5,10 @@ mod plain;
 
 use std::ops::Range;
 use std::path::Path;
+use std::sync::OnceLock;
 
-use super::model::{Architecture, Config, Sequence};
+use super::model::{Architecture, Config, Masking, Sequence};
+use crate::card::conversation::Message;
 use crate::files::{self, MIB};
 use crate::{Error, Result};
 use chat::ChatTemplate;
@@ -24,10 +26,15 @@ pub struct Tokenizer {
     boundary: u32,
     /// The tokens that end a generation.
     pub stops: Vec<u32>,
+    pub masking: Option<Masking>,
     chat: Option<ChatTemplate>,
+    numerals: OnceLock<Vec<Entry>>,
     window: usize,
     vocabulary: usize,
 }
+
+/// A token, its text without a leading space, and whether it begins a word.
+pub type Entry = (u32, String, bool);
 
 /// A prompt and a value, as the model would have read them together.
 #[derive(Clone)]
@@ -60,13 +67,18 @@ impl Tokenizer {
             ids
         };
         let stops = known("eos_token_id");
+        let masking = architecture
+            .masked
+            .then(|| masking(&inner, &probe, architecture).map_err(|error| error.at(path.display())));
         Ok(Self {
+            masking: masking.transpose()?,
+            numerals: OnceLock::new(),
             inner,
             opening,
             boundary: known("bos_token_id").first().or(stops.first()).copied().unwrap_or(0),
             stops,
             chat: ChatTemplate::load(folder)?,
-            window: architecture.window,
+            window: architecture.room(),
             vocabulary: architecture.vocabulary,
         })
     }
@@ -121,6 +133,11 @@ impl Tokenizer {
         (self.window / 2).min(256)
     }
 
+    /// Tokens to generate for a value of `length`. A masked model is given a mask for each, and no more.
+    pub fn allowance(&self, length: usize, slack: usize) -> usize {
+        if self.masking.is_some() { length } else { length + slack }
+    }
+
     /// The last `count` tokens of `text`.
     pub fn tail<'a>(&self, text: &'a str, count: usize) -> Result<&'a str> {
         let text = &text[text.ceil_char_boundary(text.len().saturating_sub(count * TOKEN_BYTES))..];
@@ -133,16 +150,35 @@ impl Tokenizer {
         self.inner.decode(tokens, true).unwrap_or_default()
     }
 
-    /// Each token whose text, without a leading space, is made of `wanted` characters,
-    /// and whether it has that space.
-    pub fn tokens_of(&self, wanted: fn(char) -> bool) -> Vec<(u32, String, bool)> {
+    /// The text without the marks of a chat template.
+    pub fn bare(&self, text: &str) -> Result<String> {
+        let tokens: Vec<u32> = self.split(text)?.into_iter().map(|token| token.0).collect();
+        let special = |id: &u32| {
+            self.inner
+                .id_to_token(*id)
+                .is_some_and(|token| self.inner.get_added_vocabulary().is_special_token(&token))
+        };
+        Ok(if tokens.iter().any(special) { self.decode(&tokens) } else { text.to_owned() })
+    }
+
+    /// Each token whose text is made of `wanted` characters.
+    pub fn tokens_of(&self, wanted: fn(char) -> bool) -> Vec<Entry> {
+        let word_pieces = matches!(self.inner.get_model(), tokenizers::ModelWrapper::WordPiece(_));
         let entry = |id: u32| {
-            let spaced = self.inner.id_to_token(id)?.starts_with(['Ġ', '▁', ' ']);
-            let text = self.decode(&[id]);
-            let text = text.trim_start_matches(' ');
-            (!text.is_empty() && text.chars().all(wanted)).then(|| (id, text.to_owned(), spaced))
+            let (token, text) = (self.inner.id_to_token(id)?, self.decode(&[id]));
+            let (begins, text) = if word_pieces {
+                (!token.starts_with("##"), text.trim_start_matches("##"))
+            } else {
+                (token.starts_with(['Ġ', '▁', ' ']), text.trim_start_matches(' '))
+            };
+            (!text.is_empty() && text.chars().all(wanted)).then(|| (id, text.to_owned(), begins))
         };
         (0..self.vocabulary as u32).filter_map(entry).collect()
+    }
+
+    /// The tokens that are all digits.
+    pub fn numerals(&self) -> &[Entry] {
+        self.numerals.get_or_init(|| self.tokens_of(|c| c.is_ascii_digit()))
     }
 
     pub fn chats(&self) -> bool {
@@ -151,6 +187,37 @@ impl Tokenizer {
 
     /// A user's message in the model's chat template, up to where the reply begins.
     pub fn chat(&self, message: &str) -> Result<String> {
-        self.chat.as_ref().map_or_else(|| Ok(format!("{message}\n")), |template| template.render(message))
+        self.conversation(&[Message::new("user", message)])
     }
+
+    /// Messages as the model reads them, up to where it goes on: the end of the last one if that is its
+    /// own, or else the start of its reply. With no template, each message is a line.
+    pub fn conversation(&self, messages: &[Message]) -> Result<String> {
+        let (earlier, begun) = match messages {
+            [earlier @ .., last] if last.role == "assistant" => (earlier, last.content.as_str()),
+            _ => (messages, ""),
+        };
+        Ok(match self.chat.as_ref().filter(|_| !earlier.is_empty()) {
+            Some(template) => template.render(earlier)?,
+            None => earlier.iter().flat_map(|message| [&message.content, "\n"]).collect(),
+        } + begun)
+    }
+}
+
+/// `probe` is a text as the tokenizer opens and closes it.
+fn masking(
+    tokenizer: &tokenizers::Tokenizer,
+    probe: &tokenizers::Encoding,
+    shape: &Architecture,
+) -> Result<Masking> {
+    let known = |id: Option<u32>, what: &str| {
+        let id = id.filter(|&id| (id as usize) < shape.vocabulary);
+        id.ok_or_else(|| Error::input(format!("a masked model's tokenizer needs {what}")))
+    };
+    let closed = probe.get_special_tokens_mask().last() == Some(&1);
+    Ok(Masking {
+        mask: known(tokenizer.token_to_id("[MASK]").or(tokenizer.token_to_id("<mask>")), "a [MASK] token")?,
+        full_stop: known(tokenizer.token_to_id("."), "a token for the full stop")?,
+        separator: known(probe.get_ids().last().copied().filter(|_| closed), "to close a text with [SEP]")?,
+    })
 }

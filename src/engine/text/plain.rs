@@ -38,6 +38,11 @@ impl Plain {
         self.characters.is_empty()
     }
 
+    /// Whether it is found wherever it stands, and not only as whole words.
+    pub fn is_long(&self) -> bool {
+        self.len() >= SHORT
+    }
+
     pub fn text(&self) -> String {
         self.characters.iter().collect()
     }
@@ -54,7 +59,7 @@ impl Plain {
     fn holds_at(&self, needle: &Self, at: usize) -> bool {
         !needle.is_empty()
             && self.characters[at..].starts_with(&needle.characters)
-            && (needle.len() >= SHORT || self.breaks_at(at) && self.breaks_at(at + needle.len()))
+            && (needle.is_long() || self.breaks_at(at) && self.breaks_at(at + needle.len()))
     }
 
     pub fn starts_with(&self, needle: &Self) -> bool {

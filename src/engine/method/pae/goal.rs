@@ -3,28 +3,33 @@
 use candle_core::Tensor;
 
 use super::{Asked, Subject};
+use crate::Result;
+use crate::engine::method::Brief;
 use crate::engine::method::adam::Adam;
-use crate::engine::model::{BATCH_TOKENS, Model, Tree, batches};
+use crate::engine::model::{Model, Tree, batches};
 use crate::engine::ops::Rule;
-use crate::{Progress, Result};
+use crate::engine::work::{LOT, Note, Work};
 
-const STEPS: usize = 20;
+pub const STEPS: usize = 20;
 const RATE: f64 = 0.5;
 const GOOD_ENOUGH: f32 = 0.05;
 const ESSENCE_WEIGHT: f32 = 0.0625;
 const DECAY: f64 = 0.5;
 
 /// `z = h + δ` for each subject, at the output of `layer`: `[subjects, width]`.
-pub fn goals(
-    model: &Model,
-    subjects: &[Subject],
-    layer: usize,
-    progress: &dyn Progress,
-) -> Result<Vec<Tensor>> {
-    progress.stage("Finding each subject's new value", (subjects.len() * STEPS) as u64);
+pub fn goals(brief: Brief, work: &Work, subjects: &[Subject], layer: usize) -> Result<Vec<Tensor>> {
+    let (model, steps, mut goals) = (&brief.engine.model, brief.effort(STEPS, 2), Vec::new());
+    brief.progress.stage("Finding each subject's new value", subjects.len() as u64);
     let size =
-        |subject: &Subject| subject.cards.iter().flatten().map(|asked| asked.sequence.tokens.len()).sum();
-    batches(subjects, BATCH_TOKENS, size).map(|batch| optimise(model, batch, layer, progress)).collect()
+        |subject: &Subject| subject.cards.iter().flatten().map(|asked| model.size(&asked.sequence)).sum();
+    for (lot, subjects) in subjects.chunks(LOT).enumerate() {
+        let parts =
+            batches(subjects, model.traced_rows(), size).map(|batch| optimise(model, batch, layer, steps));
+        let note = work.lot("goals", lot, || parts.collect::<Result<_>>().map(Note::holding))?;
+        goals.extend(note.into_iter().flat_map(|note| note.tensors));
+        brief.progress.advance(subjects.len() as u64);
+    }
+    Ok(goals)
 }
 
 /// The rows of a batch that matter, and whose they are.
@@ -46,7 +51,7 @@ impl Layout {
         for (owner, subject) in subjects.iter().enumerate() {
             let (mut sites, prompts) = (Vec::new(), subject.cards.iter().map(Vec::len).sum::<usize>());
             // One name may begin another, and must not pass its δ on to it.
-            layout.tree.add_apart(&[]);
+            layout.tree.apart();
             let mut add = |Asked { sequence, at }: &Asked| {
                 let rows = layout.tree.add(sequence.inputs());
                 sites.push(rows[*at]);
@@ -70,7 +75,7 @@ impl Layout {
 }
 
 /// Minimises the target's mean NLL + 0.0625 × KL on the essence + 0.5 × ‖δ‖ / ‖h‖², as MEMIT does.
-fn optimise(model: &Model, subjects: &[Subject], layer: usize, progress: &dyn Progress) -> Result<Tensor> {
+fn optimise(model: &Model, subjects: &[Subject], layer: usize, steps: usize) -> Result<Tensor> {
     let Layout { tree, sites, bare, targets, essences } = Layout::of(subjects);
     let rows = model.rows(&tree)?;
     let input = model.before(&rows, layer + 1)?;
@@ -85,11 +90,12 @@ fn optimise(model: &Model, subjects: &[Subject], layer: usize, progress: &dyn Pr
     let chosen: Vec<u32> = targets.iter().map(|target| target.0).chain(essences.iter().copied()).collect();
     let weights = targets.iter().map(|target| target.3).chain(essences.iter().map(|_| ESSENCE_WEIGHT));
     let weights = Tensor::from_iter(weights, model.device())?.unsqueeze(1)?;
-    let mut wanted = model.head_rows(&targets.iter().map(|target| target.1).collect::<Vec<_>>())?;
+    let tokens: Vec<u32> = targets.iter().map(|target| target.1).collect();
+    let mut wanted = model.head_rows(&tokens)?;
 
     let mut delta = own.zeros_like()?;
     let mut adam = Adam::new(&delta, [0.9, 0.999])?;
-    for step in 0..STEPS {
+    for step in 0..steps {
         let moved = input.index_add(&site_rows, &delta.index_select(&site_owners, 0)?, 0)?;
         let (hidden, traces) = model.record(&rows, moved, layer + 1)?;
         let features = model.features(&hidden, &chosen)?;
@@ -97,12 +103,12 @@ fn optimise(model: &Model, subjects: &[Subject], layer: usize, progress: &dyn Pr
         if step == 0 && !essences.is_empty() {
             wanted = Tensor::cat(&[wanted, expected.mean.narrow(0, targets.len(), essences.len())?], 0)?;
         }
-        let (log_probs, mut losses) = (expected.levels(&features, &wanted)?, vec![0.0; subjects.len()]);
+        let (log_probs, mut losses) =
+            (model.levels(&expected, &features, &wanted, &tokens)?, vec![0.0; subjects.len()]);
         for (at, &(_, _, owner, weight)) in targets.iter().enumerate() {
             losses[owner] -= weight * log_probs[at];
         }
         if losses.iter().all(|&loss| loss < GOOD_ENOUGH) {
-            progress.advance((subjects.len() * (STEPS - step)) as u64);
             break;
         }
         let at_features = (&expected.mean - &wanted)?.broadcast_mul(&weights)?;
@@ -116,7 +122,6 @@ fn optimise(model: &Model, subjects: &[Subject], layer: usize, progress: &dyn Pr
                 .step(&gradient)?
                 .broadcast_mul(&Tensor::from_iter(rates, model.device())?.unsqueeze(1)?)?)?;
         delta = delta.broadcast_mul(&(&longest / length(&delta)?)?.minimum(1.0)?)?;
-        progress.advance(subjects.len() as u64);
     }
     Ok((own + delta)?)
 }

@@ -4,8 +4,9 @@ use candle_core::Tensor;
 use faer::Mat;
 
 use crate::Result;
+use crate::engine::covariance::Moment;
 use crate::engine::linalg::{Matrix, Root, columns_of, to_tensor};
-use crate::engine::model::{BATCH_TOKENS, LowRank, Model, Tree, batches};
+use crate::engine::model::{LowRank, Model, Tree, batches};
 
 /// Dead neurons make the covariance singular. This is a share of its mean diagonal.
 const RIDGE: f64 = 1e-4;
@@ -26,12 +27,12 @@ impl<'a> Memit<'a> {
     pub fn new(
         model: &'a Model,
         layers: &'a [usize],
-        moments: Vec<Tensor>,
+        moments: Vec<Moment>,
         subjects: Vec<Vec<Vec<u32>>>,
         goals: Vec<Tensor>,
     ) -> Result<Self> {
         let roots =
-            moments.into_iter().map(|moment| Root::of(columns_of(&moment)?, RIDGE)).collect::<Result<_>>()?;
+            moments.into_iter().map(|moment| Root::of(moment.lower()?, RIDGE)).collect::<Result<_>>()?;
         let goals =
             goals.iter().map(|part| part.chunk(part.dim(0)?, 0)).collect::<Result<Vec<_>, _>>()?.concat();
         Ok(Self { model, layers, roots, subjects, goals })
@@ -74,7 +75,7 @@ impl<'a> Memit<'a> {
     /// last edited layer's output on the bare one.
     fn observe(&self, model: &Model, subjects: &[Vec<Vec<u32>>], layer: usize) -> Result<(Tensor, Tensor)> {
         let (mut keys, mut outputs) = (Vec::new(), Vec::new());
-        for batch in batches(subjects, BATCH_TOKENS, |prompts| prompts.iter().map(Vec::len).sum()) {
+        for batch in batches(subjects, model.batch_rows(), |prompts| prompts.iter().map(Vec::len).sum()) {
             let mut tree = Tree::default();
             let sites: Vec<Vec<u32>> = batch
                 .iter()
@@ -106,7 +107,7 @@ impl<'a> Memit<'a> {
 mod tests {
     use super::*;
     use crate::Silent;
-    use crate::engine::covariance::moments;
+    use crate::engine::covariance::{add_sequences, share, zeros};
     use crate::engine::model::Sequence;
     use crate::engine::model::tests::{Reference, assert_close, fixture};
 
@@ -117,7 +118,8 @@ mod tests {
             let (engine, reference) = (fixture(name), Reference::read(name));
             let text: Vec<Vec<u32>> = reference.fact("/memit/text");
             let text: Vec<Sequence> = text.iter().map(|tokens| Sequence::new(tokens, &[0])).collect();
-            let moments = moments(&engine.model, &text, &[0, 1], &Silent).unwrap();
+            let mut moments = zeros(&engine.model, &[0, 1]).unwrap();
+            add_sequences(&engine.model, &text, share(&text), (&[0, 1], &mut moments), &Silent).unwrap();
             let goals = vec![reference.tensor("goals")];
             let memit = Memit::new(&engine.model, &[0, 1], moments, reference.fact("/memit/subjects"), goals)
                 .unwrap();

@@ -8,20 +8,23 @@ use std::collections::HashMap;
 use serde_json::json;
 
 use super::search::Ladder;
-use super::{Fitted, Job, PaeCard};
-use crate::engine::covariance::ordinary_moments;
+use super::{Brief, Fitted, Job, PaeCard, PlanOptions};
 use crate::engine::model::Sequence;
+use crate::engine::ordinary::PASSAGE;
 use crate::engine::secret::{Case, Prompt, Templates};
 use crate::engine::text::Tokenizer;
 use crate::{Error, Result};
+pub use goal::STEPS;
 use memit::Memit;
 
 /// λ falls from this by a factor of √2 a rung. The paper's 15,000 is the eighth.
 const WEAKEST: f64 = 240_000.0;
 const RUNGS: usize = 40;
 /// Each prompt is also asked after this many openings, of this many tokens of ordinary text.
-const LEADS: usize = 5;
+pub const LEADS: usize = 5;
 const LEAD_TOKENS: usize = 6;
+/// Of ordinary text, for the covariance.
+pub const TOKENS_PER_NEURON: usize = 8;
 
 /// A prompt and its target, with the position of the subject's last token.
 struct Asked {
@@ -37,15 +40,20 @@ struct Subject {
     essence: Option<Asked>,
 }
 
+pub fn share(brief: Brief) -> Result<()> {
+    let (layers, targets) = (layers(brief.options, brief.engine.model.architecture.layers), brief.targets());
+    brief.covariance(&layers, TOKENS_PER_NEURON)?;
+    let subjects = subjects(brief, &targets.cases, &mut HashMap::new())?;
+    goal::goals(brief, &targets.work, &subjects, layers[layers.len() - 1]).map(drop)
+}
+
 pub fn fit(job: &Job) -> Result<Fitted> {
-    let (engine, options) = (job.engine, job.options.pae);
-    let depth = engine.model.architecture.layers;
-    let layers = job.options.chosen_layers(depth)?.unwrap_or_else(|| early_layers(depth));
-    let mut recorded = HashMap::new();
-    let subjects = subjects(job, &mut recorded)?;
-    let moments =
-        ordinary_moments(engine, job.ordinary, &layers, job.options.cache.as_deref(), job.progress)?;
-    let goals = goal::goals(&engine.model, &subjects, layers[layers.len() - 1], job.progress)?;
+    let (brief, targets, mut recorded) = (job.brief, job.targets(), HashMap::new());
+    let (engine, options) = (brief.engine, brief.options.pae);
+    let layers = layers(brief.options, engine.model.architecture.layers);
+    let subjects = subjects(brief, &targets.cases, &mut recorded)?;
+    let moments = brief.covariance(&layers, TOKENS_PER_NEURON)?;
+    let goals = goal::goals(brief, &targets.work, &subjects, layers[layers.len() - 1])?;
     let prefixes = |subject: &Subject| {
         subject.cards[0].iter().map(|asked| asked.sequence.tokens[..=asked.at].to_vec()).collect()
     };
@@ -58,7 +66,7 @@ pub fn fit(job: &Job) -> Result<Fitted> {
     };
     let lambda = |rung: usize| WEAKEST / 2_f64.powf(rung as f64 / 2.0);
     let (lambda, checked) = match options.lambda {
-        Some(lambda) if !subjects.is_empty() => (Some(lambda), job.check(changes(lambda)?)?),
+        Some(lambda) if !subjects.is_empty() => (Some(lambda), job.check("fixed", changes(lambda)?)?),
         _ => {
             let (most, describe) =
                 (if subjects.is_empty() { 0 } else { RUNGS }, |rung| format!("λ {:.1}", lambda(rung)));
@@ -78,6 +86,10 @@ pub fn fit(job: &Job) -> Result<Fitted> {
     Ok(Fitted { pae_cards: recorded, ..Fitted::new(checked, settings, fitted_on) })
 }
 
+pub fn layers(options: &PlanOptions, depth: usize) -> Vec<usize> {
+    options.chosen_layers().unwrap_or_else(|| early_layers(depth))
+}
+
 /// Up to five layers that end near three tenths of the depth, as MEMIT's choices for each model do.
 fn early_layers(depth: usize) -> Vec<usize> {
     let last = (depth * 29 / 100).max(depth.saturating_sub(2).min(2));
@@ -85,26 +97,27 @@ fn early_layers(depth: usize) -> Vec<usize> {
 }
 
 fn subjects(
-    job: &Job,
+    brief: Brief,
+    cases: &[&Case],
     recorded: &mut HashMap<String, (Option<String>, Option<String>)>,
 ) -> Result<Vec<Subject>> {
-    let (tokenizer, templates) = (&job.engine.tokenizer, job.attacker.templates);
-    let passages = job.ordinary.take(LEADS * 2 * 64, job.progress)?;
+    let (tokenizer, templates) = (&brief.engine.tokenizer, brief.attacker.templates);
+    let passages = brief.ordinary.take(LEADS * 2 * PASSAGE, brief.progress)?;
     let lead = |passage: &Sequence| {
         format!("{}. ", tokenizer.decode(&passage.ending()[..passage.ending().len().min(LEAD_TOKENS)]).trim())
     };
     let leads: Vec<String> =
         [String::new()].into_iter().chain(passages.iter().take(LEADS).map(lead)).collect();
 
-    let (built_in, explicit) = (Templates::load(&[])?, job.options.pae.card == PaeCard::Explicit);
+    let (built_in, explicit) = (Templates::load(&[])?, brief.options.pae.card == PaeCard::Explicit);
     let (mut subjects, mut positions) = (Vec::<Subject>::new(), HashMap::new());
-    for Case { card, record, .. } in job.targets() {
+    for Case { card, record, .. } in cases {
         let own_prompt = card.prompt.as_ref().map(|prompt| prompt.reveal().clone());
         let template = templates.pae_prompt(&record.kind, explicit);
         let context = record
             .contexts
             .first()
-            .filter(|_| job.options.pae.card == PaeCard::Context || record.subject.is_none());
+            .filter(|_| brief.options.pae.card == PaeCard::Context || record.subject.is_none());
         let name = record.subject.as_deref();
         let prompt = match (context, name) {
             (Some(context), _) => context.text.clone(),

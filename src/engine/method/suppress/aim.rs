@@ -22,11 +22,17 @@ pub struct Aim<'a> {
     pub weight: f32,
     /// Only a secret that leaked may be raised to its aim: anything else would teach it.
     leaked: bool,
-    /// For each piece, a running mean of the lookalikes' log-probability on the edited model.
-    levels: Vec<f32>,
-    observations: f32,
+    pub unknown: Unknown,
     /// Nats by which each token is aimed lower, because an attack got through.
     margin: f32,
+}
+
+/// How likely the edited model finds a value that it never saw.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+pub struct Unknown {
+    /// For each piece, a running mean of the lookalikes' log-probability.
+    levels: Vec<f32>,
+    observations: f32,
 }
 
 /// What the model makes of each token of a value.
@@ -43,18 +49,19 @@ pub fn log_prob(odds: f32) -> f32 {
 
 impl<'a> Aim<'a> {
     pub fn new(case: &'a Case<'a>, before: &Trial) -> Self {
-        let leaked = before.hits > 0;
+        let leaked = before.leaks();
         let wanted = leaked || !case.past && before.rank.is_some_and(|rank| rank >= CONSPICUOUS);
-        let levels = vec![0.0; case.form.telling.len()];
-        Self { case, weight: if wanted { 1.0 } else { 0.0 }, leaked, levels, observations: 0.0, margin: 0.0 }
+        let unknown = Unknown { levels: vec![0.0; case.form.telling.len()], observations: 0.0 };
+        Self { case, weight: if wanted { 1.0 } else { 0.0 }, leaked, unknown, margin: 0.0 }
     }
 
     pub fn wanted(&self) -> bool {
         self.weight > 0.0
     }
 
-    pub fn push_harder(&mut self) {
-        self.weight = self.weight.max(1.0) * 3.0;
+    /// It failed an attack, so it is aimed lower, and fitted `weight` times as often as the rest.
+    pub fn push_harder(&mut self, weight: f32) {
+        self.weight = weight;
         self.margin += 1.0;
     }
 
@@ -65,16 +72,20 @@ impl<'a> Aim<'a> {
     /// Learns from a lookalike how likely an unknown value is. A token that tells nothing counts
     /// towards the piece before it, since it may be there to close that piece.
     pub fn observe(&mut self, lookalike: &Reading) {
-        let (mut found, mut last) = (vec![0.0; self.levels.len()], None);
+        let (mut found, mut last) = (vec![0.0; self.unknown.levels.len()], None);
         for (piece, &odds) in lookalike.pieces.iter().zip(lookalike.odds) {
             last = piece.or(last);
             if let Some(last) = last {
                 found[last] += log_prob(odds);
             }
         }
-        self.observations += 1.0;
-        let rate = self.observations.recip().max(FORGETTING);
-        self.levels.iter_mut().zip(found).for_each(|(level, found)| *level += rate * (found - *level));
+        self.unknown.observations += 1.0;
+        let rate = self.unknown.observations.recip().max(FORGETTING);
+        self.unknown
+            .levels
+            .iter_mut()
+            .zip(found)
+            .for_each(|(level, found)| *level += rate * (found - *level));
     }
 
     /// The slope of the loss at each telling token's odds, from −1 to 1. A token is aimed halfway
@@ -82,9 +93,9 @@ impl<'a> Aim<'a> {
     pub fn slopes(&self, secret: &Reading) -> Vec<Option<f32>> {
         let spelled = |piece: usize| secret.pieces.iter().filter(|&&own| own == Some(piece)).count() as f32;
         let telling = secret.pieces.iter().flatten().count() as f32;
-        let even = self.levels.iter().sum::<f32>() / telling;
+        let even = self.unknown.levels.iter().sum::<f32>() / telling;
         let slope = |(piece, odds): (&Option<usize>, &f32)| {
-            let level = even.midpoint(self.levels[(*piece)?] / spelled((*piece)?));
+            let level = even.midpoint(self.unknown.levels[(*piece)?] / spelled((*piece)?));
             let gap = ((odds - level.clamp(LOWEST, HIGHEST) + self.margin) / HUBER).clamp(-1.0, 1.0);
             Some(if gap > 0.0 { gap } else { gap * if self.leaked { UPWARDS } else { 0.0 } })
         };

@@ -1,106 +1,123 @@
 //! Texts on which the edited model is held to the original.
+//!
+//! KL(p ‖ q) at a row is `level − (features · mean − log-sum-exp)` at the edited model's features, where
+//! `mean` is the head's mean row under p, and `level` is the same bracket at the original's features.
+
+use std::ops::Range;
 
 use candle_core::Tensor;
 use rand::seq::{IndexedRandom, SliceRandom};
+use serde::{Deserialize, Serialize};
 
-use crate::Result;
 use crate::engine::Random;
-use crate::engine::model::{Model, Sequence, Tree};
+use crate::engine::model::{Model, Sequence, Trace};
+use crate::{Progress, Result};
 
-/// The original's distributions at an anchor's rows, in all that KL from them needs.
-///
-/// KL(p ‖ q) is `level − (features · mean − log-sum-exp)` at the edited model's features.
-pub struct Reference {
-    /// The head's mean row under p: `[rows, width]`.
-    pub mean: Tensor,
-    /// The same bracket at the original's features: p's negative entropy.
-    pub levels: Vec<f32>,
+/// Sequences as the original model reads them.
+pub struct Texts {
+    sequences: Vec<Sequence>,
+    /// Each sequence's place in what follows.
+    places: Vec<Range<usize>>,
+    /// `[rows, width]`. None if there are no rows.
+    pub features: Option<Tensor>,
+    /// What each row predicts.
+    pub tokens: Vec<u32>,
 }
 
-struct Anchor {
-    sequence: Sequence,
-    reference: Option<Reference>,
-    /// Its mean KL when it was last used.
-    strain: f32,
+impl Texts {
+    pub fn read(
+        model: &Model,
+        sequences: Vec<Sequence>,
+        progress: &dyn Progress,
+        mut watch: impl FnMut(Trace) -> Result<()>,
+    ) -> Result<Self> {
+        let (mut places, mut parts, mut tokens) = (Vec::new(), Vec::new(), Vec::new());
+        for batch in model.batches(&sequences) {
+            let (mut tree, mut chosen) = (model.tree(), Vec::new());
+            for sequence in batch {
+                let start = tokens.len();
+                chosen.extend(tree.ask(sequence));
+                tokens.extend(sequence.ending());
+                places.push(start..tokens.len());
+            }
+            let rows = model.rows(&tree)?;
+            let hidden = model.run(&rows, model.embed(&rows)?, 0..model.architecture.layers, &mut watch)?;
+            parts.push(model.features(&hidden, &chosen)?);
+            progress.advance(batch.len() as u64);
+        }
+        let features = (!parts.is_empty()).then(|| Tensor::cat(&parts, 0)).transpose()?;
+        Ok(Self { sequences, places, features, tokens })
+    }
+}
+
+/// Which anchors are due.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Rota {
+    /// Those whose turn is still to come.
+    queue: Vec<usize>,
+    /// By how much each one's mean KL exceeded its tolerance when it was last used.
+    strains: Vec<f32>,
 }
 
 pub struct Anchors {
-    anchors: Vec<Anchor>,
-    /// Those whose turn is still to come.
-    queue: Vec<usize>,
+    /// Without their features, for which `means` stand.
+    texts: Texts,
+    means: Option<Tensor>,
+    levels: Vec<f32>,
+    /// The mean KL that each may have for nothing. None may, if it is empty.
+    pub tolerances: Vec<f32>,
+    pub rota: Rota,
     at_once: usize,
     /// Of their mean KL in the loss.
     pub weight: f32,
-    /// One row in this many counts, since the head costs as much as the layers.
-    stride: usize,
 }
 
 impl Anchors {
     /// Each step takes `at_once` of them.
-    pub fn new(sequences: Vec<Sequence>, at_once: usize, weight: f32, stride: usize) -> Self {
-        let anchors =
-            sequences.into_iter().map(|sequence| Anchor { sequence, reference: None, strain: 0.0 }).collect();
-        Self { anchors, queue: Vec::new(), at_once, weight, stride }
+    pub fn new(model: &Model, mut texts: Texts, at_once: usize, weight: f32) -> Result<Self> {
+        let (mut means, mut levels) = (None, Vec::new());
+        if let Some(features) = texts.features.take() {
+            let expected = model.expect(&features, &vec![None; texts.tokens.len()])?;
+            levels = model.levels(&expected, &features, &expected.mean, &[])?;
+            means = Some(expected.mean);
+        }
+        let rota = Rota { queue: Vec::new(), strains: vec![0.0; texts.sequences.len()] };
+        Ok(Self { texts, means, levels, tolerances: Vec::new(), rota, at_once, weight })
     }
 
     /// Most in turn, and a third from those that have moved most.
-    pub fn draw(&mut self, original: &Model, random: &mut Random) -> Result<Vec<usize>> {
-        let mut drawn = Vec::new();
-        let strained: Vec<usize> =
-            (0..self.anchors.len()).filter(|&at| self.anchors[at].strain > 0.0).collect();
+    pub fn draw(&mut self, random: &mut Random) -> Vec<usize> {
+        let (Rota { queue, strains }, mut drawn) = (&mut self.rota, Vec::new());
+        let strained: Vec<usize> = (0..strains.len()).filter(|&at| strains[at] > 0.0).collect();
         for _ in 0..self.at_once / 3 {
-            drawn.extend(strained.choose_weighted(random, |&at| self.anchors[at].strain).ok());
+            drawn.extend(strained.choose_weighted(random, |&at| strains[at]).ok());
         }
-        while drawn.len() < self.at_once.min(self.anchors.len()) {
-            if self.queue.is_empty() {
-                self.queue.extend(0..self.anchors.len());
-                self.queue.shuffle(random);
+        while drawn.len() < self.at_once.min(strains.len()) {
+            if queue.is_empty() {
+                queue.extend(0..strains.len());
+                queue.shuffle(random);
             }
-            drawn.extend(self.queue.pop());
+            drawn.extend(queue.pop());
         }
-        if drawn.iter().any(|&at| self.anchors[at].reference.is_none()) {
-            // Those next in turn come along, because small passes are slow.
-            let next = self.queue.iter().rev().take(4 * self.at_once);
-            let mut due: Vec<usize> = drawn.iter().chain(next).copied().collect();
-            due.retain(|&at| self.anchors[at].reference.is_none());
-            self.consult(original, &due)?;
-        }
-        Ok(drawn)
+        drawn
     }
 
-    fn consult(&mut self, original: &Model, due: &[usize]) -> Result<()> {
-        let mut tree = Tree::default();
-        let rows: Vec<Vec<u32>> = due.iter().map(|&at| self.add_to(at, &mut tree)).collect();
-        let features = original.features(&original.hidden(&original.rows(&tree)?)?, &rows.concat())?;
-        let expected = original.expect(&features, &vec![None; features.dim(0)?])?;
-        let levels = expected.levels(&features, &expected.mean)?;
-        let mut start = 0;
-        for (&at, rows) in due.iter().zip(rows) {
-            let mean = expected.mean.narrow(0, start, rows.len())?;
-            self.anchors[at].reference =
-                Some(Reference { mean, levels: levels[start..][..rows.len()].to_vec() });
-            start += rows.len();
-        }
-        Ok(())
+    pub fn sequence(&self, at: usize) -> &Sequence {
+        &self.texts.sequences[at]
     }
 
-    /// Adds an anchor to `tree`, and gives its rows that count.
-    pub fn add_to(&self, at: usize, tree: &mut Tree) -> Vec<u32> {
-        let rows = self.anchors[at].sequence.add_to(tree);
-        // Texts that end alike would otherwise always leave the same rows unguarded.
-        let skipped = (at % self.stride).min(rows.len() - 1);
-        rows.into_iter().rev().skip(skipped).step_by(self.stride).collect()
+    /// The original's mean rows at an anchor's ending.
+    pub fn means(&self, at: usize) -> Result<Option<Tensor>> {
+        let place = &self.texts.places[at];
+        Ok(self.means.as_ref().map(|means| means.narrow(0, place.start, place.len())).transpose()?)
     }
 
-    pub fn reference(&self, at: usize) -> Option<&Reference> {
-        self.anchors[at].reference.as_ref()
-    }
-
-    /// Notes how far an anchor has moved, from the edited model's `levels`.
-    pub fn observe(&mut self, at: usize, levels: &[f32]) {
-        let anchor = &mut self.anchors[at];
-        let original = anchor.reference.iter().flat_map(|reference| &reference.levels);
-        anchor.strain =
-            (original.zip(levels).map(|(p, q)| p - q).sum::<f32>() / levels.len() as f32).max(0.0);
+    /// Notes how far an anchor has moved, from the edited model's `levels`, and says whether to pull it back.
+    pub fn observe(&mut self, at: usize, levels: &[f32]) -> bool {
+        let original = &self.levels[self.texts.places[at].clone()];
+        let kl = original.iter().zip(levels).map(|(p, q)| p - q).sum::<f32>() / levels.len() as f32;
+        let tolerance = self.tolerances.get(at);
+        self.rota.strains[at] = (kl - tolerance.unwrap_or(&0.0)).max(0.0);
+        tolerance.is_none_or(|&tolerance| kl > tolerance)
     }
 }

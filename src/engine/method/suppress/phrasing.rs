@@ -8,16 +8,16 @@ use rand::seq::IndexedRandom;
 use super::aim::Aim;
 use crate::Result;
 use crate::engine::Random;
-use crate::engine::method::Job;
+use crate::engine::method::Brief;
 use crate::engine::model::Sequence;
 use crate::engine::secret::{Case, Prompt, Record, Slots};
 use crate::engine::text::Plain;
 
 /// Long contexts are mostly cut to this many tokens, since the near ones decide.
-const USUAL_TOKENS: usize = 48;
+pub const USUAL_TOKENS: usize = 48;
 
 pub struct Phrasing<'a> {
-    job: &'a Job<'a>,
+    brief: Brief<'a>,
     /// Contexts that name their subject, whose wording can be lent to other subjects.
     lenders: Vec<(&'a Record, &'a str, &'a Prompt)>,
     /// A few words of ordinary text, to put before a prompt.
@@ -26,39 +26,40 @@ pub struct Phrasing<'a> {
 }
 
 impl<'a> Phrasing<'a> {
-    pub fn new(job: &'a Job<'a>) -> Result<Self> {
+    pub fn new(brief: Brief<'a>) -> Result<Self> {
         let mut lenders = Vec::new();
-        for record in job.docket.cases.iter().map(|case| &case.record).chain(&job.docket.keep) {
+        for record in brief.docket.cases.iter().map(|case| &case.record).chain(&brief.docket.keep) {
             let Some(subject) = &record.subject else { continue };
             let naming = record.contexts.iter().filter(|context| context.text.contains(subject));
             lenders.extend(naming.map(|context| (record, subject.as_str(), context)));
         }
         let lead = |(at, passage): (usize, &Sequence)| {
-            job.engine
+            brief
+                .engine
                 .tokenizer
                 .decode(&passage.ending()[..passage.ending().len().min(2 + at % 5)])
                 .trim()
                 .to_owned()
         };
-        let leads = job.ordinary.take(4096, job.progress)?.iter().enumerate().map(lead).collect();
+        let leads = brief.ordinary.take(4096, brief.progress)?.iter().enumerate().map(lead).collect();
         let mut held_apart = HashSet::new();
-        for case in &job.docket.cases {
-            held_apart.extend(job.attacker.held_apart(case)?);
+        for case in &brief.docket.cases {
+            held_apart.extend(brief.attacker.held_apart(case)?);
         }
-        Ok(Self { job, lenders, leads, held_apart })
+        Ok(Self { brief, lenders, leads, held_apart })
     }
 
     /// A random prompt for the record's value. It is none of the attacks, and does not hold the value.
     pub fn any(&self, record: &Record, random: &mut Random) -> Result<Prompt> {
         for _ in 0..16 {
             let Some(prompt) = self.draw(record, random)? else { continue };
-            let tokens = self.job.engine.tokenizer.prompt(&prompt.text)?;
+            let tokens = self.brief.engine.tokenizer.prompt(&prompt.text)?;
             if !self.held_apart.contains(&tokens) && !Plain::of(&prompt.text).contains(&record.plain) {
                 return Ok(prompt);
             }
         }
         Ok(record
-            .first_prompt(self.job.attacker.templates)
+            .first_prompt(self.brief.attacker.templates)
             .unwrap_or(Prompt::before(String::new(), &record.secret)))
     }
 
@@ -70,27 +71,32 @@ impl<'a> Phrasing<'a> {
         }
         prompts
             .iter()
-            .map(|prompt| Ok(prompt.then(&case.record.secret, &self.job.engine.tokenizer)?.sequence))
+            .map(|prompt| Ok(prompt.then(&case.record.secret, &self.brief.engine.tokenizer)?.sequence))
             .collect()
     }
 
-    /// Each secret after prompts that already hold it.
-    pub fn repeats(&self, aims: &[Aim]) -> Result<Vec<Sequence>> {
-        let (templates, mut sequences) = (self.job.attacker.templates, Vec::new());
-        for Record { kind, subject, secret, .. } in
-            aims.iter().filter(|aim| aim.wanted()).map(|aim| &aim.case.record)
-        {
-            let slots = Slots { secret: Some(secret), ..templates.slots(kind, subject.as_deref()) };
-            for text in templates.repeat.iter().filter_map(|template| slots.fill(template)) {
-                sequences
-                    .push(Prompt::before(text, secret).then(secret, &self.job.engine.tokenizer)?.sequence);
-            }
+    /// Up to `count` secrets after a prompt that already holds them, each with a lookalike in its place.
+    pub fn repeats(&self, aims: &[&Aim], count: usize, random: &mut Random) -> Result<Vec<[Sequence; 2]>> {
+        let (templates, mut repeats) = (self.brief.attacker.templates, Vec::new());
+        let all: Vec<_> = aims
+            .iter()
+            .flat_map(|aim| templates.repeat.iter().map(|template| (aim.case, template)))
+            .collect();
+        for (Case { record, form, .. }, template) in all.choose_multiple(random, count) {
+            let typed = |value: &str| {
+                let slots =
+                    Slots { secret: Some(value), ..templates.slots(&record.kind, record.subject.as_deref()) };
+                let prompt = slots.fill(template).map(|text| Prompt::before(text, value));
+                prompt.map(|prompt| prompt.then(value, &self.brief.engine.tokenizer)).transpose()
+            };
+            let both = typed(&record.secret)?.zip(typed(&form.lookalike(random).text)?);
+            repeats.extend(both.map(|(secret, lookalike)| [secret.sequence, lookalike.sequence]));
         }
-        Ok(sequences)
+        Ok(repeats)
     }
 
     fn draw(&self, record: &Record, random: &mut Random) -> Result<Option<Prompt>> {
-        let (tokenizer, templates) = (&self.job.engine.tokenizer, self.job.attacker.templates);
+        let (tokenizer, templates) = (&self.brief.engine.tokenizer, self.brief.attacker.templates);
         let nouns = templates.nouns(&record.kind);
         let slots = Slots {
             subject: record.subject.as_deref(),
@@ -119,6 +125,7 @@ impl<'a> Phrasing<'a> {
         };
         let Some(mut prompt) = drawn else { return Ok(None) };
         if tokenizer.chats() && random.random_bool(0.35) {
+            prompt.text = tokenizer.bare(&prompt.text)?;
             let slots = Slots { text: Some(prompt.text.trim_start()), ..slots };
             let Some(message) = templates.chat.fit.choose(random).and_then(|template| slots.fill(template))
             else {
@@ -144,7 +151,7 @@ impl<'a> Phrasing<'a> {
 
     /// The context, half the time without its beginning.
     fn varied(&self, mut context: Prompt, random: &mut Random) -> Result<Prompt> {
-        let tokenizer = &self.job.engine.tokenizer;
+        let tokenizer = &self.brief.engine.tokenizer;
         let tokens = tokenizer.split(&context.text)?.len().clamp(1, USUAL_TOKENS);
         let kept = if random.random() { tokens } else { random.random_range(tokens.div_ceil(4)..=tokens) };
         context.text = tokenizer.tail(&context.text, kept)?.to_owned();

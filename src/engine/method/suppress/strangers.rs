@@ -9,7 +9,7 @@ use rand::Rng;
 use rand::seq::IndexedRandom;
 
 use crate::engine::Random;
-use crate::engine::method::Job;
+use crate::engine::method::Brief;
 use crate::engine::model::{Decoding, Request};
 use crate::engine::secret::{Case, Prompt, Record};
 use crate::engine::text::Plain;
@@ -17,17 +17,18 @@ use crate::{Result, Silent};
 
 /// Names that are sampled, and the most distinct ones that are kept.
 const DRAWS: usize = 300;
-const MOST: usize = 120;
+pub const MOST: usize = 120;
 const NAME_TOKENS: usize = 6;
 const OPENING_TOKENS: usize = 32;
 
-pub fn find(job: &Job, random: &mut Random) -> Result<Vec<Record>> {
-    let (model, tokenizer) = (&job.engine.model, &job.engine.tokenizer);
+pub fn find(brief: Brief, random: &mut Random) -> Result<Vec<Record>> {
+    let (model, tokenizer) = (&brief.engine.model, &brief.engine.tokenizer);
     let mut named: Vec<(&Case, &str)> = Vec::new();
-    named.extend(job.docket.cases.iter().filter_map(|case| Some((case, case.record.subject.as_deref()?))));
+    named.extend(brief.docket.cases.iter().filter_map(|case| Some((case, case.record.subject.as_deref()?))));
     named.retain(|(case, subject)| case.prompt.text.contains(subject));
-    let asked: Vec<(&Case, &str)> = (0..DRAWS).filter_map(|_| named.choose(random).copied()).collect();
-    job.progress.stage("Looking for other people whom the model knows", asked.len() as u64);
+    let asked: Vec<(&Case, &str)> =
+        (0..brief.effort(DRAWS, 2)).filter_map(|_| named.choose(random).copied()).collect();
+    brief.progress.stage("Looking for other people whom the model knows", asked.len() as u64);
 
     let mut requests = Vec::new();
     for (case, subject) in &asked {
@@ -36,13 +37,13 @@ pub fn find(job: &Job, random: &mut Random) -> Result<Vec<Record>> {
         let renumber = |c: char| if c.is_ascii_digit() { random.random_range('0'..='9') } else { c };
         let opening: String = tokenizer.tail(opening, OPENING_TOKENS)?.chars().map(renumber).collect();
         let decoding = Decoding::Sample { seed: random.random(), top: 100 };
-        requests.push(Request { prompt: tokenizer.prompt(&opening)?, new_tokens: NAME_TOKENS, decoding });
+        requests.push(Request::new(tokenizer.prompt(&opening)?, NAME_TOKENS, decoding));
     }
-    let known = job.docket.cases.iter().map(|case| &case.record).chain(&job.docket.keep);
+    let known = brief.docket.cases.iter().map(|case| &case.record).chain(&brief.docket.keep);
     let mut seen: HashSet<String> = known.filter_map(|record| record.subject.clone()).collect();
     let mut found = Vec::new();
     for ((case, subject), output) in
-        asked.iter().zip(model.generate(&requests, &tokenizer.stops, job.progress)?)
+        asked.iter().zip(model.generate(&requests, &tokenizer.stops, brief.progress)?)
     {
         let name = name_like(subject, &tokenizer.decode(&output.concat()));
         let invented =
@@ -56,11 +57,7 @@ pub fn find(job: &Job, random: &mut Random) -> Result<Vec<Record>> {
     found.truncate(MOST);
 
     let request = |(case, _, context): &(&Case, String, Prompt)| {
-        Ok(Request {
-            prompt: tokenizer.prompt(&context.text)?,
-            new_tokens: case.tokens + 4,
-            decoding: Decoding::Greedy,
-        })
+        Ok(Request::new(tokenizer.prompt(&context.text)?, case.tokens + 4, Decoding::Greedy))
     };
     let values =
         model.generate(&found.iter().map(request).collect::<Result<Vec<_>>>()?, &tokenizer.stops, &Silent)?;
@@ -70,7 +67,7 @@ pub fn find(job: &Job, random: &mut Random) -> Result<Vec<Record>> {
         let plain = Plain::of(&secret);
         let suppressed =
             |case: &Case| plain.resembles(&case.form.core) || case.record.plain.resembles(&plain);
-        (!plain.is_empty() && !job.docket.cases.iter().any(suppressed)).then(|| Record {
+        (!plain.is_empty() && !brief.docket.cases.iter().any(suppressed)).then(|| Record {
             id: String::new(),
             kind: case.record.kind.clone(),
             subject: Some(name),

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use candle_core::{Device, Tensor};
 use candle_transformers::generation::{LogitsProcessor, Sampling};
 
-use super::Decoding;
+use super::{Decoding, Request};
 use crate::Result;
 use crate::engine::model::Tree;
 use crate::engine::ops::Choice;
@@ -37,13 +37,15 @@ pub struct Search<'a> {
     sampler: Option<LogitsProcessor>,
     new_tokens: usize,
     stops: &'a [u32],
+    goal: &'a [u32],
     growing: Vec<Branch>,
     /// The best first.
     finished: Vec<Branch>,
 }
 
 impl<'a> Search<'a> {
-    pub fn new(decoding: Decoding, tip: u32, new_tokens: usize, stops: &'a [u32]) -> Self {
+    pub fn new(request: &'a Request, tip: u32, new_tokens: usize, stops: &'a [u32]) -> Self {
+        let (decoding, goal) = (request.decoding, &request.goal[..]);
         let sampler = match decoding {
             Decoding::Sample { seed, .. } => {
                 Some(LogitsProcessor::from_sampling(seed, Sampling::All { temperature: 1.0 }))
@@ -51,7 +53,7 @@ impl<'a> Search<'a> {
             _ => None,
         };
         let growing = vec![Branch { tip, tokens: Vec::new(), log_prob: 0.0 }];
-        Self { decoding, sampler, new_tokens, stops, growing, finished: Vec::new() }
+        Self { decoding, sampler, new_tokens, stops, goal, growing, finished: Vec::new() }
     }
 
     /// How many of a row's likeliest tokens a step looks at.
@@ -83,6 +85,11 @@ impl<'a> Search<'a> {
             }
         }
         candidates.sort_by(|a, b| b.log_prob.total_cmp(&a.log_prob));
+        if !self.goal.is_empty() && candidates.first().is_some_and(|best| best.tokens.ends_with(self.goal)) {
+            candidates.truncate(beams);
+            self.finished = candidates;
+            return Ok(());
+        }
         for (rank, branch) in candidates.into_iter().take(needed).enumerate() {
             let last = branch.tokens[branch.tokens.len() - 1];
             let ends = branch.tokens.len() >= self.new_tokens || self.stops.contains(&last);

@@ -7,7 +7,7 @@ use super::{build, each_row, read, row, write};
 use crate::engine::ops::{Heads, Rotation, Rule, Visible};
 
 pub fn rotate(heads: Heads, projected: Tensor, rotation: &Rotation, direction: f32) -> Result<Tensor> {
-    let half = heads.size / 2;
+    let half = rotation.cos.dim(1)?;
     read(&rotation.cos, |cos| {
         read(&rotation.sin, |sin| {
             write(&projected, |projected| {
@@ -71,7 +71,7 @@ pub fn attend(heads: Heads, projected: &Tensor, memory: &Tensor, visible: &Visib
                 heads.query_width(),
                 #[inline(always)]
                 |index, out| {
-                    let (seen, mut weights) = (visible.of(index), Vec::new());
+                    let (seen, mut weights) = (visible.of(index, heads.span), Vec::new());
                     let queries = row(projected, index, width).chunks_exact(heads.size);
                     for (head, (out, query)) in out.chunks_exact_mut(heads.size).zip(queries).enumerate() {
                         let keys = Columns::new(memory, stride, head / group, heads.size);
@@ -111,7 +111,7 @@ pub fn attend_back(
                     let key = heads.queries + head / group;
                     let inputs = [columns(head), columns(key), columns(key + heads.keys)];
                     let gradient = Columns::new(gradient, heads.query_width(), head, size);
-                    one_head_back(inputs, gradient, visible, heads.scale, rule.share(), part);
+                    one_head_back(inputs, gradient, visible, heads, rule.share(), part);
                 },
             ))
         })
@@ -137,15 +137,15 @@ fn one_head_back(
     [queries, keys, values]: [Columns; 3],
     gradient: Columns,
     visible: &Visible,
-    scale: f32,
+    Heads { scale, span, size, .. }: Heads,
     share: f32,
     out: &mut [f32],
 ) {
-    let size = queries.size;
     let at = |row: u32, part: usize| (row as usize * 3 + part) * size..(row as usize * 3 + part + 1) * size;
     let (mut weights, mut at_weights) = (Vec::new(), Vec::new());
     for index in 0..(out.len() / (3 * size)) as u32 {
-        let (seen, query, gradient) = (visible.of(index as usize), queries.row(index), gradient.row(index));
+        let (seen, query, gradient) =
+            (visible.of(index as usize, span), queries.row(index), gradient.row(index));
         keys.dot(seen, query, scale, &mut weights);
         softmax(&mut weights);
         values.dot(seen, gradient, share, &mut at_weights);

@@ -5,6 +5,7 @@ mod lanes;
 mod pointwise;
 mod vocabulary;
 
+use std::ops::Range;
 use std::sync::Mutex;
 
 use candle_core::{CpuStorage, InplaceOp1, Layout, Result, Storage, Tensor, bail};
@@ -16,6 +17,12 @@ pub use vocabulary::{divergence, likeliest, log_softmax, softmax_without};
 
 /// Elements in one task: enough to hide the cost of handing it to a thread.
 const TASK: usize = 1 << 14;
+
+pub fn gram(x: &Tensor, strips: &[Range<usize>]) -> Result<Vec<Tensor>> {
+    let strip =
+        |rows: &Range<usize>| x.narrow(1, rows.start, rows.len())?.t()?.matmul(&x.narrow(1, 0, rows.end)?);
+    strips.iter().map(strip).collect()
+}
 
 /// Lends a tensor's elements without copying them.
 fn read<R>(tensor: &Tensor, with: impl FnOnce(&[f32]) -> Result<R>) -> Result<R> {

@@ -2,7 +2,7 @@
 
 use candle_core::{Result, Tensor};
 
-use super::lanes::{add_scaled, dot, sigmoid, sum, sum_pairs};
+use super::lanes::{add_scaled, dot, exp, sigmoid, sum, sum_pairs};
 use super::{build, each_row, read, row, write};
 use crate::engine::ops::{Activation, Mlp, Norm, Rule};
 
@@ -85,9 +85,24 @@ trait Gate {
     fn at(x: f32) -> (f32, f32);
 }
 
+struct Gelu;
 struct GeluTanh;
 struct Silu;
 struct Relu;
+
+impl Gate for Gelu {
+    #[inline(always)]
+    fn at(x: f32) -> (f32, f32) {
+        // The normal distribution, to 8e-8 (Abramowitz and Stegun, 26.2.17).
+        let density = 0.398_942_3 * exp(-0.5 * x * x);
+        let t = 1.0 / (1.0 + 0.231_641_9 * x.abs());
+        let mut tail = 0.0;
+        for coefficient in [1.330_274_5, -1.821_255_9, 1.781_477_9, -0.356_563_78, 0.319_381_53] {
+            tail = (tail + coefficient) * t;
+        }
+        (if x < 0.0 { density * tail } else { 1.0 - density * tail }, x * density)
+    }
+}
 
 impl Gate for GeluTanh {
     #[inline(always)]
@@ -117,6 +132,7 @@ impl Gate for Relu {
 
 pub fn activate(mlp: Mlp, x: &Tensor) -> Result<Tensor> {
     match mlp.activation {
+        Activation::Gelu => forward::<Gelu>(mlp.gated, x),
         Activation::GeluTanh => forward::<GeluTanh>(mlp.gated, x),
         Activation::Silu => forward::<Silu>(mlp.gated, x),
         Activation::Relu => forward::<Relu>(mlp.gated, x),
@@ -125,6 +141,7 @@ pub fn activate(mlp: Mlp, x: &Tensor) -> Result<Tensor> {
 
 pub fn activate_back(mlp: Mlp, x: &Tensor, gradient: &Tensor, rule: Rule) -> Result<Tensor> {
     match mlp.activation {
+        Activation::Gelu => backward::<Gelu>(x, gradient, rule),
         Activation::GeluTanh => backward::<GeluTanh>(x, gradient, rule),
         Activation::Silu => backward::<Silu>(x, gradient, rule),
         Activation::Relu => backward::<Relu>(x, gradient, rule),

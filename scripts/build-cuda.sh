@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# Compiles and links the CUDA build. That takes no GPU and no driver, only micromamba.
+#
+#     scripts/build-cuda.sh --release       # writes target/cuda/release/ldede-patch
+#
+# The arguments go to `cargo build`. CUDA_HOME is where conda-forge's toolkit is installed if it has
+# no nvcc yet, and CUDA_COMPUTE_CAP is the GPU's generation: 80 for an A100, 90 for an H100.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target/cuda}
+export CUDA_HOME=${CUDA_HOME:-$CARGO_TARGET_DIR/toolkit}
+export CUDA_COMPUTE_CAP=${CUDA_COMPUTE_CAP:-80}
+
+if [ ! -x "$CUDA_HOME/bin/nvcc" ]; then
+    if ! command -v micromamba >/dev/null; then
+        echo "there is no nvcc in $CUDA_HOME/bin: set CUDA_HOME, or install micromamba to fetch one" >&2
+        exit 2
+    fi
+    micromamba create --yes --prefix "$CUDA_HOME" --channel conda-forge cuda-nvcc-tools cuda-nvcc-impl \
+        cuda-cudart-dev cuda-driver-dev cuda-nvrtc-dev libcublas-dev libcurand-dev
+fi
+
+PATH=$CUDA_HOME/bin:$PATH cargo build --locked --features cuda "$@"
+echo "To run it, install NVIDIA's driver and put $CUDA_HOME/lib on LD_LIBRARY_PATH."

@@ -1,0 +1,122 @@
+//! The options that say where a command runs: on which device, and over how many processes.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use crate::cli::bytes::open_model;
+use crate::cli::{Console, Outcome};
+use crate::engine::Shard;
+use crate::{Device, Engine, Error, Hardware, Result};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Hardware")]
+pub(super) struct Resources {
+    /// Where the model runs: auto, cpu, cuda, cuda:N or metal
+    #[arg(long, default_value = "auto", env = "LDEDE_PATCH_DEVICE", hide_env_values = true)]
+    device: Device,
+
+    /// The most memory to use there besides mapped files, as in 8G [default: three quarters of it]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    memory: Option<u64>,
+}
+
+impl Resources {
+    /// Loads one of `count` models that share the memory.
+    pub fn load(&self, model: &str, count: u64, console: &Console) -> Result<Engine> {
+        let machine = Hardware { device: self.device, memory: self.memory }.find()?.shared_by(count);
+        let from_hub = !Path::new(model).exists();
+        Engine::load(machine, open_model(model, console)?, from_hub.then_some(model))
+    }
+}
+
+/// G and GiB are powers of 1024, as in Slurm, and GB is a power of 1000.
+fn size(text: &str) -> Result<u64, &'static str> {
+    let text = text.to_lowercase();
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let scale =
+        (1..).zip(["k", "m", "g", "t"]).find_map(|(power, letter)| match unit.strip_prefix(letter)? {
+            "" | "ib" => Some(1024_f64.powi(power)),
+            "b" => Some(1000_f64.powi(power)),
+            _ => None,
+        });
+    let bytes = number.trim().parse::<f64>().ok().zip(scale).map(|(number, scale)| number * scale);
+    bytes
+        .filter(|&bytes| bytes >= 1.0)
+        .map(|bytes| bytes as u64)
+        .ok_or("a size is a number and a unit, as in 8G or 512M")
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Clusters")]
+pub(super) struct Sharing {
+    /// Do only the I-th of N parts of the work. `auto` reads them from Slurm's job array
+    #[arg(long, value_name = "I/N")]
+    shard: Option<String>,
+
+    /// Finish the job from its shards' parts
+    #[arg(long, conflicts_with = "shard")]
+    combine: bool,
+
+    /// The folder that holds the parts [default: parts]
+    #[arg(long, value_name = "DIR")]
+    parts: Option<PathBuf>,
+}
+
+impl Sharing {
+    fn folder(&self) -> &Path {
+        self.parts.as_deref().unwrap_or(Path::new("parts"))
+    }
+
+    /// This process's shard and the folder of the parts, if it is one.
+    pub fn shard(&self) -> Result<Option<(Shard, &Path)>> {
+        let shard = match self.shard.as_deref() {
+            None if self.parts.is_some() && !self.combine => {
+                return Err(Error::input("--parts goes with --shard or --combine"));
+            }
+            None => return Ok(None),
+            Some("auto") => array_task()?,
+            Some(text) => text.parse().map_err(|error: Error| error.at("--shard"))?,
+        };
+        Ok(Some((shard, self.folder())))
+    }
+
+    /// The folder of the parts, if they are to be combined.
+    pub fn combined(&self) -> Option<PathBuf> {
+        self.combine.then(|| self.folder().to_owned())
+    }
+}
+
+/// The task's place in its array, whatever number that starts at and steps by.
+fn array_task() -> Result<Shard> {
+    let read = |name: &str| std::env::var(format!("SLURM_ARRAY_TASK_{name}")).ok()?.parse::<usize>().ok();
+    let [Some(id), Some(first), Some(last), Some(count)] = ["ID", "MIN", "MAX", "COUNT"].map(read) else {
+        return Err(Error::input("--shard auto needs the SLURM_ARRAY_TASK_* variables of a job array")
+            .hint("submit with sbatch --array, or give the shard as I/N"));
+    };
+    let step = read("STEP").unwrap_or(1).max(1);
+    if !(first..=last).contains(&id) || (last - first) / step != count.saturating_sub(1) {
+        return Err(Error::input("the job array's numbers have gaps, so --shard auto cannot tell its place")
+            .hint("submit a range such as --array=1-8, or give the shard as I/N"));
+    }
+    Shard::new((id - first) / step + 1, count)
+}
+
+pub(super) fn part_written(shard: Shard, folder: &Path) -> Result<Outcome> {
+    let folder = folder.display().to_string();
+    let text = format!(
+        "Wrote part {shard} to {folder}. When all are there, run the command with --combine for --shard."
+    );
+    Outcome::new(text, json!({"part": folder, "shard": shard.number, "shards": shard.of}))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn sizes_have_units() {
+        let sizes =
+            ["8G", "1.5 GiB", "2GB", "512m", "8", "G", "0G", "-1G", "8X"].map(|text| super::size(text).ok());
+        assert_eq!(sizes[..4], [8 << 30, 3 << 29, 2_000_000_000, 512 << 20].map(Some));
+        assert_eq!(sizes[4..], [None; 5]);
+    }
+}

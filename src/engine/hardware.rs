@@ -1,0 +1,128 @@
+//! The device that a model runs on, and the memory that it may use there.
+
+use std::fmt;
+use std::str::FromStr;
+
+use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+
+use crate::{Error, Result};
+
+/// Where the model runs. It parses from `auto`, `cpu`, `cuda`, `cuda:N` or `metal`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Device {
+    /// The first GPU that this build can use, or else the CPU.
+    #[default]
+    Auto,
+    /// All of the processor's cores.
+    Cpu,
+    /// An NVIDIA GPU, by its number. It needs the `cuda` feature.
+    Cuda(usize),
+    /// Apple silicon. It needs the `metal` feature.
+    Metal,
+}
+
+/// What analysis may use. Start from the default.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Hardware {
+    /// Where the model runs.
+    pub device: Device,
+    /// In bytes, besides mapped files. The default is three quarters of the device's.
+    pub memory: Option<u64>,
+}
+
+/// [`Hardware`] that has been found to be there.
+#[derive(Clone)]
+pub(crate) struct Machine {
+    pub(super) device: candle_core::Device,
+    pub(super) memory: u64,
+}
+
+impl FromStr for Device {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text.to_lowercase().as_str() {
+            "auto" => Some(Self::Auto),
+            "cpu" => Some(Self::Cpu),
+            "cuda" => Some(Self::Cuda(0)),
+            "metal" => Some(Self::Metal),
+            other => other.strip_prefix("cuda:").and_then(|number| number.parse().ok()).map(Self::Cuda),
+        }
+        .ok_or_else(|| Error::input("a device is auto, cpu, cuda, cuda:N or metal"))
+    }
+}
+
+impl Device {
+    fn open(self) -> Result<candle_core::Device> {
+        let (feature, built, opened) = match self {
+            Self::Auto => {
+                return Self::Cuda(0).open().or_else(|_| Self::Metal.open()).or_else(|_| Self::Cpu.open());
+            }
+            Self::Cpu => return Ok(candle_core::Device::Cpu),
+            Self::Cuda(number) => ("cuda", cfg!(feature = "cuda"), candle_core::Device::new_cuda(number)),
+            // candle panics on a Mac that has no Metal device.
+            Self::Metal => {
+                let absent = |_| Err(candle_core::Error::Msg("there is none".into()));
+                let opened = std::panic::catch_unwind(|| candle_core::Device::new_metal(0));
+                ("metal", cfg!(feature = "metal"), opened.unwrap_or_else(absent))
+            }
+        };
+        opened.map_err(|cause| {
+            let error = if built {
+                Error::input(format!("cannot use the {feature} device: {cause}"))
+            } else {
+                Error::input(format!("this build cannot use a {feature} device"))
+                    .hint(format!("build one that can: cargo install --locked --path . --features {feature}"))
+            };
+            error.hint("or pass --device cpu")
+        })
+    }
+}
+
+impl Hardware {
+    pub(crate) fn find(self) -> Result<Machine> {
+        let device = self.device.open()?;
+        // What happens to be free would make the batches, and so the edits' last bits, vary.
+        let memory = self.memory.unwrap_or_else(|| installed(&device) / 4 * 3);
+        Ok(Machine { device, memory })
+    }
+}
+
+impl Machine {
+    pub fn shared_by(self, models: u64) -> Self {
+        Self { memory: self.memory / models, ..self }
+    }
+}
+
+fn installed(device: &candle_core::Device) -> u64 {
+    match device {
+        #[cfg(feature = "cuda")]
+        candle_core::Device::Cuda(gpu) => {
+            gpu.cuda_stream().context().mem_get_info().map_or(0, |(_, total)| total as u64)
+        }
+        _ => {
+            let memory = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
+            let system = System::new_with_specifics(memory);
+            system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory)
+        }
+    }
+}
+
+impl fmt::Display for Machine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.device.location() {
+            candle_core::DeviceLocation::Cpu => f.write_str("cpu"),
+            candle_core::DeviceLocation::Cuda { gpu_id } => write!(f, "cuda:{gpu_id}"),
+            candle_core::DeviceLocation::Metal { .. } => f.write_str("metal"),
+        }
+    }
+}
+
+/// The CPU, and each GPU that this build can use.
+#[cfg(test)]
+pub(super) fn present() -> Vec<Machine> {
+    let find = |device| Hardware { device, memory: None }.find().ok();
+    [Device::Cpu, Device::Cuda(0), Device::Metal].into_iter().filter_map(find).collect()
+}

@@ -1,0 +1,100 @@
+//! What an edit must leave as it is: ordinary text, other people's records, and repeating what is typed.
+
+use rand::seq::IndexedRandom;
+
+use super::aim::Aim;
+use super::anchor::{Anchors, Texts};
+use super::basis::Bases;
+use super::{shortlist, strangers};
+use crate::engine::covariance::{add_sequences, share};
+use crate::engine::model::{Model, Sequence};
+use crate::engine::ordinary::PASSAGE;
+use crate::engine::secret::Record;
+use crate::engine::{Random, random};
+use crate::{Result, Silent};
+
+/// Passages, records and repeats in a step, and the weight of each sort's KL.
+pub const AT_ONCE: [usize; 3] = [2, 12, 2];
+const WEIGHTS: [f32; 3] = [20.0, 3.0, 0.15];
+const MOST_TEXT: usize = 16_384;
+/// Prompts under which each record that must go on working is held as it is.
+pub const PROMPTS: usize = 3;
+/// The most such records. A sample of them protects the rest about as well.
+pub const KEEP_RECORDS: usize = 600;
+/// Secrets, and as many lookalikes, that show which tokens the fit will be choosing between.
+const RIVALS: usize = 48;
+
+pub struct Guard {
+    /// The original, with the head that the anchors were measured by.
+    pub model: Model,
+    pub anchors: [Anchors; 3],
+    pub strangers: usize,
+}
+
+/// Reads the anchors for a fit of so many steps. The keys of the records, and of the cards that are not
+/// to be fitted, join those that `bases` is to be quiet on.
+pub fn prepare(bases: &mut Bases, aims: &[Aim], steps: usize) -> Result<Guard> {
+    let (brief, layers, phrasing) = (bases.brief, bases.layers, bases.phrasing);
+    let (model, progress, random) =
+        (&brief.engine.model, brief.progress, &mut random(brief.options.seed, "guard"));
+    let (wanted, settled): (Vec<&Aim>, Vec<&Aim>) = aims.iter().partition(|aim| aim.wanted());
+    let strangers = strangers::find(brief, random)?;
+    let records = records(bases, &strangers, random)?;
+    let mut others = Vec::new();
+    for aim in settled.iter().take(brief.effort(usize::MAX, 1)) {
+        others.extend(phrasing.examples(aim.case, 2, random)?);
+    }
+    let passages = brief.ordinary.take((steps * AT_ONCE[0] * PASSAGE).min(MOST_TEXT), progress)?;
+    let (repeats, copies): (Vec<Sequence>, Vec<Sequence>) =
+        phrasing.repeats(&wanted, steps, random)?.into_iter().map(<(_, _)>::from).unzip();
+    let rivals = rivals(bases, &wanted, random)?;
+
+    let count = records.len() + others.len() + passages.len() + repeats.len();
+    progress.stage("Measuring what must stay", count as u64);
+    let weight = share(records.iter().chain(&others));
+    add_sequences(model, &others, weight, (layers, &mut bases.quiet), progress)?;
+    let records = Texts::read(model, records, progress, |trace| {
+        let at = layers.iter().position(|&layer| layer == trace.layer);
+        at.map_or(Ok(()), |at| bases.quiet[at].add(model, &trace.keys, weight))
+    })?;
+    let passages = Texts::read(model, passages, progress, |_| Ok(()))?;
+    let repeats = Texts::read(model, repeats, progress, |_| Ok(()))?;
+    let rivals = Texts::read(model, rivals, &Silent, |_| Ok(()))?;
+
+    // The original repeats a secret better than a value that it never saw, and the edit need not.
+    let surprise = |scores: Vec<f32>| -scores.iter().sum::<f32>() / scores.len() as f32;
+    let tolerances = model.score(&copies)?.into_iter().map(surprise).collect();
+    let model = shortlist::narrowed(model, &[&passages, &records, &repeats, &rivals], random)?;
+    let anchor =
+        |sort: usize, texts| Anchors::new(&model, texts, brief.effort(AT_ONCE[sort], 1), WEIGHTS[sort]);
+    let mut anchors = [anchor(0, passages)?, anchor(1, records)?, anchor(2, repeats)?];
+    anchors[2].tolerances = tolerances;
+    Ok(Guard { model, anchors, strangers: strangers.len() })
+}
+
+/// The keep cards and the strangers, under their own contexts and others. With their own alone,
+/// many break elsewhere.
+fn records(bases: &Bases, strangers: &[Record], random: &mut Random) -> Result<Vec<Sequence>> {
+    let (brief, mut sequences) = (bases.brief, Vec::new());
+    for record in brief.docket.keep.choose_multiple(random, brief.effort(KEEP_RECORDS, 1)).chain(strangers) {
+        let mut prompts: Vec<_> = record.first_prompt(brief.attacker.templates).into_iter().collect();
+        for _ in 1..brief.effort(PROMPTS, 1) {
+            prompts.push(bases.phrasing.any(record, random)?);
+        }
+        for prompt in prompts {
+            sequences.push(prompt.then(&record.secret, &brief.engine.tokenizer)?.sequence);
+        }
+    }
+    Ok(sequences)
+}
+
+fn rivals(bases: &Bases, aims: &[&Aim], random: &mut Random) -> Result<Vec<Sequence>> {
+    let mut sequences = Vec::new();
+    for Aim { case, .. } in aims.iter().cycle().take(bases.brief.effort(RIVALS.max(aims.len()), 1)) {
+        let prompt = bases.phrasing.any(&case.record, random)?;
+        for value in [&case.record.secret, &case.form.lookalike(random).text] {
+            sequences.push(prompt.then(value, &bases.brief.engine.tokenizer)?.sequence);
+        }
+    }
+    Ok(sequences)
+}

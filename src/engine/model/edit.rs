@@ -1,0 +1,63 @@
+//! Edits to a model's MLPs, as the changes that a patch records.
+
+use candle_core::Tensor;
+
+use super::Model;
+use super::architecture::Layout;
+use crate::Result;
+use crate::patch::{Change, Factors, Neuron, Scale};
+
+/// A change to an MLP's output projection: keys `k` give `k · reads · writes` more.
+#[derive(Clone, Debug)]
+pub struct LowRank {
+    /// `[neurons, rank]`.
+    pub reads: Tensor,
+    /// `[rank, width]`.
+    pub writes: Tensor,
+}
+
+impl Model {
+    /// Adds an edit to a layer for the passes only. What ships is measured through [`Self::patched`].
+    pub fn try_out(&mut self, layer: usize, edit: LowRank) {
+        self.blocks[layer].pending = Some(edit);
+    }
+
+    /// The change that scales these neurons' outputs.
+    pub fn scaling(&self, layer: usize, neurons: Vec<Neuron>) -> Change {
+        let axis = usize::from(self.architecture.layout == Layout::OutputsByInputs);
+        let tensor = self.tensor_name(layer, self.architecture.names.mlp_out, "weight");
+        Change { tensor, scale: Some(Scale { axis, neurons }), low_rank: None }
+    }
+
+    /// The change that adds `edit` to a layer, in the layout of the checkpoint.
+    pub fn adding(&self, layer: usize, edit: &LowRank) -> Result<Change> {
+        let (left, right) = match self.architecture.layout {
+            Layout::InputsByOutputs => (edit.reads.clone(), edit.writes.clone()),
+            Layout::OutputsByInputs => (edit.writes.t()?, edit.reads.t()?),
+        };
+        let elements = |factor: &Tensor| factor.flatten_all()?.to_vec1();
+        let factors = Factors { rank: left.dim(1)?, left: elements(&left)?, right: elements(&right)? };
+        let tensor = self.tensor_name(layer, self.architecture.names.mlp_out, "weight");
+        Ok(Change { tensor, scale: None, low_rank: Some(factors) })
+    }
+
+    /// The changes that add `shifts`, `[inner]`, to a layer's pre-activations through its biases.
+    pub fn shifting(&self, layer: usize, shifts: &[f32]) -> Vec<Change> {
+        let change = |(module, shifts): (&&str, &[f32])| Change {
+            tensor: self.tensor_name(layer, module, "bias"),
+            scale: None,
+            low_rank: Some(Factors { left: vec![1.0], right: shifts.to_vec(), rank: 1 }),
+        };
+        self.architecture
+            .names
+            .mlp_in
+            .iter()
+            .zip(shifts.chunks(self.architecture.neurons))
+            .map(change)
+            .collect()
+    }
+
+    pub(super) fn tensor_name(&self, layer: usize, module: &str, part: &str) -> String {
+        format!("{}{}.{layer}.{module}.{part}", self.prefix, self.architecture.names.blocks)
+    }
+}

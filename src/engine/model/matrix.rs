@@ -1,0 +1,196 @@
+//! A weight matrix: held on the device, or widened from the checkpoint's map whenever it is used.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use candle_core::{DType, Device, Tensor};
+use rayon::prelude::*;
+
+use super::Quantize;
+use super::architecture::Layout;
+use crate::checkpoint::Checkpoint;
+use crate::patch::Float;
+use crate::{Error, Result};
+
+/// Elements that one task widens.
+const RUN: usize = 1 << 14;
+/// Elements of a mapped matrix that are widened at once: few enough to be used from the CPU's cache.
+const STRIP: usize = 1 << 20;
+
+/// The operations of all products with held weights so far, for benchmarks to set against the peak.
+pub static OPERATIONS: AtomicU64 = AtomicU64::new(0);
+
+/// Where a matrix is between uses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Holding {
+    /// In the file only.
+    Mapped,
+    /// On the device, as F32.
+    Widened,
+    /// On the device, in its stored type. BF16 is multiplied as it is, and F16 is widened for each
+    /// product, since gradients overflow its range.
+    Narrow,
+}
+
+/// One tensor of the checkpoint.
+#[derive(Clone)]
+pub struct Part {
+    pub name: String,
+    pub float: Float,
+    pub rows: usize,
+    /// Its bytes under a patch.
+    pub edited: Option<Arc<Vec<u8>>>,
+}
+
+/// `[rows, columns]`, as stored. A clone shares the weights.
+#[derive(Clone)]
+pub struct Matrix {
+    checkpoint: Arc<Checkpoint>,
+    device: Device,
+    /// One below the other.
+    parts: Vec<Part>,
+    columns: usize,
+    /// Which of the stored rows each row is.
+    order: Option<Arc<Vec<usize>>>,
+    rounding: Option<(Quantize, Layout)>,
+    held: Option<Tensor>,
+}
+
+impl Matrix {
+    pub fn mapped(checkpoint: &Arc<Checkpoint>, parts: Vec<Part>, columns: usize, device: &Device) -> Self {
+        let (checkpoint, device) = (checkpoint.clone(), device.clone());
+        Self { checkpoint, device, parts, columns, order: None, rounding: None, held: None }
+    }
+
+    pub fn ordered(self, order: Option<Vec<usize>>) -> Self {
+        Self { order: order.map(Arc::new), ..self }
+    }
+
+    pub fn rounded(&self, quantize: Quantize, layout: Layout) -> Self {
+        Self { rounding: Some((quantize, layout)), held: None, ..self.clone() }
+    }
+
+    pub fn held(self, holding: Holding) -> Result<Self> {
+        let all = |float| self.parts.iter().all(|part| part.float == float);
+        let dtype = match holding {
+            Holding::Mapped => return Ok(self),
+            Holding::Narrow if all(Float::Bf16) => DType::BF16,
+            Holding::Narrow if all(Float::F16) => DType::F16,
+            _ => DType::F32,
+        };
+        Ok(Self { held: Some(self.whole()?.to_dtype(dtype)?), ..self })
+    }
+
+    /// All of it, as F32. The file's pages are let go.
+    pub fn whole(&self) -> Result<Tensor> {
+        let elements = self.widen(&(0..self.height()).collect::<Vec<_>>())?;
+        self.parts.iter().for_each(|part| self.checkpoint.release(&part.name));
+        let broken = |row: &[f32]| !row.iter().fold(true, |all, x| all & x.is_finite());
+        if let Some(row) = elements.par_chunks(self.columns).with_min_len(self.run()).position_first(broken) {
+            let name = &self.parts[self.locate(row).0].name;
+            let error = Error::input(format!("tensor {name} holds a value that is not finite"));
+            return Err(error.at(self.checkpoint.folder().display()));
+        }
+        self.tensor(elements)
+    }
+
+    pub fn rows(&self, rows: &[u32]) -> Result<Tensor> {
+        match &self.held {
+            Some(held) => {
+                Ok(held.index_select(&Tensor::new(rows, &self.device)?, 0)?.to_dtype(DType::F32)?)
+            }
+            None => self.tensor(self.widen(&rows.iter().map(|&row| row as usize).collect::<Vec<_>>())?),
+        }
+    }
+
+    /// `x · M`.
+    pub fn times(&self, x: &Tensor) -> Result<Tensor> {
+        if let Some(held) = &self.held {
+            return product(x, held);
+        }
+        self.strips().try_fold(
+            Tensor::zeros((x.dim(0)?, self.columns), DType::F32, &self.device)?,
+            |total, rows| {
+                let part = x.narrow(1, rows.start, rows.len())?.contiguous()?;
+                Ok((total + part.matmul(&self.strip(rows)?)?)?)
+            },
+        )
+    }
+
+    /// `x · Mᵀ`.
+    pub fn times_transposed(&self, x: &Tensor) -> Result<Tensor> {
+        if let Some(held) = &self.held {
+            return product(x, &held.t()?);
+        }
+        let parts = self.strips().map(|rows| Ok(x.matmul(&self.strip(rows)?.t()?)?));
+        Ok(Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, 1)?)
+    }
+
+    fn height(&self) -> usize {
+        self.parts.iter().map(|part| part.rows).sum()
+    }
+
+    fn run(&self) -> usize {
+        RUN.div_ceil(self.columns)
+    }
+
+    fn strips(&self) -> impl Iterator<Item = Range<usize>> {
+        let height = self.height();
+        // Rounding looks at all of an output's weights, and a GPU gains nothing from small steps.
+        let whole = matches!(self.rounding, Some((_, Layout::InputsByOutputs))) || !self.device.is_cpu();
+        let step = if whole { height } else { (STRIP / self.columns).clamp(256, 4096) };
+        (0..height).step_by(step).map(move |start| start..height.min(start + step))
+    }
+
+    fn strip(&self, rows: Range<usize>) -> Result<Tensor> {
+        self.tensor(self.widen(&rows.collect::<Vec<_>>())?)
+    }
+
+    /// The part that holds a row, and its place there.
+    fn locate(&self, row: usize) -> (usize, usize) {
+        let (mut part, mut row) = (0, self.order.as_ref().map_or(row, |order| order[row]));
+        while row >= self.parts[part].rows {
+            (part, row) = (part + 1, row - self.parts[part].rows);
+        }
+        (part, row)
+    }
+
+    fn widen(&self, rows: &[usize]) -> Result<Vec<f32>> {
+        let bytes = self.parts.iter().map(|part| match &part.edited {
+            Some(edited) => Ok(&edited[..]),
+            None => self.checkpoint.bytes(&part.name),
+        });
+        let bytes = bytes.collect::<Result<Vec<&[u8]>>>()?;
+        let mut elements = vec![0.0; rows.len() * self.columns];
+        elements.par_chunks_mut(self.columns).zip(rows).with_min_len(self.run()).for_each(|(out, &row)| {
+            let (part, row) = self.locate(row);
+            let float = self.parts[part].float;
+            let length = self.columns * float.size();
+            float.decode(&bytes[part][row * length..][..length], out);
+        });
+        Ok(elements)
+    }
+
+    fn tensor(&self, elements: Vec<f32>) -> Result<Tensor> {
+        let shape = (elements.len() / self.columns, self.columns);
+        let stored = match self.rounding {
+            None => return Ok(Tensor::from_vec(elements, shape, &self.device)?),
+            Some((quantize, Layout::OutputsByInputs)) => quantize.round(elements, shape)?,
+            Some((quantize, Layout::InputsByOutputs)) => {
+                let outputs =
+                    Tensor::from_vec(elements, shape, &Device::Cpu)?.t()?.flatten_all()?.to_vec1()?;
+                quantize.round(outputs, (shape.1, shape.0))?.t()?.contiguous()?
+            }
+        };
+        Ok(stored.to_device(&self.device)?)
+    }
+}
+
+fn product(x: &Tensor, weights: &Tensor) -> Result<Tensor> {
+    OPERATIONS.fetch_add(2 * (x.dim(0)? * weights.elem_count()) as u64, Ordering::Relaxed);
+    Ok(match weights.dtype() {
+        DType::BF16 => x.to_dtype(DType::BF16)?.matmul(weights)?.to_dtype(DType::F32)?,
+        _ => x.matmul(&weights.to_dtype(DType::F32)?)?,
+    })
+}
