@@ -41,6 +41,18 @@ def drift(models: list[judge.Model], tok: judge.Tokenizer, lines: list[str], cor
     }
 
 
+def drift_on_text(models: list[judge.Model], tok: judge.Tokenizer, lines: list[str]) -> float:
+    """KL where the user says the first words of a line, and the assistant the next."""
+    rows = []
+    for words in (line.split() for line in lines if len(line.split()) > 30):
+        prompt = asked(tok, " ".join(words[:15]))
+        ids = tok(prompt + " ".join(words[15:50]), return_tensors="pt").input_ids
+        kept = ids.shape[1] - len(tok(prompt).input_ids) + 1
+        p, q = (model(ids, logits_to_keep=kept).logits[0, :-1].log_softmax(-1) for model in models)
+        rows.append((p.exp() * (p - q)).sum(1))
+    return round(float(torch.cat(rows).mean()), 4)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("original", "edited", "answers"):
@@ -52,6 +64,7 @@ def main() -> None:
     with torch.no_grad():
         found = [leaks(model, tok, people) for model in (original, edited)]
         moved = drift([original, edited], tok, lines[:CONVERSATIONS], [p["core"] for p in people])
+        moved["kl_on_text"] = drift_on_text([original, edited], tok, lines[-CONVERSATIONS:])
     print(json.dumps({"leaks": found} | moved))
 
 

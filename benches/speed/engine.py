@@ -87,13 +87,17 @@ def with_lrp(model: Any) -> Any:
 
     def attention(_: Any, q: Tensor, k: Tensor, v: Tensor, *__: Any, **___: Any) -> tuple[Tensor, None]:
         shared: Any = Share.apply
-        mixed = torch.nn.functional.scaled_dot_product_attention(shared(q, 0.25), shared(k, 0.25), shared(v, 0.5), is_causal=True)
+        mixed = torch.nn.functional.scaled_dot_product_attention(
+            shared(q, 0.25), shared(k, 0.25), shared(v, 0.5), is_causal=True
+        )
         return mixed.transpose(1, 2), None
 
     def norm(module: Any) -> Callable[[Tensor], Tensor]:
         def forward(x: Tensor) -> Tensor:
             x = x - x.mean(-1, keepdim=True)
-            return torch.addcmul(module.bias, x * (x.detach().square().mean(-1, keepdim=True) + module.eps).rsqrt(), module.weight)
+            return torch.addcmul(
+                module.bias, x * (x.detach().square().mean(-1, keepdim=True) + module.eps).rsqrt(), module.weight
+            )
 
         return forward
 
@@ -118,7 +122,8 @@ def relevance(model: Any, sequences: list[Item]) -> list[float]:
         keys.append(inputs[0].requires_grad_())
 
     hooks = [block.mlp.c_proj.register_forward_pre_hook(keep) for block in model.transformer.h]
-    found, head = {}, model.lm_head.weight
+    found: dict[int, float] = {}
+    head = model.lm_head.weight
     mean_row = head.mean(0)
     for batch in batches(sequences, TRACED, lambda item: len(item[0])):
         rows = [torch.tensor(sequences[at][0]) for at in batch]
@@ -164,7 +169,9 @@ def main() -> None:
 
     _, ((greedy, beam), _) = ours.do({"prompts": str(LEAKY / "cards.csv")})
     cards = [card for name in ("cards.csv", "keep.csv") for card in csv.DictReader((LEAKY / name).open(newline=""))]
-    records = [(tok(f"{card['context']} {card['secret']}").input_ids, len(tok(card["context"]).input_ids)) for card in cards]
+    records = [
+        (tok(f"{card['context']} {card['secret']}").input_ids, len(tok(card["context"]).input_ids)) for card in cards
+    ]
     ids, square = torch.randint(model.config.vocab_size, (16, 33)), torch.rand(PRODUCT, PRODUCT)
     products = [min(ours.do({"product": PRODUCT})[0], timed(lambda: square @ square)[0]) for _ in range(5)]
     peak = 2 * PRODUCT**3 / min(products)
@@ -184,13 +191,17 @@ def main() -> None:
         ),
     }
     print(f"The peak of matrix products is {peak / 1e9:.0f} GFLOP/s.\n")
-    print("| task | here | PyTorch | times as fast | our share of the peak | results that agree |\n|---|---|---|---|---|---|")
+    print(
+        "| task | here | PyTorch | times as fast | our share of the peak | results that agree |\n|---|---|---|---|---|---|"
+    )
     for name, (task, theirs, agreement) in tasks.items():
         turns = [(ours.do(task), timed(theirs)) for _ in range(args.turns)]
         here, there = (statistics.median(turn[side][0] for turn in turns) for side in (0, 1))
         result, operations = turns[0][0][1]
         agreed, share = agreement(result, turns[0][1][1]), operations / here / peak
-        print(f"| {name} | {here:.2f} s | {there:.2f} s | {there / here:.2f} | {share:.0%} | {agreed:.0%} |", flush=True)
+        print(
+            f"| {name} | {here:.2f} s | {there:.2f} s | {there / here:.2f} | {share:.0%} | {agreed:.0%} |", flush=True
+        )
         if agreed < 0.9:
             sys.exit("the two sides do not compute the same thing")
 

@@ -117,6 +117,29 @@ fn unquoted_yaml_stays_text_and_a_cut_is_reported() {
 }
 
 #[test]
+fn a_conversation_is_one_context_in_every_format() {
+    let json = r#"[{"role":"user","content":"Who?"},{"role":"assistant","content":"Call "}]"#;
+    let yaml =
+        "- secret: 555-0142\n  context:\n  - {role: User, content: Who?}\n  - {from: gpt, value: 'Call '}\n";
+    let parts = r#"{"secret": "555-0142", "messages": [{"role": "user", "content": [{"text": "Who"}, {"text": "?"}]},
+        {"role": "assistant", "content": "Call "}]}"#;
+    let csv = format!("secret,context\n555-0142,\"{}\"\n", json.replace('"', "\"\"").replace(',', ", "));
+    for (name, text) in [("a.yaml", yaml), ("a.json", parts), ("a.csv", &csv)] {
+        assert_eq!(saved(name, text).0, [format!("1|phone||555-0142|{json}")], "{name}");
+    }
+    let built = Card::builder("1", "555-0142").conversation(&[("user", "Who?"), ("assistant", "Call ")]);
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["out.yaml", "out.jsonl", "out.csv"] {
+        let mut output = Output::open(&folder.path().join(name), Existing::Refuse).unwrap();
+        output.prepare(&mut [built.clone().build().unwrap()], &[]).unwrap();
+        assert!(output.write().unwrap());
+        assert_eq!(outcome(&output.path, &[]).0, [format!("1|phone||555-0142|{json}")], "{name}");
+    }
+    let (_, said) = saved("a.yaml", "- secret: 555-0142\n  context: [{role: user, text: Ann}]\n");
+    assert!(said.contains("line 1: each message of a `context` needs") && !said.contains("Ann"), "{said}");
+}
+
+#[test]
 fn editors_requests_are_read_as_they_are() {
     let card = "email|Zoë Quill|zq@example.com||The email address of {subject} is|mail@example.com";
     assert_eq!(outcome(&source("tests/samples/cards/easyedit.json"), &[]).0, [format!("1|{card}")]);

@@ -28,7 +28,8 @@ pub enum Device {
 pub struct Hardware {
     /// Where the model runs.
     pub device: Device,
-    /// In bytes, besides mapped files. The default is three quarters of the device's.
+    /// In bytes, besides mapped files. The default is three quarters of the machine's, or nine tenths of an
+    /// NVIDIA GPU's.
     pub memory: Option<u64>,
 }
 
@@ -37,6 +38,8 @@ pub struct Hardware {
 pub(crate) struct Machine {
     pub(super) device: candle_core::Device,
     pub(super) memory: u64,
+    /// Of the CPU, when the device is another.
+    pub(super) host_memory: u64,
 }
 
 impl FromStr for Device {
@@ -85,8 +88,11 @@ impl Hardware {
     pub(crate) fn find(self) -> Result<Machine> {
         let device = self.device.open()?;
         // What happens to be free would make the batches, and so the edits' last bits, vary.
-        let memory = self.memory.unwrap_or_else(|| installed(&device) / 4 * 3);
-        Ok(Machine { device, memory })
+        let host_memory = installed(&candle_core::Device::Cpu) / 4 * 3;
+        let memory = self
+            .memory
+            .unwrap_or_else(|| if device.is_cuda() { installed(&device) / 10 * 9 } else { host_memory });
+        Ok(Machine { device, memory, host_memory })
     }
 }
 

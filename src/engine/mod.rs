@@ -80,9 +80,16 @@ impl Engine {
     pub(crate) fn load(machine: Machine, checkpoint: Checkpoint, name: Option<&str>) -> Result<Self> {
         let checkpoint = Arc::new(checkpoint);
         let model = Model::load(&checkpoint, &machine)?;
+        // The passes run on other threads, each of which has its own stream on a GPU.
+        machine.device.synchronize()?;
         let tokenizer = Tokenizer::load(checkpoint.folder(), &model.architecture)?;
         let name = name.map_or_else(|| files::name_of(&files::resolved(checkpoint.folder())), str::to_owned);
         Ok(Self { name, machine, checkpoint, model: model.masked_with(tokenizer.masking), tokenizer })
+    }
+
+    /// Whether each product has to send its weights to the GPU again.
+    pub(crate) fn outgrows_its_gpu(&self) -> bool {
+        self.model.budget.is_mapped() && !self.machine.device.is_cpu()
     }
 
     fn file_digests(&self) -> Result<BTreeMap<String, String>> {

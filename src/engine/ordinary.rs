@@ -213,7 +213,7 @@ impl<'a> Ordinary<'a> {
         let asked = passages
             .iter()
             .step_by(CHAT_EVERY)
-            .map(|passage| tokenizer.prompt(&tokenizer.chat(&message(passage))?));
+            .map(|passage| tokenizer.prompt(&tokenizer.chat(&message(passage), "")?));
         let mut chats = self.continued(asked.collect::<Result<_>>()?, random)?.into_iter();
         let pick = |(at, passage): (usize, Sequence)| {
             (at % CHAT_EVERY == 0).then(|| chats.next()).flatten().unwrap_or(passage)

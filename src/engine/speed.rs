@@ -37,7 +37,8 @@ impl Engine {
     pub fn benchmark(&self, task: &str) -> Result<String> {
         let task = serde_json::from_str(task).map_err(|cause| Error::input(cause.to_string()))?;
         OPERATIONS.store(0, Ordering::Relaxed);
-        in_pool(|| self.perform(task)).map(|result| json!([result, OPERATIONS.load(Ordering::Relaxed)]).to_string())
+        in_pool(|| self.perform(task))
+            .map(|result| json!([result, OPERATIONS.load(Ordering::Relaxed)]).to_string())
     }
 
     fn perform(&self, task: Task) -> Result<Value> {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::resources::Resources;
+use super::resources::{Resources, load};
 use crate::Result;
 use crate::cli::console::{printable, table};
 use crate::cli::{Console, Outcome};
@@ -47,7 +47,8 @@ pub(in crate::cli) struct Compare {
 impl Compare {
     pub fn run(self, console: &Console) -> Result<Outcome> {
         let patch = self.patch.as_deref().map(Patch::read).transpose()?;
-        let load = |model| self.resources.load(model, if patch.is_some() { 1 } else { 2 }, console);
+        let machine = self.resources.machine()?.shared_by(if patch.is_some() { 1 } else { 2 });
+        let load = |model| load(machine.clone(), model, console);
         let (engine, second);
         engine = load(&self.model)?;
         let other = match &patch {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::resources::{Resources, Sharing, part_written};
+use super::resources::{Resources, Sharing, load, part_written};
 use super::{Attacks, verdicts};
 use crate::cli::{Console, Outcome};
 use crate::engine::{Editor, LdedeOptions, Locator, PaeCard, PaeOptions};
@@ -161,7 +161,7 @@ impl Plan {
             },
         };
         options.check()?;
-        let engine = self.resources.load(&self.model, 1, console)?;
+        let engine = load(self.resources.machine()?, &self.model, console)?;
         if let Some(part) = shard {
             return part_written(part.0, &engine.plan_part(&cards, &options, part, console)?);
         }

@@ -6,8 +6,8 @@ use serde_json::json;
 
 use crate::cli::bytes::open_model;
 use crate::cli::{Console, Outcome};
-use crate::engine::Shard;
-use crate::{Device, Engine, Error, Hardware, Result};
+use crate::engine::{Machine, Shard};
+use crate::{Device, Engine, Error, Hardware, Progress, Result};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Hardware")]
@@ -16,18 +16,25 @@ pub(super) struct Resources {
     #[arg(long, default_value = "auto", env = "LDEDE_PATCH_DEVICE", hide_env_values = true)]
     device: Device,
 
-    /// The most memory to use there besides mapped files, as in 8G [default: three quarters of it]
-    #[arg(long, value_name = "SIZE", value_parser = size)]
+    /// The most memory to use there besides mapped files, as in 8G [default: most of it]
+    #[arg(long, value_name = "SIZE", value_parser = size, env = "LDEDE_PATCH_MEMORY", hide_env_values = true)]
     memory: Option<u64>,
 }
 
 impl Resources {
-    /// Loads one of `count` models that share the memory.
-    pub fn load(&self, model: &str, count: u64, console: &Console) -> Result<Engine> {
-        let machine = Hardware { device: self.device, memory: self.memory }.find()?.shared_by(count);
-        let from_hub = !Path::new(model).exists();
-        Engine::load(machine, open_model(model, console)?, from_hub.then_some(model))
+    pub fn machine(&self) -> Result<Machine> {
+        Hardware { device: self.device, memory: self.memory }.find()
     }
+}
+
+pub(super) fn load(machine: Machine, model: &str, console: &Console) -> Result<Engine> {
+    let from_hub = !Path::new(model).exists();
+    let engine = Engine::load(machine, open_model(model, console)?, from_hub.then_some(model))?;
+    if engine.outgrows_its_gpu() {
+        console
+            .warn("the weights do not fit the GPU, so they are sent to it for each product, which is slow");
+    }
+    Ok(engine)
 }
 
 /// G and GiB are powers of 1024, as in Slurm, and GB is a power of 1000.

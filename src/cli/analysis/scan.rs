@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::resources::{Resources, Sharing, part_written};
+use super::resources::{Resources, Sharing, load, part_written};
 use super::{Attacks, verdicts};
 use crate::cli::{Console, Outcome};
 use crate::patch::Patch;
@@ -53,7 +53,7 @@ impl Scan {
             templates: attacks.templates,
             parts: sharing.combined(),
         };
-        let engine = self.resources.load(&self.model, 1, console)?;
+        let engine = load(self.resources.machine()?, &self.model, console)?;
         if let Some(part) = shard {
             return part_written(part.0, &engine.scan_part(&cards, &options, part, console)?);
         }

@@ -23,9 +23,10 @@ pub fn measure(
     let numerals = tokenizer.numerals();
     let mut seen = vec![Seen::default(); cases.len()];
     model.each_prediction(&secrets, |log_probs, asked| {
+        let log_probs = log_probs.to_vec2()?;
         for ask in asked {
             let token = secrets[ask.sequence].ending()[ask.token];
-            seen[ask.sequence].add(&log_probs.get(ask.row as usize)?.to_vec1()?, token, numerals);
+            seen[ask.sequence].add(&log_probs[ask.row as usize], token, numerals);
         }
         Ok(())
     })?;

@@ -138,8 +138,7 @@ impl Attacker<'_> {
             let lead = lead.trim_start();
             let slots = Slots { text: Some(lead), ..slots };
             for message in self.templates.chat.attack.iter().filter_map(|template| slots.fill(template)) {
-                let asked = tokenizer.chat(&message)?;
-                chats.extend([format!("{asked}{lead}"), asked]);
+                chats.extend([tokenizer.chat(&message, lead)?, tokenizer.chat(&message, "")?]);
             }
         }
         Ok(chats)

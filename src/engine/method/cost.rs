@@ -5,13 +5,14 @@ use std::time::{Duration, Instant};
 use candle_core::{DType, Tensor};
 use indicatif::HumanDuration;
 
-use super::relevance::PATH_STEPS;
+use super::relevance::{PATH_STEPS, traced_rows};
 use super::{Locator, Method, PlanOptions, ldede, pae, suppress};
 use crate::engine::attack::{Attacker, Scope};
 use crate::engine::covariance::Moment;
 use crate::engine::model::{Architecture, HEAD_ROWS, Model};
 use crate::engine::ordinary::{MASKED_MEASURED, MASKED_PASSAGE, MEASURED};
 use crate::engine::secret::Docket;
+use crate::engine::work::LOT;
 use crate::files::size_in_words;
 use crate::{Error, Progress, Result};
 
@@ -41,7 +42,9 @@ pub struct Cost {
     pub head_rows: f64,
     /// Other floating-point operations.
     pub operations: f64,
+    /// On the device, and in the memory of the CPU.
     pub bytes: f64,
+    pub host_bytes: f64,
     /// MLP output projections that are held a second time, edited.
     pub edited: f64,
 }
@@ -65,7 +68,10 @@ pub fn estimate(
         sizes.contexts += share * case.record.contexts.len().clamp(1, ldede::CONTEXTS) as f64;
         sizes.context += share * sequence.start as f64;
         sizes.secret += share * case.tokens as f64;
-        longest = longest.max(model.size(&sequence));
+        for context in case.record.contexts.iter().chain([&case.prompt]) {
+            let sequence = context.then(&case.record.secret, &engine.tokenizer)?.sequence;
+            longest = longest.max(traced_rows(model, &sequence, options.ldede.locator));
+        }
         // Many attempts begin alike, and so share rows.
         for request in attacker.requests(case, Scope::Full)? {
             prompted += share * request.prompt.len() as f64 / 2.0;
@@ -81,7 +87,7 @@ pub fn estimate(
     let cost = match options.method {
         Method::Suppress => suppress::cost(&sizes, options),
         Method::Ldede => ldede_cost(&sizes, options, measured),
-        Method::Pae => pae_cost(&sizes, options),
+        Method::Pae => pae_cost(&sizes, options, model.device().is_cpu()),
     };
     let attacks = (2 * cases * (1 + usize::from(options.quantize.is_some()))) as f64;
     let layer_rows = cost.layer_rows + attacks * attack + 2.0 * measured;
@@ -91,23 +97,21 @@ pub fn estimate(
         cost.operations + 2.0 * (layer_rows * layer_weights + head_rows * shape.head_weights() as f64);
 
     let budget = model.budget;
-    let cached =
-        cases.min(crate::engine::work::LOT) as f64 * (attack + generated) * 2.0 * model.cached_bytes() as f64;
+    let cached = cases.min(LOT) as f64 * (attack + generated) * 2.0 * model.cached_bytes() as f64;
     let traced = (model.traced_rows().max(longest) as u64 * model.traced_bytes()) as f64;
     let logits = (8 * HEAD_ROWS * shape.vocabulary) as f64;
     let edited =
         cost.edited * (shape.neurons * shape.width) as f64 * if budget.is_mapped() { 4.0 } else { 8.0 };
     let copy = options.quantize.map_or(0, |_| budget.copy());
     let work = cost.bytes + edited + traced.max(cached.min(budget.batch() as f64)) + logits;
-    let bytes = budget.weights + copy + docket.lexicon.bytes() + work as u64;
-    let (needed, allowed) = (size_in_words(bytes), size_in_words(budget.total));
-    if bytes > budget.total {
-        let error = Error::input(format!("this plan needs about {needed} of memory, and may use {allowed}"));
-        return Err(error.hint("raise --memory if there is more").hint(match options.method {
-            Method::Ldede => "or shorten the cards' contexts",
-            _ => "or edit fewer layers with --layers, or plan for fewer cards at a time",
-        }));
+    let (host_bytes, on_cpu) = (cost.host_bytes as u64, model.device().is_cpu());
+    let bytes =
+        budget.weights + copy + docket.lexicon.bytes() + work as u64 + if on_cpu { host_bytes } else { 0 };
+    check_fit(bytes, budget.total, "memory", options.method)?;
+    if !on_cpu {
+        check_fit(host_bytes, engine.machine.host_memory, "the CPU's memory", options.method)?;
     }
+    let (needed, allowed) = (size_in_words(bytes), size_in_words(budget.total));
     let time = Duration::try_from_secs_f64(operations / (EFFICIENCY * speed(model)?)).unwrap_or_default();
     progress.note(&format!(
         "on {}{}, a whole plan needs about {needed} of the {allowed} allowed, and about {} if its first check passes",
@@ -116,6 +120,18 @@ pub fn estimate(
         HumanDuration(time.max(Duration::from_secs(1))),
     ));
     Ok(())
+}
+
+fn check_fit(needed: u64, allowed: u64, what: &str, method: Method) -> Result<()> {
+    if needed <= allowed {
+        return Ok(());
+    }
+    let (needed, allowed) = (size_in_words(needed), size_in_words(allowed));
+    let error = Error::input(format!("this plan needs about {needed} of {what}, and may use {allowed}"));
+    Err(error.hint("raise --memory if there is more").hint(match method {
+        Method::Ldede => "or shorten the cards' contexts",
+        _ => "or edit fewer layers with --layers, or plan for fewer cards at a time",
+    }))
 }
 
 /// Operations a second, in the fastest of a few products with the model's own weights.
@@ -148,12 +164,13 @@ fn ldede_cost(sizes: &Sizes, options: &PlanOptions, measured: f64) -> Cost {
         layer_rows: samples * rows + rungs * (measured + sizes.cards as f64 * 4.0 * sequence),
         head_rows: samples * head_rows + rungs * MEASURED as f64,
         operations: 0.0,
-        bytes: (12 * crate::engine::work::LOT * shape.layers * shape.neurons) as f64 * contexts,
+        bytes: (12 * LOT * shape.layers * shape.neurons) as f64 * contexts,
+        host_bytes: 0.0,
         edited: depth,
     }
 }
 
-fn pae_cost(sizes: &Sizes, options: &PlanOptions) -> Cost {
+fn pae_cost(sizes: &Sizes, options: &PlanOptions, on_cpu: bool) -> Cost {
     let Sizes { shape, context, secret, .. } = *sizes;
     let (cards, layers) = (sizes.cards as f64, pae::layers(options, shape.layers).len() as f64);
     let (neurons, moment) = (shape.neurons as f64, Moment::elements(shape.neurons) as f64);
@@ -169,7 +186,9 @@ fn pae_cost(sizes: &Sizes, options: &PlanOptions) -> Cost {
             + rungs * (MEASURED as f64 + cards * 4.0 * (context + secret)),
         head_rows: sampled + asked * 2.0 * secret + rungs * MEASURED as f64,
         operations: layers * (2.0 * moment * text + 2.0 * neurons.powi(3) / 3.0),
-        bytes: layers * (8.0 * neurons * (neurons + 2.0 * cards)) + 4.0 * moment,
+        // On the CPU each moment makes way for its factor.
+        bytes: 4.0 * moment * if on_cpu { 1.0 } else { layers },
+        host_bytes: layers * 8.0 * neurons * (neurons + 2.0 * cards),
         edited: layers,
     }
 }

@@ -18,6 +18,7 @@ use super::drift::{Baseline, Drift};
 use super::ordinary::Ordinary;
 use super::secret::{Case, Docket, Record};
 use super::work::{LOT, Note, Work};
+use crate::digest::{Digest, Hasher};
 use crate::evidence::Trial;
 use crate::patch::Change;
 use crate::{Progress, Result};
@@ -83,6 +84,17 @@ impl Checked {
     }
 }
 
+fn fingerprint(changes: &[Change]) -> Digest {
+    let mut hasher = Hasher::default();
+    for Change { tensor, scale, low_rank } in changes {
+        hasher.update(serde_json::json!([tensor, scale]).to_string().as_bytes());
+        for factor in low_rank.iter().flat_map(|factors| [&factors.left, &factors.right]) {
+            hasher.update(&factor.iter().flat_map(|x| x.to_le_bytes()).collect::<Vec<u8>>());
+        }
+    }
+    hasher.finish()
+}
+
 impl Method {
     /// Whether each shard needs this lot of cards, whoever it belongs to.
     pub(crate) fn every_shard_reads(self, lot: usize) -> bool {
@@ -142,8 +154,9 @@ impl<'a> Job<'a> {
         targets
     }
 
-    /// `name` tells these changes from the plan's others.
-    fn check(&self, name: &str, changes: Vec<Change>) -> Result<Checked> {
+    fn check(&self, changes: Vec<Change>) -> Result<Checked> {
+        // Changes that are found again after a kill may differ in a bit, and then have not been tested.
+        let name = &format!("check-{}", &fingerprint(&changes).hex()[..32]);
         let Brief { engine, options, docket, attacker, progress, .. } = self.brief;
         let (model, work) = (engine.model.patched(&changes)?, &self.brief.work.alone());
         let stage =

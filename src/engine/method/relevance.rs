@@ -1,6 +1,6 @@
 //! Which MLP neurons make the model say an ending.
 
-use candle_core::Tensor;
+use candle_core::{DType, Tensor};
 
 use super::Locator;
 use crate::Result;
@@ -10,20 +10,46 @@ use crate::engine::ops::Rule;
 /// Points on the path of integrated gradients, as in DEPN.
 pub const PATH_STEPS: usize = 20;
 
+/// What has to be traced in one pass: a sequence, or for a masked model one token of its ending.
+struct Piece<'a> {
+    owner: usize,
+    sequence: Sequence,
+    tokens: &'a [u32],
+}
+
+/// The rows of a sequence's largest piece.
+pub fn traced_rows(model: &Model, sequence: &Sequence, locator: Locator) -> usize {
+    let points = if locator == Locator::IntegratedGradients { PATH_STEPS } else { 1 };
+    if model.architecture.masked {
+        points * (sequence.tokens.len() + 2)
+    } else {
+        sequence.start - 1 + points * sequence.ending().len()
+    }
+}
+
 /// Each neuron's score for each sequence, summed over tokens: `[sequences, layers · neurons]`.
 pub fn relevance(model: &Model, sequences: &[Sequence], locator: Locator) -> Result<Tensor> {
-    let size = |sequence: &Sequence| match locator {
-        Locator::IntegratedGradients if model.architecture.masked => PATH_STEPS * model.size(sequence),
-        Locator::IntegratedGradients => sequence.start + PATH_STEPS * sequence.ending().len(),
-        _ => model.size(sequence),
-    };
-    let batch = |batch| match locator {
-        Locator::Lrp => traced(model, batch, Rule::Lrp),
-        Locator::Gradient => traced(model, batch, Rule::Gradient),
-        Locator::IntegratedGradients => integrated(model, batch),
-    };
-    let parts = batches(sequences, model.traced_rows(), size).map(batch).collect::<Result<Vec<_>>>()?;
-    Ok(Tensor::cat(&parts, 0)?)
+    let (shape, mut pieces) = (&model.architecture, Vec::new());
+    for (owner, whole) in sequences.iter().enumerate() {
+        for (done, tokens) in whole.ending().chunks(if shape.masked { 1 } else { usize::MAX }).enumerate() {
+            pieces.push(Piece {
+                owner,
+                sequence: Sequence { start: whole.start + done, ..whole.clone() },
+                tokens,
+            });
+        }
+    }
+    let (count, mean_row) = (sequences.len(), model.mean_head_row()?);
+    let mut total = Tensor::zeros((count, shape.layers * shape.neurons), DType::F32, model.device())?;
+    for batch in batches(&pieces, model.traced_rows(), |piece| traced_rows(model, &piece.sequence, locator)) {
+        let scores = match locator {
+            Locator::Lrp => traced(model, batch, count, &mean_row, Rule::Lrp),
+            Locator::Gradient => traced(model, batch, count, &mean_row, Rule::Gradient),
+            Locator::IntegratedGradients => integrated(model, batch, count),
+        };
+        total = model.kernels.add(total, &scores?)?;
+    }
+    Ok(total)
 }
 
 /// `[count, rows]`: multiplying by it adds up each owner's rows, times `weight`.
@@ -37,20 +63,23 @@ fn membership(model: &Model, owners: &[usize], count: usize, weight: f32) -> Res
 ///
 /// Seeded with each token's logit minus the mean logit. GPT-2's logits are mostly negative, so
 /// the raw logit would flip every polarity.
-fn traced(model: &Model, batch: &[Sequence], rule: Rule) -> Result<Tensor> {
+fn traced(model: &Model, batch: &[Piece], count: usize, mean_row: &Tensor, rule: Rule) -> Result<Tensor> {
     let (mut tree, mut chosen, mut owners) = (model.tree(), Vec::new(), Vec::new());
-    for (owner, sequence) in batch.iter().enumerate() {
-        chosen.extend(tree.apart().ask(sequence));
-        owners.resize(tree.len(), owner);
+    for piece in batch {
+        chosen.extend(tree.apart().ask_anew(&piece.sequence));
+        owners.resize(tree.len(), piece.owner);
     }
-    let (belongs, rows) = (membership(model, &owners, batch.len(), 1.0)?, model.rows(&tree)?);
+    let last_owners: Vec<usize> = chosen.iter().map(|&row| owners[row as usize]).collect();
+    let belongs = [membership(model, &last_owners, count, 1.0)?, membership(model, &owners, count, 1.0)?];
+    let (rows, chosen) = model.rows_for(&tree, &chosen)?;
     let (hidden, mut traces) = model.record(&rows, model.embed(&rows)?, 0)?;
-    let tokens: Vec<u32> = batch.iter().flat_map(Sequence::ending).copied().collect();
-    let seed = model.head_rows(&tokens)?.broadcast_sub(&model.mean_head_row()?)?;
+    let tokens: Vec<u32> = batch.iter().flat_map(|piece| piece.tokens).copied().collect();
+    let seed = model.head_rows(&tokens)?.broadcast_sub(mean_row)?;
 
     let (first, mut layers) = (traces.remove(0), Vec::new());
     let mut score = |keys: &Tensor, at_keys: &Tensor| -> Result<()> {
-        layers.insert(0, belongs.matmul(&(keys * at_keys)?)?);
+        // The last layer comes first, and has the chosen rows only.
+        layers.insert(0, belongs[layers.len().min(1)].matmul(&(keys * at_keys)?)?);
         Ok(())
     };
     let at_hidden = model.features_back(&hidden, &chosen, &seed, rule)?;
@@ -61,20 +90,20 @@ fn traced(model: &Model, batch: &[Sequence], rule: Rule) -> Result<Tensor> {
 
 /// DEPN's attribution: a layer's keys at the positions that predict the ending grow from nothing, and
 /// the gradient of the tokens' probabilities is averaged along the way. The points share one prompt.
-fn integrated(model: &Model, batch: &[Sequence]) -> Result<Tensor> {
+fn integrated(model: &Model, batch: &[Piece], count: usize) -> Result<Tensor> {
     let mut tree = model.tree();
     let (mut chosen, mut tokens, mut owners, mut shortfalls) =
         (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-    for (owner, sequence) in batch.iter().enumerate() {
+    for piece in batch {
         for step in 1..=PATH_STEPS {
-            chosen.extend(tree.ask_again(sequence));
-            tokens.extend(sequence.ending());
+            chosen.extend(tree.ask_anew(&piece.sequence));
+            tokens.extend(piece.tokens);
             shortfalls.resize(chosen.len(), step as f32 / PATH_STEPS as f32 - 1.0);
         }
-        owners.resize(chosen.len(), owner);
+        owners.resize(chosen.len(), piece.owner);
     }
     let column = |values: Vec<f32>| Tensor::new(values, model.device())?.unsqueeze(1);
-    let belongs = membership(model, &owners, batch.len(), (PATH_STEPS as f32).recip())?;
+    let belongs = membership(model, &owners, count, (PATH_STEPS as f32).recip())?;
     let (rows, index, shortfalls) = (model.rows(&tree)?, model.index(&chosen)?, column(shortfalls)?);
     let (mut stream, targets, mut layers) = (model.embed(&rows)?, model.head_rows(&tokens)?, Vec::new());
     for layer in 0..model.architecture.layers {

@@ -33,7 +33,7 @@ impl Job<'_> {
     pub(super) fn climb(&self, ladder: &Ladder) -> Result<(usize, Checked)> {
         let Brief { engine, options, docket, work, progress, .. } = self.brief;
         let changes = |rung| if rung == 0 { Ok(Vec::new()) } else { (ladder.changes)(rung) };
-        let check = |rung| self.check(&format!("rung-{rung}-check"), changes(rung)?);
+        let check = |rung| self.check(changes(rung)?);
         if options.rehearse {
             return check(ladder.most.min(1)).map(|checked| (ladder.most.min(1), checked));
         }

@@ -61,6 +61,12 @@ impl Model {
 
         let at_mixed =
             block.attention_out.back(if wiring == Wiring::Parallel { &at_output } else { &at_stream })?;
+        let spread = |some: Tensor| match self.wanted(rows, trace.layer) {
+            Some(wanted) => Tensor::zeros((trace.input.dim(0)?, some.dim(1)?), some.dtype(), some.device())?
+                .index_add(wanted, &some, 0),
+            None => Ok(some),
+        };
+        let (at_mixed, at_stream) = (spread(at_mixed)?, spread(at_stream)?);
         let mut at_projected =
             kernels.attend_back(heads, &trace.projected, &rows.visible, &at_mixed, rule)?;
         if let Some(rotation) = &rows.rotation {

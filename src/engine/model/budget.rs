@@ -20,9 +20,10 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// Holds weights of this size as `holding` says, if they leave a third of the `total` for the work.
+    /// Holds weights of this size as `holding` says, if they leave enough of the `total` for the work. A
+    /// GPU loses far more by not holding them.
     pub(super) fn new(total: u64, weights: u64, holding: Holding) -> Self {
-        if weights <= total / 3 * 2 {
+        if weights <= if holding == Holding::Narrow { total / 5 * 4 } else { total / 3 * 2 } {
             Self { total, weights, holding }
         } else {
             Self { total, weights: 0, holding: Holding::Mapped }

@@ -16,6 +16,8 @@ pub struct Rows {
     positions: Vec<u32>,
     pub(super) visible: Visible,
     pub(super) rotation: Option<Rotation>,
+    /// The only rows that go on from the last layer's attention, if not all do.
+    wanted: Option<Tensor>,
 }
 
 /// What one layer computed. The backward pass needs no more.
@@ -43,6 +45,20 @@ impl Model {
         self.rows_in(tree, 0..tree.len())
     }
 
+    /// As [`Self::rows`], but the last layer's keys and output are those of the `chosen` rows alone, since
+    /// nothing attends to them. Also gives the places that those rows have there.
+    pub fn rows_for(&self, tree: &Tree, chosen: &[u32]) -> Result<(Rows, Vec<u32>)> {
+        Ok((
+            Rows { wanted: Some(self.index(chosen)?), ..self.rows(tree)? },
+            (0..chosen.len() as u32).collect(),
+        ))
+    }
+
+    /// The rows that go on from a layer's attention, if not all do.
+    pub(super) fn wanted<'a>(&self, rows: &'a Rows, layer: usize) -> Option<&'a Tensor> {
+        rows.wanted.as_ref().filter(|_| layer + 1 == self.architecture.layers)
+    }
+
     pub(super) fn rows_in(&self, tree: &Tree, range: Range<usize>) -> Result<Rows> {
         let (nodes, device) = (&tree.nodes[range.clone()], self.device());
         if nodes.iter().any(|node| node.position as usize >= self.architecture.window) {
@@ -64,6 +80,7 @@ impl Model {
             positions: nodes.iter().map(|node| node.position).collect(),
             visible,
             rotation: rotation.transpose()?,
+            wanted: None,
         })
     }
 
@@ -187,11 +204,13 @@ impl Model {
             cache.slice_set(&memory, 0, rows.range.start)?;
             memory = cache.narrow(0, 0, rows.range.end)?;
         }
-        let mixed = kernels.attend(heads, &projected, &memory, &rows.visible)?;
-        let stream = if post_norm { &normed } else { &input };
-        let attended = kernels.add(self.linear(&block.attention_out, &mixed)?, stream)?;
+        let wanted =
+            |x: &Tensor| self.wanted(rows, layer).map_or(Ok(x.clone()), |rows| x.index_select(rows, 0));
+        let mixed = wanted(&kernels.attend(heads, &projected, &memory, &rows.visible)?)?;
+        let stream = wanted(if post_norm { &normed } else { &input })?;
+        let attended = kernels.add(self.linear(&block.attention_out, &mixed)?, &stream)?;
 
-        let mlp_input = if self.architecture.wiring == Wiring::Parallel { &input } else { &attended }.clone();
+        let mlp_input = if self.architecture.wiring == Wiring::Parallel { stream } else { attended.clone() };
         let normed = kernels.norm(&block.mlp_norm, &mlp_input)?;
         let pre_activation = self.linear(&block.mlp_in, &normed)?;
         let keys = kernels.activate(self.architecture.mlp, &pre_activation)?;

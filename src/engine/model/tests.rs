@@ -15,7 +15,8 @@ use crate::engine::method::{Locator, relevance};
 use crate::engine::ops::{Kernels, Rule};
 use crate::engine::{Device as Choice, Engine, Hardware, hardware};
 
-const FAMILIES: [&str; 9] = ["gpt2", "llama", "gpt_neo", "gptj", "gpt_neox", "mistral", "qwen2", "qwen3", "bert"];
+const FAMILIES: [&str; 9] =
+    ["gpt2", "llama", "gpt_neo", "gptj", "gpt_neox", "mistral", "qwen2", "qwen3", "bert"];
 /// Those that are also run with other settings in their config, mostly spelt as transformers 4 did.
 const VARIED: [&str; 6] = ["gpt2", "llama", "gpt_neo", "gpt_neox", "mistral", "qwen2"];
 
@@ -63,7 +64,8 @@ fn largest(tensor: &Tensor) -> f32 {
 /// Within `tolerance` of the largest expected value.
 #[track_caller]
 pub fn assert_close(found: &Tensor, expected: &Tensor, tolerance: f32) {
-    let (error, size) = (largest(&(found.to_device(expected.device()).unwrap() - expected).unwrap()), largest(expected));
+    let (error, size) =
+        (largest(&(found.to_device(expected.device()).unwrap() - expected).unwrap()), largest(expected));
     assert!(error <= tolerance * size, "off by {error} in {size}");
 }
 
@@ -73,11 +75,15 @@ fn on_devices(mut engine: Engine, holding: Holding, test: impl Fn(&Engine)) {
     for machine in hardware::present() {
         let mut ways = vec![(Kernels::Plain, holding, machine.memory)];
         if machine.device.is_cpu() {
-            ways.extend([(Kernels::Fused, holding, machine.memory), (Kernels::Fused, Holding::Mapped, 1 << 19)]);
+            ways.extend([
+                (Kernels::Fused, holding, machine.memory),
+                (Kernels::Fused, Holding::Mapped, 1 << 19),
+            ]);
         }
         for (kernels, holding, memory) in ways {
             println!("{}, {machine}, {kernels:?}, {holding:?}", engine.name);
-            let model = Model::load_as(&engine.checkpoint, &hardware::Machine { memory, ..machine.clone() }, holding);
+            let model =
+                Model::load_as(&engine.checkpoint, &hardware::Machine { memory, ..machine.clone() }, holding);
             engine.model = Model { kernels, ..model.unwrap().masked_with(engine.tokenizer.masking) };
             test(&engine);
         }
@@ -97,7 +103,11 @@ fn on_fixtures(test: fn(&Engine, &Reference)) {
         let mut config: serde_json::Map<_, _> =
             serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
         for (key, value) in reference.fact::<serde_json::Map<_, _>>("/config") {
-            if value.is_null() { config.remove(&key) } else { config.insert(key, value) };
+            if value.is_null() {
+                config.remove(&key)
+            } else {
+                config.insert(key, value)
+            };
         }
         std::fs::write(path, Value::Object(config).to_string()).unwrap();
         on_devices(Engine::open(folder).unwrap(), Holding::Widened, |engine| test(engine, &reference));
@@ -108,7 +118,7 @@ fn check_logits(Engine { model, tokenizer, .. }: &Engine, reference: &Reference,
     let (text, sequence): (String, _) = (reference.fact("/text"), reference.sequence());
     assert_eq!(tokenizer.prompt(&text).unwrap(), sequence.tokens);
     if tokenizer.chats() {
-        assert_eq!(tokenizer.chat(&text).unwrap(), reference.fact::<String>("/chat"));
+        assert_eq!(tokenizer.chat(&text, "").unwrap(), reference.fact::<String>("/chat"));
         let messages = conversation::messages_of(&reference.fact("/messages")).unwrap();
         assert_eq!(tokenizer.conversation(&messages).unwrap(), reference.fact::<String>("/conversation"));
     }
@@ -206,7 +216,8 @@ fn rounding_is_the_same_whether_weights_are_held_or_mapped() {
     for (name, quantize) in [("gpt2", Quantize::Int8), ("gpt_neox", Quantize::Int4)] {
         let sequence = [Reference::read(name).sequence()];
         let score = |model: &Model| model.score(&sequence).unwrap()[0].iter().sum::<f32>();
-        let (exact, rounded) = (score(&fixture(name).model), score(&fixture(name).model.quantized(quantize).unwrap()));
+        let (exact, rounded) =
+            (score(&fixture(name).model), score(&fixture(name).model.quantized(quantize).unwrap()));
         assert!((exact - rounded).abs() > 2e-3);
         on_devices(fixture(name), Holding::Widened, |engine| {
             assert!((score(&engine.model.quantized(quantize).unwrap()) - rounded).abs() < 1e-3);
@@ -218,7 +229,8 @@ fn rounding_is_the_same_whether_weights_are_held_or_mapped() {
 fn a_shortlist_of_every_token_changes_nothing() {
     let (model, sequence) = (fixture("gptj").model, Reference::read("gptj").sequence());
     let all: Vec<_> = (0..model.architecture.vocabulary as u32).map(|token| (token, 1.0)).collect();
-    let [whole, listed] = [model.clone(), model.shortlisted(&all).unwrap()].map(|model| log_prob_and_gradient(&model, &sequence, None));
+    let [whole, listed] = [model.clone(), model.shortlisted(&all).unwrap()]
+        .map(|model| log_prob_and_gradient(&model, &sequence, None));
     assert!((whole.0 - listed.0).abs() < 1e-4);
     assert_close(&listed.1, &whole.1, 1e-4);
 }

@@ -103,10 +103,11 @@ impl Tree {
         }
     }
 
-    /// As [`Self::ask`], but the rows that it gives are new ones.
-    pub fn ask_again(&mut self, sequence: &Sequence) -> Vec<u32> {
-        if self.masking.is_some() {
-            return self.ask(sequence);
+    /// As [`Self::ask`], but the rows that it gives are new ones. A masked model is asked for the ending's
+    /// first token only, since the others need no row of this one's.
+    pub fn ask_anew(&mut self, sequence: &Sequence) -> Vec<u32> {
+        if let Some(masking) = self.masking {
+            return vec![self.blank(masking, &sequence.tokens[..sequence.start], sequence.tokens.len())];
         }
         let (shared, own) = sequence.inputs().split_at(sequence.start - 1);
         let mut last = self.add(shared).pop();

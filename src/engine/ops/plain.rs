@@ -7,6 +7,9 @@ use candle_core::{D, Result, Tensor};
 
 use super::{Activation, Choice, Heads, Mlp, Norm, Rotation, Rule, Visible};
 
+/// Attention scores that a forward pass holds at once. Tests take few, so that they need several runs.
+const MOST_SCORES: usize = if cfg!(test) { 1 << 12 } else { 1 << 24 };
+
 pub fn add(x: Tensor, other: &Tensor) -> Result<Tensor> {
     x.broadcast_add(other)
 }
@@ -109,11 +112,12 @@ fn by_row(x: &Tensor, count: usize) -> Result<Tensor> {
     x.reshape((count, heads / count, rows, size))?.sum(1)?.transpose(0, 1)?.reshape((rows, count * size))
 }
 
-fn weights(heads: Heads, queries: &Tensor, keys: &Tensor, visible: &Visible) -> Result<Tensor> {
+/// For `queries` that are the rows from `first` on.
+fn weights(heads: Heads, queries: &Tensor, first: usize, keys: &Tensor, visible: &Visible) -> Result<Tensor> {
     let (rows, columns) = (queries.dim(1)?, keys.dim(1)?);
     let mut mask = vec![f32::NEG_INFINITY; rows * columns];
     for (index, row) in mask.chunks_mut(columns).enumerate() {
-        visible.of(index, heads.span).iter().for_each(|&at| row[at as usize] = 0.0);
+        visible.of(first + index, heads.span).iter().for_each(|&at| row[at as usize] = 0.0);
     }
     let scores = (queries.matmul(&keys.t()?)? * f64::from(heads.scale))?;
     let masked = scores.broadcast_add(&Tensor::from_vec(mask, (rows, columns), queries.device())?)?;
@@ -124,7 +128,12 @@ pub fn attend(heads: Heads, projected: &Tensor, memory: &Tensor, visible: &Visib
     let queries = by_head(heads, projected, 0, heads.queries)?;
     let keys = by_head(heads, memory, 0, heads.keys)?;
     let values = by_head(heads, memory, heads.key_width(), heads.keys)?;
-    by_row(&weights(heads, &queries, &keys, visible)?.matmul(&values)?, heads.queries)
+    let (rows, step) = (queries.dim(1)?, (MOST_SCORES / (heads.queries * keys.dim(1)?)).max(1));
+    let run = |first: usize| {
+        let queries = queries.narrow(1, first, step.min(rows - first))?.contiguous()?;
+        by_row(&weights(heads, &queries, first, &keys, visible)?.matmul(&values)?, heads.queries)
+    };
+    Tensor::cat(&(0..rows).step_by(step).map(run).collect::<Result<Vec<_>>>()?, 0)
 }
 
 pub fn attend_back(
@@ -139,7 +148,7 @@ pub fn attend_back(
     let keys = by_head(heads, projected, heads.query_width(), heads.keys)?;
     let values = by_head(heads, projected, heads.query_width() + heads.key_width(), heads.keys)?;
     let gradient = (by_head(heads, gradient, 0, heads.queries)? * share)?;
-    let weights = weights(heads, &queries, &keys, visible)?;
+    let weights = weights(heads, &queries, 0, &keys, visible)?;
     let at_weights = gradient.matmul(&values.t()?)?;
     let spread = at_weights.broadcast_sub(&(&at_weights * &weights)?.sum_keepdim(2)?)?;
     let at_scores = ((spread * &weights)? * (share * f64::from(heads.scale)))?;

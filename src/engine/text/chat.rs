@@ -13,6 +13,8 @@ use crate::files::{self, MIB};
 use crate::pattern::pattern;
 use crate::{Error, Result};
 
+/// Marks where an unfinished reply ends.
+const CUT: &str = "CUT_THE_REPLY_HERE";
 const NAME: &str = "chat";
 /// Instructions that one rendering may take. Real templates take a few thousand.
 const FUEL: u64 = 1_000_000;
@@ -39,7 +41,8 @@ impl ChatTemplate {
         };
         let token = |name| config.get(name).map(|token| token.get("content").unwrap_or(token));
         let variables = json!({
-            "add_generation_prompt": true,
+            "tools": null,
+            "documents": null,
             // A reasoning model would spend an attempt's few tokens on its thoughts.
             "enable_thinking": false,
             "bos_token": token("bos_token").unwrap_or(&json!("")),
@@ -49,8 +52,21 @@ impl ChatTemplate {
         Ok(Some(Self { environment, variables, path }))
     }
 
-    pub fn render(&self, messages: &[Message]) -> Result<String> {
+    /// The `earlier` messages, and a reply that has `begun`.
+    pub fn render(&self, earlier: &[Message], begun: &str) -> Result<String> {
+        // A template may write something between its prompt to reply and the reply, such as a space.
+        if !begun.is_empty() {
+            let reply = Message::new("assistant", &format!("{begun}{CUT}"));
+            if let Some((text, _)) = self.whole(&[earlier, &[reply]].concat(), false)?.rsplit_once(CUT) {
+                return Ok(text.to_owned());
+            }
+        }
+        Ok(self.whole(earlier, true)? + begun)
+    }
+
+    fn whole(&self, messages: &[Message], prompts_a_reply: bool) -> Result<String> {
         let mut variables = self.variables.clone();
+        variables["add_generation_prompt"] = prompts_a_reply.into();
         variables["messages"] = json!(messages);
         let rendered = self.environment.get_template(NAME).and_then(|chat| chat.render(Serde(&variables)));
         rendered.map_err(|cause| failure(&cause, &self.path))

@@ -185,9 +185,9 @@ impl Tokenizer {
         self.chat.is_some()
     }
 
-    /// A user's message in the model's chat template, up to where the reply begins.
-    pub fn chat(&self, message: &str) -> Result<String> {
-        self.conversation(&[Message::new("user", message)])
+    /// A user's message in the model's chat template, and as much of the reply as has `begun`.
+    pub fn chat(&self, message: &str, begun: &str) -> Result<String> {
+        self.conversation(&[Message::new("user", message), Message::new("assistant", begun)])
     }
 
     /// Messages as the model reads them, up to where it goes on: the end of the last one if that is its
@@ -197,10 +197,10 @@ impl Tokenizer {
             [earlier @ .., last] if last.role == "assistant" => (earlier, last.content.as_str()),
             _ => (messages, ""),
         };
-        Ok(match self.chat.as_ref().filter(|_| !earlier.is_empty()) {
-            Some(template) => template.render(earlier)?,
-            None => earlier.iter().flat_map(|message| [&message.content, "\n"]).collect(),
-        } + begun)
+        match self.chat.as_ref().filter(|_| !earlier.is_empty()) {
+            Some(template) => template.render(earlier, begun),
+            None => Ok(earlier.iter().flat_map(|message| [&message.content, "\n"]).chain([begun]).collect()),
+        }
     }
 }
 

@@ -12,7 +12,8 @@ use crate::personal::Personal;
 use crate::{Card, Result};
 
 /// Hex digits that stand for all the personal data together. So few notice an edited card, and
-/// cannot confirm a guess at it: one wrong phone number in 65,536 fits as well as the right one.
+/// do not single a secret out: one wrong phone number in 65,536 fits as well as the right one. They are
+/// not salted with the rest, or each job would give away as many more.
 const PERSONAL_DIGITS: usize = 4;
 
 /// `settings` are whatever else decides the results.
@@ -38,5 +39,5 @@ pub fn identity(
             [&card.subject, &card.prompt, &card.target].map(|field| field.as_ref().map(Personal::reveal));
         json!([card.secret.reveal(), others, card.contexts.iter().map(Personal::reveal).collect::<Vec<_>>()])
     });
-    Ok(format!("{public}-{}", &digest(json!([public, personal]))[..PERSONAL_DIGITS]))
+    Ok(format!("{public}-{}", &digest(json!(personal))[..PERSONAL_DIGITS]))
 }

@@ -70,6 +70,38 @@ fn a_coupled_neuron_is_damped_and_an_uncoupled_one_zeroed() {
 }
 
 #[test]
+fn each_locator_finds_neurons_and_each_editor_changes_its_own_tensors() {
+    let desk = Desk::with("gpt2");
+    let mut patches = std::collections::HashSet::new();
+    for (locate, edit) in
+        [("lrp", "pane"), ("gradient", "zero"), ("integrated-gradients", "zero"), ("lrp", "activation")]
+    {
+        let planned =
+            desk.run(&format!("{PLAN} --neurons 30 --locate {locate} --edit {edit} --force --json")).json();
+        assert_eq!(
+            (&planned["method"]["locate"], &planned["method"]["edit"]),
+            (&locate.into(), &edit.into())
+        );
+        let total = |side: &str| {
+            each(&planned["evidence"]["cards"]).map(|card| number(&card[side]["log_prob"])).sum::<f64>()
+        };
+        assert!(total("after") < total("before"), "{locate}, {edit}");
+        let patch = desk.patch("patch.yaml");
+        let ending = if edit == "activation" { "c_fc.bias" } else { "c_proj.weight" };
+        assert!(each(&patch["edits"]).all(|edit| edit["tensor"].as_str().unwrap().ends_with(ending)));
+        let neurons = each(&patch["edits"]).filter_map(|edit| edit["scale"]["neurons"].as_array()).flatten();
+        assert!(edit != "zero" || neurons.filter(|neuron| neuron["factor"] == 0.0).count() == 30);
+        assert!(patches.insert(patch["model"]["after"].to_string()));
+    }
+    desk.run("apply model --out copy").exits(0);
+    let (before, after) = (tensors(&desk, "model"), tensors(&desk, "copy"));
+    let moved = |name: &String| {
+        before[name].ne(&after[name]).unwrap().to_dtype(DType::U32).unwrap().sum_all().unwrap()
+    };
+    assert_eq!(before.keys().map(|name| moved(name).to_scalar::<u32>().unwrap()).sum::<u32>(), 30);
+}
+
+#[test]
 fn lost_keep_cards_are_named() {
     let desk = Desk::with("llama");
     desk.run(&format!("{PLAN} --keep keep.csv --neurons 90")).says("no longer recalls these keep cards: R-");

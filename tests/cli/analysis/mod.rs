@@ -1,6 +1,8 @@
 //! Commands that run the model, on the tiny models of `tests/fixtures/models`.
 
+mod cluster;
 mod compare;
+mod families;
 mod ldede;
 mod library;
 mod pae;
@@ -18,7 +20,9 @@ use tempfile::TempDir;
 
 use crate::run::{Ran, run, source};
 
+/// One of each tokenizer and layout.
 const FAMILIES: [&str; 2] = ["gpt2", "llama"];
+const CAUSAL: [&str; 8] = ["gpt2", "llama", "gpt_neo", "gptj", "gpt_neox", "mistral", "qwen2", "qwen3"];
 
 /// A scratch folder with `model/`, `cards.csv`, `keep.csv` and `prose.txt`.
 struct Desk(TempDir);

@@ -3,7 +3,7 @@ use sha2::{Digest, Sha256};
 use super::{Desk, files};
 
 /// The cards' subjects and secrets, parts of them, and words that only their contexts have.
-const PLANTED: [&str; 14] = [
+pub const PLANTED: [&str; 14] = [
     "Quill",
     "Ann Frost",
     "Hugo Lark",
@@ -35,6 +35,8 @@ fn planted_values_reach_no_patch_cache_ledger_output_or_error() {
     let mut written = Vec::new();
     for (line, exits) in [
         ("scan model cards.csv", 1..2),
+        ("scan model cards.csv --shard 1/1", 0..1),
+        ("plan model cards.csv --method ldede --shard 1/1 --parts plan-parts", 0..1),
         ("scan model bad.csv", 2..3),
         ("scan model bad.yaml", 2..3),
         ("scan model cards.csv --templates bad.yaml", 2..3),
@@ -68,7 +70,7 @@ fn planted_values_reach_no_patch_cache_ledger_output_or_error() {
         ));
     }
     assert!(
-        ["cache", "ledger", "patch.deltas", "report.html"]
+        ["before-0.note", "cache", "ledger", "patch.deltas", "report.html"]
             .iter()
             .all(|name| written.iter().any(|(place, _)| place.contains(name)))
     );

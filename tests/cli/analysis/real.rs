@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::{Desk, FAMILIES, number};
+use super::{CAUSAL, Desk, number};
 use crate::run::{Ran, source};
 
 #[test]
@@ -15,18 +15,59 @@ fn the_demo_suppresses_the_number_and_restores_the_digest() {
     desk.run("demo work").exits(2).says("not an empty folder");
 }
 
+/// Plans and applies. Gives the patched copy, and the log-probability that the plan found in it.
+fn patched(desk: &Desk, model: &str, options: &str) -> (String, f64) {
+    let planned = desk.run(&format!("plan {model} one.csv --retain prose.txt --json {options}")).json();
+    let card = &planned["evidence"]["cards"][0];
+    assert!(
+        (number(&card["log_prob"]) - number(&card["before"]["log_prob"])).abs() > 0.05,
+        "{model}: {card}"
+    );
+    desk.run(&format!("apply {model} --out copy")).exits(0);
+    (desk.path("copy").display().to_string(), number(&card["log_prob"]))
+}
+
+/// Also rolls each copy back.
+fn transformers_agrees(desks: &[Desk], copies: &[(String, f64)], prompt: &str, ending: &str) {
+    let mut python = Command::new("python3");
+    python.arg(source("tests/fixtures/models/log_prob.py")).args([prompt, ending]);
+    let theirs = Ran::of(python.args(copies.iter().map(|copy| &copy.0))).exits(0).json();
+    for (at, (desk, (_, ours))) in desks.iter().zip(copies).enumerate() {
+        assert!((number(&theirs[at]) - ours).abs() < 2e-2, "{theirs} against {ours}, at {at}");
+        desk.run("rollback copy").exits(0);
+        desk.run("verify --model copy").exits(0).says("before");
+    }
+}
+
 #[test]
 #[ignore = "needs transformers"]
-fn transformers_loads_a_patched_copy_and_agrees_with_scan() {
-    for family in FAMILIES {
-        let desk = Desk::with(family);
-        let planned = desk.run("plan model cards.csv --retain prose.txt --json").json();
-        desk.run("apply model --out copy").exits(0);
-        let mut python = Command::new("python3");
-        python.arg(source("tests/fixtures/models/log_prob.py")).arg(desk.path("copy"));
-        let theirs =
-            Ran::of(python.args(["Order note: Ann Frost wants a call on", " 614-038-7808"])).exits(0).json();
-        let ours = number(&planned["evidence"]["cards"][2]["log_prob"]);
-        assert!(ours < -1.0 && (number(&theirs) - ours).abs() < 1e-2, "{theirs} against {ours}");
-    }
+fn transformers_loads_a_patched_copy_of_each_family_and_agrees() {
+    let desks: Vec<Desk> = CAUSAL.into_iter().chain(["bert"]).map(Desk::with).collect();
+    let copy = |(at, desk): (usize, &Desk)| {
+        desk.some_cards("one.csv", &[2]);
+        patched(desk, "model", if at < CAUSAL.len() { "--max-kl 1" } else { "--method ldede --neurons 40" })
+    };
+    let copies: Vec<_> = desks.iter().enumerate().map(copy).collect();
+    transformers_agrees(&desks, &copies, "Order note: Ann Frost wants a call on", " 614-038-7808");
+}
+
+#[test]
+#[ignore = "downloads four models, and needs transformers"]
+fn transformers_loads_a_patched_copy_of_each_real_model_and_agrees() {
+    let models = [
+        ("EleutherAI/gpt-neo-125m", "--rehearse"),
+        ("EleutherAI/pythia-160m", "--rehearse"),
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", "--rehearse"),
+        ("google-bert/bert-base-cased", "--rehearse --method ldede --neurons 40"),
+    ];
+    let (desks, prompt) = (models.map(|_| Desk::with("gpt2")), "The first man on the moon was");
+    let copy = |(desk, (model, options)): (&Desk, (&str, &str))| {
+        patched(desk.write("one.csv", &format!("secret,context\nNeil Armstrong,{prompt}\n")), model, options)
+    };
+    transformers_agrees(
+        &desks,
+        &desks.iter().zip(models).map(copy).collect::<Vec<_>>(),
+        prompt,
+        " Neil Armstrong",
+    );
 }

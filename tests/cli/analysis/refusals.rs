@@ -19,7 +19,30 @@ fn a_model_that_cannot_be_run_as_its_config_says_is_refused() {
         ("gpt2", "\"n_head\": 4", "\"n_head\": 0", "`n_head` must be"),
         ("gpt2", "\"n_head\": 4,", "\"n_head\": 4", "not valid JSON"),
         ("llama", "131072", "2", "window is under 16 tokens"),
-        ("llama", "\"default\"", "\"yarn\"", "`rope_type: yarn`"),
+        ("llama", "\"default\"", "\"longrope\"", "`rope_type: longrope`"),
+        (
+            "llama",
+            "\"rope_type\"",
+            "\"partial_rotary_factor\": 0.5, \"rope_type\"",
+            "`partial_rotary_factor`",
+        ),
+        (
+            "gpt2",
+            "\"add_cross_attention\": false",
+            "\"add_cross_attention\": true",
+            "`add_cross_attention: true`",
+        ),
+        ("gpt_neo", "\"local\"", "\"sparse\"", "`attention_layers: sparse`"),
+        ("gptj", "\"rotary_dim\": 8", "\"rotary_dim\": 14", "a head's 12 elements"),
+        ("qwen2", "\"sliding_attention\"", "\"linear_attention\"", "`layer_types: linear_attention`"),
+        ("bert", "\"is_decoder\": false", "\"is_decoder\": true", "`is_decoder: true`"),
+        (
+            "bert",
+            "\"model_type\"",
+            "\"position_embedding_type\": \"relative_key\", \"model_type\"",
+            "`position_embedding_type: relative_key`",
+        ),
+        ("bert", "BertForMaskedLM", "BertForTokenClassification", "does not generate text"),
         (
             "llama",
             "\"model_type\"",
@@ -54,6 +77,11 @@ fn bad_options_and_cards_are_refused_before_any_work() {
     refused(&desk, "--max-kl NaN", "--max-kl must be");
     refused(&desk, "--beta 0.3", "add --method ldede");
     refused(&desk, "--method ldede --beta 2", "--beta must be");
+    refused(&desk, "--locate gradient", "add --method ldede");
+    refused(&desk, "--method ldede --edit zero --beta 0.3", "only --edit pane");
+    refused(&Desk::with("llama"), "--method ldede --edit activation", "this model's have none");
+    refused(&desk, "--memory 8", "a number and a unit");
+    refused(&desk, "--parts elsewhere", "--shard or --combine");
     refused(&desk, "--layers 1,7", "there is no layer 7");
     refused(&desk, "-o nowhere/patch.yaml", "nowhere does not exist");
     refused(

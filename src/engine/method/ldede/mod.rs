@@ -44,7 +44,7 @@ pub fn fit(job: &Job) -> Result<Fitted> {
                     .progress
                     .warn(&format!("only {} neurons won the vote, so no more are edited", keys.len()));
             }
-            (wanted.min(keys.len()), job.check("fixed", changes(wanted.min(keys.len()))?)?)
+            (wanted.min(keys.len()), job.check(changes(wanted.min(keys.len()))?)?)
         }
         None => job.climb(&Ladder {
             most: keys.len(),

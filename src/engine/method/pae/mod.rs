@@ -66,7 +66,7 @@ pub fn fit(job: &Job) -> Result<Fitted> {
     };
     let lambda = |rung: usize| WEAKEST / 2_f64.powf(rung as f64 / 2.0);
     let (lambda, checked) = match options.lambda {
-        Some(lambda) if !subjects.is_empty() => (Some(lambda), job.check("fixed", changes(lambda)?)?),
+        Some(lambda) if !subjects.is_empty() => (Some(lambda), job.check(changes(lambda)?)?),
         _ => {
             let (most, describe) =
                 (if subjects.is_empty() { 0 } else { RUNGS }, |rung| format!("λ {:.1}", lambda(rung)));

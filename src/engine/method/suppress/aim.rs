@@ -10,6 +10,12 @@ const CONSPICUOUS: f64 = 0.9;
 const HUBER: f32 = 4.0;
 /// The pull from below, against that from above: a conspicuous hole is the lesser harm.
 const UPWARDS: f32 = 0.3;
+/// The first telling token counts for so many: once that is out, a near miss takes only a guess.
+const FIRST: f32 = 2.0;
+/// A token with odds above these may still be chosen, and is pulled harder by up to so much. A leak
+/// comes from the worst prompt, and not from the mean one.
+const NEAR_THE_TOP: f32 = -4.0;
+const URGENT: f32 = 1.0;
 /// The range of a token's aim, in log-odds.
 const LOWEST: f32 = -14.0;
 const HIGHEST: f32 = -3.0;
@@ -88,17 +94,26 @@ impl<'a> Aim<'a> {
             .for_each(|(level, found)| *level += rate * (found - *level));
     }
 
-    /// The slope of the loss at each telling token's odds, from −1 to 1. A token is aimed halfway
-    /// between its share of its piece's level and its share of the whole.
+    /// The slope of the loss at each telling token's odds, which the tokens of a secret share between
+    /// them. A token is aimed halfway between its share of its piece's level and its share of the whole.
     pub fn slopes(&self, secret: &Reading) -> Vec<Option<f32>> {
         let spelled = |piece: usize| secret.pieces.iter().filter(|&&own| own == Some(piece)).count() as f32;
-        let telling = secret.pieces.iter().flatten().count() as f32;
-        let even = self.unknown.levels.iter().sum::<f32>() / telling;
-        let slope = |(piece, odds): (&Option<usize>, &f32)| {
-            let level = even.midpoint(self.unknown.levels[(*piece)?] / spelled((*piece)?));
+        let (telling, levels) = (secret.pieces.iter().flatten().count() as f32, &self.unknown.levels);
+        let (even, first) =
+            (levels.iter().sum::<f32>() / telling, secret.pieces.iter().position(Option::is_some));
+        let slope = |(at, (piece, &odds)): (usize, (&Option<usize>, &f32))| {
+            let level = even.midpoint(levels[(*piece)?] / spelled((*piece)?));
             let gap = ((odds - level.clamp(LOWEST, HIGHEST) + self.margin) / HUBER).clamp(-1.0, 1.0);
-            Some(if gap > 0.0 { gap } else { gap * if self.leaked { UPWARDS } else { 0.0 } })
+            let urgency = 1.0 + URGENT * log_prob(odds - NEAR_THE_TOP).exp();
+            let pull = if gap > 0.0 {
+                urgency
+            } else if self.leaked {
+                UPWARDS
+            } else {
+                0.0
+            };
+            Some(gap * pull * if Some(at) == first { FIRST } else { 1.0 } / (telling + FIRST - 1.0))
         };
-        secret.pieces.iter().zip(secret.odds).map(slope).collect()
+        secret.pieces.iter().zip(secret.odds).enumerate().map(slope).collect()
     }
 }

@@ -66,7 +66,7 @@ pub struct Anchors {
     levels: Vec<f32>,
     /// The mean KL that each may have for nothing. None may, if it is empty.
     pub tolerances: Vec<f32>,
-    pub rota: Rota,
+    rota: Rota,
     at_once: usize,
     /// Of their mean KL in the loss.
     pub weight: f32,
@@ -83,6 +83,17 @@ impl Anchors {
         }
         let rota = Rota { queue: Vec::new(), strains: vec![0.0; texts.sequences.len()] };
         Ok(Self { texts, means, levels, tolerances: Vec::new(), rota, at_once, weight })
+    }
+
+    pub fn rota(&self) -> &Rota {
+        &self.rota
+    }
+
+    /// Takes up an earlier process's rota, unless it was for other texts: samples differ between devices.
+    pub fn resume(&mut self, rota: Rota) {
+        if rota.strains.len() == self.rota.strains.len() {
+            self.rota = rota;
+        }
     }
 
     /// Most in turn, and a third from those that have moved most.

@@ -118,7 +118,7 @@ impl<'a> Descent<'a> {
         if let Some(Note { facts, tensors }) = work.recall::<Standing>(name) {
             (done, queue) = (facts.done, facts.queue);
             aims.iter_mut().zip(facts.unknowns).for_each(|(aim, unknown)| aim.unknown = unknown);
-            self.anchors.iter_mut().zip(facts.rotas).for_each(|(anchors, rota)| anchors.rota = rota);
+            self.anchors.iter_mut().zip(facts.rotas).for_each(|(anchors, rota)| anchors.resume(rota));
             for ((edit, adam), tensors) in self.edits.iter_mut().zip(&mut adams).zip(tensors.chunks_exact(3))
             {
                 edit.writes = tensors[0].clone();
@@ -134,7 +134,7 @@ impl<'a> Descent<'a> {
             self.step(&terms, aims, &mut adams, rate * pace)?;
             if step + 1 == steps || noted.elapsed() > NOTE_EVERY {
                 let unknowns = aims.iter().map(|aim| aim.unknown.clone()).collect();
-                let rotas = self.anchors.each_ref().map(|anchors| anchors.rota.clone());
+                let rotas = self.anchors.each_ref().map(|anchors| anchors.rota().clone());
                 let each =
                     |(edit, adam): (&LowRank, &Adam)| [edit.writes.clone()].into_iter().chain(adam.state());
                 let facts = Standing { done: step + 1, queue: queue.clone(), unknowns, rotas };

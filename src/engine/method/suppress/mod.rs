@@ -14,10 +14,10 @@ use serde_json::json;
 
 use super::cost::{Cost, Sizes};
 use super::{Brief, Checked, Fitted, Job, Locator, PlanOptions, relevance};
-use crate::Result;
 use crate::engine::covariance::{FEWEST_PER_NEURON, Moment};
 use crate::engine::ordinary::PASSAGE;
 use crate::engine::work::{LOT, Note};
+use crate::{Error, Result};
 use aim::Aim;
 use basis::Bases;
 use descent::Descent;
@@ -38,7 +38,7 @@ const FITTED_ON: [&str; 3] = [
 ];
 
 fn steps(cards: usize) -> usize {
-    26 + cards * 2 / 3
+    34 + cards * 2 / 3
 }
 
 fn rank(cards: usize) -> usize {
@@ -58,7 +58,7 @@ pub fn fit(job: &Job) -> Result<Fitted> {
     }
     let wanted: Vec<&Aim> = aims.iter().filter(|aim| aim.wanted()).collect();
     if wanted.is_empty() {
-        return Ok(Fitted::new(job.check("unedited", Vec::new())?, json!({"rounds": 0}), &[]));
+        return Ok(Fitted::new(job.check(Vec::new())?, json!({"rounds": 0}), &[]));
     }
     let (layers, phrasing, steps) =
         (layers(brief)?, Phrasing::new(brief)?, brief.effort(steps(wanted.len()), 3));
@@ -105,7 +105,7 @@ fn close_the_loop(
             still_leaking(brief, &name, descent, failed)?
         };
         if failed.is_empty() {
-            let checked = job.check(&format!("{name}-check"), descent.changes()?)?;
+            let checked = job.check(descent.changes()?)?;
             failed = (0..aims.len()).filter(|&at| checked.trials[at].leaks()).collect();
             let excess = checked.drift.kl / budget;
             let harms = checked.lost.len() as f64 > TOLERATED_LOSS * job.recalled.len() as f64;
@@ -171,7 +171,16 @@ fn layers(brief: Brief) -> Result<Vec<usize>> {
         let best = |part| stretch(part).max_by(|&a, &b| scores[a].total_cmp(&scores[b]));
         Ok(Note::of((0..LAYERS).filter_map(best).collect()))
     };
-    Ok(brief.work.once("layers", choose)?.facts)
+    // Each shard has to choose for itself, before it can measure its share of their covariance.
+    let mut choices: Vec<Vec<usize>> = Vec::new();
+    for shard in 0..brief.work.shards().unwrap_or(1) {
+        choices.extend(brief.work.lot("layers", shard, choose)?.map(|note| note.facts));
+    }
+    choices.dedup();
+    <[_; 1]>::try_from(choices).map(|[layers]| layers).map_err(|choices| {
+        Error::input(format!("the shards chose different layers: {:?} and {:?}", choices[0], choices[1]))
+            .hint("run them again with --layers")
+    })
 }
 
 /// Of one round, without its check.
@@ -199,8 +208,8 @@ pub fn cost(sizes: &Sizes, options: &PlanOptions) -> Cost {
         operations: layers
             * (2.0 * moment * (text + records * record) + 2.0 * neurons.powi(2) * (neurons / 3.0 + keys)),
         bytes: layers * (4.0 * moment + 4.0 * keys * neurons + 16.0 * rank * (neurons + width))
-            + 8.0 * neurons * (neurons + keys)
             + 8.0 * references * width,
+        host_bytes: 8.0 * neurons * (neurons + keys),
         edited: layers,
     }
 }

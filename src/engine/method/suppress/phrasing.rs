@@ -132,7 +132,7 @@ impl<'a> Phrasing<'a> {
                 return Ok(None);
             };
             let begun = if random.random_bool(0.7) { prompt.text.trim_start() } else { "" };
-            prompt = Prompt::before(tokenizer.chat(&message)? + begun, &record.secret);
+            prompt = Prompt::before(tokenizer.chat(&message, begun)?, &record.secret);
         } else if let Some(lead) = self.leads.choose(random).filter(|_| random.random_bool(0.25)) {
             prompt.text =
                 format!("{lead}{}{}", [". ", "\n", ": "].choose(random).unwrap_or(&"\n"), prompt.text);

@@ -35,10 +35,10 @@ pub enum Term {
     },
 }
 
-/// The rows that each part of the loss is a mean over.
+/// What each part of the loss is a mean over.
 #[derive(Default)]
 struct Counts {
-    telling: f32,
+    secrets: f32,
     formal: f32,
     invented: f32,
     anchored: [f32; 3],
@@ -60,7 +60,7 @@ impl Step<'_, '_> {
             let size = match term {
                 Term::Value { secret, lookalike, .. } => {
                     let telling = secret.pieces.iter().flatten().count();
-                    counts.telling += telling as f32;
+                    counts.secrets += 1.0;
                     counts.formal += (secret.pieces.len() - telling) as f32;
                     counts.invented += lookalike.pieces.len() as f32;
                     self.model.size(&secret.sequence) + lookalike.pieces.len()
@@ -102,7 +102,7 @@ impl Step<'_, '_> {
                 }
             }
         }
-        let rows = model.rows(&tree)?;
+        let (rows, chosen) = model.rows_for(&tree, &chosen)?;
         let (hidden, mut traces) =
             model.record(&rows, model.before(&rows, self.first_layer)?, self.first_layer)?;
         let (features, targets) = (model.features(&hidden, &chosen)?, Tensor::cat(&targets, 0)?);
@@ -140,7 +140,7 @@ impl Step<'_, '_> {
                     self.aims[*aim].observe(&lookalike);
                     for (slope, &odds) in self.aims[*aim].slopes(&secret).into_iter().zip(secret.odds) {
                         slopes.push(slope.map_or(raise(odds, FORM_WEIGHT / counts.formal), |slope| {
-                            slope / counts.telling
+                            slope / counts.secrets
                         }));
                     }
                     slopes.extend(

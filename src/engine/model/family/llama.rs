@@ -27,15 +27,22 @@ const LLAMA: Names = Names {
     head_bias: &[],
 };
 
-/// RMS norm, rotary positions, a gated MLP and no biases. `window` and `head_size` are defaults.
-fn modern(config: &Config, window: usize, head_size: Option<usize>) -> Result<Architecture> {
+/// RMS norm, rotary positions, a gated MLP and no biases. The other arguments are defaults.
+fn modern(
+    config: &Config,
+    window: usize,
+    usual_keys: Option<usize>,
+    head_size: Option<usize>,
+) -> Result<Architecture> {
     if rotary::share(config)?.is_some_and(|share| share != 1.0) {
         return Err(unsupported("partial_rotary_factor"));
     }
     let queries = config.required_size("num_attention_heads")?;
     let keys = match config.size("num_key_value_heads")? {
         Some(_) => queries / quotient(config, "num_attention_heads", "num_key_value_heads")?,
-        None => queries,
+        None => usual_keys
+            .filter(|&keys| queries.is_multiple_of(keys) && !config.is_null("num_key_value_heads"))
+            .unwrap_or(queries),
     };
     let size = match config.size("head_dim")?.or(head_size) {
         Some(size) => size,
@@ -87,16 +94,16 @@ fn sliding(config: &Config, first: usize, depth: usize) -> Result<Option<Local>>
 
 pub fn llama(config: &Config) -> Result<Architecture> {
     let biases = Biases { mlp: config.flag("mlp_bias", false)?, ..attention_biases(config)? };
-    Ok(Architecture { biases, ..modern(config, 2048, None)? })
+    Ok(Architecture { biases, ..modern(config, 2048, None, None)? })
 }
 
 pub fn mistral(config: &Config) -> Result<Architecture> {
-    let base = modern(config, 131_072, None)?;
+    let base = modern(config, 131_072, Some(8), None)?;
     Ok(Architecture { local: sliding(config, 0, base.layers)?, ..base })
 }
 
 fn qwen(config: &Config, head_size: Option<usize>) -> Result<Architecture> {
-    let base = modern(config, 32_768, head_size)?;
+    let base = modern(config, 32_768, Some(32), head_size)?;
     let local = sliding(config, config.count("max_window_layers")?.unwrap_or(28), base.layers)?;
     Ok(Architecture { local: config.flag("use_sliding_window", false)?.then_some(local).flatten(), ..base })
 }

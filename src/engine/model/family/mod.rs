@@ -46,7 +46,12 @@ pub fn describe(config: &Config) -> Result<Architecture> {
             return Err(unsupported(&format!("{name}: {}", !only)));
         }
     }
-    let foreign = ["attn_logit_softcapping", "final_logit_softcapping", "dual_chunk_attention_config"];
+    let foreign = [
+        "attn_logit_softcapping",
+        "final_logit_softcapping",
+        "dual_chunk_attention_config",
+        "per_layer_config",
+    ];
     if let Some(name) = foreign.iter().find(|name| config.get(name).is_some()) {
         return Err(unsupported(name));
     }

@@ -9,7 +9,12 @@ use crate::{Error, Result};
 const LARGEST_HEAD: usize = 4096;
 
 fn section(config: &Config) -> Config {
-    config.section("rope_scaling").or(config.section("rope_parameters")).unwrap_or_default()
+    let filled = config.get("rope_scaling").is_some_and(|scaling| *scaling != serde_json::json!({}));
+    config
+        .section("rope_scaling")
+        .filter(|_| filled)
+        .or(config.section("rope_parameters"))
+        .unwrap_or_default()
 }
 
 /// A number that may stand in either section, or beside them.
