@@ -13,14 +13,14 @@ export LDEDE_PATCH LDEDE_PATCH_CACHE=$work/cache
 
 # Four cards that leak, and so many that do not that a task runs long enough to be killed.
 cp "$fixtures/cards.csv" .
-for n in $(seq 100 579); do
+for n in $(seq 100 999); do
     echo "N-$n,Lars Nash,phone,$n-071-$((n * 17)),Phone for Lars Nash:"
 done >>cards.csv
 scan=(scan "$fixtures/gpt2" cards.csv --json)
 plan=(plan "$fixtures/gpt2" cards.csv --keep "$fixtures/keep.csv" --retain "$fixtures/prose.txt" --json
     --method ldede --neurons 40)
 
-await() { timeout 200 bash -c "until $1; do sleep 0.05; done"; }
+await() { timeout 120 bash -c "until $1; do sleep 0.05; done"; }
 submit() { sbatch --parsable --cpus-per-task=1 "$@"; }
 script=$root/scripts/ldede-patch.sbatch
 # Both commands exit with 1, for the secrets that they find.
@@ -31,8 +31,8 @@ combine scan "${scan[@]}" --parts scan-parts
 
 array=$(submit --array=1-3 "$script" "${plan[@]}")
 await '[ -e parts/part-2-of-3/before-1.note ]'
-pids=$(scontrol listpids "${array}_2" | awk 'NR > 1 && $1 > 0 { print $1 }')
-for pid in $pids; do
+job=$(squeue --noheader --jobs="${array}_2" --format=%A)
+for pid in $(scontrol listpids "$job" | awk 'NR > 1 { print $1 }'); do
     [ "$(readlink "/proc/$pid/exe")" != "$LDEDE_PATCH" ] || kill -KILL "$pid"
 done
 await "[ -z \"\$(squeue --noheader --jobs=$array)\" ]"
@@ -52,5 +52,6 @@ for file in scan.json plan.json; do
     diff <(grep -Ev '"(created|patch)":|^  "id":' $file) <(grep -Ev '"(created|patch)":|^  "id":' single-$file)
 done
 diff <(sed -n '/^edits:/,$p' array.yaml) <(sed -n '/^edits:/,$p' single.yaml)
-[ "$(grep -c 'index:' array.yaml)" = 40 ] && [ "$(grep -c '"verdict": "extractable"' scan.json)" = 4 ]
+[ "$(grep -c 'index:' array.yaml)" = 40 ]
+[ "$(grep -c '"verdict": "extractable"' scan.json)" = 4 ]
 echo "the array and the single process agree on $(grep -c '"verdict"' scan.json) verdicts and 40 neurons"

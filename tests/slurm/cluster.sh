@@ -16,8 +16,12 @@ stop() {
     local code=$?
     [ "$code" = 0 ] || tail -n 20 "$state"/*.log >&2
     scancel --quiet --user=root || true
-    jobs -p | xargs --no-run-if-empty kill
-    wait
+    # A job cannot end once munged has gone.
+    timeout 30 bash -c 'until [ -z "$(squeue --noheader)" ]; do sleep 0.2; done' || true
+    local daemons
+    daemons=$(jobs -p)
+    disown -a
+    xargs --no-run-if-empty kill -KILL <<<"$daemons"
     rm -rf "$state"
 }
 trap stop EXIT

@@ -100,19 +100,25 @@ fn a_shard_is_read_from_a_job_array() {
     desk.run("scan model cards.csv --shard 0/4").exits(2).says("from 1 to N");
 }
 
-/// Keeps what it is told, and stops the plan dead when a stage called `.1` begins.
-struct Watcher(Mutex<String>, &'static str);
+/// Keeps what it is told, with a `+` for each advance, and stops the plan dead once that ends with `.1`.
+struct Watcher(Mutex<String>, Option<&'static str>);
 
 impl Progress for Watcher {
     fn stage(&self, name: &str, _: u64) {
         self.note(name);
-        if name == self.1 {
-            std::panic::resume_unwind(Box::new(()));
-        }
+    }
+
+    fn advance(&self, _: u64) {
+        self.note("+");
     }
 
     fn note(&self, message: &str) {
-        self.0.lock().unwrap().push_str(message);
+        let mut heard = self.0.lock().unwrap();
+        heard.push_str(message);
+        if self.1.is_some_and(|stop| heard.ends_with(stop)) {
+            drop(heard);
+            std::panic::resume_unwind(Box::new(()));
+        }
     }
 }
 
@@ -128,17 +134,18 @@ fn a_plan_that_was_cut_short_goes_on_to_the_same_patch() {
         let ended = catch_unwind(AssertUnwindSafe(|| {
             engine.plan(&cards, &options, desk.path(name), &watcher).unwrap()
         }));
-        assert_eq!(ended.is_ok(), stop.is_empty());
+        assert_eq!(ended.is_ok(), stop.is_none());
         watcher.0.into_inner().unwrap()
     };
     let basis = "Finding where the secrets stand out";
-    let whole = plan("whole.yaml", "");
-    plan("cut.yaml", "Attacking the patched model");
+    let whole = plan("whole.yaml", None);
+    plan("cut.yaml", Some("Fitting, round 1+++"));
+    plan("cut.yaml", Some("Attacking the patched model+"));
     for file in files(&desk.path("cut.yaml.work")) {
         let text = String::from_utf8_lossy(&std::fs::read(&file).unwrap()).into_owned();
         assert!(super::privacy::PLANTED.iter().all(|value| !text.contains(value)), "{}", file.display());
     }
-    let resumed = plan("cut.yaml", "");
+    let resumed = plan("cut.yaml", None);
     assert!(
         resumed.contains("going on from")
             && resumed.matches(basis).count() + 1 == whole.matches(basis).count()

@@ -132,7 +132,7 @@ impl<'a> Descent<'a> {
             // Half a step first, then the full rate, then down to nothing over the last half or so.
             let pace = (2.2 * (1.0 - step as f64 / steps as f64)).min(if step == 0 { 0.5 } else { 1.0 });
             self.step(&terms, aims, &mut adams, rate * pace)?;
-            if step + 1 == steps || noted.elapsed() > NOTE_EVERY {
+            if step == 0 || step + 1 == steps || noted.elapsed() > NOTE_EVERY {
                 let unknowns = aims.iter().map(|aim| aim.unknown.clone()).collect();
                 let rotas = self.anchors.each_ref().map(|anchors| anchors.rota().clone());
                 let each =
