@@ -1,7 +1,12 @@
 //! A context that is a list of chat messages. A card holds it as JSON text, as a sheet's cell would.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
 use serde::Serialize;
 use serde_json::Value;
+
+use crate::pattern::pattern;
 
 #[derive(Clone, Serialize)]
 pub(crate) struct Message {
@@ -40,6 +45,13 @@ pub(crate) fn messages_of(list: &Value) -> Option<Vec<Message>> {
 /// The messages of a context, if it is a conversation.
 pub(crate) fn messages(context: &str) -> Option<Vec<Message>> {
     messages_of(&serde_json::from_str(context).ok()?)
+}
+
+/// Whether a context seems meant as a conversation and is none, as when a data frame has written
+/// a list in Python's own notation.
+pub(super) fn is_garbled(context: &str) -> bool {
+    static START: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\s*\[\s*\{\s*\W(role|from|content)\W\s*:"));
+    START.is_match(context) && messages(context).is_none()
 }
 
 /// The context that holds these messages.

@@ -10,7 +10,7 @@ use super::builder::trimmed;
 use super::field::Field;
 use super::kind::guess_kind;
 use super::source::{self, Record};
-use super::{Card, words};
+use super::{Card, conversation, words};
 use crate::pattern::pattern;
 use crate::{Error, Progress, Result};
 
@@ -51,6 +51,11 @@ impl Entry {
             return Ok(None);
         }
         record.doubts().for_each(|doubt| warn(&doubt));
+        if record.all(Field::Context).any(conversation::is_garbled) {
+            warn(
+                "a context looks like a list of messages but is not one in JSON, so it is taken as plain text",
+            );
+        }
         let subject = subject(&record, request)?;
         let secrets = if request { details(&record, warn)? } else { secrets(&record)? };
         if secrets.is_empty() && subject.is_none() {

@@ -135,6 +135,8 @@ fn a_conversation_is_one_context_in_every_format() {
         assert!(output.write().unwrap());
         assert_eq!(outcome(&output.path, &[]).0, [format!("1|phone||555-0142|{json}")], "{name}");
     }
+    let (_, said) = saved("a.csv", format!("secret,context\n555-0142,\"{}\"\n", json.replace('"', "'")));
+    assert!(said.contains("row 2: a context looks like a list of messages"), "{said}");
     let (_, said) = saved("a.yaml", "- secret: 555-0142\n  context: [{role: user, text: Ann}]\n");
     assert!(said.contains("line 1: each message of a `context` needs") && !said.contains("Ann"), "{said}");
 }

@@ -17,6 +17,10 @@ use crate::{Error, Result};
 const RUN: usize = 1 << 14;
 /// Elements of a mapped matrix that are widened at once: few enough to be used from the CPU's cache.
 const STRIP: usize = 1 << 20;
+/// With fewer rows, a strip's product is slow. Tests take so few that their tiny matrices have several strips.
+const STRIP_ROWS: usize = if cfg!(test) { 2 } else { 128 };
+/// The most runs that a product's strips are cut into.
+const TASKS: usize = 16;
 
 /// The operations of all products with held weights so far, for benchmarks to set against the peak.
 pub static OPERATIONS: AtomicU64 = AtomicU64::new(0);
@@ -109,13 +113,16 @@ impl Matrix {
         if let Some(held) = &self.held {
             return product(x, held);
         }
-        self.strips().try_fold(
-            Tensor::zeros((x.dim(0)?, self.columns), DType::F32, &self.device)?,
-            |total, rows| {
+        let sum = |strips: &[Range<usize>]| {
+            let zero = Tensor::zeros((x.dim(0)?, self.columns), DType::F32, &self.device)?;
+            strips.iter().try_fold(zero, |total, rows| {
                 let part = x.narrow(1, rows.start, rows.len())?.contiguous()?;
                 Ok((total + part.matmul(&self.strip(rows)?)?)?)
-            },
-        )
+            })
+        };
+        let mut sums = self.share_out(sum)?.into_iter();
+        let first = sums.next().map_or_else(|| sum(&[]), Ok)?;
+        Ok(sums.try_fold(first, |total, more| total + more)?)
     }
 
     /// `x · Mᵀ`.
@@ -123,8 +130,10 @@ impl Matrix {
         if let Some(held) = &self.held {
             return product(x, &held.t()?);
         }
-        let parts = self.strips().map(|rows| Ok(x.matmul(&self.strip(rows)?.t()?)?));
-        Ok(Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, 1)?)
+        let products = |strips: &[Range<usize>]| {
+            strips.iter().map(|rows| Ok(x.matmul(&self.strip(rows)?.t()?)?)).collect::<Result<Vec<_>>>()
+        };
+        Ok(Tensor::cat(&self.share_out(products)?.concat(), 1)?)
     }
 
     fn height(&self) -> usize {
@@ -135,16 +144,23 @@ impl Matrix {
         RUN.div_ceil(self.columns)
     }
 
-    fn strips(&self) -> impl Iterator<Item = Range<usize>> {
+    /// Does `task` on runs of strips, side by side. The runs are the same on any number of cores.
+    fn share_out<T: Send>(
+        &self,
+        task: impl Fn(&[Range<usize>]) -> Result<T> + Sync + Send,
+    ) -> Result<Vec<T>> {
         let height = self.height();
         // Rounding looks at all of an output's weights, and a GPU gains nothing from small steps.
-        let whole = matches!(self.rounding, Some((_, Layout::InputsByOutputs))) || !self.device.is_cpu();
-        let step = if whole { height } else { (STRIP / self.columns).clamp(256, 4096) };
-        (0..height).step_by(step).map(move |start| start..height.min(start + step))
+        if matches!(self.rounding, Some((_, Layout::InputsByOutputs))) || !self.device.is_cpu() {
+            return Ok(vec![task(std::slice::from_ref(&(0..height)))?]);
+        }
+        let step = (STRIP / self.columns).clamp(STRIP_ROWS, 16 * STRIP_ROWS);
+        let strips: Vec<_> = (0..height).step_by(step).map(|start| start..height.min(start + step)).collect();
+        strips.par_chunks(strips.len().div_ceil(TASKS)).map(task).collect()
     }
 
-    fn strip(&self, rows: Range<usize>) -> Result<Tensor> {
-        self.tensor(self.widen(&rows.collect::<Vec<_>>())?)
+    fn strip(&self, rows: &Range<usize>) -> Result<Tensor> {
+        self.tensor(self.widen(&rows.clone().collect::<Vec<_>>())?)
     }
 
     /// The part that holds a row, and its place there.
