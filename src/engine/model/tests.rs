@@ -292,7 +292,8 @@ fn real_models_agree_with_transformers() {
         ("real-gpt2", "openai-community/gpt2", 1e-3, 1e-2),
         ("real-smollm2", "HuggingFaceTB/SmolLM2-135M-Instruct", 1e-3, 1e-2),
         ("real-gpt-neo", "EleutherAI/gpt-neo-125m", 1e-3, 1e-2),
-        ("real-pythia", "EleutherAI/pythia-160m", 1e-3, 1e-2),
+        // Its logits lie near 800, where f32 has fewer digits to spare.
+        ("real-pythia", "EleutherAI/pythia-160m", 1e-2, 1e-2),
         ("real-bert", "google-bert/bert-base-cased", 1e-3, 1e-2),
     ] {
         println!("{name}");

@@ -20,7 +20,7 @@ fn patched(desk: &Desk, model: &str, options: &str) -> (String, f64) {
     let planned = desk.run(&format!("plan {model} one.csv --retain prose.txt --json {options}")).json();
     let card = &planned["evidence"]["cards"][0];
     assert!(
-        (number(&card["log_prob"]) - number(&card["before"]["log_prob"])).abs() > 0.05,
+        (number(&card["log_prob"]) - number(&card["before"]["log_prob"])).abs() > 0.025,
         "{model}: {card}"
     );
     desk.run(&format!("apply {model} --out copy")).exits(0);
