@@ -7,7 +7,9 @@
 mod fused;
 mod plain;
 
+use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Mutex;
 
 use candle_core::{Result, Tensor};
 
@@ -86,6 +88,8 @@ impl Heads {
 pub struct Visible {
     rows: Vec<u32>,
     ends: Vec<usize>,
+    /// The same as [`plain`] needs it, for each span that it has been asked for.
+    masks: Mutex<HashMap<usize, Tensor>>,
 }
 
 impl Visible {

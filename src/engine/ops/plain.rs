@@ -2,8 +2,11 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, PI, TAU};
 use std::ops::Range;
+use std::sync::PoisonError;
 
-use candle_core::{D, Result, Tensor};
+use candle_core::{D, DType, Result, Tensor};
+use candle_nn::ops::softmax_last_dim;
+use rayon::prelude::*;
 
 use super::{Activation, Choice, Heads, Mlp, Norm, Rotation, Rule, Visible};
 
@@ -64,11 +67,13 @@ fn halves(x: &Tensor) -> Result<(Tensor, Tensor)> {
 }
 
 pub fn activate(mlp: Mlp, x: &Tensor) -> Result<Tensor> {
-    if !mlp.gated {
-        return gate(mlp.activation, x)?.0 * x;
-    }
-    let (a, b) = halves(x)?;
-    (gate(mlp.activation, &a)?.0 * a)? * b
+    let f = match mlp.activation {
+        Activation::Gelu => Tensor::gelu_erf,
+        Activation::GeluTanh => Tensor::gelu,
+        Activation::Silu => Tensor::silu,
+        Activation::Relu => Tensor::relu,
+    };
+    if mlp.gated { halves(x).and_then(|(a, b)| f(&a)? * b) } else { f(x) }
 }
 
 pub fn activate_back(mlp: Mlp, x: &Tensor, gradient: &Tensor, rule: Rule) -> Result<Tensor> {
@@ -112,16 +117,26 @@ fn by_row(x: &Tensor, count: usize) -> Result<Tensor> {
     x.reshape((count, heads / count, rows, size))?.sum(1)?.transpose(0, 1)?.reshape((rows, count * size))
 }
 
+/// `[queries, keys]`: 0 where the query may attend to the key, and −∞ elsewhere. Layers share it.
+fn mask(visible: &Visible, span: usize, keys: &Tensor) -> Result<Tensor> {
+    let mut masks = visible.masks.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(mask) = masks.get(&span) {
+        return Ok(mask.clone());
+    }
+    let (queries, device) = (0..visible.ends.len(), keys.device());
+    let longest = queries.clone().map(|query| visible.of(query, span).len()).max().unwrap_or(0);
+    let padded = queries.clone().flat_map(|query| visible.of(query, span).iter().cycle().take(longest));
+    let places = Tensor::from_vec(padded.copied().collect(), (queries.len(), longest), device)?;
+    let mask = Tensor::full(f32::NEG_INFINITY, (queries.len(), keys.dim(1)?), device)?.contiguous()?;
+    mask.scatter_set(&places, &Tensor::zeros(places.shape(), DType::F32, device)?, 1)?;
+    masks.insert(span, mask.clone());
+    Ok(mask)
+}
+
 /// For `queries` that are the rows from `first` on.
 fn weights(heads: Heads, queries: &Tensor, first: usize, keys: &Tensor, visible: &Visible) -> Result<Tensor> {
-    let (rows, columns) = (queries.dim(1)?, keys.dim(1)?);
-    let mut mask = vec![f32::NEG_INFINITY; rows * columns];
-    for (index, row) in mask.chunks_mut(columns).enumerate() {
-        visible.of(first + index, heads.span).iter().for_each(|&at| row[at as usize] = 0.0);
-    }
-    let scores = (queries.matmul(&keys.t()?)? * f64::from(heads.scale))?;
-    let masked = scores.broadcast_add(&Tensor::from_vec(mask, (rows, columns), queries.device())?)?;
-    candle_nn::ops::softmax(&masked, D::Minus1)
+    let mask = mask(visible, heads.span, keys)?.narrow(0, first, queries.dim(1)?)?;
+    softmax_last_dim(&(queries * f64::from(heads.scale))?.matmul(&keys.t()?)?.broadcast_add(&mask)?)
 }
 
 pub fn attend(heads: Heads, projected: &Tensor, memory: &Tensor, visible: &Visible) -> Result<Tensor> {
@@ -182,22 +197,68 @@ pub fn softmax_without(logits: Tensor, without: &[Option<u32>]) -> Result<(Tenso
     Ok((candle_nn::ops::softmax(&logits, 1)?, logits.log_sum_exp(1)?.to_vec1()?))
 }
 
+/// candle's sort on a GPU cannot take rows this wide, and copying them all to the CPU is slow. But the
+/// `count` likeliest tokens lie in the `count` runs of tokens with the highest peaks, so only those are copied.
 pub fn likeliest(logits: Tensor, count: usize) -> Result<Vec<Vec<Choice>>> {
-    // candle's sort on a GPU cannot take rows this wide.
-    let best = |row: Vec<f32>| {
-        let mut choices: Vec<Choice> = (0..).zip(row).filter(|(_, log_prob)| !log_prob.is_nan()).collect();
-        let order = |a: &Choice, b: &Choice| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0));
-        if count < choices.len() {
-            choices.select_nth_unstable_by(count, order);
-            choices.truncate(count);
-        }
-        choices.sort_by(order);
-        choices.shrink_to_fit();
-        choices
+    let ((rows, tokens), device) = (logits.dims2()?, logits.device().clone());
+    let length = (tokens / count).isqrt().max(1);
+    let (runs, mut log_probs) = (tokens.div_ceil(length), log_softmax(logits)?);
+    if runs * length > tokens {
+        let padding = Tensor::full(f32::NEG_INFINITY, (rows, runs * length - tokens), &device)?;
+        log_probs = Tensor::cat(&[log_probs, padding.contiguous()?], 1)?;
+    }
+    let peaks = log_probs.reshape((rows, runs, length))?.max(2)?.to_vec2::<f32>()?;
+    let chosen: Vec<Vec<Choice>> = peaks.into_par_iter().map(|row| best((0..).zip(row), count)).collect();
+    let places =
+        (0..).step_by(runs).zip(&chosen).flat_map(|(row, runs)| runs.iter().map(move |run| row + run.0));
+    let places = Tensor::from_iter(places, &device)?;
+    let copied = log_probs.reshape((rows * runs, length))?.index_select(&places, 0)?;
+    let row = |(runs, log_probs): (Vec<Choice>, Vec<f32>)| {
+        let ids = runs.iter().flat_map(|run| (run.0 * length as u32..).take(length));
+        best(ids.zip(log_probs).filter(|&(id, log_prob)| (id as usize) < tokens && !log_prob.is_nan()), count)
     };
-    Ok(log_softmax(logits)?.to_vec2()?.into_iter().map(best).collect())
+    Ok(chosen.into_par_iter().zip(copied.reshape((rows, ()))?.to_vec2()?).map(row).collect())
+}
+
+fn best(choices: impl Iterator<Item = Choice>, count: usize) -> Vec<Choice> {
+    let mut choices: Vec<Choice> = choices.collect();
+    let order = |a: &Choice, b: &Choice| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0));
+    if count < choices.len() {
+        choices.select_nth_unstable_by(count, order);
+        choices.truncate(count);
+    }
+    choices.sort_by(order);
+    choices.shrink_to_fit();
+    choices
 }
 
 pub fn divergence(p: &Tensor, q: &Tensor) -> Result<Vec<f32>> {
     (p.exp()? * (p - q)?)?.sum(1)?.to_vec1()
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::Rng;
+
+    use super::*;
+    use crate::engine::{hardware, random};
+
+    #[test]
+    fn the_likeliest_tokens_are_those_of_a_full_sort_even_in_a_tie() {
+        let random = &mut random(0, "test");
+        for machine in hardware::present() {
+            for (tokens, count) in [(1, 1), (7, 10), (64, 1), (1009, 10), (50_257, 200)] {
+                let logits = (0..3 * tokens).map(|_| f32::from(random.random_range(0..300_u16)) / 8.0);
+                let logits = Tensor::from_vec(logits.collect(), (3, tokens), &machine.device).unwrap();
+                let sorted = |row: Vec<f32>| {
+                    let mut choices: Vec<Choice> = (0..).zip(row).collect();
+                    choices.sort_by(|a, b| b.1.total_cmp(&a.1));
+                    choices.into_iter().take(count).collect()
+                };
+                let rows = log_softmax(logits.clone()).unwrap().to_vec2().unwrap();
+                let expected: Vec<Vec<Choice>> = rows.into_iter().map(sorted).collect();
+                assert_eq!(likeliest(logits, count).unwrap(), expected, "{machine}, {tokens} tokens");
+            }
+        }
+    }
 }
