@@ -8,7 +8,7 @@ use faer::Mat;
 
 use super::Engine;
 use super::linalg::Matrix;
-use super::model::{Model, Sequence, Tree};
+use super::model::{Model, Sequence, Trace, Tree};
 use super::ordinary::Ordinary;
 use super::work::{Note, Work};
 use crate::{Progress, Result, store};
@@ -65,18 +65,23 @@ impl Moment {
     }
 }
 
-/// Calls `take` with the position in `layers` and the keys `[rows, neurons]` of every row of `tree`.
+/// Watches a pass, and calls `take` with the position in `layers` and the keys `[rows, neurons]` of each.
+pub fn keys_in(
+    layers: &[usize],
+    mut take: impl FnMut(usize, &Tensor) -> Result<()>,
+) -> impl FnMut(Trace) -> Result<()> {
+    move |trace| layers.iter().position(|&own| own == trace.layer).map_or(Ok(()), |at| take(at, &trace.keys))
+}
+
+/// [`keys_in`] a pass over `tree` that goes no deeper than it must.
 pub fn each_keys(
     model: &Model,
     tree: &Tree,
     layers: &[usize],
-    mut take: impl FnMut(usize, &Tensor) -> Result<()>,
+    take: impl FnMut(usize, &Tensor) -> Result<()>,
 ) -> Result<()> {
     let (rows, end) = (model.rows(tree)?, layers.iter().max().map_or(0, |last| last + 1));
-    model.run(&rows, model.embed(&rows)?, 0..end, |trace| {
-        layers.iter().position(|&layer| layer == trace.layer).map_or(Ok(()), |at| take(at, &trace.keys))
-    })?;
-    Ok(())
+    model.run(&rows, model.embed(&rows)?, 0..end, keys_in(layers, take)).map(drop)
 }
 
 /// The weight of one position that makes a sum over these sequences a mean.
@@ -142,7 +147,7 @@ impl Covariance<'_> {
         Ok(moments)
     }
 
-    /// A sum is as large as its terms, so each shard has just one lot.
+    /// A sum is as large as its terms, so each shard has just one lot, and a lone process notes none.
     fn measure(&self, layers: &[usize]) -> Result<Vec<Moment>> {
         let (model, neurons) = (&self.engine.model, self.engine.model.architecture.neurons);
         let lot = |lot: usize, of: usize| {
@@ -154,13 +159,14 @@ impl Covariance<'_> {
             self.progress.stage("Measuring the covariance of ordinary text", own.len() as u64);
             add_sequences(model, own, share(&all), (layers, &mut moments), self.progress).map(|()| moments)
         };
-        let Some(shards) = self.work.shards() else { return lot(0, 1) };
+        if self.work.is_alone() {
+            return lot(0, 1);
+        }
         let stage = layers.iter().fold("covariance".to_owned(), |name, layer| format!("{name}.{layer}"));
+        let strips = |own, of| Ok(Note::holding(lot(own, of)?.into_iter().flat_map(|sum| sum.0).collect()));
         let mut totals = zeros(model, layers)?;
-        for shard in 0..shards {
-            let compute =
-                || Ok(Note::holding(lot(shard, shards)?.into_iter().flat_map(|moment| moment.0).collect()));
-            let mut found = self.work.lot(&stage, shard, compute)?.into_iter().flat_map(|note| note.tensors);
+        for note in self.work.by_shard(&stage, strips) {
+            let mut found = note?.tensors.into_iter();
             for total in &mut totals {
                 total.add_strips(model, found.by_ref().take(total.0.len()).collect())?;
             }

@@ -24,7 +24,7 @@ pub struct Drift {
 
 impl<'a> Baseline<'a> {
     pub fn new(model: &'a Model, passages: &'a [Sequence]) -> Result<Self> {
-        Ok(Self { model, passages, features: model.features_of(passages, Tree::read)? })
+        Ok(Self { model, passages, features: model.features_of(passages, Tree::read, |_| Ok(()))? })
     }
 
     pub fn drift(&self, edited: &Model) -> Result<Drift> {
@@ -39,7 +39,7 @@ impl<'a> Baseline<'a> {
 
     /// `passages` are the first of the baseline's.
     fn drift_on(&self, passages: &[Sequence], edited: &Model) -> Result<Drift> {
-        let moved = edited.features_of(passages, Tree::read)?;
+        let moved = edited.features_of(passages, Tree::read, |_| Ok(()))?;
         let targets: Vec<u32> = passages.iter().flat_map(Sequence::ending).copied().collect();
         let (mut kl, mut surprise, mut done) = (0.0, [0.0; 2], 0);
         for chunk in even_chunks(&targets) {

@@ -43,24 +43,12 @@ impl Engine {
             let inputs = self.inputs(cards, options, progress)?;
             let work =
                 Work::whole(options.parts.as_deref(), || Ok(inputs.identity.clone()), self.model.device())?;
-            let docket = self.docket(cards, options, &inputs, |_| true, progress)?;
-            let ordinary =
-                Ordinary::new(self, &docket, inputs.supplied.as_ref(), options.rehearse, progress)?;
-            let job = format!("{} {}", inputs.identity, options.later_settings());
-            let work = work.resumable(files::suffixed(path, ".work"), job, progress)?;
-            let attacker = Attacker { engine: self, templates: &inputs.templates, seed: options.seed };
-            let brief = Brief {
-                engine: self,
-                options,
-                docket: &docket,
-                attacker,
-                ordinary: &ordinary,
-                work: &work,
-                progress,
-            };
-            let patch = self.draft(brief)?.save(&self.checkpoint, path, options.force)?;
-            work.tidy();
-            Ok(patch)
+            self.brief(cards, options, &inputs, &work, progress, |brief| {
+                let job = format!("{} {}", inputs.identity, options.later_settings());
+                let work = &work.resumable(files::suffixed(path, ".work"), job, progress)?;
+                let draft = self.draft(Brief { work, ..brief })?;
+                draft.save(&self.checkpoint, path, options.force).inspect(|_| work.tidy())
+            })
         })
     }
 
@@ -76,14 +64,10 @@ impl Engine {
         in_pool(|| {
             let inputs = self.inputs(cards, options, progress)?;
             Work::part(shard, parts, inputs.identity.clone(), self.model.device(), |work| {
-                let needed = |lot| work.does(lot) || options.method.every_shard_reads(lot);
-                let docket = &self.docket(cards, options, &inputs, needed, progress)?;
-                let ordinary =
-                    &Ordinary::new(self, docket, inputs.supplied.as_ref(), options.rehearse, progress)?;
-                let attacker = Attacker { engine: self, templates: &inputs.templates, seed: options.seed };
-                let brief = Brief { engine: self, options, docket, attacker, ordinary, work, progress };
-                self.before(brief)?;
-                brief.share()
+                self.brief(cards, options, &inputs, work, progress, |brief| {
+                    self.before(brief)?;
+                    brief.share()
+                })
             })
         })
     }
@@ -102,15 +86,16 @@ impl Engine {
         Ok(Inputs { templates, supplied, identity })
     }
 
-    /// The cards, if a plan for them fits, with the `needed` lots made ready.
-    fn docket<'a>(
+    /// Makes the cards and the ordinary text ready for `task`, if a plan for them fits.
+    fn brief<T>(
         &self,
-        cards: &'a [Card],
-        options: &'a PlanOptions,
+        cards: &[Card],
+        options: &PlanOptions,
         inputs: &Inputs,
-        needed: impl Fn(usize) -> bool,
+        work: &Work,
         progress: &dyn Progress,
-    ) -> Result<Docket<'a>> {
+        task: impl FnOnce(Brief) -> Result<T>,
+    ) -> Result<T> {
         let lists = [cards, &options.past, &options.keep];
         let mut docket = Docket::new(self, lists, &inputs.templates, options.seed, progress)?;
         if docket.cases.is_empty() {
@@ -122,8 +107,10 @@ impl Engine {
         }
         let attacker = Attacker { engine: self, templates: &inputs.templates, seed: options.seed };
         method::estimate(attacker, &docket, options, progress)?;
-        docket.join(self, needed)?;
-        Ok(docket)
+        docket
+            .join(self, |lot| !work.is_shard() || work.does(lot) || options.method.every_shard_reads(lot))?;
+        let ordinary = &Ordinary::new(self, &docket, inputs.supplied.as_ref(), options.rehearse, progress)?;
+        task(Brief { engine: self, options, docket: &docket, attacker, ordinary, work, progress })
     }
 
     fn before(&self, brief: Brief) -> Result<Vec<Trial>> {

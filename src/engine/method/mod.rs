@@ -144,11 +144,10 @@ impl<'a> Job<'a> {
 
     /// All cases but the past ones that have stayed suppressed. The shards did not count on any that has not.
     fn targets(&self) -> Targets<'a> {
-        let mut targets = self.brief.targets();
-        for (case, _) in
-            self.brief.docket.cases.iter().zip(self.before).filter(|(case, was)| case.past && was.leaks())
-        {
-            targets.cases.push(case);
+        let (mut targets, cases) = (self.brief.targets(), self.brief.docket.cases.iter().zip(self.before));
+        let expected = targets.cases.len();
+        targets.cases.extend(cases.filter(|(case, was)| case.past && was.leaks()).map(|(case, _)| case));
+        if targets.cases.len() > expected {
             targets.work = targets.work.alone();
         }
         targets

@@ -120,9 +120,8 @@ impl Matrix {
                 Ok((total + part.matmul(&self.strip(rows)?)?)?)
             })
         };
-        let mut sums = self.share_out(sum)?.into_iter();
-        let first = sums.next().map_or_else(|| sum(&[]), Ok)?;
-        Ok(sums.try_fold(first, |total, more| total + more)?)
+        let sums = self.share_out(sum)?;
+        Ok(sums[1..].iter().try_fold(sums[0].clone(), |total, more| total + more)?)
     }
 
     /// `x · Mᵀ`.
@@ -144,7 +143,7 @@ impl Matrix {
         RUN.div_ceil(self.columns)
     }
 
-    /// Does `task` on runs of strips, side by side. The runs are the same on any number of cores.
+    /// Does `task` on runs of strips, side by side. There is at least one, and they are the same on any number of cores.
     fn share_out<T: Send>(
         &self,
         task: impl Fn(&[Range<usize>]) -> Result<T> + Sync + Send,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use candle_core::Tensor;
 
-use super::{Model, Sequence, Tree, even_chunks};
+use super::{Model, Sequence, Trace, Tree, even_chunks};
 use crate::Result;
 
 impl Model {
@@ -22,16 +22,19 @@ impl Model {
         Ok(scores)
     }
 
-    /// The head's input at every row that `add` gives for the sequences: `[rows, width]`.
+    /// The head's input at every row that `add` gives for the sequences: `[rows, width]`. `watch` is handed
+    /// each layer's trace.
     pub fn features_of(
         &self,
         sequences: &[Sequence],
         add: fn(&mut Tree, &Sequence) -> Vec<u32>,
+        mut watch: impl FnMut(Trace) -> Result<()>,
     ) -> Result<Tensor> {
         let batch = |sequences: &[Sequence]| {
             let mut tree = self.tree();
             let chosen: Vec<u32> = sequences.iter().flat_map(|sequence| add(&mut tree, sequence)).collect();
-            self.features(&self.hidden(&self.rows(&tree)?)?, &chosen)
+            let (rows, layers) = (self.rows(&tree)?, 0..self.architecture.layers);
+            self.features(&self.run(&rows, self.embed(&rows)?, layers, &mut watch)?, &chosen)
         };
         Ok(Tensor::cat(&self.batches(sequences).map(batch).collect::<Result<Vec<_>>>()?, 0)?)
     }

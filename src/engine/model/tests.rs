@@ -122,7 +122,8 @@ fn check_logits(Engine { model, tokenizer, .. }: &Engine, reference: &Reference,
         let messages = conversation::messages_of(&reference.fact("/messages")).unwrap();
         assert_eq!(tokenizer.conversation(&messages).unwrap(), reference.fact::<String>("/conversation"));
     }
-    let features = model.features_of(&[Sequence { start: 1, ..sequence.clone() }], Tree::read).unwrap();
+    let features =
+        model.features_of(&[Sequence { start: 1, ..sequence.clone() }], Tree::read, |_| Ok(())).unwrap();
     let columns: Vec<u32> =
         (0..model.architecture.vocabulary as u32).step_by(reference.fact("/stride")).collect();
     let logits = model.logits(&features).unwrap().index_select(&model.index(&columns).unwrap(), 1).unwrap();

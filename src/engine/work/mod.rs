@@ -82,8 +82,8 @@ impl Work {
     }
 
     /// Notes its steps in `path`, and takes up those that the same `job` left there.
-    pub fn resumable(self, path: PathBuf, job: String, progress: &dyn Progress) -> Result<Self> {
-        let work = Self { own: Some(Folder { path: path.clone(), job }), ..self };
+    pub fn resumable(&self, path: PathBuf, job: String, progress: &dyn Progress) -> Result<Self> {
+        let work = Self { own: Some(Folder { path: path.clone(), job }), ..self.clone() };
         if work.recall::<()>("begun").is_some() {
             progress.note(&format!("going on from the steps noted in {}", path.display()));
         } else {
@@ -107,13 +107,8 @@ impl Work {
         Self { role: Role::Alone, ..self.clone() }
     }
 
-    /// The number of shards, if there are any.
-    pub fn shards(&self) -> Option<usize> {
-        match &self.role {
-            Role::Alone => None,
-            Role::Shard(shard) => Some(shard.of),
-            Role::Combine(folders) => Some(folders.len()),
-        }
+    pub fn is_alone(&self) -> bool {
+        matches!(self.role, Role::Alone)
     }
 
     pub fn is_shard(&self) -> bool {
@@ -164,5 +159,20 @@ impl Work {
             }
             _ => self.does(lot).then(|| self.once(&name, compute)).transpose(),
         }
+    }
+
+    /// The results that this process has of a stage with one lot a shard. `compute` is given the lot, and
+    /// how many there are.
+    pub fn by_shard<F: Serialize + DeserializeOwned>(
+        &self,
+        stage: &str,
+        compute: impl Fn(usize, usize) -> Result<Note<F>>,
+    ) -> impl Iterator<Item = Result<Note<F>>> {
+        let lots = match &self.role {
+            Role::Alone => 1,
+            Role::Shard(shard) => shard.of,
+            Role::Combine(folders) => folders.len(),
+        };
+        (0..lots).filter_map(move |lot| self.lot(stage, lot, || compute(lot, lots)).transpose())
     }
 }

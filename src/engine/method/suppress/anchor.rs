@@ -10,7 +10,7 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use serde::{Deserialize, Serialize};
 
 use crate::engine::Random;
-use crate::engine::model::{Model, Sequence, Trace};
+use crate::engine::model::{Model, Sequence, Trace, Tree};
 use crate::{Progress, Result};
 
 /// Sequences as the original model reads them.
@@ -32,17 +32,12 @@ impl Texts {
         mut watch: impl FnMut(Trace) -> Result<()>,
     ) -> Result<Self> {
         let (mut places, mut parts, mut tokens) = (Vec::new(), Vec::new(), Vec::new());
+        for ending in sequences.iter().map(Sequence::ending) {
+            places.push(tokens.len()..tokens.len() + ending.len());
+            tokens.extend(ending);
+        }
         for batch in model.batches(&sequences) {
-            let (mut tree, mut chosen) = (model.tree(), Vec::new());
-            for sequence in batch {
-                let start = tokens.len();
-                chosen.extend(tree.ask(sequence));
-                tokens.extend(sequence.ending());
-                places.push(start..tokens.len());
-            }
-            let rows = model.rows(&tree)?;
-            let hidden = model.run(&rows, model.embed(&rows)?, 0..model.architecture.layers, &mut watch)?;
-            parts.push(model.features(&hidden, &chosen)?);
+            parts.push(model.features_of(batch, Tree::ask, &mut watch)?);
             progress.advance(batch.len() as u64);
         }
         let features = (!parts.is_empty()).then(|| Tensor::cat(&parts, 0)).transpose()?;

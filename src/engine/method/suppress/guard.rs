@@ -6,7 +6,7 @@ use super::aim::Aim;
 use super::anchor::{Anchors, Texts};
 use super::basis::Bases;
 use super::{shortlist, strangers};
-use crate::engine::covariance::{add_sequences, share};
+use crate::engine::covariance::{add_sequences, keys_in, share};
 use crate::engine::model::{Model, Sequence};
 use crate::engine::ordinary::PASSAGE;
 use crate::engine::secret::Record;
@@ -53,10 +53,8 @@ pub fn prepare(bases: &mut Bases, aims: &[Aim], steps: usize) -> Result<Guard> {
     progress.stage("Measuring what must stay", count as u64);
     let weight = share(records.iter().chain(&others));
     add_sequences(model, &others, weight, (layers, &mut bases.quiet), progress)?;
-    let records = Texts::read(model, records, progress, |trace| {
-        let at = layers.iter().position(|&layer| layer == trace.layer);
-        at.map_or(Ok(()), |at| bases.quiet[at].add(model, &trace.keys, weight))
-    })?;
+    let quieten = keys_in(layers, |at, keys| bases.quiet[at].add(model, keys, weight));
+    let records = Texts::read(model, records, progress, quieten)?;
     let passages = Texts::read(model, passages, progress, |_| Ok(()))?;
     let repeats = Texts::read(model, repeats, progress, |_| Ok(()))?;
     let rivals = Texts::read(model, rivals, &Silent, |_| Ok(()))?;

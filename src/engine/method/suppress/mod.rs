@@ -161,7 +161,7 @@ fn layers(brief: Brief) -> Result<Vec<usize>> {
     if let Some(layers) = brief.options.chosen_layers().or((depth <= LAYERS).then(|| (0..depth).collect())) {
         return Ok(layers);
     }
-    let choose = || {
+    let choose = |_, _| {
         brief.progress.stage("Tracing relevance", 1);
         let cases = brief.docket.cases.iter().take(brief.effort(CARDS_FOR_LAYERS, 2));
         let secrets = cases.map(|case| Ok(case.prompt.then(&case.record.secret, tokenizer)?.sequence));
@@ -172,10 +172,8 @@ fn layers(brief: Brief) -> Result<Vec<usize>> {
         Ok(Note::of((0..LAYERS).filter_map(best).collect()))
     };
     // Each shard has to choose for itself, before it can measure its share of their covariance.
-    let mut choices: Vec<Vec<usize>> = Vec::new();
-    for shard in 0..brief.work.shards().unwrap_or(1) {
-        choices.extend(brief.work.lot("layers", shard, choose)?.map(|note| note.facts));
-    }
+    let choices = brief.work.by_shard("layers", choose).map(|note| Ok(note?.facts));
+    let mut choices: Vec<Vec<usize>> = choices.collect::<Result<_>>()?;
     choices.dedup();
     <[_; 1]>::try_from(choices).map(|[layers]| layers).map_err(|choices| {
         Error::input(format!("the shards chose different layers: {:?} and {:?}", choices[0], choices[1]))

@@ -3,6 +3,7 @@
 //! Likely tokens are all on the list. Each of the others is drawn with a chance that follows its
 //! probability, and counts for the inverse of that chance, so the softmax's total is unbiased.
 
+use candle_core::Tensor;
 use rand::Rng;
 
 use super::anchor::Texts;
@@ -31,9 +32,10 @@ pub fn narrowed(model: &Model, texts: &[&Texts], random: &mut Random) -> Result<
             let without: Vec<_> = rows.iter().map(|&row| Some(tokens[row as usize])).collect();
             let (probabilities, _) =
                 model.distribution(&features.index_select(&model.index(rows)?, 0)?, &without)?;
-            for row in probabilities.to_vec2::<f32>()? {
-                masses.iter_mut().zip(row).for_each(|(mass, more)| *mass += more / rows.len() as f32);
-            }
+            let shares =
+                Tensor::full(1.0 / rows.len() as f32, (1, rows.len()), model.device())?.contiguous()?;
+            let mean = shares.matmul(&probabilities)?.squeeze(0)?.to_vec1::<f32>()?;
+            masses.iter_mut().zip(mean).for_each(|(mass, more)| *mass += more);
         }
     }
     let mut chances = chances(&masses);
