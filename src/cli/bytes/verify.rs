@@ -4,9 +4,10 @@ use serde_json::json;
 
 use super::keys::TrustArgs;
 use super::{DEFAULT_PATCH, facts, open_model};
+use crate::checkpoint::Checkpoint;
 use crate::cli::{Console, Outcome};
-use crate::store::{self, State};
-use crate::{CheckedPatch, Progress, Result};
+use crate::store::{self, Ledger, State};
+use crate::{CheckedPatch, Patch, Progress, Result};
 
 /// Check a patch's signatures and digests, and whether a model is before or after it
 #[derive(clap::Args)]
@@ -28,18 +29,21 @@ pub(in crate::cli) struct Verify {
 
 impl Verify {
     pub fn run(self, console: &Console) -> Result<Outcome> {
-        let checked = CheckedPatch::read(&self.patch, &self.trust.read()?)?;
+        let checked = CheckedPatch::read_even_if_finalized(&self.patch, &self.trust.read()?)?;
         let (patch, signers) = (&checked.patch, &checked.signers);
-        let state = (self.model.as_deref())
-            .map(|model| store::state_of(&open_model(model, console)?, &checked, console))
-            .transpose()?;
+        let checkpoint = self.model.as_deref().map(|model| open_model(model, console)).transpose()?;
+        let deltas = match (checked.deltas(), &checkpoint) {
+            (Ok(_), _) => "as the patch states",
+            (Err(_), Some(checkpoint)) if is_finalized(checkpoint, patch, console)? => "deleted by finalize",
+            (Err(error), _) => return Err(error.hint("if it was finalized, name that model with --model")),
+        };
+        let state =
+            checkpoint.map(|checkpoint| store::state_of(&checkpoint, &checked, console)).transpose()?;
         if !checked.trusted {
             console.warn("no --signers file was given, so nothing shows who made the patch");
         }
         let mut rows = vec![("file", patch.digest().to_string())];
-        rows.extend(
-            patch.deltas_file().map(|(_, digest)| ("deltas", format!("{digest}, as the patch states"))),
-        );
+        rows.extend(patch.deltas_file().map(|(_, digest)| ("deltas", format!("{digest}, {deltas}"))));
         rows.extend(signers.iter().map(|signer| ("signature", signer.to_string())));
         rows.extend(signers.is_empty().then(|| ("signature", "none".into())));
         rows.extend(state.map(|state| match state {
@@ -50,4 +54,8 @@ impl Verify {
         let document = json!({"patch": patch.id(), "sha256": patch.digest(), "trust": trust, "signers": signers, "model": state});
         Outcome::new(format!("Patch {} is well formed and {trust}\n{}", patch.id(), facts(rows)), document)
     }
+}
+
+fn is_finalized(checkpoint: &Checkpoint, patch: &Patch, console: &Console) -> Result<bool> {
+    Ok(Ledger::of(checkpoint, console)?.history.find(patch).is_some_and(|applied| applied.finalized))
 }
