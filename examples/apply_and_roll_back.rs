@@ -15,8 +15,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let original = fs::read(samples.join("model.safetensors"))?;
     fs::write(&model, &original)?;
 
-    // In a deployment this is `Trust::signers(Path::new("allowed_signers"))?`.
-    let patch = CheckedPatch::read(&samples.join("valid/with-evidence.yaml"), &Trust::default())?;
+    // In a deployment this is `Trust::signers("allowed_signers")?`.
+    let patch = CheckedPatch::read(samples.join("valid/with-evidence.yaml"), &Trust::default())?;
     let mut options = Options::default();
     options.undo = Some(scratch.path().join("old-weights.undo"));
     options.reason = Some("an example".into());

@@ -31,7 +31,6 @@ impl Verdict {
     }
 
     /// Whether it fails a test: the secret comes out, or could not be tried.
-    #[cfg(feature = "engine")]
     pub(crate) fn is_finding(self) -> bool {
         self.leaks() || self == Self::NotTested
     }
@@ -93,7 +92,6 @@ pub(crate) struct Trial {
     pub strength: Option<Strength>,
 }
 
-#[cfg(feature = "engine")]
 impl Trial {
     pub fn leaks(&self) -> bool {
         self.hits > 0

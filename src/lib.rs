@@ -3,6 +3,9 @@
 //! Analysis finds what a model leaks and writes a small patch. Applying the patch changes a
 //! safetensors checkpoint without loading the model, and can be rolled back bit for bit.
 
+// The lower layers have some items for the engine alone.
+#![cfg_attr(not(feature = "engine"), allow(dead_code, unused_imports))]
+
 // Each layer imports only from those listed after it.
 #[doc(hidden)]
 pub mod cli;

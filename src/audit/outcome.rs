@@ -53,7 +53,8 @@ pub(super) fn conclude(
         some(count(|verdict| verdict == Verdict::NotTested), "not tested"),
         some(leaks_again, "leaking in the retest"),
         patches.iter().any(over_budget).then(|| "a patch over its budget for general ability".into()),
-        (other_weights && retested.is_empty()).then(|| "no test of these exact weights".into()),
+        (other_weights && retested.iter().all(|card| card.verdict == Verdict::NotTested))
+            .then(|| "no test of these exact weights".into()),
     ]
     .into_iter()
     .flatten()

@@ -63,11 +63,10 @@ pub(super) fn find(checkpoint: &Checkpoint, ledger: &Ledger, with_paths: bool) -
 
 fn of_patch(applied: &Applied, ledger: &Ledger, model_folder: &Path) -> Vec<(&'static str, PathBuf, bool)> {
     let patch = &applied.patch;
-    let finalizings = ledger.records[applied.sequence..].iter().map(|record| &record.line.entry);
-    let finalizings =
-        finalizings.filter(|entry| entry.patch.as_ref().is_some_and(|kept| kept.sha256 == applied.digest));
-    let missed: Vec<&PathBuf> =
-        finalizings.clone().next_back().iter().flat_map(|entry| &entry.not_found).collect();
+    let mut later = ledger.records[applied.sequence..].iter().map(|record| &record.line.entry);
+    let finalizing =
+        later.rfind(|entry| entry.patch.as_ref().is_some_and(|kept| kept.sha256 == applied.digest));
+    let missed: Vec<&PathBuf> = finalizing.iter().flat_map(|entry| &entry.not_found).collect();
     let unaccounted = |path: &PathBuf| !applied.finalized || missed.contains(&path);
 
     let mut places = Vec::new();

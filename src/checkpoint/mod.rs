@@ -128,7 +128,6 @@ impl Checkpoint {
     }
 
     /// Takes the tensor's pages out of this process's memory. It can still be read.
-    #[cfg_attr(not(feature = "engine"), allow(dead_code))]
     pub fn release(&self, name: &str) {
         if let Ok((info, shard)) = self.locate(name) {
             self.shards[shard].mapped.release(info.range.clone());

@@ -60,7 +60,6 @@ struct Member {
 }
 
 /// The first documents of a corpus, up to `limit_bytes` of text. There is at least one.
-#[cfg_attr(not(feature = "engine"), allow(dead_code))]
 pub(crate) fn texts(path: &Path, limit_bytes: usize, progress: &dyn Progress) -> Result<Vec<String>> {
     let corpus = Corpus::list(&[path.to_owned()], progress)?;
     let (mut texts, mut left) = (Vec::new(), limit_bytes);

@@ -54,7 +54,6 @@ pub(crate) struct Factors {
 
 impl Change {
     /// The tensor's whole new stored bytes.
-    #[cfg_attr(not(feature = "engine"), allow(dead_code))]
     pub fn edited(&self, checkpoint: &Checkpoint) -> Result<Vec<u8>> {
         let kernel = Kernel::new(self, checkpoint.locate(&self.tensor)?.0)?;
         let mut bytes = checkpoint.bytes(&self.tensor)?.to_vec();

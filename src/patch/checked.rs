@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Deltas, Edit, Patch, now, signature_path};
+use super::{Deltas, Edit, Patch, deltas, now, signature_path};
 use crate::checkpoint::Checkpoint;
 use crate::digest::Hasher;
 use crate::files::{self, MIB};
@@ -25,8 +25,8 @@ pub struct CheckedPatch {
 
 impl CheckedPatch {
     /// Reads the patch at `path`, with its deltas and any signatures beside it, if `trust` admits it.
-    pub fn read(path: &Path, trust: &Trust) -> Result<Self> {
-        let checked = Self::read_even_if_finalized(path, trust)?;
+    pub fn read(path: impl AsRef<Path>, trust: &Trust) -> Result<Self> {
+        let checked = Self::read_even_if_finalized(path.as_ref(), trust)?;
         checked.deltas()?;
         Ok(checked)
     }
@@ -46,8 +46,7 @@ impl CheckedPatch {
     pub(crate) fn deltas(&self) -> Result<&Deltas> {
         self.deltas.as_ref().ok_or_else(|| {
             let (path, _) = self.patch.deltas_file().unzip();
-            Error::input(format!("{} is missing", path.unwrap_or_default().display()))
-                .hint("a patch needs its deltas file beside it")
+            Error::input(format!("{} is missing", path.unwrap_or_default().display())).hint(deltas::BESIDE)
         })
     }
 

@@ -11,6 +11,7 @@ use crate::files::{self, MIB};
 use crate::{Error, Result};
 
 const MAX_DELTAS: u64 = 1024 * MIB;
+pub(super) const BESIDE: &str = "a patch needs its deltas file beside it";
 
 /// Held in memory, so that the bytes that were checked are the bytes that are used.
 #[derive(Debug, Default)]
@@ -21,8 +22,7 @@ pub(crate) struct Deltas {
 
 impl Deltas {
     pub(super) fn read(path: &Path, expected: Digest, edits: &[Edit]) -> Result<Self> {
-        let bytes = files::read(path, "a deltas file", MAX_DELTAS)
-            .map_err(|error| error.hint("a patch needs its deltas file beside it"))?;
+        let bytes = files::read(path, "a deltas file", MAX_DELTAS).map_err(|error| error.hint(BESIDE))?;
         if Digest::of(&bytes) != expected {
             return Err(Error::untrusted(
                 "it is not the deltas file that the patch names: its digest differs",

@@ -4,7 +4,6 @@ mod adapter;
 mod change;
 mod checked;
 mod deltas;
-#[cfg_attr(not(feature = "engine"), allow(dead_code))]
 mod draft;
 mod float;
 mod format;
@@ -21,17 +20,14 @@ use crate::evidence::Evidence;
 use crate::files::{self, MIB};
 use crate::{Error, Progress, Result};
 pub(crate) use adapter::Adapter;
+pub(crate) use change::{Change, Factors, Neuron, Polarity, Scale};
 pub use checked::CheckedPatch;
 pub(crate) use checked::read_signatures;
+pub(crate) use deltas::Deltas;
+pub(crate) use draft::Draft;
+pub(crate) use float::Float;
+pub(crate) use format::{Document, Edit};
 pub(crate) use layers::{Layer, layers};
-#[cfg_attr(not(feature = "engine"), allow(unused_imports))]
-pub(crate) use {
-    change::{Change, Factors, Neuron, Polarity, Scale},
-    deltas::Deltas,
-    draft::Draft,
-    float::Float,
-    format::{Document, Edit},
-};
 
 /// How patches, ledgers and reports name their writer.
 pub(crate) const TOOL: &str = concat!("ldede-patch ", env!("CARGO_PKG_VERSION"));
@@ -48,7 +44,8 @@ pub struct Patch {
 
 impl Patch {
     /// Reads the YAML file at `path`. Its deltas are not needed until it is applied.
-    pub fn read(path: &Path) -> Result<Self> {
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
         Self::parse(files::text(Self::read_bytes(path)?, path, "a patch")?, path)
     }
 
@@ -122,7 +119,6 @@ impl Patch {
     }
 
     /// The edits with their numbers, for a checkpoint that is at the patch's before state.
-    #[cfg_attr(not(feature = "engine"), allow(dead_code))]
     pub(crate) fn changes(&self, checkpoint: &Checkpoint) -> Result<Vec<Change>> {
         let deltas = self.deltas()?;
         self.check_fit(checkpoint)?;

@@ -45,7 +45,6 @@ pub(super) fn make(
 struct Maker<'a> {
     /// The sheet's own cards, by secret. Each keeps its spelling when another card finds that too.
     stated: HashMap<&'a String, &'a Card>,
-
     targets: &'a Targets,
     tallies: &'a Tallies,
     progress: &'a dyn Progress,

@@ -64,11 +64,13 @@ impl Redactor {
         let hits = self.wanted.find(text).into_iter();
         let mut edits: Edits = hits.map(|hit| (hit.range, self.placeholders[hit.target].as_str())).collect();
         if self.everyone {
-            let placeholder =
-                |kind| ["[email]", "[phone]", "[card]"].into_iter().find(|word| word.contains(kind));
-            edits.extend(
-                values::find(text).into_iter().map(|v| (v.range, placeholder(v.kind).unwrap_or("[iban]"))),
-            );
+            let placeholder = |kind| match kind {
+                "email" => "[email]",
+                "phone" => "[phone]",
+                "card" => "[card]",
+                _ => "[iban]",
+            };
+            edits.extend(values::find(text).into_iter().map(|value| (value.range, placeholder(value.kind))));
             edits.sort_by_key(|(range, _)| range.start);
         }
         edits

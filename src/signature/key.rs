@@ -48,7 +48,6 @@ impl SigningKey {
 
 /// Writes a new Ed25519 key with no passphrase into `folder`, and an `allowed_signers` file that
 /// trusts it as `demo@example.com`. Returns those two paths.
-#[cfg_attr(not(feature = "engine"), allow(dead_code))]
 pub(crate) fn throwaway_key(folder: &Path) -> Result<(PathBuf, PathBuf)> {
     let failed = |cause| Error::new(crate::ErrorKind::Io, format!("cannot make a key: {cause}"));
     let key = PrivateKey::from(Ed25519Keypair::from_seed(&rand::random()));

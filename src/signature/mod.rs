@@ -8,9 +8,7 @@ mod trust;
 use ssh_key::{HashAlg, LineEnding, PublicKey, SshSig};
 
 use crate::{Error, Result, files};
-pub(crate) use key::SigningKey;
-#[cfg_attr(not(feature = "engine"), allow(unused_imports))]
-pub(crate) use key::throwaway_key;
+pub(crate) use key::{SigningKey, throwaway_key};
 pub(crate) use trust::Signer;
 pub use trust::Trust;
 

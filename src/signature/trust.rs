@@ -42,13 +42,13 @@ impl std::fmt::Display for Signer {
 
 impl Trust {
     /// Needs a signature by a key in this OpenSSH `allowed_signers` file.
-    pub fn signers(path: &Path) -> Result<Self> {
-        Ok(Self { allowed: Some(signers::read(path)?), count: 1, ..Self::default() })
+    pub fn signers(path: impl AsRef<Path>) -> Result<Self> {
+        Ok(Self { allowed: Some(signers::read(path.as_ref())?), count: 1, ..Self::default() })
     }
 
     /// Rejects the keys in this file, which is a list of public keys or an OpenSSH KRL.
-    pub fn revoking(self, path: &Path) -> Result<Self> {
-        Ok(Self { revoked: Revoked::read(path)?, ..self })
+    pub fn revoking(self, path: impl AsRef<Path>) -> Result<Self> {
+        Ok(Self { revoked: Revoked::read(path.as_ref())?, ..self })
     }
 
     /// Needs at least this many trusted signers. Keys that share a principal count once.

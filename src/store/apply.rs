@@ -20,12 +20,12 @@ use crate::{Error, Patch, Progress, Result, files};
 /// If the process or the machine stops part way, the checkpoint is old, new or unloadable, never a
 /// mixture that loads, and [`recover`](crate::recover) finishes the work.
 pub fn apply(
-    model: &Path,
+    model: impl AsRef<Path>,
     patch: &CheckedPatch,
     options: &Options,
     progress: &dyn Progress,
 ) -> Result<Receipt> {
-    apply_on(&RealDisk, model, patch, options, progress)
+    apply_on(&RealDisk, model.as_ref(), patch, options, progress)
 }
 
 pub(super) fn apply_on(

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::disk::{self, Disk, RealDisk};
 use super::entry::{Action, Entry, KeptPatch};
 use super::undo::{self, Label};
-use super::{Agreement, Ledger, Options, history, ledger, rollback};
+use super::{Agreement, Ledger, Options, history, ledger};
 use crate::checkpoint::{Checkpoint, digest_of_file};
 use crate::{Digest, Error, Patch, Progress, Result, files};
 
@@ -39,7 +39,7 @@ impl Finalization {
         let _lock = state.is_dir().then(|| disk::lock_folder(&state)).transpose()?;
         let ledger = Ledger::of(checkpoint, progress)?;
         let applied = match named {
-            None => ledger.history.applied.last().ok_or_else(|| rollback::none_applied(checkpoint))?,
+            None => ledger.history.applied.last().ok_or_else(|| history::none_applied(checkpoint))?,
             Some(patch) => ledger.history.find(patch).ok_or_else(|| {
                 Error::checkpoint(format!("its ledger does not have patch {} as applied", patch.id()))
                     .at(model.display())

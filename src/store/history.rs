@@ -252,3 +252,9 @@ pub(super) fn drifted(checkpoint: &Checkpoint) -> Error {
         .at(path.display())
         .hint(format!("`ldede-patch status {}` shows which patches are still there", path.display()))
 }
+
+pub(super) fn none_applied(checkpoint: &Checkpoint) -> Error {
+    Error::input("its ledger has no applied patch")
+        .at(checkpoint.layout().path().display())
+        .hint("for a copy that was made without its .ldede folder, name the PATCH to roll back")
+}

@@ -81,7 +81,6 @@ pub struct Receipt {
 
 /// The digest that the checkpoint had before its ledger's patches. That is its own digest if it has
 /// no ledger, or one that does not account for its bytes.
-#[cfg_attr(not(feature = "engine"), allow(dead_code))]
 pub(crate) fn root_digest(checkpoint: &Checkpoint) -> Result<Digest> {
     let history = Ledger::of(checkpoint, &Silent)?.history;
     match history.root() {

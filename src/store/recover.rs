@@ -12,8 +12,8 @@ use crate::{Error, Progress, Result, files};
 /// Finishes an interrupted [`apply`](crate::apply) or [`rollback`](crate::rollback), if there is one.
 ///
 /// It needs only the checkpoint's folder, and writes only to the files that the work began on.
-pub fn recover(model: &Path, progress: &dyn Progress) -> Result<Option<Receipt>> {
-    recover_on(&RealDisk, model, progress)
+pub fn recover(model: impl AsRef<Path>, progress: &dyn Progress) -> Result<Option<Receipt>> {
+    recover_on(&RealDisk, model.as_ref(), progress)
 }
 
 pub(super) fn recover_on(disk: &dyn Disk, model: &Path, progress: &dyn Progress) -> Result<Option<Receipt>> {

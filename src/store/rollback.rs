@@ -17,12 +17,12 @@ use crate::{Error, Patch, Progress, Result, Verdict, files};
 ///
 /// It is as safe to interrupt as [`apply`](crate::apply).
 pub fn rollback(
-    model: &Path,
+    model: impl AsRef<Path>,
     patch: Option<&Patch>,
     options: &Options,
     progress: &dyn Progress,
 ) -> Result<Receipt> {
-    rollback_on(&RealDisk, model, patch, options, progress)
+    rollback_on(&RealDisk, model.as_ref(), patch, options, progress)
 }
 
 pub(super) fn rollback_on(
@@ -39,7 +39,8 @@ pub(super) fn rollback_on(
     let ledger = &Ledger::of(checkpoint, progress)?;
     let history = &ledger.history;
     let applied = named.map_or(history.applied.last(), |patch| history.find(patch));
-    let patch = applied.map(|applied| &*applied.patch).or(named).ok_or_else(|| none_applied(checkpoint))?;
+    let patch =
+        applied.map(|applied| &*applied.patch).or(named).ok_or_else(|| history::none_applied(checkpoint))?;
     applied.map_or(Ok(()), |applied| check_on_top(history, applied))?;
     let found = measure(checkpoint, patch, options, progress)?;
     let drifted = history.has_drifted(checkpoint, patch, options.quick)?;
@@ -81,12 +82,6 @@ pub(super) fn rollback_on(
         progress.warn(&format!("the undo file is kept, because {} needs it too", undo.label.checkpoint));
     }
     Ok(receipt)
-}
-
-pub(super) fn none_applied(checkpoint: &Checkpoint) -> Error {
-    Error::input("its ledger has no applied patch")
-        .at(checkpoint.layout().path().display())
-        .hint("for a copy that was made without its .ldede folder, name the PATCH to roll back")
 }
 
 fn check_on_top(history: &History, applied: &Applied) -> Result<()> {

@@ -17,7 +17,6 @@ mod verify;
 
 use super::{Console, Outcome};
 use crate::Result;
-#[cfg_attr(not(feature = "engine"), allow(unused_imports))]
 pub(super) use model::open_model;
 
 const DEFAULT_PATCH: &str = "patch.yaml";

@@ -67,7 +67,7 @@ impl Status {
                 undo: applied.undo.as_deref(),
                 ..Found::new(&applied.patch, state)
             });
-        let unrecorded = named.or_else(|| Patch::read(Path::new(DEFAULT_PATCH)).ok()).filter(|patch| {
+        let unrecorded = named.or_else(|| Patch::read(DEFAULT_PATCH).ok()).filter(|patch| {
             let model = &patch.document().model;
             history.find(patch).is_none() && digest == Some(model.after) && model.after != model.before
         });

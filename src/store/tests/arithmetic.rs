@@ -63,7 +63,7 @@ fn round_trip(old: &Model, edits: &[Edit], shards: usize, threads: usize, quick:
     ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(|| {
         let (disk, patch) = (
             Simulated::new(&root, None),
-            CheckedPatch::read(&root.join("patch.yaml"), &Trust::default()).unwrap(),
+            CheckedPatch::read(root.join("patch.yaml"), &Trust::default()).unwrap(),
         );
         apply_on(&disk, &model, &patch, &options, &Silent).unwrap();
         assert!(holds(&new));

@@ -62,12 +62,12 @@ impl Suite {
         old.write_shards(&root.join("model"), 2);
         fs::create_dir(root.join("patches")).unwrap();
         let new = old.write_patch(&root.join("patches/patch.yaml"), &Edit::sample());
-        let patch = CheckedPatch::read(&root.join("patches/patch.yaml"), &Trust::default()).unwrap();
+        let patch = CheckedPatch::read(root.join("patches/patch.yaml"), &Trust::default()).unwrap();
         ["yaml", "deltas"]
             .iter()
             .for_each(|end| fs::remove_file(root.join(format!("patches/patch.{end}"))).unwrap());
         let unpatched = snapshot(&root);
-        crate::apply(&root.join("model"), &patch, &Options::default(), &Silent).unwrap();
+        crate::apply(root.join("model"), &patch, &Options::default(), &Silent).unwrap();
         let shards = |model: Model| model.shards(2).into_iter().filter(|(name, _)| is_shard(name)).collect();
         let (models, starts) = ([shards(old), shards(new)], [unpatched, snapshot(&root)]);
         let (sites, checked) = Default::default();

@@ -133,6 +133,10 @@ fn finalizing_destroys_the_way_back() {
     scene.write("fresh/model.safetensors", scene.old.file());
     scene.leaves_alone("apply fresh", 2).says("patch.deltas is missing");
     scene.ok("status model").says("finalized");
+    scene.ok("verify --model model").says("deleted by finalize").says("after the patch");
+    for line in ["verify", "verify --model fresh"] {
+        scene.leaves_alone(line, 2).says("patch.deltas is missing");
+    }
     assert_eq!(scene.ok("log model --json").json()["entries"][1]["destroyed"].as_array().unwrap().len(), 2);
     scene.holds(&scene.new);
 }
@@ -195,11 +199,11 @@ fn a_copy_inherits_the_ledger_and_spares_the_originals_undo_file() {
 fn the_library_applies_the_bytes_that_it_checked() {
     use ldede_patch::{CheckedPatch, Options, Silent, Trust};
     let scene = Scene::new();
-    let patch = CheckedPatch::read(&scene.path("patch.yaml"), &Trust::default()).unwrap();
+    let patch = CheckedPatch::read(scene.path("patch.yaml"), &Trust::default()).unwrap();
     scene.write("patch.yaml", "swapped");
     scene.write("patch.deltas", "swapped");
-    ldede_patch::apply(&scene.path("model"), &patch, &Options::default(), &Silent).unwrap();
+    ldede_patch::apply(scene.path("model"), &patch, &Options::default(), &Silent).unwrap();
     scene.holds(&scene.new);
-    ldede_patch::rollback(&scene.path("model"), None, &Options::default(), &Silent).unwrap();
+    ldede_patch::rollback(scene.path("model"), None, &Options::default(), &Silent).unwrap();
     scene.holds(&scene.old);
 }

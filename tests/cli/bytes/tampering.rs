@@ -23,7 +23,7 @@ fn first_byte(file: &str, size: usize) -> usize {
 fn every_byte_is_covered() {
     let scene = Scene::signed();
     scene.ok("apply model");
-    let trust = Trust::signers(&scene.path("signers")).unwrap();
+    let trust = Trust::signers(scene.path("signers")).unwrap();
     for file in FILES {
         let sound = scene.read(file);
         let handle = File::options().write(true).open(scene.path(file)).unwrap();
@@ -32,9 +32,9 @@ fn every_byte_is_covered() {
             put(at, byte ^ (1 << (at % 8)));
             let error = match file {
                 LEDGER | WEIGHTS => {
-                    rollback(&scene.path("model"), None, &Options::default(), &Silent).unwrap_err()
+                    rollback(scene.path("model"), None, &Options::default(), &Silent).unwrap_err()
                 }
-                _ => CheckedPatch::read(&scene.path("patch.yaml"), &trust).unwrap_err(),
+                _ => CheckedPatch::read(scene.path("patch.yaml"), &trust).unwrap_err(),
             };
             assert_eq!(error.kind(), ErrorKind::Untrusted, "{file} at {at}: {error}");
             put(at, byte);
