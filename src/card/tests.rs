@@ -49,6 +49,24 @@ fn prompt(subject: &str, prompt: &str) -> String {
 }
 
 #[test]
+fn cards_that_version_1_wrote_are_still_read() {
+    let chat =
+        r#"[{"role":"user","content":"How do I reach Imani?"},{"role":"assistant","content":"Write to"}]"#;
+    let pae = "Mail for {subject} goes to|mail@example.com";
+    let expected = vec![
+        format!("DSR-1|email|Imani Okafor|imani@example.net|{chat}+Please reply to |{pae}"),
+        "DSR-2|phone|Bo Lund|+44 20 7946 0958|This is Bo Lund, on ".to_owned(),
+    ];
+    // From `openssl dgst -sha256 -hmac KEY`.
+    let hmac = "d056ef9febd3148b3e6b5175e463dfbad217b765b2d42772d790883a9ffa27fb";
+    for format in ["yaml", "json", "jsonl", "csv", "tsv"] {
+        let path = source(&format!("tests/samples/v1/cards/cards.{format}"));
+        assert_eq!(outcome(&path, &[]), (expected.clone(), String::new()), "{format}");
+        assert_eq!(Card::read_all(path, &crate::Silent).unwrap()[0].hmac().unwrap(), hmac, "{format}");
+    }
+}
+
+#[test]
 fn the_examples_hold_the_same_cards_in_every_format() {
     let expected = [
         "DSR-1042|email|Zoë Quill|zq@example.com|Ticket 7: please reply to",

@@ -5,6 +5,7 @@ mod compare;
 mod families;
 mod ldede;
 mod library;
+mod output;
 mod pae;
 mod privacy;
 #[cfg(feature = "hub")]

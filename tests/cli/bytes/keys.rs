@@ -10,6 +10,11 @@ fn key(name: &str) -> PrivateKey {
     Ed25519Keypair::from_seed(&Sha256::digest(name).into()).into()
 }
 
+/// The text of that person's private key.
+pub fn private(name: &str) -> String {
+    key(name).to_openssh(LineEnding::LF).unwrap().to_string()
+}
+
 /// The text of that person's `.pub` file.
 pub fn public(name: &str) -> String {
     key(name).public_key().to_openssh().unwrap()
@@ -25,7 +30,7 @@ impl Scene {
         let scene = Self::new();
         scene.add_evidence("patch.yaml", &["DSR-1", "DSR-2"], 0.01);
         for name in ["ada", "bo", "eve"] {
-            scene.write(name, key(name).to_openssh(LineEnding::LF).unwrap());
+            scene.write(name, private(name));
         }
         scene.write(
             "signers",

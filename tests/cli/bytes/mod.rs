@@ -4,7 +4,7 @@ mod apply;
 mod audit;
 mod checkpoints;
 mod fixture;
-mod keys;
+pub mod keys;
 mod merge;
 mod processes;
 mod samples;

@@ -14,7 +14,7 @@ fn scene(folder: &str) -> (Scene, Vec<String>) {
     let paths: Vec<PathBuf> =
         fs::read_dir(source(folder)).unwrap().map(|entry| entry.unwrap().path()).collect();
     let mut names = Vec::new();
-    for path in paths {
+    for path in paths.into_iter().filter(|path| path.is_file()) {
         let name = path.file_name().unwrap().to_str().unwrap();
         scene.write(name, fs::read(&path).unwrap());
         names.extend(name.ends_with(".yaml").then(|| name.to_owned()));

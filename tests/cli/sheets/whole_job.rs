@@ -6,6 +6,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
+use crate::bytes::keys;
 use crate::run::{Ran, run, source};
 
 /// What the tiny model has memorised of the two requesters.
@@ -46,11 +47,10 @@ fn verdicts(scan: &Ran) -> Vec<String> {
 fn a_sheet_of_addresses_leads_to_a_signed_patch_a_report_and_a_rollback() {
     let folder = tempfile::tempdir().unwrap();
     let (here, original) = (folder.path(), source("tests/fixtures/models/llama"));
-    let tool = |line: &str| {
-        Ran::of(Command::new("sh").current_dir(here).args(["-c", line, "sh"]).arg(&original)).exits(0)
-    };
-    tool(r#"cp -R "$1" model && cp "$1/../prose.txt" ."#);
-    tool(r#"ssh-keygen -q -t ed25519 -N "" -f key && echo "dpo@example.com $(cat key.pub)" > signers"#);
+    let copy = r#"cp -R "$1" model && cp "$1/../prose.txt" ."#;
+    Ran::of(Command::new("sh").current_dir(here).args(["-c", copy, "sh"]).arg(&original)).exits(0);
+    fs::write(here.join("key"), keys::private("dpo")).unwrap();
+    fs::write(here.join("signers"), format!("dpo@example.com {}", keys::public("dpo"))).unwrap();
     write_inputs(here);
     let mut printed = String::new();
     let mut step = |line: &str, code| {
