@@ -25,7 +25,6 @@ mod checkpoint;
 mod corpus;
 mod evidence;
 mod signature;
-mod similarity;
 
 mod digest;
 mod encoding;

@@ -8,10 +8,10 @@ use super::drift::Baseline;
 use super::model::{Decoding, Model, Request, Sequence};
 use super::ordinary::{Ordinary, PASSAGE, Supplied};
 use super::secret::{Docket, Templates};
-use super::{Engine, in_pool};
+use super::{Engine, in_pool, similarity};
 use crate::patch::Patch;
 use crate::personal::Personal;
-use crate::{Error, Progress, Result, similarity};
+use crate::{Error, Progress, Result};
 
 const PROMPT_TOKENS: usize = 20;
 const NEW_TOKENS: usize = 100;

@@ -19,6 +19,7 @@ mod work;
 mod linalg;
 mod model;
 mod ops;
+mod similarity;
 mod text;
 
 mod hardware;

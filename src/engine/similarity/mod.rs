@@ -1,5 +1,4 @@
 //! How alike two texts are. Every score runs from 0 to 1, and takes the reference first.
-#![cfg_attr(not(feature = "engine"), allow(dead_code, unused_imports))]
 
 mod bleu;
 mod meteor;
@@ -29,7 +28,7 @@ mod tests {
 
     #[test]
     fn scores_are_those_of_sacrebleu_nltk_and_rouge_score() {
-        let expected = include_str!("../../tests/fixtures/similarity/expected.json");
+        let expected = include_str!("../../../tests/fixtures/similarity/expected.json");
         let expected: Expected = serde_json::from_str(expected).unwrap();
         for Pair { reference, candidate, scores } in &expected.pairs {
             let ours = [bleu, meteor, rouge_l].map(|score| score(reference, candidate));
