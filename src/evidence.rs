@@ -188,7 +188,7 @@ pub(crate) struct CardRecord {
 #[serde(default)]
 pub(crate) struct ScanRecord {
     /// `sha256:…` of the checkpoint on disk.
-    pub checkpoint: String,
+    pub digest: String,
     /// The id of the patch that was tried in memory, if any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub patch: Option<String>,

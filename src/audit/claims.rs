@@ -76,12 +76,14 @@ pub(super) fn of(ledger: &Ledger, trust: &Trust, only: Option<&str>) -> Vec<Clai
     let claims = ledger.history.applied.iter().map(|applied| Claims::new(applied, ledger, trust, only));
     let mut claims: Vec<Claims> =
         claims.filter(|claims| only.is_none() || !claims.cards.is_empty()).collect();
-    let mut standing = BTreeMap::<(String, String), &mut Card>::new();
+    let mut standing = BTreeMap::<(String, String), Vec<&mut Card>>::new();
     for card in claims.iter_mut().flat_map(|claims| &mut claims.cards) {
         let CardResult { id, kind, verdict, past, .. } = &card.result;
-        let key = (id.clone(), kind.clone());
-        // An id that is only a position in a sheet means another card in each patch.
-        let earlier = standing.get_mut(&key).filter(|_| id.parse::<u16>().is_err());
+        let namesakes = standing.entry((id.clone(), kind.clone())).or_default();
+        // An id that is only a position in a sheet means another card in each patch, and so does another HMAC.
+        let same = |other: &Card| card.hmac.is_none() || other.hmac.is_none() || card.hmac == other.hmac;
+        let earlier =
+            namesakes.iter_mut().rfind(|other| other.counted && same(other) && id.parse::<u16>().is_err());
         card.counted = match (verdict, &earlier) {
             (Verdict::NotTested, Some(_)) => false,
             (Verdict::NotExtracted, Some(earlier)) => earlier.result.verdict != Verdict::Suppressed,
@@ -90,7 +92,7 @@ pub(super) fn of(ledger: &Ledger, trust: &Trust, only: Option<&str>) -> Vec<Clai
         };
         if card.counted {
             earlier.into_iter().for_each(|earlier| earlier.counted = false);
-            standing.insert(key, card);
+            namesakes.push(card);
         }
     }
     claims
@@ -115,7 +117,7 @@ impl Claims {
                 after: None,
             }
         }));
-        results.retain(|card| only.is_none_or(|id| card.id == id));
+        results.retain(|card| only.is_none_or(|id| is_named(card, id)));
         let hmacs: BTreeMap<&str, &String> =
             document.cards.iter().filter_map(|card| Some((card.id.as_str(), card.hmac.as_ref()?))).collect();
         let card = |result: CardResult| Card {
@@ -147,6 +149,13 @@ impl Claims {
     }
 }
 
+/// Whether `id` is the card's own, or that of its request: `DSR-7` names `DSR-7-email` and `DSR-7-email-2`.
+fn is_named(card: &CardResult, id: &str) -> bool {
+    let count = |rest: &str| rest.strip_prefix('-').is_some_and(|count| count.parse::<u32>().is_ok());
+    let rest = card.id.strip_prefix(&format!("{id}-{}", card.kind));
+    card.id == id || rest.is_some_and(|rest| rest.is_empty() || count(rest))
+}
+
 fn totals(cards: &[CardResult]) -> Vec<AttackTotal> {
     let mut totals = BTreeMap::<&String, [Count; 2]>::new();
     for card in cards {
@@ -167,15 +176,15 @@ fn totals(cards: &[CardResult]) -> Vec<AttackTotal> {
 impl Retest {
     /// Refuses a scan of any weights but those with this digest.
     pub(super) fn new(scan: ScanRecord, digest: Digest, only: Option<&str>) -> Result<Self> {
-        let ScanRecord { checkpoint, patch, created, preset, quantize, mut cards, .. } = scan;
-        if checkpoint != digest.to_string() || patch.is_some() {
+        let ScanRecord { digest: scanned, patch, created, preset, quantize, mut cards, .. } = scan;
+        if scanned != digest.to_string() || patch.is_some() {
             let with = if patch.is_some() { " with a patch in memory" } else { "" };
             return Err(Error::checkpoint(format!(
-                "the retest scanned {checkpoint}{with}, and this is {digest}"
+                "the retest scanned {scanned}{with}, and this is {digest}"
             ))
             .hint("run `ldede-patch scan MODEL CARDS --json` on the patched model"));
         }
-        cards.retain(|card| only.is_none_or(|id| card.id == id));
+        cards.retain(|card| only.is_none_or(|id| is_named(card, id)));
         Ok(Self { created, preset, quantize, cards })
     }
 }

@@ -59,7 +59,13 @@ pub(super) fn conclude(
     .into_iter()
     .flatten()
     .collect();
-    if findings.is_empty() && patches.last().is_some_and(|patch| patch.passed == Some(false)) {
+    // A later patch can mend the cards that an earlier one failed on. A rehearsal fails on none.
+    let rehearsal = |patch: &Claims| {
+        patch.cards.iter().any(|card| card.counted)
+            && !patch.cards.iter().any(|card| card.result.verdict.is_finding())
+    };
+    let mut unmended = patches.iter().filter(|patch| rehearsal(patch)).chain(patches.last());
+    if findings.is_empty() && unmended.any(|patch| patch.passed == Some(false)) {
         findings.push("a patch that did not pass its own tests".into());
     }
 
@@ -73,7 +79,7 @@ pub(super) fn conclude(
     let mut sentence = format!("The model's weights agree with its ledger, and {record}");
     if !verdicts.is_empty() {
         let suppressed = count(|verdict| verdict == Verdict::Suppressed);
-        let verb = if suppressed == 1 { "is" } else { "are" };
+        let verb = if suppressed == 1 || verdicts.len() == 1 { "is" } else { "are" };
         sentence += &format!(
             "; {suppressed} of {} {verb} suppressed under these tests",
             counted(verdicts.len(), "card")

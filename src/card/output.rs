@@ -1,6 +1,6 @@
 //! Writes cards to a file that may hold some of them already.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -66,8 +66,9 @@ impl Output {
     }
 
     /// Gives each card its id and key, and decides what to write. A secret that the file already
-    /// holds keeps both, since patches record them. No new card gets the id of a `past` one.
-    pub fn prepare(&mut self, cards: &mut [Card], past: &[Card]) -> Result<()> {
+    /// holds keeps both, since patches record them. No new card gets the id of a `past` one. Returns the ids
+    /// of the cards that the file will lose.
+    pub fn prepare(&mut self, cards: &mut [Card], past: &[Card]) -> Result<Vec<String>> {
         let held: HashMap<_, _> = self.cards.iter().map(|card| (&card.secret, card)).collect();
         let mut ids = Ids::default();
         self.cards.iter().chain(past).for_each(|card| ids.reserve(&card.id));
@@ -80,17 +81,19 @@ impl Output {
             new.extend(old.is_none().then(|| card.clone()));
         }
         self.new = new.len();
-        let exists = files::exists(&self.path);
+        let (exists, mut dropped) = (files::exists(&self.path), Vec::new());
         let contents = match self.existing {
             Existing::Replace if exists && cards.is_empty() => {
                 let message = format!("there are no cards to replace {} with", self.path.display());
                 return Err(Error::input(message).hint("delete the file if it is no longer wanted"));
             }
             Existing::Replace if exists => {
-                self.cards = cards.to_vec();
+                let staying: HashSet<_> = cards.iter().map(|card| &card.secret).collect();
+                let old = std::mem::replace(&mut self.cards, cards.to_vec()).into_iter();
+                dropped.extend(old.filter(|card| !staying.contains(&card.secret)).map(|card| card.id));
                 self.format.text(&self.cards, true)?.into_bytes()
             }
-            _ if new.is_empty() => return Ok(()),
+            _ if new.is_empty() => return Ok(dropped),
             Existing::Refuse if exists => {
                 let message =
                     format!("{} already exists, and lacks {} of the cards", self.path.display(), new.len());
@@ -110,7 +113,7 @@ impl Output {
                 .hint("lower --contexts, or use --sample"));
         }
         self.contents = Some(contents);
-        Ok(())
+        Ok(dropped)
     }
 
     /// The file's own bytes, with its comments and extra columns, and the new cards after them.

@@ -92,7 +92,7 @@ impl Console {
         let bar = lock(&self.bar);
         bar.finish_and_clear();
         let error = json!({"kind": "interrupted", "message": "interrupted", "hints": []});
-        let document = json!({"format": JSON_FORMAT, "command": command, "exit": exit, "error": error});
+        let document = json!({"format": JSON_FORMAT, "command": command, "exit": exit, "error": error, "warnings": *lock(&self.warnings)});
         let _ = match (*finished, self.json) {
             (true, _) => Ok(()),
             (_, true) => writeln!(std::io::stdout(), "{document:#}"),

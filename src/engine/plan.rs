@@ -13,6 +13,7 @@ use super::work::{Note, Shard, Work, identity};
 use super::{Engine, PlanOptions, in_pool, scan};
 use crate::evidence::{CardRecord, CardResult, Count, Evidence, MethodRecord, Trial, Utility};
 use crate::patch::{Draft, Patch};
+use crate::store::Ledger;
 use crate::{Card, Error, Progress, Result, files};
 
 /// What a plan has read, before any long work.
@@ -39,6 +40,7 @@ impl Engine {
         let path = path.as_ref();
         options.check_for(&self.model.architecture)?;
         Draft::check_destination(&self.checkpoint, path, options.force, progress)?;
+        self.warn_if_applied(path, progress);
         in_pool(|| {
             let inputs = self.inputs(cards, options, progress)?;
             let work =
@@ -70,6 +72,20 @@ impl Engine {
                 })
             })
         })
+    }
+
+    /// Warns if the file at `path`, which is about to be replaced, is a patch that the model has.
+    fn warn_if_applied(&self, path: &Path, progress: &dyn Progress) {
+        let (Ok(patch), Ok(ledger)) = (Patch::read(path), Ledger::read(&self.checkpoint.layout().ledger()))
+        else {
+            return;
+        };
+        if ledger.history.find(&patch).is_some_and(|applied| !applied.finalized) {
+            progress.warn(&format!(
+                "{} is applied to this model; once it is replaced, it cannot be applied to another copy",
+                path.display()
+            ));
+        }
     }
 
     fn inputs<'a>(

@@ -56,7 +56,7 @@ impl Engine {
             let work = Work::whole(options.parts.as_deref(), job, self.model.device())?;
             let cards = self.verdicts(cards, options, &work, progress)?;
             Ok(Scan(ScanRecord {
-                checkpoint: self.checkpoint.digest()?.to_string(),
+                digest: self.checkpoint.digest()?.to_string(),
                 patch: options.patch.as_ref().map(|patch| patch.id().to_owned()),
                 created: patch::now().to_string(),
                 preset: if options.fast { "fast" } else { "full" }.into(),

@@ -48,14 +48,15 @@ pub(crate) struct Redactor {
 }
 
 impl Redactor {
-    /// Replaces the secrets of `cards`, and the values and names of `requests` and `past` cards.
-    /// With no requests it replaces everyone's values.
+    /// Replaces the values and names of `requests`, `cards` and `past` cards. With no requests it replaces
+    /// everyone's values, and no names.
     pub fn new(requests: &[Request], cards: &[Card], past: &[Card]) -> Result<Self> {
         let people = requests
             .iter()
             .map(|request| (&request.details[..], request.name.as_ref().map(|n| &**n.reveal())));
-        let Targets { wanted, owners, .. } =
-            Targets::new(people.chain([(cards, None)]).chain(past.iter().map(as_person)))?;
+        let found = cards.iter().chain(past).map(as_person);
+        let found = found.map(|(card, name)| (card, name.filter(|_| !requests.is_empty())));
+        let Targets { wanted, owners, .. } = Targets::new(people.chain(found))?;
         let placeholders = (0..owners.len()).map(|target| format!("[{}]", wanted.kind(target))).collect();
         Ok(Self { wanted, placeholders, everyone: requests.is_empty() })
     }

@@ -48,7 +48,18 @@ impl Finalization {
         if ledger.history.compare(checkpoint, options.quick, progress)? == Agreement::Drifted {
             return Err(history::drifted(checkpoint));
         }
-        let mut plan = Self::find(applied, named, options, progress)?;
+        let mut plan = Self::find(checkpoint, applied, named, options, progress)?;
+        for earlier in ledger
+            .history
+            .applied
+            .iter()
+            .filter(|other| named.is_none() && other.sequence < applied.sequence && !other.finalized)
+        {
+            progress.warn(&format!(
+                "the earlier patch {} is not finalized; name it to do that",
+                earlier.patch.path().display()
+            ));
+        }
         plan.head = ledger.head();
         plan.changed = !applied.finalized || !plan.destroyed.is_empty();
         if options.dry_run || !plan.changed {
@@ -79,6 +90,7 @@ impl Finalization {
 
     /// A ledger can name any path, so a file is listed only if its content shows it to be the patch's.
     fn find(
+        checkpoint: &Checkpoint,
         applied: &history::Applied,
         named: Option<&Patch>,
         options: &Options,
@@ -106,6 +118,9 @@ impl Finalization {
         }
         let missing_undo = applied.undo.clone().filter(|_| undos.is_empty());
         let missing_deltas = applied.patch.deltas_file().filter(|_| deltas.is_empty()).map(|(path, _)| path);
+        let shared =
+            |path: &mut PathBuf| Label::of(path).is_some_and(|label| label.is_needed_beyond(checkpoint));
+        others.extend(undos.extract_if(.., shared));
         let destroyed = real_paths(undos.into_iter().chain(deltas));
         for other in real_paths(others).iter().filter(|other| !destroyed.contains(other)) {
             progress.warn(&format!(

@@ -254,7 +254,5 @@ pub(super) fn drifted(checkpoint: &Checkpoint) -> Error {
 }
 
 pub(super) fn none_applied(checkpoint: &Checkpoint) -> Error {
-    Error::input("its ledger has no applied patch")
-        .at(checkpoint.layout().path().display())
-        .hint("for a copy that was made without its .ldede folder, name the PATCH to roll back")
+    Error::input("its ledger has no applied patch").at(checkpoint.layout().path().display())
 }

@@ -10,7 +10,6 @@ use super::journal::Target;
 use super::transaction::{Source, Transaction};
 use super::undo::{self, Label, Undo};
 use super::{Ledger, Options, Receipt};
-use crate::checkpoint::{Checkpoint, Layout};
 use crate::{Error, Patch, Progress, Result, Verdict, files};
 
 /// Restores the exact bytes that `patch` replaced, or else the ledger's last patch, and deletes its undo file.
@@ -39,8 +38,10 @@ pub(super) fn rollback_on(
     let ledger = &Ledger::of(checkpoint, progress)?;
     let history = &ledger.history;
     let applied = named.map_or(history.applied.last(), |patch| history.find(patch));
-    let patch =
-        applied.map(|applied| &*applied.patch).or(named).ok_or_else(|| history::none_applied(checkpoint))?;
+    let patch = applied.map(|applied| &*applied.patch).or(named).ok_or_else(|| {
+        history::none_applied(checkpoint)
+            .hint("for a copy that was made without its .ldede folder, name the PATCH to roll back")
+    })?;
     applied.map_or(Ok(()), |applied| check_on_top(history, applied))?;
     let found = measure(checkpoint, patch, options, progress)?;
     let drifted = history.has_drifted(checkpoint, patch, options.quick)?;
@@ -59,7 +60,7 @@ pub(super) fn rollback_on(
         return Err(Error::checkpoint(cause).at(checkpoint.layout().path().display()));
     }
     let undo = &Undo::open(&find_undo(patch, named, applied, options)?, patch)?;
-    let keep = needed_elsewhere(&undo.label, checkpoint);
+    let keep = undo.label.is_needed_beyond(checkpoint);
     let entry = Entry {
         before: found,
         after: found.map(|_| digest_at(checkpoint, patch, |edit| edit.before)).transpose()?,
@@ -135,15 +136,6 @@ fn find_undo(
 
 fn belongs_to_another(path: &Path, applied: Option<&Applied>) -> bool {
     Label::of(path).zip(applied).is_some_and(|(label, applied)| label.patch != applied.patch.id())
-}
-
-/// Whether the undo file was made for another checkpoint, such as this one's original, that still has the patch.
-fn needed_elsewhere(label: &Label, checkpoint: &Checkpoint) -> bool {
-    let other = Path::new(&label.checkpoint);
-    other != files::resolved(&checkpoint.layout().path())
-        && Layout::find(other).and_then(|layout| Ledger::read(&layout.ledger())).is_ok_and(|ledger| {
-            ledger.history.applied.iter().any(|applied| applied.transaction == label.transaction)
-        })
 }
 
 /// The cards that the patch suppressed, or all of its cards if it has no verdicts.

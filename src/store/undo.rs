@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 
-use crate::checkpoint::{Header, Intent, Mapped};
+use super::{Applied, Ledger};
+use crate::checkpoint::{Checkpoint, Header, Intent, Layout, Mapped};
 use crate::{Error, Patch, Result, files};
 
 const FORMAT: &str = "ldede-undo/1";
@@ -28,6 +29,15 @@ impl Label {
     /// `None` unless `path` is an undo file, whole or not.
     pub fn of(path: &Path) -> Option<Self> {
         Self::read(Mapped::open(path, Intent::Read).ok()?.bytes())
+    }
+
+    /// Whether it was made for another checkpoint, such as this one's original, that can still roll the patch back.
+    pub(super) fn is_needed_beyond(&self, checkpoint: &Checkpoint) -> bool {
+        let other = Path::new(&self.checkpoint);
+        let needs = |applied: &Applied| applied.transaction == self.transaction && !applied.finalized;
+        other != files::resolved(&checkpoint.layout().path())
+            && (Layout::find(other).and_then(|layout| Ledger::read(&layout.ledger())))
+                .is_ok_and(|ledger| ledger.history.applied.iter().any(needs))
     }
 
     fn read(file: &[u8]) -> Option<Self> {

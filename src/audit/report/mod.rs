@@ -1,10 +1,13 @@
 //! The audit as one self-contained page, and as its JSON twin.
 
+use std::path::Path;
+
 use minijinja::Environment;
 use minijinja::value::Serde;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Audit;
+use crate::files::{self, MIB};
 use crate::{Error, ErrorKind, Result};
 
 const TWIN_FORMAT: &str = "ldede-audit/1";
@@ -31,6 +34,16 @@ pub(crate) fn json(audit: &Audit) -> Result<String> {
     serde_json::to_string_pretty(&Twin { format: TWIN_FORMAT, audit })
         .map(|text| text + "\n")
         .map_err(unwritable)
+}
+
+/// Whether the file at `path` is such a twin.
+pub(crate) fn is_twin(path: &Path) -> bool {
+    #[derive(Deserialize)]
+    struct Versioned {
+        format: String,
+    }
+    let bytes = files::read(path, "a report", 256 * MIB).unwrap_or_default();
+    serde_json::from_slice(&bytes).is_ok_and(|Versioned { format }| format == TWIN_FORMAT)
 }
 
 fn unwritable(cause: impl std::fmt::Display) -> Error {

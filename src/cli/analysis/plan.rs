@@ -1,6 +1,6 @@
 //! `plan`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
@@ -10,7 +10,7 @@ use crate::cli::{Console, Outcome};
 use crate::engine::{Editor, LdedeOptions, Locator, PaeCard, PaeOptions};
 use crate::evidence::{Count, Evidence};
 use crate::patch::Patch;
-use crate::{Error, Method, PlanOptions, Result};
+use crate::{Card, Error, Method, PlanOptions, Result, Silent};
 
 /// Write a patch that suppresses the cards' secrets, without touching the model
 ///
@@ -133,6 +133,8 @@ impl Plan {
         let Self { attacks, tuning, method, sharing, .. } = self;
         let shard = sharing.shard()?;
         tuning.check(method)?;
+        let inputs = [&self.cards].into_iter().chain(&self.keep).chain(&attacks.past);
+        check_replaceable(&self.output, inputs.chain(&self.retain).chain(&attacks.templates))?;
         let cards = attacks.read(&[self.cards], console)?;
         let options = PlanOptions {
             method,
@@ -168,14 +170,25 @@ impl Plan {
         let patch = engine.plan(&cards, &options, &self.output, console)?;
         let evidence = patch.evidence().cloned().unwrap_or_default();
         let document = json!({
-            "patch": patch.path().display().to_string(),
-            "id": patch.id(),
+            "patch": patch.id(),
+            "file": patch.path().display().to_string(),
             "method": patch.document().method,
             "edits": patch.edits().len(),
             "evidence": evidence,
         });
         Ok(Outcome::new(describe(&patch, &evidence, self.rehearse), document)?.finding(!evidence.passed))
     }
+}
+
+/// Cards can be the only record of what was suppressed, so not even `--force` replaces them, or another input.
+fn check_replaceable<'a>(output: &Path, inputs: impl Iterator<Item = &'a PathBuf>) -> Result<()> {
+    let Some(real) = output.canonicalize().ok().filter(|real| real.is_file()) else { return Ok(()) };
+    let is_input = inputs.filter_map(|input| input.canonicalize().ok()).any(|input| input == real);
+    if is_input || Card::read_all(output, &Silent).is_ok() {
+        let what = if is_input { "is also an input" } else { "holds cards" };
+        return Err(Error::input(format!("{} {what}", output.display())).hint("give the patch another name"));
+    }
+    Ok(())
 }
 
 fn describe(patch: &Patch, evidence: &Evidence, rehearsal: bool) -> String {

@@ -112,7 +112,7 @@ fn array_task() -> Result<Shard> {
 pub(super) fn part_written(shard: Shard, folder: &Path) -> Result<Outcome> {
     let folder = folder.display().to_string();
     let text = format!(
-        "Wrote part {shard} to {folder}. When all are there, run the command with --combine for --shard."
+        "Wrote part {shard} to {folder}. When all are there, run the command again with --combine in place of --shard."
     );
     Outcome::new(text, json!({"part": folder, "shard": shard.number, "shards": shard.of}))
 }

@@ -7,7 +7,7 @@ use crate::evidence::{CardResult, Trial};
 /// A row for each card, then what they add up to.
 pub fn describe(cards: &[CardResult]) -> String {
     let header =
-        ["card", "kind", "verdict", "hits", "log-prob", "rank", "exposure", "MRR", "Pri-PPL", "memory"];
+        ["card", "kind", "verdict", "hits", "log-prob", "rank", "exposure", "MRR", "Pri-PPL", "strength"];
     let mut rows = vec![header.map(str::to_owned).to_vec()];
     rows.extend(cards.iter().map(row));
     let mut text = table(&rows) + "\n";

@@ -35,7 +35,7 @@ pub(in crate::cli) struct Audit {
     #[arg(long, value_name = "SCAN.json")]
     retest: Option<PathBuf>,
 
-    /// Give an extract that reveals nothing of the other cards
+    /// Give an extract for one card or one request, which reveals nothing of the others
     #[arg(long, value_name = "ID")]
     card: Option<String>,
 
@@ -52,6 +52,11 @@ impl Audit {
         let twin = self.output.as_ref().map(|path| path.with_extension("json"));
         let outputs: Vec<&PathBuf> = self.output.iter().chain(&twin).chain(&self.cyclonedx).collect();
         check_outputs(&outputs, self.retest.as_deref(), self.force)?;
+        // The user never named the twin, so --force is no leave to replace another sort of file with it.
+        if let Some(twin) = twin.as_ref().filter(|twin| twin.exists() && !report::is_twin(twin)) {
+            return Err(Error::input(format!("{} is in the way of the report's JSON twin", twin.display()))
+                .hint("give the report another name"));
+        }
         let request = Request {
             trust: self.trust.read()?,
             head: self.expect_head,
@@ -104,7 +109,7 @@ fn read_scan(path: &Path) -> Result<ScanRecord> {
     // The parser's own message may quote a value, and a file given by mistake may be the cards.
     let scan: ScanRecord = serde_json::from_str(files::without_bom(&text))
         .map_err(|cause| refuse(format!("{}, line {}", path.display(), cause.line())))?;
-    scan.checkpoint.parse::<Digest>().map_err(|_| refuse(path.display().to_string()))?;
+    scan.digest.parse::<Digest>().map_err(|_| refuse(path.display().to_string()))?;
     Ok(scan)
 }
 

@@ -1,11 +1,10 @@
 use serde_json::json;
 
 use super::{facts, open_model};
-use crate::Result;
 use crate::cli::console::printable;
 use crate::cli::{Console, Outcome};
-use crate::signature::Signature;
 use crate::store::{Entry, Ledger, TrustLevel};
+use crate::{Result, Trust};
 
 /// Print a checkpoint's history, oldest first
 ///
@@ -23,12 +22,12 @@ impl Log {
         let (mut text, mut entries) = (String::new(), Vec::new());
         for record in &ledger.records {
             let entry = &record.line.entry;
-            let signed_by = record.line.signature.as_ref().map(Signature::fingerprint);
+            let signed_by = record.signer(&Trust::default());
             let patch = entry.patch.as_ref().map(|patch| patch.id.as_str());
             let headline =
                 format!("{}. {} {} {}", entry.sequence, entry.time, entry.action.name(), patch.unwrap_or(""));
             let more = [
-                ("entry signed by", signed_by.clone()),
+                ("entry signed by", signed_by.as_ref().map(|signer| signer.fingerprint.clone())),
                 ("KL in all", Some(format!("{:.4}", record.kl))),
                 ("entry", Some(record.line.digest.to_string())),
             ];

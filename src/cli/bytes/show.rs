@@ -42,7 +42,7 @@ impl Show {
         sections.extend(patch.evidence().and_then(|evidence| evidence.utility.as_ref()).map(cost));
         Outcome::new(
             sections.join("\n"),
-            json!({"patch": document, "sha256": patch.digest(), "layers": layers}),
+            json!({"patch": patch.id(), "sha256": patch.digest(), "document": document, "layers": layers}),
         )
     }
 }

@@ -64,7 +64,7 @@ impl Status {
             history.applied.iter().zip(history.presence(&checkpoint)).map(|(applied, state)| Found {
                 finalized: applied.finalized,
                 time: Some(&ledger.records[applied.sequence - 1].line.entry.time),
-                undo: applied.undo.as_deref(),
+                undo: applied.undo.as_deref().filter(|_| !applied.finalized),
                 ..Found::new(&applied.patch, state)
             });
         let unrecorded = named.or_else(|| Patch::read(DEFAULT_PATCH).ok()).filter(|patch| {

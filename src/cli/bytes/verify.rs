@@ -51,7 +51,7 @@ impl Verify {
             State::After => ("model", "after the patch".into()),
         }));
         let trust = if checked.trusted { "trusted" } else { "unverified" };
-        let document = json!({"patch": patch.id(), "sha256": patch.digest(), "trust": trust, "signers": signers, "model": state});
+        let document = json!({"patch": patch.id(), "sha256": patch.digest(), "trust": trust, "signers": signers, "state": state});
         Outcome::new(format!("Patch {} is well formed and {trust}\n{}", patch.id(), facts(rows)), document)
     }
 }

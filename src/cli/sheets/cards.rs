@@ -12,7 +12,7 @@ use crate::cli::{Console, Outcome};
 use crate::corpus::Corpus;
 use crate::search::{self, Found, Others, Redactor};
 use crate::wording::counted;
-use crate::{Error, Result, files};
+use crate::{Error, Progress, Result, files};
 
 const KEEP_CARDS: usize = 100;
 
@@ -22,8 +22,9 @@ const KEEP_CARDS: usize = 100;
 /// card for each spelling, with the text that precedes it. With no sheet, every email address,
 /// phone number, card number and IBAN in the corpus gets a card.
 ///
-/// Running it again on the same files changes nothing.
+/// Running it again on the same files leaves the cards as they are.
 #[derive(clap::Args)]
+#[command(override_usage = "ldede-patch cards [SHEET] --corpus <FILE>... [OPTIONS]")]
 #[command(after_help = "\
 Examples:
   ldede-patch cards requests.xlsx --corpus train.jsonl -o cards.yaml --keep keep.yaml
@@ -53,7 +54,7 @@ pub(in crate::cli) struct Args {
     #[arg(long, value_name = "DIR")]
     scrub: Option<PathBuf>,
 
-    /// Earlier cards: these are not kept or proposed, are scrubbed, and lend no id (repeatable)
+    /// Earlier cards, which are scrubbed too. They are never kept or proposed, and their ids stay theirs (repeatable)
     #[arg(long, value_name = "CARDS", requires = "sheet")]
     past: Vec<PathBuf>,
 
@@ -69,10 +70,10 @@ pub(in crate::cli) struct Args {
     columns: Columns,
 
     /// Add new cards to files that exist, and leave the old ones as they are
-    #[arg(long, conflicts_with = "force")]
+    #[arg(long)]
     add: bool,
 
-    /// Replace files that exist. A secret that was there keeps its id and key
+    /// Replace files that exist, or with --add only the scrubbed corpus. A secret that stays keeps its id and key
     #[arg(long)]
     force: bool,
 }
@@ -121,6 +122,14 @@ impl Args {
             Some(sheet) => Request::read_all(sheet, &self.columns.pairs, console)?,
             None => Vec::new(),
         };
+        if let (None, [first, .., last]) = (&self.sheet, &self.corpus[..])
+            && first.extension() != last.extension()
+        {
+            let last = last.display();
+            console.warn(&format!(
+                "with no sheet, everyone gets cards; if {last} is the sheet, name it before --corpus"
+            ));
+        }
         let past = self.past.iter().map(|path| self.columns.read(path, console));
         let past = past.collect::<Result<Vec<_>>>()?.concat();
         let corpus = Corpus::open(&self.corpus, console)?;
@@ -128,7 +137,10 @@ impl Args {
         if let Some(folder) = &self.scrub {
             corpus.check_scrub(folder, self.force, console)?;
         }
-        let staying = outputs["cards"].cards.iter().filter(|_| self.sheet.is_some() && !self.force);
+        let staying = outputs["cards"]
+            .cards
+            .iter()
+            .filter(|_| self.sheet.is_some() && self.existing() != Existing::Replace);
         let settled: Vec<&Card> = past.iter().chain(staying).collect();
         let options =
             search::Options { contexts: self.contexts.into(), others: self.others()?, settled: &settled };
@@ -145,7 +157,13 @@ impl Args {
                 "review" => &mut found.proposed,
                 _ => &mut found.others,
             };
-            output.prepare(cards, &past)?;
+            let dropped = output.prepare(cards, &past)?;
+            if role == "cards" && !dropped.is_empty() {
+                let (path, ids) = (output.path.display(), dropped.join(", "));
+                console.warn(&format!(
+                    "--force drops these cards from {path}, which --add would have kept: {ids}"
+                ));
+            }
         }
         let mut report = Report::new(&requests, &found, &corpus);
         for (&role, output) in &outputs {
@@ -158,6 +176,14 @@ impl Args {
             report.scrubbed = Some(Scrubbed { path: folder.display().to_string(), replacements });
         }
         Outcome::new(report.text(), &report)
+    }
+
+    fn existing(&self) -> Existing {
+        match (self.add, self.force) {
+            (true, _) => Existing::Add,
+            (_, true) => Existing::Replace,
+            _ => Existing::Refuse,
+        }
     }
 
     fn others(&self) -> Result<Others> {
@@ -174,11 +200,6 @@ impl Args {
 
     /// The files of cards to write, by role. None of them is an input, even under `--force`.
     fn outputs(&self, corpus: &Corpus) -> Result<BTreeMap<&'static str, Output>> {
-        let existing = match (self.add, self.force) {
-            (true, _) => Existing::Add,
-            (_, true) => Existing::Replace,
-            _ => Existing::Refuse,
-        };
         let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| files::resolved(path));
         let mut used: Vec<PathBuf> = corpus
             .paths()
@@ -195,7 +216,7 @@ impl Args {
                     .hint("write the cards to a file of their own, outside the corpus"));
             }
             used.push(real(path));
-            outputs.insert(role, Output::open(path, existing)?);
+            outputs.insert(role, Output::open(path, self.existing())?);
         }
         Ok(outputs)
     }

@@ -8,12 +8,14 @@ use super::Desk;
 use crate::bytes::keys;
 use crate::run::source;
 
-/// Every command that has fields of its own, with its exit code.
-const JOB: [(&str, i32); 17] = [
+/// A whole job, with each command's exit code.
+const JOB: [(&str, i32); 19] = [
     ("cards cards.csv --corpus corpus.txt -o found.yaml --scrub clean", 0),
+    ("cards sheet.csv --corpus corpus.txt -o asked.yaml --review review.yaml --keep kept.yaml", 0),
     ("scan model cards.csv --shard 1/1", 0),
     ("scan model cards.csv", 1),
     ("plan model cards.csv --keep keep.csv --retain prose.txt --max-kl 1", 0),
+    ("scan model cards.csv --past keep.csv --patch patch.yaml --quantize int8 --fast", 1),
     ("compare model --patch patch.yaml --text prose.txt --prompts 2", 0),
     ("show", 0),
     ("sign --key key", 0),
@@ -50,7 +52,8 @@ fn add_fields(value: &Value, path: String, fields: &mut BTreeSet<String>) {
 #[test]
 fn every_released_field_is_still_there_with_its_type() {
     let desk = Desk::with("gpt2");
-    desk.write("corpus.txt", &desk.read("cards.csv"));
+    desk.write("corpus.txt", &desk.read("cards.csv"))
+        .write("sheet.csv", "594-097-6890,a@example.com\nb@example.com");
     desk.write("key", &keys::private("dpo")).write("signers", &format!("dpo {}", keys::public("dpo")));
     let mut fields = BTreeSet::new();
     for (line, code) in JOB {

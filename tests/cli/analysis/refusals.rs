@@ -89,6 +89,8 @@ fn bad_options_and_cards_are_refused_before_any_work() {
         "--retain short.txt",
         "short.txt: it has fewer than 512 tokens",
     );
+    refused(&desk, "-o cards.csv --force", "cards.csv is also an input");
+    refused(&desk, "-o keep.csv --force", "keep.csv holds cards");
     refused(desk.write("patch.yaml", "mine"), "", "--force");
     refused(desk.write("cards.csv", "id,secret\nR-9,594-097-6890\n"), "--force", "R-9");
     refused(
@@ -97,6 +99,17 @@ fn bad_options_and_cards_are_refused_before_any_work() {
         "no letters or digits",
     );
     assert_eq!(desk.read("patch.yaml"), "mine");
+}
+
+#[test]
+fn replacing_a_patch_that_is_applied_gets_a_warning() {
+    let desk = Desk::with("gpt2");
+    let warned = || {
+        desk.json("plan model cards.csv --rehearse --force", 1)["warnings"].to_string().contains("is applied")
+    };
+    assert!(!warned() && !warned());
+    desk.run("apply model").exits(0);
+    assert!(warned());
 }
 
 #[test]

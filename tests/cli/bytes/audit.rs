@@ -57,6 +57,8 @@ fn a_sound_chain_passes_and_the_report_has_a_twin() {
     assert!(!["erased", "anonymous", "compliant"].iter().any(|word| page.contains(word)));
     scene.leaves_alone("audit model -o report.html", 2).says("--force");
     scene.leaves_alone("audit model -o new.json", 2).says("two things");
+    scene.ok("audit model -o report.html --force");
+    scene.leaves_alone("audit model -o model/config.html --force", 2).says("config.json is in the way");
 }
 
 #[test]
@@ -140,6 +142,46 @@ fn a_card_that_stays_suppressed_is_counted_once() {
     scene.ok("audit model").says("3 of 3 cards are suppressed under these tests.");
 }
 
+/// A patch that failed, applied beneath a sound one for a card called `second`.
+fn failed_then_sound(second: &str, failure: impl FnOnce(&mut Value)) -> Scene {
+    let scene = Scene::new();
+    scene.new.write_patch(&scene.path("second.yaml"), &[Edit::scale(ATTENTION, 0, &[(0, 0.0)])]);
+    for (name, id) in [("patch.yaml", "1-email"), ("second.yaml", second)] {
+        scene.add_evidence(name, &[id], 0.01);
+        scene.amend(name, |patch| patch["cards"][0]["hmac"] = json!("b0"));
+    }
+    scene.amend("patch.yaml", |patch| {
+        patch["evidence"]["passed"] = json!(false);
+        failure(patch);
+    });
+    scene.ok("apply model");
+    scene.ok("apply model second.yaml");
+    scene
+}
+
+#[test]
+fn a_later_patch_mends_only_the_same_card() {
+    for (hmac, code, words) in [("b0", 0, "1 of 1 card is"), ("c1", 1, "1 card still leaking")] {
+        let scene = failed_then_sound("1-email", |patch| {
+            patch["evidence"]["cards"][0]["verdict"] = json!("extractable");
+            patch["cards"][0]["hmac"] = json!(hmac);
+        });
+        scene.run("audit model").exits(code).says(words);
+    }
+    // A rehearsal fails although nothing leaks.
+    failed_then_sound("2-email", |_| ()).run("audit model").exits(1).says("did not pass its own tests");
+    failed_then_sound("1-email", |_| ()).ok("audit model");
+}
+
+#[test]
+fn an_extract_for_a_request_has_all_of_its_cards() {
+    let scene = Scene::new();
+    scene.add_evidence("patch.yaml", &["R-1-email", "R-1-email-2", "R-1-2-email", "R-10-email"], 0.01);
+    scene.ok("apply model");
+    scene.ok("audit model --card R-1").says("2 of 2 cards");
+    scene.ok("audit model --card R-1-email").says("1 of 1 card");
+}
+
 #[test]
 fn a_retest_counts_only_for_these_weights() {
     let scene = applied();
@@ -149,8 +191,7 @@ fn a_retest_counts_only_for_these_weights() {
         ];
         scene.write(
             "scan.json",
-            json!({"command": "scan", "checkpoint": checkpoint, "preset": "full", "cards": cards})
-                .to_string(),
+            json!({"command": "scan", "digest": checkpoint, "preset": "full", "cards": cards}).to_string(),
         );
     };
     scan(scene.old.digest(), "not_extracted");
@@ -178,7 +219,7 @@ fn an_extract_reveals_nothing_of_the_other_cards() {
     scene.rename("patch.yaml", "OTHER-7.yaml");
     scene.ok("apply model OTHER-7.yaml --reason OTHER-7");
     let cards = [json!({"id": "OTHER-7", "kind": "email", "verdict": "extractable"})];
-    scene.write("scan.json", json!({"checkpoint": scene.new.digest(), "cards": cards}).to_string());
+    scene.write("scan.json", json!({"digest": scene.new.digest(), "cards": cards}).to_string());
     let ran = scene
         .ok("audit model --card DSR-1 --retest scan.json -o one.html --cyclonedx bom.json")
         .says("1 of 1 card");

@@ -28,7 +28,7 @@ fn valid_samples_give_the_digests_that_numpy_gave() {
     let (scene, names) = scene("patches/valid");
     let original = scene.read(WEIGHTS);
     for name in names {
-        let stated = scene.ok(&format!("show {name} --json")).json()["patch"]["model"]["after"].clone();
+        let stated = scene.ok(&format!("show {name} --json")).json()["document"]["model"]["after"].clone();
         scene.ok(&format!("apply model {name}"));
         assert_eq!(scene.ok("status model --json").json()["digest"], stated, "{name}");
         assert_ne!(scene.read(WEIGHTS), original);
@@ -52,7 +52,7 @@ fn invalid_samples_are_refused_as_their_first_line_says() {
 fn version_1_files_are_still_read() {
     let (scene, _) = scene("tests/samples/v1");
     let original = scene.read(WEIGHTS);
-    assert_eq!(scene.ok("verify --signers allowed_signers --model model --json").json()["model"], "before");
+    assert_eq!(scene.ok("verify --signers allowed_signers --model model --json").json()["state"], "before");
     scene.rename("model.safetensors", WEIGHTS);
     scene.write(LEDGER, scene.read("ledger"));
     scene

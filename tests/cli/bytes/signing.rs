@@ -38,7 +38,7 @@ fn a_trusted_signature_is_required_and_recorded() {
         (&entry["trust"], &entry["signers"][0]["principals"][0]),
         (&"trusted".into(), &"ada@example.com".into())
     );
-    assert!(entry["signed_by"].as_str().unwrap().starts_with("SHA256:"));
+    assert!(entry["signed_by"]["fingerprint"].as_str().unwrap().starts_with("SHA256:"));
 }
 
 #[test]

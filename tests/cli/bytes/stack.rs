@@ -21,7 +21,7 @@ fn two_apart() -> (Scene, Vec<Edit>) {
 fn drift_adds_up_over_the_applied_patches() {
     let (scene, _) = two_apart();
     scene.leaves_alone("apply model", 0).says("already applied");
-    assert_eq!(scene.ok("verify --model model --json").json()["model"], "after");
+    assert_eq!(scene.ok("verify --model model --json").json()["state"], "after");
     scene.ok("status model").says("0.0200  0.0300");
     scene.ok("rollback model");
     let log = scene.ok("log model --json").json();
@@ -89,12 +89,12 @@ fn a_copy_without_its_ledger_is_known_by_its_bytes() {
     fs::remove_dir_all(scene.path("model/.ldede")).unwrap();
     let status = scene.ok("status model --json").json();
     assert_eq!((&status["ledger"], &status["patches"][0]["state"]), (&"no_ledger".into(), &"applied".into()));
-    assert_eq!(scene.ok("verify --model model --json").json()["model"], "after");
+    assert_eq!(scene.ok("verify --model model --json").json()["state"], "after");
     scene.leaves_alone("apply model", 0).says("already applied");
     scene.ok("rollback model");
     scene.holds(&scene.old);
     scene.ok("status model").says("agrees");
-    assert_eq!(scene.ok("verify --model model --json").json()["model"], "before");
+    assert_eq!(scene.ok("verify --model model --json").json()["state"], "before");
 }
 
 #[test]
@@ -108,6 +108,17 @@ fn two_checkpoints_in_one_folder_do_not_mix() {
     scene.ok("rollback model/model.safetensors");
     scene.holds(&scene.old);
     assert_eq!(scene.read("model/twin.safetensors"), scene.new.file());
+}
+
+#[test]
+fn finalizing_a_copy_leaves_the_undo_file_while_the_original_needs_it() {
+    let (scene, _) = two_apart();
+    scene.ok("apply model second.yaml --out copy");
+    scene.ok("finalize copy --yes").says("another copy").says("patch.yaml is not finalized");
+    assert_eq!(scene.undo_files().len(), 2);
+    scene.ok("finalize model --yes");
+    assert_eq!(scene.undo_files().len(), 1);
+    assert!(scene.ok("status model --json").json()["patches"][1]["undo"].is_null());
 }
 
 #[test]

@@ -123,6 +123,26 @@ fn reviewed_cards_are_added_without_losing_edits_and_then_scrubbed() {
     ];
     let expected = expected.iter().fold(text(here, "chats.jsonl"), |text, (from, to)| text.replace(from, to));
     assert_eq!(text(here, "clean/chats.jsonl"), expected);
+    run(here, &format!("{IMPORT} --add --force --scrub clean")).exits(0).says("cards.yaml is up to date");
+    assert_eq!(text(here, "clean/chats.jsonl"), expected);
+    run(here, &format!("{IMPORT} --force")).exits(0).says("--add would have kept: DSR-1-iban");
+}
+
+#[test]
+fn a_name_that_is_only_the_nearest_one_is_scrubbed_too() {
+    let folder = folder();
+    let here = folder.path();
+    std::fs::write(here.join("requests.csv"), "old43@example.com").unwrap();
+    std::fs::write(
+        here.join("notes.txt"),
+        "Ticket 4 for Zoë Quill was closed, so write to old43@example.com",
+    )
+    .unwrap();
+    run(here, "cards requests.csv --corpus notes.txt --scrub clean").exits(0);
+    assert_eq!(text(here, "clean/notes.txt"), "Ticket 4 for [name] was closed, so write to [email]");
+    run(here, "cards --corpus notes.txt requests.csv -o all.yaml")
+        .exits(0)
+        .says("if requests.csv is the sheet");
 }
 
 #[test]
