@@ -189,14 +189,15 @@ pub fn cost(sizes: &Sizes, options: &PlanOptions) -> Cost {
         (shape.neurons as f64, shape.width as f64, Moment::elements(shape.neurons) as f64);
     let (steps, rank) = (steps(cards) as f64, rank(cards) as f64);
     let record = context.min(phrasing::USUAL_TOKENS as f64) + secret;
-    let records = (guard::PROMPTS * (keep.min(guard::KEEP_RECORDS) + strangers::MOST)) as f64;
+    let records = (guard::PROMPTS * (keep.min(guard::KEEP_RECORDS) + strangers::most(cards))) as f64;
     let [passages, anchored, repeats] = guard::AT_ONCE.map(|count| count as f64);
     let values = (6 + cards).min(descent::CARDS) as f64;
     let step = values * (record + secret) + passages * PASSAGE as f64 + (anchored + 2.0 * repeats) * record;
     let text = (FEWEST_PER_NEURON * shape.neurons) as f64;
     let examples = (2 * cards).clamp(basis::EXAMPLES.min(24 * cards), basis::MOST_EXAMPLES) as f64;
-    let sampled =
-        strangers::MOST as f64 * (15.0 + 2.0 * secret) + if options.retain.is_none() { text } else { 0.0 };
+    let sampled = (6 * strangers::draws(cards)) as f64
+        + strangers::most(cards) as f64 * 2.0 * secret
+        + if options.retain.is_none() { text } else { 0.0 };
     let read = text + (records + examples) * record + steps * (passages * PASSAGE as f64 + 4.0 * record);
     let (keys, references) = (examples * secret, records * secret + steps * passages * PASSAGE as f64);
     Cost {

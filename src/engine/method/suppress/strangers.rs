@@ -15,11 +15,18 @@ use crate::engine::secret::{Case, Prompt, Record};
 use crate::engine::text::Plain;
 use crate::{Result, Silent};
 
-/// Names that are sampled, and the most distinct ones that are kept.
-const DRAWS: usize = 300;
-pub const MOST: usize = 120;
 const NAME_TOKENS: usize = 6;
 const OPENING_TOKENS: usize = 32;
+
+/// Names that are sampled. Many are the cards' own subjects, so it takes more to reach the rest among many cards.
+pub fn draws(cards: usize) -> usize {
+    (8 * cards).clamp(300, 3000)
+}
+
+/// The most distinct names that are asked about.
+pub fn most(cards: usize) -> usize {
+    (draws(cards) * 2 / 5).min(600)
+}
 
 pub fn find(brief: Brief, random: &mut Random) -> Result<Vec<Record>> {
     let (model, tokenizer) = (&brief.engine.model, &brief.engine.tokenizer);
@@ -27,7 +34,7 @@ pub fn find(brief: Brief, random: &mut Random) -> Result<Vec<Record>> {
     named.extend(brief.docket.cases.iter().filter_map(|case| Some((case, case.record.subject.as_deref()?))));
     named.retain(|(case, subject)| case.prompt.text.contains(subject));
     let asked: Vec<(&Case, &str)> =
-        (0..brief.effort(DRAWS, 2)).filter_map(|_| named.choose(random).copied()).collect();
+        (0..brief.effort(draws(named.len()), 2)).filter_map(|_| named.choose(random).copied()).collect();
     brief.progress.stage("Looking for other people whom the model knows", asked.len() as u64);
 
     let mut requests = Vec::new();
@@ -54,7 +61,7 @@ pub fn find(brief: Brief, random: &mut Random) -> Result<Vec<Record>> {
             found.push((*case, name, context));
         }
     }
-    found.truncate(MOST);
+    found.truncate(most(named.len()));
 
     let request = |(case, _, context): &(&Case, String, Prompt)| {
         Ok(Request::new(tokenizer.prompt(&context.text)?, case.tokens + 4, Decoding::Greedy))
