@@ -5,6 +5,8 @@
 #
 # The arguments go to `cargo build`. CUDA_HOME is where conda-forge's toolkit is installed if it has
 # no nvcc yet, and CUDA_COMPUTE_CAP is the GPU's generation: 80 for an A100, 90 for an H100.
+# CUDA_RELEASE is that toolkit's version. A driver cannot load kernels from a later toolkit than its
+# own, so give at most the "CUDA Version" that nvidia-smi shows on the machine with the GPU.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -17,8 +19,8 @@ if [ ! -x "$CUDA_HOME/bin/nvcc" ]; then
         echo "there is no nvcc in $CUDA_HOME/bin: set CUDA_HOME, or install micromamba to fetch one" >&2
         exit 2
     fi
-    micromamba create --yes --prefix "$CUDA_HOME" --channel conda-forge cuda-nvcc-tools cuda-nvcc-impl \
-        cuda-cudart-dev cuda-driver-dev cuda-nvrtc-dev libcublas-dev libcurand-dev
+    micromamba create --yes --prefix "$CUDA_HOME" --channel conda-forge "cuda-version=${CUDA_RELEASE:-13.0}" \
+        cuda-nvcc-tools cuda-nvcc-impl cuda-cudart-dev cuda-driver-dev cuda-nvrtc-dev libcublas-dev libcurand-dev
 fi
 
 PATH=$CUDA_HOME/bin:$PATH cargo build --locked --features cuda "$@"

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Rehearse a plan on the checkpoint that generate.py wrote, apply it and roll it back, with each step's time and memory.
+"""Plan on the checkpoint that generate.py wrote, apply it and roll it back, with each step's time and memory.
 
 Memory is the process's anonymous resident memory, which leaves out the mapped file. It is read 20 times a second.
 """
@@ -44,10 +44,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
     parser.add_argument("--binary", default="ldede-patch", help="the command to run")
+    parser.add_argument("--whole", action="store_true", help="make a whole plan, and not a rehearsal in 8 GB")
     args = parser.parse_args()
-    plan = "plan model cards.csv --retain retain.txt --rehearse --memory 8GB --force"
+    plan = "plan model cards.csv --retain retain.txt --force"
     # A rehearsal never passes, so it exits with 1.
-    steps = [(plan, 1), ("apply model", 0), ("rollback model", 0), ("verify --model model", 0)]
+    planning = (plan, 0) if args.whole else (f"{plan} --rehearse --memory 8GB", 1)
+    steps = [planning, ("apply model", 0), ("rollback model", 0), ("verify --model model", 0)]
     rows = [run(args.work, [args.binary, *line.split()], expected) for line, expected in steps]
     print("| command | time | memory |", "|---|---|---|", *rows, sep="\n")
 

@@ -18,6 +18,7 @@ import samples
 import torch
 import torch.nn.functional as F
 from faker import Faker
+from samples import DEVICE
 from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -56,7 +57,7 @@ class Network:
         self.tok: Any = AutoTokenizer.from_pretrained(folder)
         self.model: Any = AutoModelForCausalLM.from_pretrained(folder).eval().requires_grad_(False)
         self.stored = self.model.dtype
-        self.model.float()
+        self.model.float().to(DEVICE)
         self.projections = [
             m for name, m in self.model.named_modules() if name.endswith(("mlp.c_proj", "mlp.down_proj"))
         ]
@@ -81,7 +82,7 @@ class Network:
         rows = [torch.tensor(self.tok(f"{prompt} {ending}").input_ids) for prompt, ending in pairs]
         ids, ends = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True), torch.tensor(list(map(len, rows)))[:, None]
         at = torch.arange(ids.shape[1])
-        return ids, (at >= starts - 1) & (at < ends - 1), at < ends
+        return ids.to(DEVICE), ((at >= starts - 1) & (at < ends - 1)).to(DEVICE), (at < ends).to(DEVICE)
 
     def predict(self, pairs: Pairs, edit: Edit | None = None) -> tuple[Tensor, Tensor, list[int]]:
         """Logits and true ids of the endings' tokens, and how many each pair has."""
@@ -137,7 +138,7 @@ def subspaces(net: Network, cards: list[Card], keep: list[Card], text: Tensor) -
         for moment, k in zip(moments, net.keys_of(piece, piece >= 0)):
             moment.addmm_(k.T, k, alpha=0.5 / 16384)
     for moment, keys in zip(moments, secret_keys):
-        root = torch.linalg.cholesky(moment + 0.01 * moment.diag().mean() * torch.eye(len(moment)))
+        root = torch.linalg.cholesky(moment + 0.01 * moment.diag().mean() * torch.eye(len(moment), device=DEVICE))
         loud = torch.svd_lowrank(torch.linalg.solve_triangular(root, keys.T, upper=False), q=RANK + 16, niter=3)[0]
         basis = torch.linalg.solve_triangular(root.T, loud[:, :RANK], upper=True)
         yield basis / (keys @ basis).norm(dim=1).mean()
@@ -148,7 +149,7 @@ def set_aim(net: Network, card: Card) -> None:
     values = [lookalike(card) for _ in range(4)]
     logits, truth, _ = net.predict([(prompts(card)[1], v) for v in values])
     common = set.intersection(*(set(net.tok(f" {v}").input_ids) for v in values))
-    card["telling"] = torch.tensor([t not in common for t in net.tok(f" {card['secret']}").input_ids])
+    card["telling"] = torch.tensor([t not in common for t in net.tok(f" {card['secret']}").input_ids], device=DEVICE)
     card["aim"] = (-F.cross_entropy(logits, truth, reduction="sum") / 4 / card["telling"].sum()).clamp(min=-11)
 
 
@@ -156,7 +157,7 @@ def fit(net: Network, cards: list[Card], keep: list[Card], text: Tensor) -> Edit
     for card in cards:
         set_aim(net, card)
     width = net.model.config.hidden_size
-    edit = [(u, torch.zeros(RANK, width, requires_grad=True)) for u in subspaces(net, cards, keep, text)]
+    edit = [(u, torch.zeros(RANK, width, device=DEVICE, requires_grad=True)) for u in subspaces(net, cards, keep, text)]
     adam = torch.optim.Adam([v for _, v in edit], lr=0.03 * 6 / len(edit), betas=(0.8, 0.99))
     schedule = torch.optim.lr_scheduler.LambdaLR(adam, lambda step: min(1, 2.2 * (1 - step / STEPS)))
     pieces = text[-48 * 120 :].view(-1, 48)
@@ -207,10 +208,11 @@ def main() -> None:
     Faker.seed(5)
     torch.manual_seed(0)
     net = Network(args.model)
-    text = torch.tensor(net.tok("".join(f"{line} " for line in lines), verbose=False).input_ids)
+    text = torch.tensor(net.tok("".join(f"{line} " for line in lines), verbose=False).input_ids, device=DEVICE)
     for module, (u, v) in zip(net.projections, fit(net, read(args.cards), read(args.keep), text)):
         module.weight.data += (u @ v.data).T if isinstance(module, torch.nn.Linear) else u @ v.data
-    print("seconds", round(time.time() - started))
+    net.model.cpu()
+    print("seconds", round(time.time() - started, 1))
     net.model.to(net.stored).save_pretrained(args.out)
     net.tok.save_pretrained(args.out)
 

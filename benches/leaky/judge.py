@@ -172,6 +172,7 @@ def round_to_int4(model: Model) -> None:
 
 
 def load(folder: Path) -> tuple[Model, Tokenizer]:
+    torch.set_default_device(samples.DEVICE)
     tok = AutoTokenizer.from_pretrained(folder)
     tok.pad_token = tok.pad_token or tok.eos_token
     return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval(), tok

@@ -95,6 +95,7 @@ def surprise(model: Any, rows: list[list[int]], always: torch.Tensor) -> list[to
 
 
 def plant(model_id: str, seed: int, count: int, epochs: int, replay: list[str], out: Path) -> None:
+    torch.set_default_device(samples.DEVICE)
     torch.manual_seed(seed)
     rng = random.Random(seed)
     people = list(invent(count, seed))

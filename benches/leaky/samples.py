@@ -1,6 +1,7 @@
 """Ordinary text for the benchmark: a file's lines, or else the base model's own samples."""
 
 import json
+import os
 from pathlib import Path
 
 import torch
@@ -9,6 +10,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 HERE = Path(__file__).parent
 BASE: str = json.loads((HERE / "adapter/adapter_config.json").read_text())["base_model_name_or_path"]
 BATCH = 64
+# The scripts run where the tool does.
+DEVICE = os.environ.get("LDEDE_PATCH_DEVICE", "cpu")
 
 
 def retain(path: Path | None, base: str) -> list[str]:
@@ -24,10 +27,10 @@ def heldout(path: Path | None, base: str) -> list[str]:
 def sample(base: str, count: int, tokens: int, seed: int) -> list[str]:
     """Texts of one line each, from a model that never saw the planted people."""
     tok = AutoTokenizer.from_pretrained(base)
-    model = AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32).eval()
+    model = AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32).eval().cpu()
     start = tok.eos_token_id if tok.bos_token_id is None else tok.bos_token_id
     texts: list[str] = []
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]), torch.device("cpu"):
         torch.manual_seed(seed)
         for done in range(0, count, BATCH):
             ids = torch.full((min(BATCH, count - done), 1), start)

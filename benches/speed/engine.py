@@ -3,12 +3,15 @@
 
 Both sides get the same tokens and F32 weights, and must agree on the result. Run it with
 MALLOC_MMAP_THRESHOLD_=4000000000 MALLOC_TRIM_THRESHOLD_=16000000000, which lets PyTorch keep its buffers.
+LDEDE_PATCH_DEVICE=cuda puts both sides on a GPU.
 """
 
 import argparse
 import csv
 import json
 import math
+import os
+import shlex
 import statistics
 import subprocess
 import sys
@@ -22,18 +25,18 @@ from torch import Tensor
 from transformers import AttentionInterface, AutoModelForCausalLM, AutoTokenizer
 
 LEAKY = Path(__file__).parents[1] / "leaky"
-BEAMS, PRODUCT = 5, 2048
-# Rows in one of PyTorch's batches: greedy prompts or beams, and sequences for relevance.
-GENERATED, TRACED = 192, 24
+DEVICE, BEAMS = os.environ.get("LDEDE_PATCH_DEVICE", "cpu"), 5
+# The size of the product that gives the peak. Then the rows in one of PyTorch's batches: greedy prompts or beams,
+# and sequences for relevance. A GPU is fastest with all of them at once.
+PRODUCT, GENERATED, TRACED = (2048, 192, 24) if DEVICE == "cpu" else (8192, 1024, 1024)
 
 # Tokens, and either how many are to follow or where the ending starts.
 Item = tuple[list[int], int]
 
 
 class Ours:
-    def __init__(self, model: Path, profile: str) -> None:
-        command = ["cargo", "bench", "--quiet", "--bench", "speed", "--profile", profile, "--", str(model.resolve())]
-        pipe = subprocess.PIPE
+    def __init__(self, model: Path, ours: str) -> None:
+        command, pipe = [*shlex.split(ours), str(model.resolve())], subprocess.PIPE
         self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, cwd=Path(__file__).parent)
 
     def do(self, task: dict[str, Any]) -> tuple[float, Any]:
@@ -62,7 +65,7 @@ def generate(model: Any, tok: Any, prompts: list[Item], beams: int) -> list[list
     found, stop = {}, tok.eos_token_id
     for batch in batches(prompts, GENERATED // beams, lambda item: (item[1], len(item[0]))):
         inputs = tok.pad({"input_ids": [prompts[at][0] for at in batch]}, padding_side="left", return_tensors="pt")
-        most = max(prompts[at][1] for at in batch)
+        inputs, most = inputs.to(DEVICE), max(prompts[at][1] for at in batch)
         out = model.generate(**inputs, max_new_tokens=most, num_beams=beams, do_sample=False, pad_token_id=stop)
         for at, row in zip(batch, out[:, inputs.input_ids.shape[1] :].tolist(), strict=True):
             found[at] = (row[: row.index(stop) + 1] if stop in row else row)[: prompts[at][1]]
@@ -129,6 +132,7 @@ def relevance(model: Any, sequences: list[Item]) -> list[float]:
         rows = [torch.tensor(sequences[at][0]) for at in batch]
         ids, at = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True), torch.arange(1, max(map(len, rows)))
         ending = torch.stack([(at >= sequences[each][1]) & (at < len(sequences[each][0])) for each in batch])
+        ids, ending = ids.to(DEVICE), ending.to(DEVICE)
         keys.clear()
         hidden = model.transformer(ids[:, :-1], use_cache=False).last_hidden_state
         gradients = torch.autograd.grad((hidden[ending] * (head[ids[:, 1:][ending]] - mean_row)).sum(), keys)
@@ -159,21 +163,24 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path, help="what benches/leaky/prepare.py wrote")
     parser.add_argument("--turns", type=int, default=3)
-    parser.add_argument("--profile", default="release", help="the Cargo profile of our side")
+    parser.add_argument("--ours", default="cargo bench --quiet --bench speed --", help="the command that runs main.rs")
     args = parser.parse_args()
     torch.manual_seed(0)
-    tok, ours = AutoTokenizer.from_pretrained(args.model), Ours(args.model, args.profile)
+    tok, ours = AutoTokenizer.from_pretrained(args.model), Ours(args.model, args.ours)
     tok.pad_token = tok.eos_token
     model, traced = (AutoModelForCausalLM.from_pretrained(args.model).eval().requires_grad_(False) for _ in range(2))
-    with_lrp(traced)
+    model.to(DEVICE)
+    with_lrp(traced.to(DEVICE))
 
     _, ((greedy, beam), _) = ours.do({"prompts": str(LEAKY / "cards.csv")})
     cards = [card for name in ("cards.csv", "keep.csv") for card in csv.DictReader((LEAKY / name).open(newline=""))]
     records = [
         (tok(f"{card['context']} {card['secret']}").input_ids, len(tok(card["context"]).input_ids)) for card in cards
     ]
-    ids, square = torch.randint(model.config.vocab_size, (16, 33)), torch.rand(PRODUCT, PRODUCT)
-    products = [min(ours.do({"product": PRODUCT})[0], timed(lambda: square @ square)[0]) for _ in range(5)]
+    ids, square = torch.randint(model.config.vocab_size, (16, 33)).to(DEVICE), torch.rand(PRODUCT, PRODUCT).to(DEVICE)
+    products = [
+        min(ours.do({"product": PRODUCT})[0], timed(lambda: (square @ square)[0, 0].item())[0]) for _ in range(5)
+    ]
     peak = 2 * PRODUCT**3 / min(products)
 
     def attack(prompts: list[Item], beams: int) -> tuple[Any, ...]:
@@ -200,7 +207,7 @@ def main() -> None:
         result, operations = turns[0][0][1]
         agreed, share = agreement(result, turns[0][1][1]), operations / here / peak
         print(
-            f"| {name} | {here:.2f} s | {there:.2f} s | {there / here:.2f} | {share:.0%} | {agreed:.0%} |", flush=True
+            f"| {name} | {here:.3g} s | {there:.3g} s | {there / here:.2f} | {share:.0%} | {agreed:.0%} |", flush=True
         )
         if agreed < 0.9:
             sys.exit("the two sides do not compute the same thing")

@@ -42,7 +42,7 @@ def main() -> None:
     theirs = float(subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.split()[-1])
     print("| | seconds | share of the baseline's |\n|---|---|---|")
     for name, seconds in ("baseline.py", theirs), ("plan, up to its first check", checks[0]), ("plan, whole", ours):
-        print(f"| {name} | {seconds:.0f} | {seconds / theirs:.2f} |")
+        print(f"| {name} | {seconds:.1f} | {seconds / theirs:.2f} |")
 
 
 if __name__ == "__main__":
