@@ -11,7 +11,8 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$PWD/target/cuda}
-export CUDA_HOME=${CUDA_HOME:-$CARGO_TARGET_DIR/toolkit}
+release=${CUDA_RELEASE:-13.0}
+export CUDA_HOME=${CUDA_HOME:-$CARGO_TARGET_DIR/toolkit-$release}
 export CUDA_COMPUTE_CAP=${CUDA_COMPUTE_CAP:-80}
 
 if [ ! -x "$CUDA_HOME/bin/nvcc" ]; then
@@ -19,7 +20,7 @@ if [ ! -x "$CUDA_HOME/bin/nvcc" ]; then
         echo "there is no nvcc in $CUDA_HOME/bin: set CUDA_HOME, or install micromamba to fetch one" >&2
         exit 2
     fi
-    micromamba create --yes --prefix "$CUDA_HOME" --channel conda-forge "cuda-version=${CUDA_RELEASE:-13.0}" \
+    micromamba create --yes --prefix "$CUDA_HOME" --channel conda-forge "cuda-version=$release" \
         cuda-nvcc-tools cuda-nvcc-impl cuda-cudart-dev cuda-driver-dev cuda-nvrtc-dev libcublas-dev libcurand-dev
 fi
 

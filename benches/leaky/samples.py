@@ -10,8 +10,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 HERE = Path(__file__).parent
 BASE: str = json.loads((HERE / "adapter/adapter_config.json").read_text())["base_model_name_or_path"]
 BATCH = 64
-# The scripts run where the tool does.
-DEVICE = os.environ.get("LDEDE_PATCH_DEVICE", "cpu")
+# "cpu" or "cuda". The tool inherits it, so that it runs where the scripts do.
+DEVICE = os.environ.setdefault("LDEDE_PATCH_DEVICE", "cpu")
 
 
 def retain(path: Path | None, base: str) -> list[str]:

@@ -24,7 +24,7 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface, AutoModelForCausalLM, AutoTokenizer
 
-LEAKY = Path(__file__).parents[1] / "leaky"
+LEAKY = Path(__file__).resolve().parents[1] / "leaky"
 DEVICE, BEAMS = os.environ.get("LDEDE_PATCH_DEVICE", "cpu"), 5
 # The size of the product that gives the peak. Then the rows in one of PyTorch's batches: greedy prompts or beams,
 # and sequences for relevance. A GPU is fastest with all of them at once.
@@ -37,7 +37,7 @@ Item = tuple[list[int], int]
 class Ours:
     def __init__(self, model: Path, ours: str) -> None:
         command, pipe = [*shlex.split(ours), str(model.resolve())], subprocess.PIPE
-        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, cwd=Path(__file__).parent)
+        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
 
     def do(self, task: dict[str, Any]) -> tuple[float, Any]:
         assert self.process.stdin and self.process.stdout
@@ -163,7 +163,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path, help="what benches/leaky/prepare.py wrote")
     parser.add_argument("--turns", type=int, default=3)
-    parser.add_argument("--ours", default="cargo bench --quiet --bench speed --", help="the command that runs main.rs")
+    features = "" if DEVICE == "cpu" else " --features cuda"
+    bench = f"cargo bench --quiet{features} --bench speed --"
+    parser.add_argument("--ours", default=bench, help="the command that runs main.rs, from the current folder")
     args = parser.parse_args()
     torch.manual_seed(0)
     tok, ours = AutoTokenizer.from_pretrained(args.model), Ours(args.model, args.ours)

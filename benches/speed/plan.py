@@ -27,7 +27,8 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as cache:
         command = [args.binary, "plan", args.model, cards, "--keep", keep, *retain, "-o", args.work / "patch.yaml"]
-        started, checks, environment = time.monotonic(), [], os.environ | {"LDEDE_PATCH_CACHE": cache}
+        environment = {"LDEDE_PATCH_DEVICE": "cpu", **os.environ, "LDEDE_PATCH_CACHE": cache}
+        started, checks = time.monotonic(), []
         with subprocess.Popen(command, stdout=sys.stderr, stderr=subprocess.PIPE, text=True, env=environment) as plan:
             for line in plan.stderr or []:
                 print(f"{time.monotonic() - started:6.1f} s  {line}", end="", file=sys.stderr)
