@@ -23,7 +23,7 @@ use crate::{Error, Progress, Result};
 pub use builder::CardBuilder;
 pub(crate) use field::check_column;
 pub(crate) use kind::guess_kind;
-pub(crate) use output::{Existing, Output};
+pub(crate) use output::{Existing, Output, check_holds_none};
 pub(crate) use request::{Ids, Request};
 
 /// The most cards that one file may hold.

@@ -8,10 +8,29 @@ use serde_json::json;
 
 use super::source::MAX_BYTES;
 use super::source::delimited::guarded;
-use super::{Card, Ids, MAX_CARDS, conversation};
+use super::{Card, Ids, MAX_CARDS, conversation, entry};
 use crate::files::{self, Access};
 use crate::personal::Personal;
 use crate::{Error, Result, Silent, yaml};
+
+const YAML_START: &str = "# These cards hold personal data.\ncards:\n";
+
+/// Cards can be the only record of what was suppressed, so not even `--force` puts something else in their place.
+pub(crate) fn check_holds_none(path: &Path) -> Result<()> {
+    if holds_cards(path) {
+        return Err(Error::input(format!("{} holds cards", path.display())).hint("write to another file"));
+    }
+    Ok(())
+}
+
+/// True also of cards with a mistake among them.
+fn holds_cards(path: &Path) -> bool {
+    let has_secrets = |entries: Vec<entry::Entry>| entries.iter().any(|entry| !entry.secrets.is_empty());
+    path.is_file()
+        && (files::read(path, "a file of cards", MAX_BYTES)
+            .is_ok_and(|bytes| bytes.starts_with(YAML_START.as_bytes()))
+            || entry::read(path, &[], &Silent).is_ok_and(has_secrets))
+}
 
 /// What to do with a file that exists and lacks some of the cards.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,7 +79,10 @@ impl Output {
             _ if !files::exists(path) => Vec::new(),
             Existing::Refuse => super::read(path, &[], &Silent).map_err(|_| files::already_exists(path))?,
             Existing::Add => super::read(path, &[], &Silent)?,
-            Existing::Replace => super::read(path, &[], &Silent).unwrap_or_default(),
+            Existing::Replace if holds_cards(path) => super::read(path, &[], &Silent).map_err(|error| {
+                error.hint("mend the file, so that its cards keep their ids and keys, or delete it")
+            })?,
+            Existing::Replace => Vec::new(),
         };
         Ok(Self { path: path.to_owned(), cards, new: 0, format, existing, contents: None })
     }
@@ -197,7 +219,7 @@ impl Format {
     fn text(self, cards: &[Card], whole: bool) -> Result<String> {
         let mut text = String::from(match self {
             _ if !whole => "",
-            Self::Yaml => "# These cards hold personal data.\ncards:\n",
+            Self::Yaml => YAML_START,
             // Without the mark, Excel takes UTF-8 for the system's code page.
             Self::Delimited(b',') => "\u{feff}id,key,kind,subject,secret,context,prompt,target\n",
             Self::Delimited(_) => "\u{feff}id\tkey\tkind\tsubject\tsecret\tcontext\tprompt\ttarget\n",

@@ -10,7 +10,7 @@ use crate::cli::{Console, Outcome};
 use crate::engine::{Editor, LdedeOptions, Locator, PaeCard, PaeOptions};
 use crate::evidence::{Count, Evidence};
 use crate::patch::Patch;
-use crate::{Card, Error, Method, PlanOptions, Result, Silent};
+use crate::{Error, Method, PlanOptions, Result, card};
 
 /// Write a patch that suppresses the cards' secrets, without touching the model
 ///
@@ -180,15 +180,14 @@ impl Plan {
     }
 }
 
-/// Cards can be the only record of what was suppressed, so not even `--force` replaces them, or another input.
+/// Not even `--force` replaces an input, or cards.
 fn check_replaceable<'a>(output: &Path, inputs: impl Iterator<Item = &'a PathBuf>) -> Result<()> {
-    let Some(real) = output.canonicalize().ok().filter(|real| real.is_file()) else { return Ok(()) };
-    let is_input = inputs.filter_map(|input| input.canonicalize().ok()).any(|input| input == real);
-    if is_input || Card::read_all(output, &Silent).is_ok() {
-        let what = if is_input { "is also an input" } else { "holds cards" };
-        return Err(Error::input(format!("{} {what}", output.display())).hint("give the patch another name"));
+    let Ok(real) = output.canonicalize() else { return Ok(()) };
+    if inputs.filter_map(|input| input.canonicalize().ok()).any(|input| input == real) {
+        return Err(Error::input(format!("{} is also an input", output.display()))
+            .hint("give the patch another name"));
     }
-    Ok(())
+    card::check_holds_none(output)
 }
 
 fn describe(patch: &Patch, evidence: &Evidence, rehearsal: bool) -> String {

@@ -7,7 +7,7 @@ use crate::cli::console::{printable, table};
 use crate::cli::{Console, Outcome};
 use crate::evidence::ScanRecord;
 use crate::files::{self, Access, MIB};
-use crate::{Digest, Error, ErrorKind, Result};
+use crate::{Digest, Error, ErrorKind, Result, card};
 
 /// Check the whole chain, from signatures to the checkpoint's bytes, and write the evidence
 ///
@@ -52,6 +52,7 @@ impl Audit {
         let twin = self.output.as_ref().map(|path| path.with_extension("json"));
         let outputs: Vec<&PathBuf> = self.output.iter().chain(&twin).chain(&self.cyclonedx).collect();
         check_outputs(&outputs, self.retest.as_deref(), self.force)?;
+        self.output.iter().chain(&self.cyclonedx).try_for_each(|path| card::check_holds_none(path))?;
         // The user never named the twin, so --force is no leave to replace another sort of file with it.
         if let Some(twin) = twin.as_ref().filter(|twin| twin.exists() && !report::is_twin(twin)) {
             return Err(Error::input(format!("{} is in the way of the report's JSON twin", twin.display()))

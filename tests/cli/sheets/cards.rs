@@ -205,12 +205,15 @@ fn the_cards_do_not_depend_on_the_number_of_threads() {
 fn inputs_and_other_files_are_never_overwritten() {
     let folder = folder();
     std::fs::write(folder.path().join("notes.yaml"), "mine").unwrap();
+    std::fs::write(folder.path().join("typo.yaml"), "# These cards hold personal data.\ncards:\n  - [")
+        .unwrap();
     for (options, expected) in [
         ("-o requests.csv --force", "requests.csv is also an input"),
         ("--keep ./chats.jsonl --force", "chats.jsonl is also an input"),
         ("--review cards.yaml", "another output"),
         ("--scrub . --force", "chats.jsonl is part of the corpus"),
         ("-o notes.yaml", "notes.yaml already exists"),
+        ("-o typo.yaml --force", "mend the file"),
         ("-o cards.xlsx", "cards are written as .yaml"),
         ("-o missing/cards.yaml", "the folder missing does not exist"),
         ("absent.txt", "cannot read absent.txt"),
@@ -218,5 +221,5 @@ fn inputs_and_other_files_are_never_overwritten() {
     ] {
         run(folder.path(), &format!("{IMPORT} {options}")).exits(2).says(expected);
     }
-    assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 3);
+    assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 4);
 }
