@@ -107,6 +107,9 @@ pub(crate) struct CardResult {
     /// An earlier patch suppressed it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub past: bool,
+    /// Of a past card, which has no [`CardRecord`] to hold it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hmac: Option<String>,
     /// Why it was not tested.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,

@@ -23,6 +23,7 @@ pub(crate) struct Claims {
     pub finalized: bool,
     pub signers: Vec<Signer>,
     pub passed: Option<bool>,
+    pub rehearsal: bool,
     pub cards: Vec<Card>,
     pub attacks: Vec<AttackTotal>,
     pub layers: Vec<Layer>,
@@ -76,26 +77,39 @@ pub(super) fn of(ledger: &Ledger, trust: &Trust, only: Option<&str>) -> Vec<Clai
     let claims = ledger.history.applied.iter().map(|applied| Claims::new(applied, ledger, trust, only));
     let mut claims: Vec<Claims> =
         claims.filter(|claims| only.is_none() || !claims.cards.is_empty()).collect();
-    let mut standing = BTreeMap::<(String, String), Vec<&mut Card>>::new();
-    for card in claims.iter_mut().flat_map(|claims| &mut claims.cards) {
-        let CardResult { id, kind, verdict, past, .. } = &card.result;
-        let namesakes = standing.entry((id.clone(), kind.clone())).or_default();
-        // An id that is only a position in a sheet means another card in each patch, and so does another HMAC.
-        let same = |other: &Card| card.hmac.is_none() || other.hmac.is_none() || card.hmac == other.hmac;
-        let earlier =
-            namesakes.iter_mut().rfind(|other| other.counted && same(other) && id.parse::<u16>().is_err());
-        card.counted = match (verdict, &earlier) {
-            (Verdict::NotTested, Some(_)) => false,
-            (Verdict::NotExtracted, Some(earlier)) => earlier.result.verdict != Verdict::Suppressed,
-            (Verdict::NotExtracted, None) => !past,
-            _ => true,
-        };
-        if card.counted {
-            earlier.into_iter().for_each(|earlier| earlier.counted = false);
-            namesakes.push(card);
+    let mut standing = BTreeMap::<(String, String), Vec<(&mut Card, bool)>>::new();
+    for Claims { cards, rehearsal, .. } in &mut claims {
+        for card in cards {
+            let CardResult { id, kind, verdict, past, .. } = &card.result;
+            let namesakes = standing.entry((id.clone(), kind.clone())).or_default();
+            let earlier = same_card(card, namesakes);
+            card.counted = match (verdict, earlier.map(|at| &namesakes[at])) {
+                (Verdict::NotTested, Some(_)) => false,
+                (Verdict::NotExtracted, Some((earlier, rehearsed))) => {
+                    earlier.result.verdict != Verdict::Suppressed || *rehearsed
+                }
+                (Verdict::NotExtracted, None) => !past,
+                _ => true,
+            };
+            if card.counted {
+                earlier.into_iter().for_each(|at| namesakes.remove(at).0.counted = false);
+                namesakes.push((card, *rehearsal));
+            }
         }
     }
     claims
+}
+
+/// Which of the earlier cards with its id and kind is this one. Without HMACs, it can only be the sole one.
+fn same_card(card: &Card, namesakes: &[(&mut Card, bool)]) -> Option<usize> {
+    let may_be = |other: &Card| namesakes.len() == 1 && (card.hmac.is_none() || other.hmac.is_none());
+    let is = |other: &Card| card.hmac.is_some() && card.hmac == other.hmac;
+    namesakes.iter().position(|(other, _)| !is_position(&card.result.id) && (is(other) || may_be(other)))
+}
+
+/// A small number may be only a row of a sheet, which is someone else's in each patch.
+fn is_position(id: &str) -> bool {
+    id.parse::<u16>().is_ok()
 }
 
 impl Claims {
@@ -111,6 +125,7 @@ impl Claims {
                 kind: card.kind.clone(),
                 verdict: Verdict::NotTested,
                 past: false,
+                hmac: None,
                 reason: Some("the patch records no test of it".into()),
                 log_prob: None,
                 before: None,
@@ -120,8 +135,8 @@ impl Claims {
         results.retain(|card| only.is_none_or(|id| is_named(card, id)));
         let hmacs: BTreeMap<&str, &String> =
             document.cards.iter().filter_map(|card| Some((card.id.as_str(), card.hmac.as_ref()?))).collect();
-        let card = |result: CardResult| Card {
-            hmac: hmacs.get(result.id.as_str()).copied().cloned(),
+        let card = |mut result: CardResult| Card {
+            hmac: result.hmac.take().or_else(|| hmacs.get(result.id.as_str()).copied().cloned()),
             result,
             counted: true,
         };
@@ -138,6 +153,10 @@ impl Claims {
             finalized: applied.finalized,
             signers: signatures.iter().map(|signature| trust.signer(signature, record.time())).collect(),
             passed: whole.map(|evidence| evidence.passed),
+            rehearsal: document
+                .method
+                .as_ref()
+                .is_some_and(|method| method.settings.contains_key("rehearsal")),
             attacks: totals(&results),
             cards: results.into_iter().map(card).collect(),
             layers: patch::layers(document.edits.iter().filter(|_| only.is_none())),
@@ -153,7 +172,7 @@ impl Claims {
 fn is_named(card: &CardResult, id: &str) -> bool {
     let count = |rest: &str| rest.strip_prefix('-').is_some_and(|count| count.parse::<u32>().is_ok());
     let rest = card.id.strip_prefix(&format!("{id}-{}", card.kind));
-    card.id == id || rest.is_some_and(|rest| rest.is_empty() || count(rest))
+    card.id == id || (!is_position(id) && rest.is_some_and(|rest| rest.is_empty() || count(rest)))
 }
 
 fn totals(cards: &[CardResult]) -> Vec<AttackTotal> {

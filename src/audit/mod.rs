@@ -68,7 +68,8 @@ impl Audit {
         let checks = checks::all(checkpoint, &ledger, broken.as_ref(), &trust, head)?;
         let patches = claims::of(&ledger, &trust, only);
         if let Some(id) = only.filter(|_| patches.is_empty() && broken.is_none()) {
-            return Err(Error::input(format!("no applied patch has a card {id}")));
+            return Err(Error::input(format!("no applied patch has a card {id}"))
+                .hint("`ldede-patch show PATCH` lists a patch's cards"));
         }
         let (conclusion, summary) = outcome::conclude(&checks, &ledger, &patches, retest.as_ref());
         let files = if with_files { recheck::files(checkpoint, &ledger, progress)? } else { Vec::new() };

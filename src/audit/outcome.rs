@@ -45,6 +45,7 @@ pub(super) fn conclude(
     let leaks_again = retested.iter().filter(|card| card.verdict.leaks()).count();
     let over_budget =
         |patch: &Claims| patch.utility.as_ref().is_some_and(|utility| utility.kl > utility.max_kl);
+    let rehearsed = |patch: &Claims| patch.rehearsal && patch.cards.iter().any(|card| card.counted);
     let other_weights =
         checks.iter().any(|check| check.name == TESTED_WEIGHTS && check.status != Status::Passed);
     let some = |count: usize, state: &str| (count > 0).then(|| format!("{} {state}", counted(count, "card")));
@@ -53,19 +54,15 @@ pub(super) fn conclude(
         some(count(|verdict| verdict == Verdict::NotTested), "not tested"),
         some(leaks_again, "leaking in the retest"),
         patches.iter().any(over_budget).then(|| "a patch over its budget for general ability".into()),
+        patches.iter().any(rehearsed).then(|| "a patch that is only a rehearsal".into()),
         (other_weights && retested.iter().all(|card| card.verdict == Verdict::NotTested))
             .then(|| "no test of these exact weights".into()),
     ]
     .into_iter()
     .flatten()
     .collect();
-    // A later patch can mend the cards that an earlier one failed on. A rehearsal fails on none.
-    let rehearsal = |patch: &Claims| {
-        patch.cards.iter().any(|card| card.counted)
-            && !patch.cards.iter().any(|card| card.result.verdict.is_finding())
-    };
-    let mut unmended = patches.iter().filter(|patch| rehearsal(patch)).chain(patches.last());
-    if findings.is_empty() && unmended.any(|patch| patch.passed == Some(false)) {
+    // A later patch can mend the cards that an earlier one failed on, or only rehearsed.
+    if findings.is_empty() && patches.last().is_some_and(|patch| patch.passed == Some(false)) {
         findings.push("a patch that did not pass its own tests".into());
     }
 

@@ -135,6 +135,7 @@ pub fn results(docket: &Docket, before: &[Trial], after: Option<&[Trial]>) -> Ve
             kind: card.kind.clone(),
             verdict,
             past,
+            hmac: card.hmac().filter(|_| past),
             reason: reason.map(str::to_owned),
             log_prob: after.as_ref().or(before.as_ref()).map(|trial| trial.log_prob),
             before,

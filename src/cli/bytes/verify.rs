@@ -35,7 +35,8 @@ impl Verify {
         let deltas = match (checked.deltas(), &checkpoint) {
             (Ok(_), _) => "as the patch states",
             (Err(_), Some(checkpoint)) if is_finalized(checkpoint, patch, console)? => "deleted by finalize",
-            (Err(error), _) => return Err(error.hint("if it was finalized, name that model with --model")),
+            (Err(error), Some(_)) => return Err(error),
+            (Err(error), None) => return Err(error.hint("if it was finalized, name that model with --model")),
         };
         let state =
             checkpoint.map(|checkpoint| store::state_of(&checkpoint, &checked, console)).transpose()?;

@@ -107,6 +107,11 @@ fn a_past_card_is_tested_even_when_a_new_card_has_its_secret_or_its_id() {
         .write("new.csv", "id,secret,context\nR-0,594-097-6890,Fax\n")
         .json("scan model new.csv --past past.csv --fast", 1);
     assert_eq!((&found["cards"][1]["id"], verdicts(&found["cards"])[1]), (&json!("past1:R-0"), "regressed"));
+    desk.write("past.csv", "id,key,secret,context\nR-7,0123456789abcdef,594-097-6890,Fax\n");
+    let keyed = desk.json("scan model cards.csv --past past.csv --fast", 1);
+    // printf %s 594-097-6890 | openssl dgst -sha256 -hmac 0123456789abcdef
+    let hmac = "ce974f6a248881289c4b197640bde833741288b4ae21f6e7f3f09ff412c90fae";
+    assert_eq!(keyed["cards"][4]["hmac"], hmac);
 }
 
 #[test]

@@ -57,6 +57,8 @@ fn a_sound_chain_passes_and_the_report_has_a_twin() {
     assert!(!["erased", "anonymous", "compliant"].iter().any(|word| page.contains(word)));
     scene.leaves_alone("audit model -o report.html", 2).says("--force");
     scene.leaves_alone("audit model -o new.json", 2).says("two things");
+    scene.write("cards.yaml", "cards:\n  - secret: zq@example.com\n");
+    scene.leaves_alone("audit model --cyclonedx cards.yaml --force", 2).says("holds cards");
     scene.ok("audit model -o report.html --force");
     scene.leaves_alone("audit model -o model/config.html --force", 2).says("config.json is in the way");
 }
@@ -168,18 +170,54 @@ fn a_later_patch_mends_only_the_same_card() {
         });
         scene.run("audit model").exits(code).says(words);
     }
-    // A rehearsal fails although nothing leaks.
-    failed_then_sound("2-email", |_| ()).run("audit model").exits(1).says("did not pass its own tests");
-    failed_then_sound("1-email", |_| ()).ok("audit model");
+}
+
+#[test]
+fn a_rehearsal_is_a_finding_until_its_cards_are_tested_in_full() {
+    let rehearsal = |patch: &mut Value| patch["method"]["rehearsal"] = json!(true);
+    let scene = failed_then_sound("2-email", rehearsal);
+    scene.run("audit model").exits(1).says("only a rehearsal");
+    scene.run("audit model --card 1-email").exits(1).says("only a rehearsal");
+    failed_then_sound("1-email", rehearsal).ok("audit model");
+}
+
+#[test]
+fn a_past_card_does_not_hide_its_leaking_namesake() {
+    for (hmac, code) in [(json!("a0"), 1), (Value::Null, 1), (json!("b1"), 0)] {
+        let scene = Scene::new();
+        let months = [("a0", "suppressed"), ("b1", "extractable"), ("", "not_extracted")];
+        let mut weights = scene.old.clone();
+        for (month, (own, verdict)) in months.into_iter().enumerate() {
+            let name = format!("{month}.yaml");
+            weights = weights.write_patch(&scene.path(&name), &[Edit::scale(ATTENTION, 0, &[(month, 0.0)])]);
+            scene.add_evidence(&name, &["1-email"], 0.01);
+            scene.amend(&name, |patch| {
+                patch["cards"][0]["hmac"] = json!(own);
+                let card = &mut patch["evidence"]["cards"][0];
+                card["verdict"] = json!(verdict);
+                if own.is_empty() {
+                    (card["past"], card["hmac"]) = (json!(true), hmac.clone());
+                    patch["cards"] = json!([]);
+                }
+            });
+            scene.ok(&format!("apply model {name}"));
+        }
+        scene.run("audit model").exits(code).says("1 of 2 cards is suppressed");
+    }
 }
 
 #[test]
 fn an_extract_for_a_request_has_all_of_its_cards() {
     let scene = Scene::new();
-    scene.add_evidence("patch.yaml", &["R-1-email", "R-1-email-2", "R-1-2-email", "R-10-email"], 0.01);
+    scene.add_evidence(
+        "patch.yaml",
+        &["R-1-email", "R-1-email-2", "R-1-2-email", "R-10-email", "1-email"],
+        0.01,
+    );
     scene.ok("apply model");
     scene.ok("audit model --card R-1").says("2 of 2 cards");
     scene.ok("audit model --card R-1-email").says("1 of 1 card");
+    scene.run("audit model --card 1").exits(2).says("no applied patch has a card 1");
 }
 
 #[test]
