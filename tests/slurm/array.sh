@@ -48,8 +48,10 @@ combine plan "${plan[@]}" -o array.yaml
 
 "$LDEDE_PATCH" "${scan[@]}" >single-scan.json 2>single.out || [ $? = 1 ]
 "$LDEDE_PATCH" "${plan[@]}" -o single.yaml >single-plan.json 2>single.out || [ $? = 1 ]
+# Each run has its own time, file name and patch id.
+findings() { grep -Ev '^  "(created|file|patch)":' "$1"; }
 for file in scan.json plan.json; do
-    diff <(grep -Ev '"(created|patch)":|^  "id":' $file) <(grep -Ev '"(created|patch)":|^  "id":' single-$file)
+    diff <(findings $file) <(findings single-$file)
 done
 diff <(sed -n '/^edits:/,$p' array.yaml) <(sed -n '/^edits:/,$p' single.yaml)
 [ "$(grep -c 'index:' array.yaml)" = 40 ]
