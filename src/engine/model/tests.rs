@@ -131,10 +131,10 @@ fn check_logits(Engine { model, tokenizer, .. }: &Engine, reference: &Reference,
     let errors = (logits.to_device(&Device::Cpu).unwrap() - &expected).unwrap();
     // A row of large logits may shift as a whole, which changes no probability. How far depends on the
     // order of a product's sums, which follows the processor's cache.
-    let shifts = errors.mean_keepdim(1).unwrap();
-    let (shift, error) = (largest(&shifts), largest(&errors.broadcast_sub(&shifts).unwrap()));
-    assert!(shift < tolerance.max(3e-5 * largest(&expected)), "shifted by {shift}");
-    assert!(error < tolerance, "off by {error}");
+    let error = largest(&errors);
+    assert!(error < tolerance.max(3e-5 * largest(&expected)), "off by {error}");
+    let centred = largest(&errors.broadcast_sub(&errors.mean_keepdim(1).unwrap()).unwrap());
+    assert!(centred < tolerance, "off by {centred} within a row");
     let log_prob: f32 = model.score(&[sequence]).unwrap()[0].iter().sum();
     assert!((log_prob - reference.fact::<f32>("/log_prob")).abs() < tolerance, "{log_prob}");
 }
