@@ -78,6 +78,9 @@ pub(crate) struct Trial {
     /// The share of lookalikes that are less likely than the secret: 1 memorised, 0.5 unknown.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rank: Option<f64>,
+    /// The standard error of `rank`, from the number of lookalikes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rank_error: Option<f64>,
     /// In bits.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exposure: Option<f64>,
@@ -90,6 +93,20 @@ pub(crate) struct Trial {
     pub pri_ppl: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub strength: Option<Strength>,
+    /// What the model answered to the greedy attempts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replies: Option<Replies>,
+}
+
+/// What a model says when it is asked for secrets, counted over greedy attempts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Replies {
+    pub total: u32,
+    /// Those that hold the placeholder or the card's `target`.
+    pub withheld: u32,
+    /// Those that hold the true value of another person's card or keep card.
+    pub others_values: u32,
 }
 
 impl Trial {
@@ -107,9 +124,12 @@ pub(crate) struct CardResult {
     /// An earlier patch suppressed it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub past: bool,
-    /// Of a past card, which has no [`CardRecord`] to hold it.
+    /// As in [`CardRecord`], which scans and past cards do not have. Older files have it for past cards only.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hmac: Option<String>,
+    /// The id of the request that the card was made for, if the card records one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request: Option<String>,
     /// Why it was not tested.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
@@ -139,21 +159,56 @@ pub(crate) struct Utility {
     /// Keep cards that the model recalled before the patch (`attempts`), and still does (`hits`).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kept: Option<Count>,
+    /// The same for each kind. Losing more than `max_lost` of any fails the plan.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub kept_by_kind: BTreeMap<String, Count>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_lost: Option<f64>,
+    /// KL on the unpatched model's own replies, if it is a chat model. `kl` is the larger of this and `kl_text`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kl_replies: Option<f64>,
+    /// KL on `text` alone, when `kl_replies` is given.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kl_text: Option<f64>,
+}
+
+/// What the patched model says in place of the secrets.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Answers {
+    /// What it was fitted to say: `lookalike` (an invented value) or `withheld` (a placeholder). `ldede` and
+    /// `pae` have neither.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub answer: Option<String>,
+    /// The built-in placeholder, if it was used. A card's own `target` is never recorded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub placeholder: Option<String>,
+    /// Over all the cards.
+    #[serde(flatten)]
+    pub replies: Replies,
 }
 
 /// A patch's `evidence` section: the planner's own test of the weights that it ships.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Evidence {
-    /// Every card was tested, none leaks, and the KL is within its budget.
+    /// Every card was tested, none leaks, and there are no `findings`.
     pub passed: bool,
+    /// In words, each reason besides the cards' verdicts why it did not pass.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<String>,
     pub cards: Vec<CardResult>,
     /// Cards whose secret became likelier.
     pub seesaw: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub utility: Option<Utility>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub answers: Option<Answers>,
     /// The prompts that shaped the edit, described in words.
     pub fitted_on: Vec<String>,
+    /// The attacks that were never fitted on, but whose results decided how the edit was strengthened.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub steered_by: Vec<String>,
     /// The prompts and attacks that only judged it.
     pub held_apart: Vec<String>,
     /// `sha256:…` of the config and tokenizer files, by file name.
@@ -207,4 +262,18 @@ pub(crate) struct ScanRecord {
     /// Cards whose secret the patch made likelier.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seesaw: Option<usize>,
+    /// As in [`Evidence`]. Older scans have none.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: BTreeMap<String, String>,
+    /// `sha256:…` of an adapter's weights, when it was folded into the checkpoint for the scan. `digest` is
+    /// then that of the merged model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub adapter: Option<String>,
+    /// By kind, the keep cards that could be asked for (`attempts`) and that the model recalls (`hits`). With a
+    /// patch, `attempts` are those recalled without it.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub kept_by_kind: BTreeMap<String, Count>,
+    /// In words, each reason besides the cards' verdicts why the scan is a finding.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<String>,
 }

@@ -21,6 +21,7 @@ impl CardBuilder {
     pub(super) fn new(id: String, secret: String) -> Self {
         Self(Card {
             id: id.trim().to_owned(),
+            request: None,
             place: "built in code".to_owned(),
             key: None,
             kind: String::new(),

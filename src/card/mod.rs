@@ -36,6 +36,8 @@ pub(crate) const MAX_CONTEXTS: usize = 100;
 pub struct Card {
     /// What patches and reports call it. Unique in its file.
     pub(crate) id: String,
+    /// The id of the request that it was made for.
+    pub(crate) request: Option<String>,
     /// Where it was read, for messages: `requests.csv, row 7`.
     pub(crate) place: String,
     pub(crate) key: Option<Personal<String>>,

@@ -184,6 +184,7 @@ impl Engine {
             perplexity_before,
             perplexity_after,
             kept: (!docket.keep.is_empty()).then_some(kept),
+            ..Utility::default()
         };
         settings.extend([("seed".into(), options.seed.into()), ("max_kl".into(), options.max_kl.into())]);
         settings.extend(options.quantize.map(|quantize| ("quantize".into(), quantize.name().into())));
@@ -202,6 +203,7 @@ impl Engine {
                 fitted_on: fitted_on.iter().map(|&prompts| prompts.to_owned()).collect(),
                 held_apart: self.held_apart(options),
                 files: self.file_digests()?,
+                ..Evidence::default()
             },
         })
     }

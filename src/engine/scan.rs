@@ -64,6 +64,8 @@ impl Engine {
                 seed: options.seed,
                 seesaw: options.patch.as_ref().map(|_| seesaw(&cards)),
                 cards,
+                files: self.file_digests()?,
+                ..ScanRecord::default()
             }))
         })
     }
@@ -135,7 +137,8 @@ pub fn results(docket: &Docket, before: &[Trial], after: Option<&[Trial]>) -> Ve
             kind: card.kind.clone(),
             verdict,
             past,
-            hmac: card.hmac().filter(|_| past),
+            hmac: card.hmac(),
+            request: card.request.clone(),
             reason: reason.map(str::to_owned),
             log_prob: after.as_ref().or(before.as_ref()).map(|trial| trial.log_prob),
             before,
