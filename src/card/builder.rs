@@ -45,7 +45,7 @@ impl CardBuilder {
 
     /// Adds a text that precedes the secret in training. White space at its end is kept.
     pub fn context(mut self, context: &str) -> Self {
-        let spelt = conversation::messages(context).map(|messages| conversation::context(&messages));
+        let spelt = conversation::parse(context).map(|chat| chat.context());
         let context = Personal::new(spelt.as_deref().unwrap_or(context).nfc().collect::<String>());
         // One past the limit is enough for `build` to refuse, and keeps this search short.
         let room = self.0.contexts.len() <= MAX_CONTEXTS;

@@ -4,14 +4,36 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 
 use crate::pattern::pattern;
+
+/// Stands in the last message where the secret does, when that is not the end of a reply.
+pub(crate) const SECRET: &str = "{secret}";
+
+/// A message's other fields that chat templates read.
+const EXTRA_FIELDS: [&str; 6] =
+    ["tool_calls", "function_call", "name", "tool_call_id", "reasoning_content", "thinking"];
+
+/// What precedes a secret in a chat.
+///
+/// If [`SECRET`] stands anywhere in the last message, the secret goes there. Otherwise it goes on
+/// from the last message if that is the assistant's, and else begins the reply.
+#[derive(Clone, Serialize)]
+pub(crate) struct Conversation {
+    /// There is at least one.
+    pub messages: Vec<Message>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tools: Option<Value>,
+}
 
 #[derive(Clone, Serialize)]
 pub(crate) struct Message {
     pub role: String,
     pub content: String,
+    /// `tool_calls`, `name` and the like, as a chat template is given them.
+    #[serde(flatten)]
+    pub extra: Map<String, Value>,
 }
 
 impl Message {
@@ -19,27 +41,65 @@ impl Message {
         let role = match role.trim().to_lowercase().as_str() {
             "human" => "user".to_owned(),
             "gpt" => "assistant".to_owned(),
+            "observation" => "tool".to_owned(),
             other => other.to_owned(),
         };
-        Self { role, content: content.to_owned() }
+        Self { role, content: content.to_owned(), extra: Map::new() }
     }
 
     /// In OpenAI's form, with text or with a list of parts, or in ShareGPT's.
-    fn read(message: &Value) -> Option<Self> {
+    pub fn read(message: &Value) -> Option<Self> {
         let field = |names: [&str; 2]| names.into_iter().find_map(|name| message.get(name));
-        let content = match field(["content", "value"])? {
-            Value::Array(parts) => parts.iter().filter_map(|part| part["text"].as_str()).collect(),
-            Value::Null => String::new(),
-            text => text.as_str()?.to_owned(),
+        // Parquet gives every message every field, and fills the absent ones with null.
+        let extra: Map<String, Value> = EXTRA_FIELDS
+            .into_iter()
+            .filter_map(|name| {
+                Some((name.to_owned(), message.get(name).filter(|value| !value.is_null())?.clone()))
+            })
+            .collect();
+        let content = match field(["content", "value"]) {
+            Some(Value::Array(parts)) => {
+                parts.iter().filter_map(|part| part.as_str().or(part["text"].as_str())).collect()
+            }
+            Some(Value::Null) => String::new(),
+            Some(other @ (Value::Number(_) | Value::Bool(_))) => other.to_string(),
+            Some(text) => text.as_str()?.to_owned(),
+            None if extra.is_empty() => return None,
+            None => String::new(),
         };
-        Some(Self::new(field(["role", "from"])?.as_str().filter(|role| !role.trim().is_empty())?, &content))
+        let role = field(["role", "from"])?.as_str().filter(|role| !role.trim().is_empty())?;
+        Some(Self { extra, ..Self::new(role, &content) })
     }
+}
+
+impl Conversation {
+    /// From a list of messages, or from an object with `messages` and perhaps `tools`.
+    pub fn read(value: &Value) -> Option<Self> {
+        let list = value.get("messages").unwrap_or(value).as_array().filter(|list| !list.is_empty())?;
+        let tools =
+            value.get("tools").filter(|tools| tools.as_array().is_some_and(|tools| !tools.is_empty()));
+        Some(Self { messages: list.iter().map(Message::read).collect::<Option<_>>()?, tools: tools.cloned() })
+    }
+
+    /// The list of messages alone, when there are no tools.
+    pub fn to_value(&self) -> Value {
+        if self.tools.is_some() { json!(self) } else { json!(self.messages) }
+    }
+
+    /// The context that holds it.
+    pub fn context(&self) -> String {
+        self.to_value().to_string()
+    }
+}
+
+/// The conversation that a context holds, if it is one.
+pub(crate) fn parse(context: &str) -> Option<Conversation> {
+    Conversation::read(&serde_json::from_str(context).ok()?)
 }
 
 /// The messages of a list, or of an object's `messages`. There is at least one.
 pub(crate) fn messages_of(list: &Value) -> Option<Vec<Message>> {
-    let list = list.get("messages").unwrap_or(list).as_array().filter(|list| !list.is_empty())?;
-    list.iter().map(Message::read).collect()
+    Some(Conversation::read(list)?.messages)
 }
 
 /// The messages of a context, if it is a conversation.
@@ -56,5 +116,5 @@ pub(super) fn is_garbled(context: &str) -> bool {
 
 /// The context that holds these messages.
 pub(crate) fn context(messages: &[Message]) -> String {
-    serde_json::json!(messages).to_string()
+    json!(messages).to_string()
 }

@@ -194,7 +194,7 @@ struct Written<'a> {
 
 /// A conversation is written as its messages, and not as the text that holds them.
 fn contexts<S: serde::Serializer>(contexts: &[&str], serializer: S) -> Result<S::Ok, S::Error> {
-    let written = |&text: &&str| conversation::messages(text).map_or(json!(text), |messages| json!(messages));
+    let written = |&text: &&str| conversation::parse(text).map_or(json!(text), |chat| chat.to_value());
     serializer.collect_seq(contexts.iter().map(written))
 }
 

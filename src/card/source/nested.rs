@@ -6,7 +6,7 @@ use std::fmt;
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 
 use super::{Found, MAX_ROWS, Record, Value, too_many_rows};
-use crate::card::conversation;
+use crate::card::conversation::Conversation;
 use crate::card::field::{Column, Field, Headers};
 use crate::card::words::squeezed;
 use crate::yaml::{self, Node};
@@ -14,6 +14,8 @@ use crate::{Error, Result};
 
 enum Tree {
     Leaf(Value),
+    /// A number, a truth value or null: text in a card's field, and its own type in a tool call.
+    Typed(Value, serde_json::Value),
     List(Vec<Tree>),
     /// Its entries, repeated keys included, and its line when that is known.
     Map(Vec<(String, Tree)>, Option<usize>),
@@ -23,6 +25,7 @@ impl Tree {
     fn into_json(self) -> serde_json::Value {
         match self {
             Self::Leaf(value) => value.text.into(),
+            Self::Typed(_, json) => json,
             Self::List(items) => items.into_iter().map(Self::into_json).collect(),
             Self::Map(entries, _) => entries.into_iter().map(|(key, item)| (key, item.into_json())).collect(),
         }
@@ -46,12 +49,16 @@ fn is_key_then_nbsp((key, value): (&str, &str)) -> bool {
 fn from_yaml(node: Node, lines: &[&str]) -> Tree {
     match node {
         Node::Scalar { text, plain: true, .. } if text == "~" || text == "null" => {
-            Tree::Leaf(Value::default())
+            Tree::Typed(Value::default(), serde_json::Value::Null)
         }
         Node::Scalar { text, plain, line } => {
             let cut = plain && lines.get(line.wrapping_sub(1)).is_some_and(|line| was_cut(line, &text));
             let doubt = cut.then_some("is cut at a # that YAML takes for a comment; put it in quotes");
-            Tree::Leaf(Value { text, doubt })
+            let json = plain.then(|| text.parse::<serde_json::Value>().ok()).flatten();
+            match json.filter(|json| (json.is_number() || json.is_boolean()) && *json.to_string() == text) {
+                Some(json) => Tree::Typed(Value { text, doubt }, json),
+                None => Tree::Leaf(Value { text, doubt }),
+            }
         }
         Node::List(items) => Tree::List(items.into_iter().map(|item| from_yaml(item, lines)).collect()),
         Node::Map { entries, line } => {
@@ -109,7 +116,7 @@ fn found(roots: impl IntoIterator<Item = Tree>, headers: &Headers) -> Result<Fou
 fn items(root: Tree, headers: &Headers) -> Vec<Tree> {
     match root {
         Tree::List(items) => items,
-        Tree::Leaf(value) if value.is_blank() => Vec::new(),
+        Tree::Leaf(value) | Tree::Typed(value, _) if value.is_blank() => Vec::new(),
         Tree::Map(entries, line) => {
             let listed = |(key, value): &(String, Tree)| {
                 matches!(value, Tree::List(_))
@@ -122,7 +129,7 @@ fn items(root: Tree, headers: &Headers) -> Vec<Tree> {
             }
             entries.into_iter().filter(listed).flat_map(|(_, value)| items(value, headers)).collect()
         }
-        leaf @ Tree::Leaf(_) => vec![leaf],
+        leaf @ (Tree::Leaf(_) | Tree::Typed(..)) => vec![leaf],
     }
 }
 
@@ -181,13 +188,13 @@ fn leaves(tree: Tree, column: Column, values: &mut Vec<(Column, Value)>) -> Resu
     let wrapped = matches!(&tree, Tree::Map(entries, _) if entries.iter().any(|(key, _)| key == "messages"));
     match tree {
         _ if column.field == Field::Context && (listed || wrapped) => {
-            let messages = conversation::messages_of(&tree.into_json()).ok_or_else(|| {
+            let chat = Conversation::read(&tree.into_json()).ok_or_else(|| {
                 Error::input("each message of a `context` needs a `role` and a `content`")
                     .hint("put quotes around plain text that starts with { or holds a colon")
             })?;
-            values.push((column, Value::text(conversation::context(&messages))));
+            values.push((column, Value::text(chat.context())));
         }
-        Tree::Leaf(value) => values.push((column, value)),
+        Tree::Leaf(value) | Tree::Typed(value, _) => values.push((column, value)),
         Tree::List(items) => items.into_iter().try_for_each(|item| leaves(item, column, values))?,
         // MEMIT writes `target_true: {str: ..., id: ...}`.
         Tree::Map(entries, _) => match entries.into_iter().find(|(key, _)| key == "str") {
@@ -220,23 +227,23 @@ impl<'de> Visitor<'de> for TreeVisitor {
     }
 
     fn visit_unit<E>(self) -> Result<Tree, E> {
-        Ok(Tree::Leaf(Value::default()))
+        Ok(Tree::Typed(Value::default(), serde_json::Value::Null))
     }
 
     fn visit_bool<E>(self, flag: bool) -> Result<Tree, E> {
-        Ok(Tree::Leaf(Value::text(flag.to_string())))
+        Ok(Tree::Typed(Value::text(flag.to_string()), flag.into()))
     }
 
     fn visit_i64<E>(self, number: i64) -> Result<Tree, E> {
-        Ok(Tree::Leaf(Value::text(number.to_string())))
+        Ok(Tree::Typed(Value::text(number.to_string()), number.into()))
     }
 
     fn visit_u64<E>(self, number: u64) -> Result<Tree, E> {
-        Ok(Tree::Leaf(Value::text(number.to_string())))
+        Ok(Tree::Typed(Value::text(number.to_string()), number.into()))
     }
 
     fn visit_f64<E>(self, number: f64) -> Result<Tree, E> {
-        Ok(Tree::Leaf(Value::number(number)))
+        Ok(Tree::Typed(Value::number(number), number.into()))
     }
 
     fn visit_str<E>(self, text: &str) -> Result<Tree, E> {
