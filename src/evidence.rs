@@ -213,6 +213,9 @@ pub(crate) struct Evidence {
     pub held_apart: Vec<String>,
     /// `sha256:…` of the config and tokenizer files, by file name.
     pub files: BTreeMap<String, String>,
+    /// `files` has every file that a loader reads. The first release recorded only five names.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub all_files: bool,
 }
 
 /// A patch's `method` section.

@@ -1,6 +1,6 @@
 //! Reading small inputs within a limit, and writing outputs whole or not at all.
 
-use std::fs::{File, Permissions};
+use std::fs::{File, Permissions, TryLockError};
 use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -148,6 +148,18 @@ fn draft(path: &Path, access: Access, force: bool) -> Result<NamedTempFile> {
 
 pub(crate) fn already_exists(path: &Path) -> Error {
     Error::input(format!("{} already exists", path.display())).hint("pass --force to replace it")
+}
+
+/// Takes an exclusive lock on a folder, which lasts as long as the result.
+pub(crate) fn lock_folder(path: &Path) -> Result<File> {
+    let folder = File::open(path).map_err(|cause| Error::io("open", path, cause))?;
+    match folder.try_lock() {
+        Err(TryLockError::WouldBlock) => {
+            Err(Error::checkpoint(format!("{} is locked by another process", path.display())))
+        }
+        // NFS cannot lock a folder.
+        _ => Ok(folder),
+    }
 }
 
 /// A number of bytes, for people.

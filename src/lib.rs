@@ -24,6 +24,7 @@ mod card;
 mod checkpoint;
 mod corpus;
 mod evidence;
+mod search_record;
 mod signature;
 
 mod digest;

@@ -126,6 +126,7 @@ impl Claims {
                 verdict: Verdict::NotTested,
                 past: false,
                 hmac: None,
+                request: None,
                 reason: Some("the patch records no test of it".into()),
                 log_prob: None,
                 before: None,

@@ -1,5 +1,6 @@
 //! Safetensors checkpoints: one file, or shards with an index.
 
+pub(crate) mod behaviour;
 mod header;
 #[cfg(feature = "hub")]
 pub(crate) mod hub;

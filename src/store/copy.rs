@@ -68,7 +68,7 @@ impl Aside {
             return Err(Error::input(format!("{} is in the way", folder.display())));
         }
         RealDisk.create_folder(&folder)?;
-        let _lock = disk::lock_folder(&folder)?;
+        let _lock = files::lock_folder(&folder)?;
         let target =
             Target { layout: Layout { folder: folder.clone(), ..source.clone() }, shards: Vec::new() };
         let mut aside = Self { target, out, _lock, _draft: interrupt::PROCESS.draft(&folder) };

@@ -102,15 +102,3 @@ pub(super) fn check_space(needs: &[(&Path, u64)]) -> Result<()> {
     }
     Ok(())
 }
-
-/// Takes an exclusive lock on a folder, which lasts as long as the result.
-pub(super) fn lock_folder(path: &Path) -> Result<File> {
-    let folder = File::open(path).map_err(|cause| Error::io("open", path, cause))?;
-    match folder.try_lock() {
-        Err(fs::TryLockError::WouldBlock) => {
-            Err(Error::checkpoint(format!("{} is locked by another process", path.display())))
-        }
-        // NFS cannot lock a folder.
-        _ => Ok(folder),
-    }
-}

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::disk::{self, Disk, RealDisk};
+use super::disk::{Disk, RealDisk};
 use super::entry::{Action, Entry, KeptPatch};
 use super::undo::{self, Label};
 use super::{Agreement, Ledger, Options, history, ledger};
@@ -36,7 +36,7 @@ impl Finalization {
         // The weights are only read. Their lock keeps transactions out, and the folder's other finalizers.
         let checkpoint = &Checkpoint::open(model)?;
         let state = checkpoint.layout().state_folder();
-        let _lock = state.is_dir().then(|| disk::lock_folder(&state)).transpose()?;
+        let _lock = state.is_dir().then(|| files::lock_folder(&state)).transpose()?;
         let ledger = Ledger::of(checkpoint, progress)?;
         let applied = match named {
             None => ledger.history.applied.last().ok_or_else(|| history::none_applied(checkpoint))?,
