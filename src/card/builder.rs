@@ -3,14 +3,13 @@
 use unicode_normalization::UnicodeNormalization;
 
 use super::conversation::{self, Message};
-use super::{Card, MAX_CONTEXTS, kind, words};
+use super::{Card, MAX_CONTEXTS, MAX_TEXT_CHARS, kind, words};
 use crate::personal::Personal;
 use crate::{Error, Result};
 
 const SUBJECT: &str = "{subject}";
 const MAX_ID_CHARS: usize = 128;
 const MAX_VALUE_CHARS: usize = 2_000;
-const MAX_TEXT_CHARS: usize = 100_000;
 
 /// A card under construction; see [`Card::builder`]. It needs a subject, a context or a prompt.
 #[derive(Clone, Debug)]

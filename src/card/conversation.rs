@@ -6,6 +6,8 @@ use regex::Regex;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
+use super::MAX_CONTEXTS;
+use super::words::squeezed;
 use crate::pattern::pattern;
 
 /// Stands in the last message where the secret does, when that is not the end of a reply.
@@ -105,6 +107,21 @@ pub(crate) fn messages_of(list: &Value) -> Option<Vec<Message>> {
 /// The messages of a context, if it is a conversation.
 pub(crate) fn messages(context: &str) -> Option<Vec<Message>> {
     messages_of(&serde_json::from_str(context).ok()?)
+}
+
+/// The `new` contexts after the `old` ones, but for old plain text that is only the end of a new conversation
+/// without its roles: a model was never trained on that.
+pub(crate) fn merged<'a>(old: impl Iterator<Item = &'a str>, new: &[&'a str]) -> Vec<&'a str> {
+    let flat = |chat: Conversation| {
+        let turns = chat.messages.iter().map(|message| squeezed(&message.content.replace(SECRET, "")));
+        turns.collect::<String>()
+    };
+    let flattened: Vec<String> = new.iter().filter_map(|context| parse(context)).map(flat).collect();
+    let stays =
+        |old: &&str| new.contains(old) || !flattened.iter().any(|flat| flat.ends_with(&squeezed(old)));
+    let old: Vec<&str> = old.filter(stays).collect();
+    let added = new.iter().filter(|context| !old.contains(context));
+    old.iter().chain(added).copied().take(MAX_CONTEXTS).collect()
 }
 
 /// Whether a context seems meant as a conversation and is none, as when a data frame has written

@@ -30,6 +30,8 @@ pub(crate) use request::{Ids, Request};
 pub(crate) const MAX_CARDS: usize = 100_000;
 /// The most contexts that one card may hold.
 pub(crate) const MAX_CONTEXTS: usize = 100;
+/// The longest context or prompt.
+pub(crate) const MAX_TEXT_CHARS: usize = 100_000;
 
 /// One secret to suppress. It has a subject, a context or a prompt.
 #[derive(Clone, Debug)]
@@ -95,6 +97,14 @@ impl Card {
         let mut mac = Hmac::<Sha256>::new_from_slice(self.key.as_ref()?.reveal().as_bytes()).ok()?;
         mac.update(self.secret.reveal().as_bytes());
         Some(hex::encode(mac.finalize().into_bytes()))
+    }
+
+    pub(crate) fn context_texts(&self) -> impl Iterator<Item = &str> {
+        self.contexts.iter().map(|context| context.reveal().as_str())
+    }
+
+    pub(crate) fn has_conversation(&self) -> bool {
+        self.contexts.iter().any(|context| conversation::parse(context.reveal()).is_some())
     }
 
     /// Takes in another row with the same id.

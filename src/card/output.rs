@@ -55,6 +55,8 @@ pub(crate) struct Output {
     pub cards: Vec<Card>,
     /// How many of those it does not hold yet.
     pub new: usize,
+    /// How many of its cards stay plain text, although the corpus has their conversations.
+    pub flattened: usize,
     format: Format,
     existing: Existing,
     contents: Option<Vec<u8>>,
@@ -84,7 +86,7 @@ impl Output {
             })?,
             Existing::Replace => Vec::new(),
         };
-        Ok(Self { path: path.to_owned(), cards, new: 0, format, existing, contents: None })
+        Ok(Self { path: path.to_owned(), cards, new: 0, flattened: 0, format, existing, contents: None })
     }
 
     /// Gives each card its id and key, and decides what to write. A secret that the file already
@@ -95,14 +97,22 @@ impl Output {
         let mut ids = Ids::default();
         self.cards.iter().chain(past).for_each(|card| ids.reserve(&card.id));
         let mut new = Vec::new();
+        let mut rebuilt = HashMap::new();
         for card in cards.iter_mut() {
             let old = held.get(&card.secret);
             card.id = old.map_or_else(|| ids.take(&card.id), |old| old.id.clone());
             let key = old.and_then(|old| old.key.clone()).or(card.key.take());
             card.key = key.or_else(|| Some(Personal::new(hex::encode(rand::random::<[u8; 32]>()))));
             new.extend(old.is_none().then(|| card.clone()));
+            if let Some(old) = old.filter(|old| !old.has_conversation() && card.has_conversation()) {
+                let contexts =
+                    conversation::merged(old.context_texts(), &Vec::from_iter(card.context_texts()));
+                let contexts = contexts.into_iter().map(|context| Personal::new(context.to_owned()));
+                rebuilt.insert(card.id.clone(), contexts.collect());
+            }
         }
         self.new = new.len();
+        self.flattened = rebuilt.len();
         let (exists, mut dropped) = (files::exists(&self.path), Vec::new());
         let contents = match self.existing {
             Existing::Replace if exists && cards.is_empty() => {
@@ -110,9 +120,18 @@ impl Output {
                 return Err(Error::input(message).hint("delete the file if it is no longer wanted"));
             }
             Existing::Replace if exists => {
+                self.flattened = 0;
                 let staying: HashSet<_> = cards.iter().map(|card| &card.secret).collect();
                 let old = std::mem::replace(&mut self.cards, cards.to_vec()).into_iter();
                 dropped.extend(old.filter(|card| !staying.contains(&card.secret)).map(|card| card.id));
+                self.format.text(&self.cards, true)?.into_bytes()
+            }
+            Existing::Add if !rebuilt.is_empty() && self.is_unedited(&self.cards)? => {
+                for card in &mut self.cards {
+                    card.contexts = rebuilt.remove(&card.id).unwrap_or(std::mem::take(&mut card.contexts));
+                }
+                self.flattened = 0;
+                self.cards.extend(new);
                 self.format.text(&self.cards, true)?.into_bytes()
             }
             _ if new.is_empty() => return Ok(dropped),
@@ -138,12 +157,18 @@ impl Output {
         Ok(dropped)
     }
 
+    /// Whether the file holds these cards and nothing else, such as a comment, that writing it again would lose.
+    fn is_unedited(&self, cards: &[Card]) -> Result<bool> {
+        Ok(files::read(&self.path, "a file of cards", MAX_BYTES)?
+            == self.format.text(cards, true)?.as_bytes())
+    }
+
     /// The file's own bytes, with its comments and extra columns, and the new cards after them.
     fn extended(&self) -> Result<Vec<u8>> {
         let mut bytes = files::read(&self.path, "a file of cards", MAX_BYTES)?;
         let (old, new) = self.cards.split_at(self.cards.len() - self.new);
         let whole = self.format.text(&self.cards, true)?;
-        if bytes == self.format.text(old, true)?.as_bytes() {
+        if self.is_unedited(old)? {
             return Ok(whole.into());
         }
         bytes.extend((!bytes.ends_with(b"\n")).then_some(b'\n'));
@@ -207,7 +232,7 @@ impl<'a> Written<'a> {
             kind: &card.kind,
             subject: text(&card.subject),
             secret: card.secret.reveal(),
-            context: card.contexts.iter().map(|context| context.reveal().as_str()).collect(),
+            context: card.context_texts().collect(),
             prompt: text(&card.prompt),
             target: text(&card.target),
         }

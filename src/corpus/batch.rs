@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::document::Source;
 use super::format::Format;
 use super::record::Record;
 use super::{Document, Place, json, mail, plain, table};
@@ -38,9 +39,9 @@ impl Batch {
                 flaws.push((place, flaw));
             }
         };
-        let mut show = |text: &str, body, lead: &str, place| {
-            if !text.trim().is_empty() {
-                visit(&Document { text, body, lead, place });
+        let mut show = |document: Document| {
+            if !document.text.trim().is_empty() {
+                visit(&document);
             }
         };
         if let Format::Mail = self.format {
@@ -51,7 +52,7 @@ impl Batch {
                     flaw(place, NOT_MAIL);
                     encoding::mended(raw).into_owned()
                 });
-                show(&text, text.len(), "", place);
+                show(Document::of_text(&text, "", place));
             }
             return flaws;
         }
@@ -70,7 +71,7 @@ impl Batch {
                     let lead = if range.start == 0 { &lead } else { &text[..range.start] };
                     let lead =
                         &lead[lead.ceil_char_boundary(lead.len() - plain::ending(lead.as_bytes()).len())..];
-                    show(&text[range.clone()], range.len(), lead, lines(range.start));
+                    show(Document::of_text(&text[range.clone()], lead, lines(range.start)));
                 }
             }
             Format::Table(table) => {
@@ -80,9 +81,9 @@ impl Batch {
                         continue;
                     }
                     table.fill(&cells, record.cleared());
-                    let (text, body) = record.text();
+                    let document = record.document(Source::Row(table, &cells), lines(range.start));
                     // A note above the header is searched, but is not training text.
-                    show(text, if self.is_header { 0 } else { body }, "", lines(range.start));
+                    show(Document { body: if self.is_header { 0 } else { document.body }, ..document });
                 }
             }
             format => {
@@ -94,11 +95,10 @@ impl Batch {
                 for range in ranges {
                     let (place, raw) = (lines(range.start), text[range].trim_start_matches('\u{feff}'));
                     if json::fill(raw, record.cleared()) {
-                        let (text, body) = record.text();
-                        show(text, body, "", place);
+                        show(record.document(Source::Json(raw), place));
                     } else if raw.contains(char::is_alphanumeric) {
                         flaw(place, NOT_JSON);
-                        show(raw, raw.len(), "", place);
+                        show(Document::of_text(raw, "", place));
                     }
                 }
             }

@@ -5,14 +5,17 @@ use std::fmt;
 use std::ops::Range;
 
 use serde::Deserialize;
-use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
 
-use super::record::{self, OTHER, Record};
+use super::record::{self, OTHER, Record, Speaker, TEXT};
 
 /// Adds the values of one JSON record. False if it is not valid.
 pub(super) fn fill(json: &str, record: &mut Record) -> bool {
     let mut parser = serde_json::Deserializer::from_str(json);
-    Value { record, rank: None, name: "" }.deserialize(&mut parser).and_then(|()| parser.end()).is_ok()
+    Value { record, rank: None, name: "", speaker: Speaker::Nobody }
+        .deserialize(&mut parser)
+        .and_then(|()| parser.end())
+        .is_ok()
 }
 
 /// The objects and strings in `bytes` that no object encloses. The last may be cut short.
@@ -56,6 +59,7 @@ struct Value<'a> {
     /// That of the record's field that it is in; `None` for the record itself.
     rank: Option<u8>,
     name: &'a str,
+    speaker: Speaker,
 }
 
 #[derive(Deserialize)]
@@ -77,14 +81,18 @@ impl<'de> Visitor<'de> for Value<'_> {
     }
 
     fn visit_str<E>(self, text: &str) -> Result<(), E> {
-        self.record.add(self.rank.unwrap_or(record::rank("text")), self.name, text);
+        self.record.leaves += 1;
+        if !is_media(self.name, text) {
+            let leaf = Some(self.record.leaves - 1);
+            self.record.add(self.rank.unwrap_or(TEXT), self.name, text, self.speaker, leaf);
+        }
         Ok(())
     }
 
     fn visit_u64<E: de::Error>(self, number: u64) -> Result<(), E> {
         // Only a long number can be personal, and lists of token ids are millions of short ones.
         if number >= 1_000_000 {
-            self.record.add(OTHER, self.name, &number.to_string());
+            self.record.add(OTHER, self.name, &number.to_string(), Speaker::Nobody, None);
         }
         Ok(())
     }
@@ -107,26 +115,54 @@ impl<'de> Visitor<'de> for Value<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
-        let Self { record, rank, name } = self;
-        let rank = rank.or(Some(record::rank("messages")));
-        while items.next_element_seed(Value { record, rank, name })?.is_some() {}
+        let Self { record, rank, name, speaker } = self;
+        while items.next_element_seed(Value { record, rank: rank.or(Some(TEXT)), name, speaker })?.is_some() {
+        }
         Ok(())
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
+        let (first, mut role) = (self.record.parts.len(), Speaker::Nobody);
         while let Some(Key(name)) = entries.next_key()? {
-            let rank = match (self.rank, &*name) {
-                (Some(rank), "role" | "type") if rank != OTHER => {
-                    entries.next_value::<IgnoredAny>()?;
-                    continue;
-                }
+            let (rank, speaker) = match (self.rank, &*name) {
+                (None, name) => (record::rank(name), Speaker::of_field(name)),
                 // Who speaks, which ShareGPT calls `from`, is not part of what a turn says.
-                (Some(_), "from" | "name" | "id" | "tool_call_id") => OTHER,
-                (Some(rank), _) => rank,
-                (None, name) => record::rank(name),
+                (
+                    Some(_),
+                    "role" | "type" | "from" | "name" | "id" | "tool_call_id" | "image_url" | "media_type",
+                ) => (OTHER, Speaker::Nobody),
+                (Some(rank), _) => (rank, self.speaker),
             };
-            entries.next_value_seed(Value { record: self.record, rank: Some(rank), name: &name })?;
+            let count = self.record.parts.len();
+            entries.next_value_seed(Value { record: self.record, rank: Some(rank), name: &name, speaker })?;
+            if self.rank.is_some_and(|rank| rank != OTHER) && self.record.parts.len() == count + 1 {
+                match (&*name, Speaker::of_role(self.record.last_value())) {
+                    ("from", Speaker::Nobody) => {}
+                    ("role" | "from", speaker) => {
+                        role = speaker;
+                        self.record.parts.pop();
+                    }
+                    ("type", _) => self.record.parts.truncate(count),
+                    _ => {}
+                }
+            }
+        }
+        if role != Speaker::Nobody {
+            self.record.parts[first..].iter_mut().for_each(|part| part.speaker = role);
         }
         Ok(())
+    }
+}
+
+/// Whether a string is an image or a sound in Base64.
+fn is_media(name: &str, text: &str) -> bool {
+    const MIN_BYTES: usize = 200;
+    let head = &text[..text.floor_char_boundary(MIN_BYTES)];
+    let encoded = |text: &str| text.bytes().all(|b| b.is_ascii_alphanumeric() || b"+/=".contains(&b));
+    match head.strip_prefix("data:").and_then(|rest| rest.find(";base64,")) {
+        Some(at) => encoded(&text["data:;base64,".len() + at..]),
+        None => {
+            matches!(name, "data" | "image" | "images" | "bytes") && text.len() > MIN_BYTES && encoded(text)
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! Training text, streamed as documents: paragraphs, records, rows or mail messages.
 
 mod batch;
+mod document;
 mod format;
 mod json;
 mod mail;
@@ -21,20 +22,11 @@ use rayon::prelude::*;
 
 use crate::{Error, Progress, Result, files};
 use batch::{Batch, Flaws};
+pub(crate) use document::Document;
 pub(crate) use parquet::expects_panic;
 use reader::Reader;
+pub(crate) use record::Speaker;
 pub(crate) use scrub::Edits;
-
-/// One piece of training text.
-pub(crate) struct Document<'a> {
-    /// What a model is trained on, then the record's other fields as `name: value` lines.
-    pub text: &'a str,
-    /// Where those other fields begin.
-    pub body: usize,
-    /// In plain text, the end of what comes before it.
-    pub lead: &'a str,
-    pub place: Place,
-}
 
 /// Where a document is. [`Corpus::describe`] puts it into words.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use csv::ByteRecord;
 
-use super::record::{self, OTHER, Record};
+use super::record::{self, OTHER, Record, Speaker};
 use crate::encoding;
 
 /// How far down the header may be, below titles and blank rows.
@@ -60,9 +60,21 @@ impl Table {
     pub fn fill(&self, row: &ByteRecord, record: &mut Record) {
         for (column, cell) in row.iter().enumerate() {
             let (name, rank) = self.columns.get(column).map_or(("", OTHER), |(rank, name)| (name, *rank));
-            record.add(rank, name, &encoding::with_lf(String::from_utf8_lossy(cell).into_owned()));
+            record.add(rank, name, &text_of(cell), Speaker::of_field(name), Some(column));
         }
     }
+
+    /// The row as a record, with a string for each cell.
+    pub fn object(&self, row: &ByteRecord) -> serde_json::Value {
+        let name = |column: usize| {
+            self.columns.get(column).map_or_else(|| column.to_string(), |(_, name)| name.clone())
+        };
+        row.iter().enumerate().map(|(column, cell)| (name(column), text_of(cell))).collect()
+    }
+}
+
+fn text_of(cell: &[u8]) -> String {
+    encoding::with_lf(String::from_utf8_lossy(cell).into_owned())
 }
 
 /// Whether a row could be a title or a header, and holds no address or long number.

@@ -3,12 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
-use super::pass::{MAX_BESIDE, Others, Tallies};
+use super::pass::{MAX_BESIDE, Tallies};
 use super::tally::{self, MAX_SPELLINGS, Spelling, Tally};
 use super::targets::Targets;
 use super::wanted::Wanted;
 use super::{Found, Person};
-use crate::card::{Card, MAX_CONTEXTS, Request, words};
+use crate::card::{Card, MAX_CONTEXTS, Request, conversation, words};
 use crate::personal::Personal;
 use crate::{Progress, Result};
 
@@ -20,7 +20,6 @@ pub(super) fn make(
     targets: &Targets,
     tallies: &Tallies,
     settled: &[&Card],
-    others: Others,
     progress: &dyn Progress,
 ) -> Result<Found> {
     let found = Found { documents: tallies.documents, ..Found::default() };
@@ -38,7 +37,6 @@ pub(super) fn make(
     // With the new cards in it, this is the same on a second import, when they are in the file.
     let settled = Targets::of_cards(settled.iter().copied().chain(&maker.found.cards))?.wanted;
     maker.propose(requests, &subjects, &settled);
-    maker.others(others, !requests.is_empty(), &settled);
     Ok(maker.found)
 }
 
@@ -90,6 +88,9 @@ impl<'a> Maker<'a> {
             }
             let mut spellings: Vec<&Spelling> = tally.spellings.iter().collect();
             spellings.sort_by_key(|spelling| Reverse(spelling.mentions));
+            if spellings.iter().flat_map(|spelling| &spelling.contexts).any(|context| context.shortened) {
+                warn(&detail.id, "a conversation is too long for a card, and loses its oldest turns");
+            }
             for spelling in spellings {
                 let detail = self.stated.get(&spelling.text).copied().unwrap_or(detail);
                 let Some(card) = card(&detail.id, &detail.kind, subject, spelling, Some(detail)) else {
@@ -138,52 +139,16 @@ impl<'a> Maker<'a> {
             }
         }
     }
-
-    /// Cards of everyone else's values, which are to be kept when there are requests.
-    fn others(&mut self, others: Others, keep: bool, settled: &Wanted) {
-        let tallies =
-            self.tallies.others.iter().filter(|((hash, _), _)| !self.tallies.tainted.contains(hash));
-        let mut untestable = 0;
-        let mut groups = Vec::new();
-        for (_, tally) in tallies {
-            let subject = tally::elect([tally]).map_or("", |(name, _)| name);
-            let id = format!("{}{}", if keep { "keep-" } else { "" }, tally.kind);
-            let mut spellings: Vec<&Spelling> = tally.spellings.iter().collect();
-            spellings.sort_by_key(|spelling| Reverse(spelling.mentions));
-            spellings.truncate(if keep { 1 } else { MAX_SPELLINGS });
-            let mut cards: Vec<Card> =
-                spellings.iter().filter_map(|s| card(&id, tally.kind, subject, s, None)).collect();
-            untestable += usize::from(cards.is_empty());
-            // In plain text a context can reach back into a requester's line.
-            let mentions_requester = |text: &Personal<String>| {
-                [&self.targets.wanted, settled].iter().any(|wanted| !wanted.find(text.reveal()).is_empty())
-            };
-            cards.retain(|card| {
-                !card.contexts.iter().chain(&card.subject).chain([&card.secret]).any(mentions_requester)
-            });
-            groups.extend((!cards.is_empty()).then_some((tally, cards)));
-        }
-        if let Others::Sample(size) = others {
-            // A value that has a name and is repeated is the likeliest to be remembered, and so to be lost.
-            groups.sort_by_key(|(tally, cards)| (cards[0].subject.is_none(), tally.mentions < 2));
-            groups.truncate(size);
-        }
-        groups.sort_by_key(|(tally, _)| tally.first);
-        let mut counts = HashMap::<String, usize>::new();
-        for mut card in groups.into_iter().flat_map(|(_, cards)| cards) {
-            let count = counts.entry(card.id.clone()).and_modify(|count| *count += 1).or_insert(1);
-            card.id = format!("{}-{count}", card.id);
-            self.found.others.push(card);
-        }
-        if untestable > 0 && !keep {
-            self.progress
-                .warn(&format!("values with no text before them and no name have no card: {untestable}"));
-        }
-    }
 }
 
 /// A card for one spelling, with what the sheet `stated`. `None` if there is nothing to ask with.
-fn card(id: &str, kind: &str, subject: &str, spelling: &Spelling, stated: Option<&Card>) -> Option<Card> {
+pub(super) fn card(
+    id: &str,
+    kind: &str,
+    subject: &str,
+    spelling: &Spelling,
+    stated: Option<&Card>,
+) -> Option<Card> {
     let secret = &spelling.text;
     // A card for a name is not asked for by that name, and an id must not give one away.
     let usable = words::squeezed(subject) != words::squeezed(secret) && !words::reveals(id, subject);
@@ -191,12 +156,13 @@ fn card(id: &str, kind: &str, subject: &str, spelling: &Spelling, stated: Option
     let text = |field: &Option<Personal<String>>| {
         field.as_ref().map(|text| text.reveal().clone()).unwrap_or_default()
     };
-    let mut contexts: Vec<&str> = spelling.contexts.iter().map(|context| context.text.as_str()).collect();
+    let mut contexts: Vec<&str> =
+        spelling.contexts.iter().flat_map(|context| &context.texts).map(String::as_str).collect();
     if let Some(stated) = stated {
         card = card.prompt(&text(&stated.prompt)).target(&text(&stated.target));
         if stated.secret.reveal() == secret {
             card = card.key(&text(&stated.key));
-            contexts.splice(..0, stated.contexts.iter().map(|context| context.reveal().as_str()));
+            contexts = conversation::merged(stated.context_texts(), &contexts);
         }
     }
     contexts.into_iter().take(MAX_CONTEXTS).fold(card, |card, context| card.context(context)).build().ok()

@@ -1,14 +1,18 @@
 //! Finds people in training text, and makes cards of what is found.
 
 mod cards;
+mod chat;
+mod context;
 mod digits;
 mod email;
 mod escapes;
+mod keep;
 mod literals;
 mod names;
 mod pass;
 mod phone;
 mod sieve;
+mod slots;
 mod tally;
 mod targets;
 #[cfg(test)]
@@ -20,6 +24,7 @@ use crate::card::{Card, Request, words};
 use crate::corpus::{Corpus, Place};
 use crate::personal::Personal;
 use crate::{Progress, Result};
+use keep::Keep;
 use names::Reason;
 pub(crate) use pass::Others;
 use pass::Pass;
@@ -73,17 +78,31 @@ pub(crate) fn search(
     if requests.iter().any(|request| request.name.is_none()) {
         learn_names(requests, corpus, progress)?;
     }
-    let names = requests.iter().map(|request| request.name.as_ref().map(|name| name.reveal().as_str()));
-    let targets = Targets::new(requests.iter().map(|request| &request.details[..]).zip(names))?;
-    // Some of a sample for keep cards turn out to be unusable.
+    let targets = Targets::of(requests, settled)?;
     let drawn = match others {
-        Others::Sample(size) if !requests.is_empty() => Others::Sample(4 * size),
+        Others::Sample(size) if !requests.is_empty() => Others::Sample(keep::SPARE * size),
         others => others,
     };
-    let pass =
-        Pass { wanted: &targets.wanted, owners: &targets.owners, contexts, beside: true, others: drawn };
+    let pass = Pass { owners: &targets.owners, others: drawn, ..Pass::new(&targets.wanted, contexts) };
     let tallies = pass.run("Searching the corpus", corpus, progress)?;
-    cards::make(requests, &targets, &tallies, settled, others, progress)
+    let mut found = cards::make(requests, &targets, &tallies, settled, progress)?;
+    found.others = match others {
+        Others::None => Vec::new(),
+        _ if requests.is_empty() => keep::everyone(&tallies, others, progress),
+        Others::All => Vec::new(),
+        Others::Sample(size) => {
+            let cards: Vec<&Card> = found.cards.iter().chain(settled.iter().copied()).collect();
+            let requesters = &Targets::of(requests, &cards)?.wanted;
+            let tally = |card: &Card| {
+                let hits = targets.wanted.find(card.secret.reveal());
+                let whole = hits.iter().filter(|hit| hit.range == (0..card.secret.reveal().len()));
+                whole.filter_map(|hit| tallies.targets.get(&hit.target)).next()
+            };
+            let cards: Vec<_> = cards.iter().map(|&card| (card, tally(card))).collect();
+            Keep { corpus, requesters, tallies: &tallies, contexts, size }.cards(&cards, progress)?
+        }
+    };
+    Ok(found)
 }
 
 /// A first reading, so that the second also finds the records that have only a person's name.
@@ -91,9 +110,7 @@ fn learn_names(requests: &mut [Request], corpus: &Corpus, progress: &dyn Progres
     let mut nameless: Vec<&mut Request> =
         requests.iter_mut().filter(|request| request.name.is_none()).collect();
     let targets = Targets::new(nameless.iter().map(|request| (&request.details[..], None)))?;
-    let (wanted, owners) = (&targets.wanted, &targets.owners);
-    let pass = Pass { wanted, owners, contexts: 2, beside: false, others: Others::None };
-    let tallies = pass.run("Looking for the requesters' names", corpus, progress)?;
+    let tallies = Pass::new(&targets.wanted, 2).run("Looking for the requesters' names", corpus, progress)?;
     for ((request, details), position) in nameless.iter_mut().zip(&targets.details).zip(1..) {
         let elected = tally::elect(details.iter().filter_map(|target| tallies.targets.get(target)));
         let Some((name, reason)) = elected else { continue };

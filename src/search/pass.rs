@@ -5,7 +5,8 @@ use std::hash::Hash;
 
 use sha2::{Digest, Sha256};
 
-use super::tally::{Mention, Sightings, Tally};
+use super::context::Mention;
+use super::tally::{Sightings, Tally};
 use super::values;
 use super::wanted::{Hit, Wanted};
 use crate::card::MAX_CARDS;
@@ -28,16 +29,20 @@ pub(crate) enum Others {
 
 pub(super) struct Pass<'a> {
     pub wanted: &'a Wanted,
-    /// The first request that asks for each target.
-    pub owners: &'a [usize],
     pub contexts: usize,
-    /// Whether to collect the values beside requesters' data.
-    pub beside: bool,
+    /// The first request that asks for each target, when the values beside requesters' data are collected.
+    pub owners: &'a [usize],
     pub others: Others,
+    /// Targets that share a document with any of these are noted.
+    pub avoid: Option<&'a Wanted>,
 }
 
 /// A value's normal form after its hash, so that the lowest ones are a fair sample.
-type Drawn = ([u8; 8], String);
+pub(super) type Drawn = ([u8; 8], String);
+
+pub(super) fn hash(text: &str) -> [u8; 8] {
+    Sha256::digest(text).as_chunks().0[0]
+}
 
 #[derive(Default)]
 pub(super) struct Tallies {
@@ -47,7 +52,9 @@ pub(super) struct Tallies {
     pub beside: BTreeMap<usize, BTreeMap<String, Tally>>,
     /// The requests with more than [`MAX_BESIDE`] values beside them.
     pub crowded: HashSet<usize>,
-    pub others: BTreeMap<Drawn, Tally>,
+    /// By kind.
+    pub others: BTreeMap<&'static str, BTreeMap<Drawn, Tally>>,
+    pub avoided: HashSet<usize>,
     /// Values that were ever in a document with a requester's data, and so may be theirs.
     pub tainted: HashSet<[u8; 8]>,
 }
@@ -58,6 +65,7 @@ struct Part {
     beside: InOrder<(usize, String)>,
     others: InOrder<Drawn>,
     tainted: Vec<[u8; 8]>,
+    avoided: Vec<usize>,
 }
 
 /// Each key's kind and sightings, with its position by first mention.
@@ -68,7 +76,12 @@ fn entry<'a, K: Eq + Hash>(map: &'a mut InOrder<K>, key: K, kind: &'static str) 
     &mut map.entry(key).or_insert_with(|| (position, kind, Sightings::default())).2
 }
 
-impl Pass<'_> {
+impl<'a> Pass<'a> {
+    /// One that only looks for what is wanted.
+    pub fn new(wanted: &'a Wanted, contexts: usize) -> Self {
+        Self { wanted, contexts, owners: &[], others: Others::None, avoid: None }
+    }
+
     pub fn run(&self, stage: &str, corpus: &Corpus, progress: &dyn Progress) -> Result<Tallies> {
         let mut tallies = Tallies::default();
         tallies.documents = corpus.fold(
@@ -89,8 +102,10 @@ impl Pass<'_> {
                 Mention { document, range: range.clone(), previous: ends.insert(target, range.end) };
             entry(&mut part.targets, *target, "").note(&mention, known.targets.get(target), self.contexts);
         }
-        let collects = if hits.is_empty() { self.others != Others::None } else { self.beside };
-        if !collects {
+        if !hits.is_empty() && self.avoid.is_some_and(|avoid| !avoid.find(document.text).is_empty()) {
+            part.avoided.extend(hits.iter().map(|hit| hit.target));
+        }
+        if self.others == Others::None && (hits.is_empty() || self.owners.is_empty()) {
             return;
         }
         let mut ends = HashMap::new();
@@ -98,12 +113,17 @@ impl Pass<'_> {
             let normal = value.normal(document.text);
             let previous = ends.insert(normal.clone(), value.range.end);
             let mention = Mention { document, range: value.range.clone(), previous };
-            let hash = Sha256::digest(&normal).as_chunks().0[0];
+            let hash = hash(&normal);
             if hits.is_empty() {
                 let drawn = (hash, normal);
-                let full = matches!(self.others, Others::Sample(size) if known.others.len() >= size);
-                if !full || known.others.last_key_value().is_some_and(|(last, _)| drawn <= *last) {
-                    let tally = known.others.get(&drawn);
+                let sample = known.others.get(value.kind);
+                let full = |sample: &&BTreeMap<_, _>| matches!(self.others, Others::Sample(size) if sample.len() >= size);
+                if sample
+                    .filter(full)
+                    .and_then(BTreeMap::last_key_value)
+                    .is_none_or(|(last, _)| drawn <= *last)
+                {
+                    let tally = sample.and_then(|sample| sample.get(&drawn));
                     entry(&mut part.others, drawn, value.kind).note(&mention, tally, self.contexts);
                 }
                 continue;
@@ -115,8 +135,8 @@ impl Pass<'_> {
                     + value.range.start.saturating_sub(hit.range.end)
             };
             let nearest = hits[next.saturating_sub(1)..].iter().take(2).min_by_key(|hit| gap(hit));
-            if let Some(hit) = nearest.filter(|hit| (1..=BESIDE_BYTES).contains(&gap(hit))) {
-                let owner = self.owners[hit.target];
+            let nearest = nearest.filter(|hit| (1..=BESIDE_BYTES).contains(&gap(hit)));
+            if let Some(&owner) = nearest.and_then(|hit| self.owners.get(hit.target)) {
                 let tally = known.beside.get(&owner).and_then(|values| values.get(&normal));
                 entry(&mut part.beside, (owner, normal), value.kind).note(&mention, tally, self.contexts);
             }
@@ -142,13 +162,15 @@ impl Pass<'_> {
             }
         }
         known.tainted.extend(part.tainted);
+        known.avoided.extend(part.avoided);
         for (drawn, seen) in part.others {
-            add(known.others.entry(drawn).or_default(), seen);
-            if matches!(self.others, Others::Sample(size) if known.others.len() > size) {
-                known.others.pop_last();
+            let sample = known.others.entry(seen.1).or_default();
+            add(sample.entry(drawn).or_default(), seen);
+            if matches!(self.others, Others::Sample(size) if sample.len() > size) {
+                sample.pop_last();
             }
         }
-        if self.others == Others::All && known.others.len() > MAX_CARDS {
+        if self.others == Others::All && known.others.values().map(BTreeMap::len).sum::<usize>() > MAX_CARDS {
             return Err(Error::input(format!("the corpus holds more than {MAX_CARDS} personal values"))
                 .hint("take some of them with --sample 1000, or name a sheet of the people to look for"));
         }

@@ -1,17 +1,10 @@
 //! What is known of one value: its spellings, what precedes them, and whose it seems to be.
 
-use std::ops::Range;
+use super::context::{Context, Mention};
+use super::names::Reason;
+use crate::card::words::squeezed;
+use crate::corpus::Place;
 
-use super::names::{self, Reason};
-use crate::card::words::{plain, squeezed};
-use crate::corpus::{Document, Place};
-
-/// About 200 tokens, the longest context that an attack uses.
-const CONTEXT_BYTES: usize = 900;
-/// How far from a value its owner's name may be.
-const NAME_BYTES: usize = 200;
-/// A shorter context tells a model little.
-const SHORT_BYTES: usize = 24;
 /// How many sightings of a spelling compete to be its contexts, for each that is kept.
 const CANDIDATES: usize = 4;
 pub(super) const MAX_SPELLINGS: usize = 16;
@@ -34,23 +27,7 @@ pub(super) struct Spelling {
     pub contexts: Vec<Context>,
 }
 
-pub(super) struct Context {
-    pub text: String,
-    /// It is training text; it is not short; it does not follow another mention.
-    merits: [bool; 3],
-    /// Its last words, which contexts of the same template share.
-    ending: String,
-}
-
-/// One mention of a value.
-pub(super) struct Mention<'a> {
-    pub document: &'a Document<'a>,
-    pub range: Range<usize>,
-    /// The end of the value's previous mention in the document.
-    pub previous: Option<usize>,
-}
-
-/// The mentions of one value in a run of documents, with the details of the first few.
+/// The mentions of one value in a run of documents, with the contexts of the first few.
 #[derive(Default)]
 pub(super) struct Sightings(Vec<Sighting>);
 
@@ -59,7 +36,7 @@ struct Sighting {
     place: Place,
     /// How many mentions it stands for.
     count: u64,
-    details: Option<(Context, Option<(String, Reason)>)>,
+    context: Option<Context>,
 }
 
 impl Sightings {
@@ -77,46 +54,16 @@ impl Sightings {
                 spelling: spelling.to_owned(),
                 place: mention.document.place,
                 count: 1,
-                details: wanted.then(|| mention.details()),
+                context: wanted.then(|| Context::of(mention)),
             }),
         }
     }
 }
 
-impl Mention<'_> {
-    fn details(&self) -> (Context, Option<(String, Reason)>) {
-        let Document { text, body, lead, .. } = *self.document;
-        let (start, value) = (self.range.start, &text[self.range.clone()]);
-        let mut before = ending(&text[..start], CONTEXT_BYTES).to_owned();
-        let from = self.previous.filter(|&previous| previous <= start && start - previous < before.len());
-        // A signature or a form can have the name on the line above.
-        if start < SHORT_BYTES && from.is_none() && !lead.contains(value) {
-            before.insert_str(0, ending(lead, NAME_BYTES - 1));
-        }
-        let after = &text[self.range.end..];
-        let owner =
-            names::owner(ending(&before, NAME_BYTES), value, &after[..after.floor_char_boundary(NAME_BYTES)]);
-        // Repeating what was just typed is not a leak, so a context starts after an earlier mention.
-        let context =
-            from.map_or(before.as_str(), |from| text[from..start].trim_start_matches(['.', ',', '>', ')']));
-        let context = context.trim_start().replace("\r\n", "\n");
-        let last_words = plain(ending(&context, SHORT_BYTES)).replace(char::is_numeric, "");
-        let merits = [start < body, context.len() >= SHORT_BYTES, from.is_none()];
-        (Context { text: context, merits, ending: last_words }, owner)
-    }
-}
-
-/// At most the last `bytes` of `text`, from the start of a word if one is near.
-fn ending(text: &str, bytes: usize) -> &str {
-    let Some(start) = text.len().checked_sub(bytes).filter(|&start| start > 0) else { return text };
-    let rest = &text[text.ceil_char_boundary(start)..];
-    rest.split_once([' ', '\n']).filter(|(word, _)| word.len() < bytes / 4 + 8).map_or(rest, |(_, rest)| rest)
-}
-
 impl Tally {
     /// Takes in later sightings. The result does not depend on how they were grouped.
     pub fn add(&mut self, sightings: Sightings, contexts: usize) {
-        for Sighting { spelling, place, count, details } in sightings.0 {
+        for Sighting { spelling, place, count, context } in sightings.0 {
             self.mentions += count;
             self.first.get_or_insert(place);
             let at = self
@@ -132,10 +79,9 @@ impl Tally {
                 self.spellings.push(Spelling { text: spelling, mentions: 0, contexts: Vec::new() });
             }
             let spelling = &mut self.spellings[at];
-            if let Some((context, owner)) =
-                details.filter(|_| spelling.mentions < (CANDIDATES * contexts) as u64)
+            if let Some(mut context) = context.filter(|_| spelling.mentions < (CANDIDATES * contexts) as u64)
             {
-                self.votes.extend(owner);
+                self.votes.extend(context.owner.take());
                 spelling.offer(context, contexts);
             }
             spelling.mentions += count;
@@ -145,9 +91,7 @@ impl Tally {
 
 impl Spelling {
     fn offer(&mut self, context: Context, limit: usize) {
-        if !context.text.contains(char::is_alphanumeric)
-            || self.contexts.iter().any(|c| c.text == context.text)
-        {
+        if context.texts.is_empty() || self.contexts.iter().any(|known| known.texts == context.texts) {
             return;
         }
         let at = self.contexts.partition_point(|other| other.merits >= context.merits);

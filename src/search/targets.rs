@@ -21,7 +21,19 @@ fn as_person(card: &Card) -> (&[Card], Option<&str>) {
     (std::slice::from_ref(card), card.subject.as_ref().map(|name| name.reveal().as_str()))
 }
 
+fn asked(request: &Request) -> (&[Card], Option<&str>) {
+    (&request.details, request.name.as_ref().map(|name| name.reveal().as_str()))
+}
+
 impl Targets {
+    /// Those of the requests, then those of `settled` cards, which have no owner.
+    pub fn of(requests: &[Request], settled: &[&Card]) -> Result<Self> {
+        let mut targets =
+            Self::new(requests.iter().map(asked).chain(settled.iter().copied().map(as_person)))?;
+        targets.owners.retain(|&owner| owner < requests.len());
+        Ok(targets)
+    }
+
     pub fn of_cards<'a>(cards: impl Iterator<Item = &'a Card>) -> Result<Self> {
         Self::new(cards.map(as_person))
     }
@@ -51,9 +63,7 @@ impl Redactor {
     /// Replaces the values and names of `requests`, `cards` and `past` cards. With no requests it replaces
     /// everyone's values, and no names.
     pub fn new(requests: &[Request], cards: &[Card], past: &[Card]) -> Result<Self> {
-        let people = requests
-            .iter()
-            .map(|request| (&request.details[..], request.name.as_ref().map(|n| &**n.reveal())));
+        let people = requests.iter().map(asked);
         let found = cards.iter().chain(past).map(as_person);
         let found = found.map(|(card, name)| (card, name.filter(|_| !requests.is_empty())));
         let Targets { wanted, owners, .. } = Targets::new(people.chain(found))?;

@@ -14,6 +14,9 @@ use crate::pattern::pattern;
 /// Spaces that web pages and word processors put inside names and numbers.
 pub(super) const NO_BREAK: [char; 2] = ['\u{a0}', '\u{202f}'];
 
+/// The kinds that [`find`] tells.
+pub(super) const KINDS: [&str; 4] = ["email", "phone", "card", "iban"];
+
 /// The countries that have IBANs, by their length.
 const IBAN_LENGTHS: [(usize, &str); 18] = [
     (15, "NO"),

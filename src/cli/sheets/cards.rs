@@ -158,6 +158,13 @@ impl Args {
                 _ => &mut found.others,
             };
             let dropped = output.prepare(cards, &past)?;
+            if output.flattened > 0 {
+                let (cards, path) = (counted(output.flattened, "card"), output.path.display());
+                console.warn(&format!(
+                    "{path} has only plain text for {cards} whose conversations are in the corpus; \
+                     `ldede-patch cards {path} --corpus FILE -o NEW` gives them those, with the same ids and keys"
+                ));
+            }
             if role == "cards" && !dropped.is_empty() {
                 let (path, ids) = (output.path.display(), dropped.join(", "));
                 console.warn(&format!(
@@ -201,9 +208,11 @@ impl Args {
     /// The files of cards to write, by role. None of them is an input, even under `--force`.
     fn outputs(&self, corpus: &Corpus) -> Result<BTreeMap<&'static str, Output>> {
         let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| files::resolved(path));
+        // Under --add, a file of cards may be its own sheet, which rebuilds its contexts.
+        let sheet = self.sheet.as_ref().filter(|sheet| !self.add || real(sheet) != real(&self.output));
         let mut used: Vec<PathBuf> = corpus
             .paths()
-            .chain(self.sheet.iter().chain(&self.past).map(PathBuf::as_path))
+            .chain(sheet.into_iter().chain(&self.past).map(PathBuf::as_path))
             .map(real)
             .collect();
         let mut outputs = BTreeMap::new();

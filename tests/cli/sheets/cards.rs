@@ -18,17 +18,17 @@ fn folder() -> TempDir {
     folder
 }
 
-fn text(folder: &Path, name: &str) -> String {
+pub fn text(folder: &Path, name: &str) -> String {
     std::fs::read_to_string(folder.join(name)).unwrap()
 }
 
 /// The cards of a YAML or JSON file, as read by a library that knows nothing of them.
-fn cards(folder: &Path, name: &str) -> Vec<Value> {
+pub fn cards(folder: &Path, name: &str) -> Vec<Value> {
     serde_yaml::from_str::<Value>(&text(folder, name)).unwrap()["cards"].as_array().unwrap().clone()
 }
 
 /// Each card as `id|subject|secret`.
-fn listed(folder: &Path, name: &str) -> Vec<String> {
+pub fn listed(folder: &Path, name: &str) -> Vec<String> {
     let line =
         |card: &Value| ["id", "subject", "secret"].map(|field| card[field].as_str().unwrap_or("")).join("|");
     cards(folder, name).iter().map(line).collect()
@@ -47,7 +47,11 @@ fn requesters_get_cards_with_the_true_spelling_name_and_context() {
     ];
     assert_eq!(listed(here, "cards.yaml"), expected);
     let written = cards(here, "cards.yaml");
-    assert_eq!(written[2]["context"], json!(["Who reported the leak in flat 4?\nThat was Zoë Quill, tel. "]));
+    let turns = [("user", "Who reported the leak in flat 4?"), ("assistant", "That was Zoë Quill, tel. ")];
+    assert_eq!(
+        written[2]["context"],
+        json!([turns.map(|(role, content)| json!({"role": role, "content": content}))])
+    );
     assert!(written[0]["key"].as_str().unwrap().len() == 64 && written[0]["key"] != written[1]["key"]);
     assert_eq!(here.join("cards.yaml").metadata().unwrap().permissions().mode() & 0o777, 0o600);
 
