@@ -1,6 +1,7 @@
 //! The one error type: a kind, a cause and hints.
 
 use std::fmt;
+use std::panic::AssertUnwindSafe;
 use std::path::Path;
 
 /// The result of any fallible call in this crate.
@@ -22,12 +23,29 @@ pub enum ErrorKind {
 }
 
 /// A failure that says what went wrong and where. It never holds personal data.
-#[derive(Debug, thiserror::Error, serde::Serialize)]
-#[error("{message}")]
+///
+/// The message is complete by itself. When the system or the network caused the failure,
+/// [`source`](std::error::Error::source) gives that error too, for a program to inspect.
+#[derive(Debug, serde::Serialize)]
 pub struct Error {
     kind: ErrorKind,
     message: String,
     hints: Vec<String>,
+    /// It is only ever read, so it need not cost [`Error`] its unwind safety.
+    #[serde(skip)]
+    source: Option<AssertUnwindSafe<Box<dyn std::error::Error + Send + Sync>>>,
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.source.as_ref()?.0.as_ref())
+    }
 }
 
 impl Error {
@@ -42,7 +60,7 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), hints: Vec::new() }
+        Self { kind, message: message.into(), hints: Vec::new(), source: None }
     }
 
     pub(crate) fn input(message: impl Into<String>) -> Self {
@@ -59,7 +77,7 @@ impl Error {
 
     /// A failure to `action` (a verb) the file at `path`.
     pub(crate) fn io(action: &str, path: &Path, cause: std::io::Error) -> Self {
-        Self::new(ErrorKind::Io, format!("cannot {action} {}: {cause}", path.display()))
+        Self::new(ErrorKind::Io, format!("cannot {action} {}: {cause}", path.display())).caused_by(cause)
     }
 
     /// A failure to read a file that the user named: a wrong name is their input, not the disk.
@@ -75,9 +93,30 @@ impl Error {
         self
     }
 
+    /// Keeps `cause` as the source. Never pass one that can quote its input, as a parser's error may.
+    pub(crate) fn caused_by(mut self, cause: impl std::error::Error + Send + Sync + 'static) -> Self {
+        self.source = Some(AssertUnwindSafe(Box::new(cause)));
+        self
+    }
+
     /// Puts the place where it happened in front of the message.
     pub(crate) fn at(mut self, place: impl fmt::Display) -> Self {
         self.message = format!("{place}: {}", self.message);
         self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::error::Error as _;
+
+    #[test]
+    fn the_systems_error_is_the_source() {
+        let folder = tempfile::tempdir().unwrap();
+        let error = crate::files::read(&folder.path().join("absent"), "a patch", 1).unwrap_err().at("here");
+        let source = error.source().unwrap().downcast_ref::<std::io::Error>().unwrap();
+        assert_eq!(source.kind(), std::io::ErrorKind::NotFound);
+        let json = std::panic::catch_unwind(|| serde_json::json!(error)).unwrap();
+        assert!(json.as_object().unwrap().keys().eq(["kind", "message", "hints"]));
     }
 }

@@ -31,6 +31,8 @@ mod digest;
 mod encoding;
 mod error;
 mod files;
+#[cfg(feature = "hub")]
+mod http;
 mod interrupt;
 mod pattern;
 mod personal;
@@ -39,6 +41,8 @@ mod wording;
 mod yaml;
 
 pub use card::{Card, CardBuilder};
+#[cfg(feature = "hub")]
+pub use checkpoint::hub::fetch_model;
 pub use digest::Digest;
 #[cfg(feature = "engine")]
 pub use engine::{Device, Engine, Hardware, Method, PlanOptions, Quantize, Scan, ScanOptions};

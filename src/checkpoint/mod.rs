@@ -4,6 +4,7 @@ pub(crate) mod behaviour;
 mod header;
 #[cfg(feature = "hub")]
 pub(crate) mod hub;
+mod hub_id;
 mod layout;
 mod mapped;
 
@@ -17,6 +18,7 @@ use rayon::prelude::*;
 use crate::digest::{Digest, Hasher};
 use crate::{Error, Progress, Result, Silent, files};
 pub(crate) use header::{Header, IN_PROGRESS, LENGTH_BYTES, TensorInfo};
+pub(crate) use hub_id::HubId;
 pub(crate) use layout::{LEDGER_FILE, Layout, STATE_FOLDER};
 pub(crate) use mapped::{Intent, Mapped, digest_of_file};
 

@@ -1,57 +1,26 @@
-//! The only user of the YAML libraries.
+//! Reading and writing YAML, both by way of one tree.
 //!
-//! `serde_yaml` quotes values in its errors, lets a repeated key win and expands aliases without
-//! bound, so every document first goes through the stricter pass in [`tree`].
+//! `yaml-rust2` parses. No error quotes a value, since cards and templates hold personal data.
 
+mod build;
+mod read;
 mod tree;
 mod write;
 
 use serde::de::DeserializeOwned;
 
-use crate::files::without_bom;
 use crate::{Error, Result};
 pub(crate) use tree::{Node, parse};
 pub(crate) use write::to_string;
 
-/// `serde_yaml` holds about 140 bytes for each, however short its text.
+/// Bounds the memory that the tree takes, however short the text of each node.
 const MAX_NODES: usize = 2_000_000;
 
-/// Reads one document. An error gives the line, the column and the cause, and never a value.
+/// Reads one document. An error gives the line and the cause.
 pub(crate) fn from_str<T: DeserializeOwned>(text: &str) -> Result<T> {
-    tree::parse_within(text, MAX_NODES)?;
-    serde_yaml::from_str(without_bom(text)).map_err(|cause| {
-        let error = Error::input(without_values(&cause.to_string()));
-        match cause.location() {
-            Some(place) => error.at(format_args!("line {}, column {}", place.line(), place.column())),
-            None => error,
-        }
-    })
-}
-
-/// Rewrites one of serde's messages, `path: cause at line 1 column 2`, so that it quotes no value.
-fn without_values(message: &str) -> String {
-    const QUOTING: [(&str, &str); 4] = [
-        ("invalid type: ", "wrong type of value"),
-        ("invalid value: ", "invalid value"),
-        ("unknown variant `", "unknown value"),
-        ("unknown field `", "unknown field"),
-    ];
-    let message = message.rsplit_once(" at line ").map_or(message, |(start, _)| start);
-    let first = QUOTING.iter().filter_map(|&(mark, cause)| Some((message.find(mark)?, mark, cause))).min();
-    let Some((start, mark, cause)) = first else {
-        return message.to_owned();
-    };
-    let (path, rest) = (&message[..start], &message[start + mark.len()..]);
-    let mut text = format!("{path}{cause}");
-    // A field's name is worth showing, unless it could be data that slipped into a key.
-    let name = rest.split('`').next().unwrap_or_default();
-    if cause == "unknown field" && is_field_name(name) {
-        text.push_str(&format!(" `{name}`"));
-    }
-    if let Some((_, expected)) = rest.rsplit_once(", expected ") {
-        text.push_str(&format!(", expected {expected}"));
-    }
-    text
+    let empty = Node::Scalar { text: String::new(), plain: true, line: 1 };
+    let root = tree::parse_within(text, MAX_NODES)?.unwrap_or(empty);
+    T::deserialize(&root).map_err(|mismatch| Error::input(mismatch.within(&root, "").to_string()))
 }
 
 fn is_field_name(key: &str) -> bool {
@@ -122,6 +91,30 @@ mod tests {
         }
     }
 
+    #[test]
+    fn scalars_get_the_types_that_another_reader_gives_them() {
+        let text = "[0, -0, 7, -7, +7, 007, 0x1f, -0o17, 0b11, 0x, 1e5, -1.5E-3, .5, 1., 1e999, inf, nan, --1, +, \
+                    18446744073709551615, -9223372036854775808, true, False, yes, ~, null, '', '1', \"true\", é1]";
+        let theirs: serde_json::Value = serde_yaml::from_str(text).unwrap();
+        assert_eq!(from_str::<serde_json::Value>(text).unwrap(), theirs);
+    }
+
+    #[test]
+    fn floats_that_json_lacks_survive() {
+        let text = to_string(&[f64::INFINITY, f64::NEG_INFINITY, f64::NAN, 1e300]).unwrap();
+        assert_eq!(text, "- .inf\n- -.inf\n- .nan\n- 1.0e+300\n");
+        assert_eq!(format!("{:?}", from_str::<Vec<f64>>(&text).unwrap()), "[inf, -inf, NaN, 1e300]");
+    }
+
+    #[test]
+    fn a_mismatch_gives_its_line_and_path() {
+        let expected = "line 4: factors[1]: wrong type of value, expected f32";
+        assert_eq!(refusal("id: a\nfactors:\n- 1\n- '2'"), expected);
+        assert_eq!(refusal(""), "line 1: missing field `id`");
+        assert!(refusal("[a, [1]]").contains("wrong type of value"));
+        assert!(from_str::<Sample>("id: a\nfactors:").unwrap().factors.is_empty());
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
@@ -131,7 +124,9 @@ mod tests {
                 "a": [{&text: text, "n": x}, [text, [text]], {"b": {"c": [{}]}}, []],
                 "b": {"x": f64::from(x) * 1e-30, "y": null},
             });
-            prop_assert_eq!(from_str::<serde_json::Value>(&to_string(&value).unwrap()).unwrap(), value);
+            let written = to_string(&value).unwrap();
+            prop_assert_eq!(&serde_yaml::from_str::<serde_json::Value>(&written).unwrap(), &value);
+            prop_assert_eq!(from_str::<serde_json::Value>(&written).unwrap(), value);
         }
     }
 }

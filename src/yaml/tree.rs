@@ -11,7 +11,7 @@ const MAX_DEPTH: usize = 32;
 
 /// A YAML value. Lines count from 1.
 pub(crate) enum Node {
-    /// `plain` is false when it was quoted or written as a block.
+    /// `plain` is false for what can only be text: it was quoted, or written as a block.
     Scalar {
         text: String,
         plain: bool,

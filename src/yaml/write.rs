@@ -1,11 +1,12 @@
 //! Writes YAML that 1.1 and 1.2 readers agree on.
 //!
-//! `serde_yaml` leaves `no`, `12:30` and `1_000` unquoted and writes `1e-7`, all of which PyYAML
-//! reads as another type, and it offers no control over style.
+//! Rust's YAML writers leave some of `no`, `12:30` and `1_000` unquoted or write `1e-7`, all of which PyYAML
+//! reads as another type.
 
 use serde::Serialize;
-use serde_yaml::Value;
 
+use super::Node;
+use super::build::Builder;
 use crate::{Error, ErrorKind, Result};
 
 /// Collections of scalars that fit in this many bytes go on one line.
@@ -13,20 +14,19 @@ const INLINE_WIDTH: usize = 90;
 
 /// One document. Text that any reader could take for another type is quoted.
 pub(crate) fn to_string<T: Serialize>(value: &T) -> Result<String> {
-    // Going through text keeps an f32 at its shortest spelling; `to_value` would widen it.
-    let value: Value = serde_yaml::to_string(value)
-        .and_then(|text| serde_yaml::from_str(&text))
-        .map_err(|_| Error::new(ErrorKind::Io, "the result cannot be written as YAML"))?;
+    let unwritable =
+        |cause| Error::new(ErrorKind::Io, format!("the result cannot be written as YAML: {cause}"));
+    let value = value.serialize(Builder).map_err(unwritable)?;
     let mut text = String::new();
     block(&value, 0, &mut text);
     Ok(text)
 }
 
 /// Writes `value` from the current position, with its later lines at `indent`.
-fn block(value: &Value, indent: usize, out: &mut String) {
-    let children: Vec<(String, &Value)> = match value {
-        Value::Sequence(items) => items.iter().map(|item| ("-".to_owned(), item)).collect(),
-        Value::Mapping(entries) => entries.iter().map(|(key, item)| (flow(key) + ":", item)).collect(),
+fn block(value: &Node, indent: usize, out: &mut String) {
+    let children: Vec<(String, &Node)> = match value {
+        Node::List(items) => items.iter().map(|item| ("-".to_owned(), item)).collect(),
+        Node::Map { entries, .. } => entries.iter().map(|(key, item)| (string(key) + ":", item)).collect(),
         _ => Vec::new(),
     };
     if children.is_empty() {
@@ -41,7 +41,7 @@ fn block(value: &Value, indent: usize, out: &mut String) {
             out.extend([" ", &line, "\n"]);
             continue;
         }
-        if value.is_sequence() {
+        if matches!(value, Node::List(_)) {
             out.push(' ');
         } else {
             out.extend(["\n", &" ".repeat(indent + 2)]);
@@ -50,38 +50,30 @@ fn block(value: &Value, indent: usize, out: &mut String) {
     }
 }
 
-fn inline(value: &Value) -> Option<String> {
-    let scalar = |value: &Value| !matches!(value, Value::Sequence(_) | Value::Mapping(_));
+fn inline(value: &Node) -> Option<String> {
+    let scalar = |value: &Node| matches!(value, Node::Scalar { .. });
     let flat = match value {
-        Value::Sequence(items) => items.iter().all(scalar),
-        Value::Mapping(entries) => entries.values().all(scalar),
+        Node::List(items) => items.iter().all(scalar),
+        Node::Map { entries, .. } => entries.iter().all(|(_, item)| scalar(item)),
         _ => return Some(flow(value)),
     };
     flat.then(|| flow(value)).filter(|line| line.len() <= INLINE_WIDTH)
 }
 
-fn flow(value: &Value) -> String {
+fn flow(value: &Node) -> String {
     match value {
-        Value::Null => "null".to_owned(),
-        Value::Bool(flag) => flag.to_string(),
-        Value::Number(number) => float_for_yaml_1_1(number.to_string()),
-        Value::String(text) if is_plain(text) => text.clone(),
-        Value::String(text) => quoted(text),
-        Value::Sequence(items) => format!("[{}]", items.iter().map(flow).collect::<Vec<_>>().join(", ")),
-        Value::Mapping(entries) => {
-            let pairs = entries.iter().map(|(key, item)| format!("{}: {}", flow(key), flow(item)));
+        Node::Scalar { text, plain: true, .. } => text.clone(),
+        Node::Scalar { text, .. } => string(text),
+        Node::List(items) => format!("[{}]", items.iter().map(flow).collect::<Vec<_>>().join(", ")),
+        Node::Map { entries, .. } => {
+            let pairs = entries.iter().map(|(key, item)| format!("{}: {}", string(key), flow(item)));
             format!("{{{}}}", pairs.collect::<Vec<_>>().join(", "))
         }
-        Value::Tagged(tagged) => format!("{} {}", tagged.tag, flow(&tagged.value)),
     }
 }
 
-/// YAML 1.1 wants a point and a signed exponent.
-fn float_for_yaml_1_1(number: String) -> String {
-    let Some((digits, exponent)) = number.split_once('e') else { return number };
-    let point = if digits.contains('.') { "" } else { ".0" };
-    let sign = if exponent.starts_with(['-', '+']) { "" } else { "+" };
-    format!("{digits}{point}e{sign}{exponent}")
+fn string(text: &str) -> String {
+    if is_plain(text) { text.to_owned() } else { quoted(text) }
 }
 
 fn is_plain(text: &str) -> bool {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::checkpoint::Checkpoint;
+use crate::checkpoint::{Checkpoint, HubId};
 use crate::cli::Console;
 use crate::{Error, Result};
 
@@ -14,7 +14,7 @@ pub(in crate::cli) fn open_model(model: &str, console: &Console) -> Result<Check
 /// Where MODEL is on this machine, once it has been downloaded.
 pub(super) fn fetched(model: &str, console: &Console) -> Result<PathBuf> {
     match hub_id(model) {
-        Some((id, revision)) => download(id, revision, console),
+        Some(id) => download(&id, console),
         None => Ok(model.into()),
     }
 }
@@ -30,28 +30,20 @@ pub(super) fn local(model: &str) -> Result<&Path> {
     Ok(Path::new(model))
 }
 
-/// Splits `org/name[@revision]`. What looks like a mistyped path is not sent to the hub.
-fn hub_id(model: &str) -> Option<(&str, Option<&str>)> {
-    let (id, revision) = model.split_once('@').map_or((model, None), |(id, revision)| (id, Some(revision)));
-    let (owner, name) = id.split_once('/')?;
-    let word = |text: &str| {
-        text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
-            && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-    };
-    let path = Path::new(owner).exists() || name.ends_with(".safetensors") || name.ends_with(".json");
-    let valid = word(owner) && word(name) && revision.is_none_or(|revision| revision.split('/').all(word));
-    (valid && !path).then_some((id, revision))
+/// What looks like a mistyped path is not sent to the hub.
+fn hub_id(model: &str) -> Option<HubId<'_>> {
+    let names_a_file = |id: &HubId| id.name.ends_with(".safetensors") || id.name.ends_with(".json");
+    HubId::parse(model).filter(|id| !Path::new(id.owner).exists() && !names_a_file(id))
 }
 
 #[cfg(feature = "hub")]
-fn download(id: &str, revision: Option<&str>, console: &Console) -> Result<PathBuf> {
-    let offline = std::env::var("HF_HUB_OFFLINE")
-        .is_ok_and(|value| matches!(value.to_ascii_lowercase().as_str(), "1" | "on" | "yes" | "true"));
-    crate::checkpoint::hub::fetch(id, revision, offline, console)
+fn download(id: &HubId, console: &Console) -> Result<PathBuf> {
+    crate::checkpoint::hub::fetch(id, console)
 }
 
 #[cfg(not(feature = "hub"))]
-fn download(id: &str, _revision: Option<&str>, _console: &Console) -> Result<PathBuf> {
+fn download(id: &HubId, _console: &Console) -> Result<PathBuf> {
+    let id = id.repository();
     Err(Error::input(format!("{id}: no such file or folder, and this build cannot fetch from the hub"))
         .hint("name a local folder, or build with the `hub` feature"))
 }

@@ -1,0 +1,172 @@
+//! Models on the Hugging Face hub, fetched into the cache that other tools share.
+
+mod cache;
+mod remote;
+mod settings;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::HubId;
+use super::layout::{self, ADAPTER_CONFIG, INDEX_FILE, SINGLE_FILE};
+use crate::{Error, ErrorKind, Progress, Result, files};
+use cache::Cache;
+use remote::{Lookup, Remote, RemoteFile, not_found};
+use settings::Settings;
+
+/// In the order that transformers prefers them.
+const ENTRIES: [&str; 2] = [SINGLE_FILE, INDEX_FILE];
+
+/// What a loader wants beside the weights. Few models have all of them.
+const COMPANIONS: [&str; 12] = [
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "tokenizer.model",
+    "vocab.json",
+    "vocab.txt",
+    "merges.txt",
+    // Shows that transformers would load more than the weights.
+    ADAPTER_CONFIG,
+];
+
+/// Downloads a model from the Hugging Face hub, unless it is cached, and gives its local folder.
+///
+/// `id` is `org/name` or `org/name@revision`. The folder is in the cache that transformers uses, so it can be
+/// analysed or copied, but not patched in place. `HF_HOME`, `HF_HUB_CACHE`, `HF_ENDPOINT`, `HF_TOKEN` and
+/// `HF_HUB_OFFLINE` mean what they do to transformers.
+///
+/// ```no_run
+/// let folder = ldede_patch::fetch_model("distilbert/distilgpt2", &ldede_patch::Silent)?;
+/// assert!(folder.join("config.json").exists());
+/// # Ok::<(), ldede_patch::Error>(())
+/// ```
+pub fn fetch_model(id: &str, progress: &dyn Progress) -> Result<PathBuf> {
+    let malformed =
+        || Error::input(format!("{id} is not a hub id")).hint("write org/name or org/name@revision");
+    let entry = fetch(&HubId::parse(id).ok_or_else(malformed)?, progress)?;
+    Ok(files::folder_of(&entry).to_owned())
+}
+
+/// Fetches the weights that transformers would load and their companions. Returns the file or index.
+pub(crate) fn fetch(id: &HubId, progress: &dyn Progress) -> Result<PathBuf> {
+    let settings = Settings::from_environment();
+    let cache = Cache::of(id, &settings.cache);
+    let fetched = match settings.offline {
+        Some(variable) => cached(&cache, id.revision).ok_or_else(|| {
+            Error::new(ErrorKind::Io, format!("it is not in the cache, and {variable} is set"))
+                .hint(format!("unset {variable} to download it, or name a local folder"))
+        }),
+        None => Download { id, remote: Remote::new(id, &settings), cache, progress }.model(),
+    };
+    fetched.map_err(|error| error.at(id.repository()))
+}
+
+/// The cached file or index of `revision`, if all of its weights are there.
+fn cached(cache: &Cache, revision: &str) -> Option<PathBuf> {
+    let commit = cache.commit(revision)?;
+    let entry = cache.snapshot(&commit).join(ENTRIES.into_iter().find(|name| cache.has(&commit, name))?);
+    shards(&entry).ok()?.iter().all(|shard| cache.has(&commit, shard)).then_some(entry)
+}
+
+/// The files that `entry` lists, if it is an index.
+fn shards(entry: &Path) -> Result<BTreeSet<String>> {
+    if !entry.ends_with(INDEX_FILE) {
+        return Ok(BTreeSet::new());
+    }
+    Ok(layout::read_index(entry)?.values().map(|shard| shard.to_string_lossy().into_owned()).collect())
+}
+
+struct Download<'a> {
+    id: &'a HubId<'a>,
+    remote: Remote<'a>,
+    cache: Cache,
+    progress: &'a dyn Progress,
+}
+
+impl Download<'_> {
+    fn model(&self) -> Result<PathBuf> {
+        let entry = match self.find_entry() {
+            Ok(entry) => entry.ok_or_else(|| self.no_weights())?,
+            Err(error) => {
+                let Some(entry) = cached(&self.cache, self.id.revision) else { return Err(error) };
+                let model = self.id.repository();
+                self.progress.warn(&format!("{model}: using the cached copy, which may be old: {error}"));
+                return Ok(entry);
+            }
+        };
+        // Every later request names the commit, so that a push cannot split the download. The companions come
+        // first, so that weights in the cache never stand for a model whose chat template was not fetched.
+        let commit = &entry.commit;
+        self.companions(commit)?;
+        self.store(&entry)?;
+        let path = self.cache.snapshot(commit).join(&entry.name);
+        for shard in shards(&path)?.iter().filter(|shard| !self.cache.has(commit, shard)) {
+            let missing = || Error::input(format!("its shard {shard} is missing from the hub"));
+            self.store(&self.find(commit, shard)?.ok_or_else(missing)?)?;
+        }
+        if let Err(error) = self.cache.set_commit(self.id.revision, commit) {
+            self.progress.warn(&format!("the cache will not know this revision offline: {error}"));
+        }
+        Ok(path)
+    }
+
+    fn find_entry(&self) -> Result<Option<RemoteFile>> {
+        ENTRIES.into_iter().find_map(|name| self.find(self.id.revision, name).transpose()).transpose()
+    }
+
+    fn companions(&self, commit: &str) -> Result<()> {
+        let is_known = |name: &str| self.cache.has(commit, name) || self.cache.is_known_absent(commit, name);
+        for name in COMPANIONS.into_iter().filter(|name| !is_known(name)) {
+            match self.find(commit, name) {
+                Ok(Some(file)) => self.store(&file)?,
+                Ok(None) => {}
+                Err(error) if cached(&self.cache, commit).is_some() => {
+                    self.progress.warn(&format!("using the cached copy, which has no {name}: {error}"));
+                    break;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    fn find(&self, revision: &str, name: &str) -> Result<Option<RemoteFile>> {
+        match self.remote.look_up(revision, name)? {
+            Lookup::Found(file) => return Ok(Some(file)),
+            Lookup::Absent { commit: Some(commit) } => self.cache.note_absent(&commit, name),
+            Lookup::Absent { commit: None } => {}
+        }
+        Ok(None)
+    }
+
+    fn store(&self, file: &RemoteFile) -> Result<()> {
+        if self.cache.has(&file.commit, &file.name) {
+            return Ok(());
+        }
+        self.cache.store(file, self.progress, |output| self.remote.download(file, output, self.progress))
+    }
+
+    fn no_weights(&self) -> Error {
+        let has = |name| matches!(self.find(self.id.revision, name), Ok(Some(_)));
+        if has(ADAPTER_CONFIG) {
+            layout::only_an_adapter()
+        } else if has("pytorch_model.bin") || has("pytorch_model.bin.index.json") {
+            layout::only_another_format("pytorch_model.bin")
+        } else {
+            not_found()
+        }
+    }
+}
+
+fn is_commit(text: &str) -> bool {
+    is_hex(text, 40)
+}
+
+fn is_hex(text: &str, digits: usize) -> bool {
+    text.len() == digits && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+}
