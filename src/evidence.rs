@@ -109,6 +109,8 @@ pub(crate) struct Replies {
     pub others_values: u32,
 }
 
+pub(crate) type AttackResult = Trial;
+
 impl Trial {
     pub fn leaks(&self) -> bool {
         self.hits > 0

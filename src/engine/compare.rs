@@ -4,11 +4,14 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::drift::Baseline;
-use super::model::{Decoding, Model, Request, Sequence};
-use super::ordinary::{Ordinary, PASSAGE, Supplied};
-use super::secret::{Docket, Templates};
-use super::{Engine, in_pool, similarity};
+use super::attack::CaseSet;
+use super::eval::drift::Baseline;
+use super::eval::retain::{PASSAGE, RetainSet, Supplied};
+use super::eval::similarity;
+use super::lexicon::Lexicon;
+use super::lm::{Decoding, Request, Sequence};
+use super::model::Model;
+use super::{Engine, in_pool};
 use crate::patch::Patch;
 use crate::personal::Personal;
 use crate::{Error, Progress, Result};
@@ -61,24 +64,33 @@ impl Engine {
         progress: &dyn Progress,
     ) -> Result<Comparison> {
         in_pool(|| {
-            let supplied = Supplied::read(self, text, progress)?;
+            let supplied = Supplied::read(&self.model, text, progress)?;
             let edited = match other {
                 Other::Patched(patch) => self.model.patched(&patch.changes(&self.checkpoint)?)?,
                 Other::Model(other) => self.comparable(other)?.clone(),
             };
-            let docket = Docket::new(self, [&[]; 3], &Templates::default(), 0, progress)?;
-            let ordinary = Ordinary::new(self, &docket, supplied.as_ref(), false, progress)?;
+            let lexicon = Lexicon::new(&self.model, &self.tokenizer)?;
+            let no_cards = CaseSet::default();
+            let retain = RetainSet::new(
+                &self.model,
+                &self.tokenizer,
+                &lexicon,
+                &no_cards,
+                supplied.as_ref(),
+                false,
+                progress,
+            )?;
             progress.stage("Measuring KL and perplexity", 1);
-            let drift = Baseline::new(&self.model, &ordinary.measured)?.drift(&edited)?;
+            let drift = Baseline::new(&self.model, &retain.measured)?.drift(&edited)?;
             let masked = self.model.architecture.masked;
             let likeness = (!masked).then(|| {
-                let further = prompts.saturating_sub(ordinary.measured.len()) * PASSAGE;
-                let further = if text.is_some() { further.min(ordinary.supplied()) } else { further };
-                let passages = [&ordinary.measured[..], &ordinary.take(further, progress)?].concat();
+                let further = prompts.saturating_sub(retain.measured.len()) * PASSAGE;
+                let further = if text.is_some() { further.min(retain.supplied()) } else { further };
+                let passages = [&retain.measured[..], &retain.take(further, progress)?].concat();
                 self.likeness(&edited, &passages[..prompts.min(passages.len())], progress)
             });
             Ok(Comparison {
-                text: ordinary.name(),
+                text: retain.name(),
                 tokens: drift.tokens,
                 kl: drift.kl,
                 perplexity_before: drift.perplexity[0],

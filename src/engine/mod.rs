@@ -6,37 +6,34 @@ mod plan;
 mod scan;
 mod speed;
 
+mod identity;
+
 mod method;
 
+mod eval;
+mod lexicon;
+
 mod attack;
-mod covariance;
-mod drift;
-mod ordinary;
+mod resume;
 
-mod secret;
-mod work;
-
-mod linalg;
 mod model;
-mod ops;
-mod similarity;
 mod text;
 
+mod config;
 mod hardware;
+mod lm;
+mod random;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
-
-use rand::SeedableRng;
-use rand_chacha::ChaCha8Rng;
 
 use crate::checkpoint::Checkpoint;
 use crate::digest::Digest;
 use crate::files::{self, MIB};
 use crate::{Error, ErrorKind, Result};
 use model::Model;
-use text::Tokenizer;
+use text::{Limits, Tokenizer};
 
 pub(crate) use compare::{Comparison, Other};
 pub(crate) use hardware::Machine;
@@ -44,8 +41,8 @@ pub use hardware::{Device, Hardware};
 pub(crate) use method::{Editor, LdedeOptions, Locator, PaeCard, PaeOptions};
 pub use method::{Method, PlanOptions};
 pub use model::Quantize;
+pub(crate) use resume::Shard;
 pub use scan::{Scan, ScanOptions};
-pub(crate) use work::Shard;
 
 /// The files besides the weights that decide what a model says.
 const BEHAVIOUR: [&str; 5] = [
@@ -83,7 +80,9 @@ impl Engine {
         let model = Model::load(&checkpoint, &machine)?;
         // The passes run on other threads, each of which has its own stream on a GPU.
         machine.device.synchronize()?;
-        let tokenizer = Tokenizer::load(checkpoint.folder(), &model.architecture)?;
+        let shape = &model.architecture;
+        let limits = Limits { vocabulary: shape.vocabulary, window: shape.room(), masked: shape.masked };
+        let tokenizer = Tokenizer::load(checkpoint.folder(), limits)?;
         let name = name.map_or_else(|| files::name_of(&files::resolved(checkpoint.folder())), str::to_owned);
         Ok(Self { name, machine, checkpoint, model: model.masked_with(tokenizer.masking), tokenizer })
     }
@@ -107,14 +106,6 @@ impl Engine {
 /// Runs `work` on the thread pool, so that its many small parallel steps need no hand-over.
 fn in_pool<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     rayon::scope(|_| work())
-}
-
-type Random = ChaCha8Rng;
-
-/// A stream of random numbers that depends on nothing but the seed and what it is for.
-fn random(seed: u64, purpose: &str) -> Random {
-    let digest = Digest::of(format!("{seed} {purpose}").as_bytes()).hex();
-    Random::from_seed(std::array::from_fn(|at| digest.as_bytes()[at]))
 }
 
 impl From<candle_core::Error> for Error {

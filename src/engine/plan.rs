@@ -4,16 +4,17 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use super::attack::{Attacker, Stage};
-use super::drift::Baseline;
-use super::method::{self, Brief, Fitted, Job};
-use super::ordinary::{Ordinary, Supplied};
-use super::secret::{Docket, Record, Templates};
-use super::work::{Note, Shard, Work, identity};
-use super::{Engine, PlanOptions, in_pool, scan};
-use crate::evidence::{CardRecord, CardResult, Count, Evidence, MethodRecord, Trial, Utility};
+use super::attack::{self, Attacker, CardLists, CaseSet, Record, Templates};
+use super::eval::drift::Baseline;
+use super::eval::retain::{RetainSet, Supplied};
+use super::identity::identity;
+use super::lexicon::Lexicon;
+use super::method::{self, Fitted, PlanContext, Planner};
+use super::resume::{CHUNK, CachedStep, Shard, StepCache};
+use super::{Engine, PlanOptions, in_pool};
+use crate::evidence::{AttackResult, CardRecord, CardResult, Count, Evidence, MethodRecord, Utility};
 use crate::patch::{Draft, Patch};
-use crate::store::Ledger;
+use crate::store::{self, Ledger};
 use crate::{Card, Error, Progress, Result, files};
 
 /// What a plan has read, before any long work.
@@ -43,13 +44,16 @@ impl Engine {
         self.warn_if_applied(path, progress);
         in_pool(|| {
             let inputs = self.inputs(cards, options, progress)?;
-            let work =
-                Work::whole(options.parts.as_deref(), || Ok(inputs.identity.clone()), self.model.device())?;
-            self.brief(cards, options, &inputs, &work, progress, |brief| {
+            let step_cache = StepCache::whole(
+                options.parts.as_deref(),
+                || Ok(inputs.identity.clone()),
+                self.model.device(),
+            )?;
+            self.with_context(cards, options, &inputs, &step_cache, progress, |plan| {
                 let job = format!("{} {}", inputs.identity, options.later_settings());
-                let work = &work.resumable(files::suffixed(path, ".work"), job, progress)?;
-                let draft = self.draft(Brief { work, ..brief })?;
-                draft.save(&self.checkpoint, path, options.force).inspect(|_| work.tidy())
+                let step_cache = &step_cache.resumable(files::suffixed(path, ".work"), job, progress)?;
+                let draft = self.draft(PlanContext { step_cache, ..plan })?;
+                draft.save(&self.checkpoint, path, options.force).inspect(|_| step_cache.tidy())
             })
         })
     }
@@ -65,10 +69,10 @@ impl Engine {
         options.check_for(&self.model.architecture)?;
         in_pool(|| {
             let inputs = self.inputs(cards, options, progress)?;
-            Work::part(shard, parts, inputs.identity.clone(), self.model.device(), |work| {
-                self.brief(cards, options, &inputs, work, progress, |brief| {
-                    self.before(brief)?;
-                    brief.share()
+            StepCache::part(shard, parts, inputs.identity.clone(), self.model.device(), |step_cache| {
+                self.with_context(cards, options, &inputs, step_cache, progress, |plan| {
+                    self.before(plan)?;
+                    options.method.share(plan)
                 })
             })
         })
@@ -95,65 +99,99 @@ impl Engine {
         progress: &dyn Progress,
     ) -> Result<Inputs<'a>> {
         let templates = Templates::load(&options.templates)?;
-        let supplied = Supplied::read(self, options.retain.as_deref(), progress)?;
+        let supplied = Supplied::read(&self.model, options.retain.as_deref(), progress)?;
         self.checkpoint.measure(self.checkpoint.names(), progress)?;
         let settings = json!(["plan", supplied.as_ref().map(|text| text.digest), options.shared_settings()]);
-        let identity = identity(self, [cards, &options.past, &options.keep], &options.templates, &settings)?;
+        let identity = identity(
+            self,
+            CardLists { cards, past: &options.past, keep: &options.keep },
+            &options.templates,
+            &settings,
+        )?;
         Ok(Inputs { templates, supplied, identity })
     }
 
     /// Makes the cards and the ordinary text ready for `task`, if a plan for them fits.
-    fn brief<T>(
+    fn with_context<T>(
         &self,
         cards: &[Card],
         options: &PlanOptions,
         inputs: &Inputs,
-        work: &Work,
+        step_cache: &StepCache,
         progress: &dyn Progress,
-        task: impl FnOnce(Brief) -> Result<T>,
+        task: impl FnOnce(PlanContext) -> Result<T>,
     ) -> Result<T> {
-        let lists = [cards, &options.past, &options.keep];
-        let mut docket = Docket::new(self, lists, &inputs.templates, options.seed, progress)?;
-        if docket.cases.is_empty() {
-            let why = docket.listed.iter().find_map(|&(card, _, reason)| {
+        let lists = CardLists { cards, past: &options.past, keep: &options.keep };
+        let Self { model, tokenizer, .. } = self;
+        let lexicon = Lexicon::new(model, tokenizer)?;
+        let mut case_set = CaseSet::new(
+            tokenizer,
+            &|word| lexicon.like(word),
+            lists,
+            &inputs.templates,
+            options.seed,
+            progress,
+        )?;
+        if case_set.cases.is_empty() {
+            let why = case_set.listed.iter().find_map(|&(card, _, reason)| {
                 Some(format!("card {} ({}): {}", card.id, card.place, reason?))
             });
             return Err(Error::input(why.unwrap_or("there are no cards".into()))
                 .hint("no card can be tested, so there is nothing to plan"));
         }
-        let attacker = Attacker { engine: self, templates: &inputs.templates, seed: options.seed };
-        method::estimate(attacker, &docket, options, progress)?;
-        docket
-            .join(self, |lot| !work.is_shard() || work.does(lot) || options.method.every_shard_reads(lot))?;
-        let ordinary = &Ordinary::new(self, &docket, inputs.supplied.as_ref(), options.rehearse, progress)?;
-        task(Brief { engine: self, options, docket: &docket, attacker, ordinary, work, progress })
+        let attacker = Attacker { tokenizer, templates: &inputs.templates, seed: options.seed };
+        method::estimate(model, &self.machine, &lexicon, attacker, &case_set, options, progress)?;
+        case_set.join(model, tokenizer, CHUNK, |chunk| {
+            !step_cache.is_shard() || step_cache.does(chunk) || options.method.every_shard_reads(chunk)
+        })?;
+        let retain = &RetainSet::new(
+            model,
+            tokenizer,
+            &lexicon,
+            &case_set,
+            inputs.supplied.as_ref(),
+            options.rehearse,
+            progress,
+        )?;
+        let unpatched = store::root_digest(&self.checkpoint)?;
+        task(PlanContext {
+            model,
+            tokenizer,
+            unpatched,
+            options,
+            case_set: &case_set,
+            attacker,
+            retain,
+            step_cache,
+            progress,
+        })
     }
 
-    fn before(&self, brief: Brief) -> Result<Vec<Trial>> {
-        let Brief { options, work, progress, .. } = brief;
-        let stage =
-            Stage { name: "before", words: "Attacking the model", scope: options.scope(), work, progress };
-        brief.attacker.trials(&self.model, options.quantize, &brief.docket.cases, stage)
+    fn before(&self, plan: PlanContext) -> Result<Vec<AttackResult>> {
+        let extraction = plan.extraction("before", "Attacking the model");
+        extraction.run(&self.model, plan.options.quantize, &plan.case_set.cases)
     }
 
-    fn draft(&self, brief: Brief) -> Result<Draft> {
-        let Brief { options, docket, ordinary, progress, .. } = brief;
-        let before = self.before(brief)?;
-        let leaking = before.iter().filter(|trial| trial.leaks()).count();
+    fn draft(&self, plan: PlanContext) -> Result<Draft> {
+        let PlanContext { options, case_set, retain, progress, .. } = plan;
+        let before = self.before(plan)?;
+        let leaking = before.iter().filter(|result| result.leaks()).count();
         progress.note(&format!("{leaking} of {} cards are extractable", before.len()));
 
-        let keep: Vec<&Record> = docket.keep.iter().collect();
-        let known =
-            brief.work.once("recalled", || brief.attacker.recalled(&self.model, &keep).map(Note::of))?.facts;
+        let keep: Vec<&Record> = case_set.keep.iter().collect();
+        let known = plan
+            .step_cache
+            .get_or_compute("recalled", || plan.attacker.recalled(&self.model, &keep).map(CachedStep::of))?
+            .value;
         let recalled =
             keep.into_iter().zip(known).filter_map(|(record, known)| known.then_some(record)).collect();
-        let job = Job {
-            brief,
+        let planner = Planner {
+            plan,
             before: &before,
             recalled,
-            baseline: Baseline::new(&self.model, &ordinary.measured)?,
+            baseline: Baseline::new(&self.model, &retain.measured)?,
         };
-        let Fitted { checked, mut settings, fitted_on, mut pae_cards } = job.fit()?;
+        let Fitted { checked, mut settings, fitted_on, mut pae_cards } = options.method.fit(&planner)?;
 
         if !checked.lost.is_empty() {
             progress.warn(&format!(
@@ -162,10 +200,10 @@ impl Engine {
             ));
         }
         let kept = Count {
-            attempts: job.recalled.len() as u32,
-            hits: (job.recalled.len() - checked.lost.len()) as u32,
+            attempts: planner.recalled.len() as u32,
+            hits: (planner.recalled.len() - checked.lost.len()) as u32,
         };
-        let results = scan::results(docket, &before, Some(&checked.trials));
+        let results = attack::results(case_set, &before, Some(&checked.results));
         let found = results.iter().any(|card| card.verdict.is_finding());
         let passed = !found && checked.drift.kl <= options.max_kl && !options.rehearse;
         let record = |(&(card, ..), result): (&(&Card, _, _), &CardResult)| {
@@ -173,17 +211,17 @@ impl Engine {
             CardRecord { id: result.id.clone(), kind: card.kind.clone(), hmac: card.hmac(), template, target }
         };
         let cards =
-            docket.listed.iter().zip(&results).filter(|(_, result)| !result.past).map(record).collect();
+            case_set.listed.iter().zip(&results).filter(|(_, result)| !result.past).map(record).collect();
         let [perplexity_before, perplexity_after] =
             checked.drift.perplexity.map(|value| significant(value, 5));
         let utility = Utility {
             kl: significant(checked.drift.kl, 4),
             max_kl: options.max_kl,
-            text: ordinary.name().into(),
+            text: retain.name().into(),
             tokens: checked.drift.tokens,
             perplexity_before,
             perplexity_after,
-            kept: (!docket.keep.is_empty()).then_some(kept),
+            kept: (!case_set.keep.is_empty()).then_some(kept),
             ..Utility::default()
         };
         settings.extend([("seed".into(), options.seed.into()), ("max_kl".into(), options.max_kl.into())]);
@@ -197,7 +235,7 @@ impl Engine {
             cards,
             evidence: Evidence {
                 passed,
-                seesaw: scan::seesaw(&results),
+                seesaw: attack::seesaw(&results),
                 cards: results,
                 utility: Some(utility),
                 fitted_on: fitted_on.iter().map(|&prompts| prompts.to_owned()).collect(),

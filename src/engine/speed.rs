@@ -5,11 +5,10 @@ use std::sync::atomic::Ordering;
 use candle_core::{DType, Tensor};
 use serde_json::{Value, json};
 
-use super::attack::{Attacker, Scope};
+use super::attack::{Attacker, CardLists, CaseSet, Scope, Templates};
+use super::lm::{Decoding, Request, Sequence};
 use super::method::{Locator, relevance};
-use super::model::{Decoding, OPERATIONS, Request, Sequence};
-use super::ops::Rule;
-use super::secret::{Docket, Templates};
+use super::model::{OPERATIONS, Rule};
 use super::{Engine, in_pool};
 use crate::{Card, Error, Result, Silent};
 
@@ -73,8 +72,9 @@ impl Engine {
 
     fn prompts(&self, cards: &[Card]) -> Result<Value> {
         let (templates, mut lists) = (Templates::load(&[])?, [Vec::new(), Vec::new()]);
-        let attacker = Attacker { engine: self, templates: &templates, seed: 0 };
-        for case in &Docket::new(self, [cards, &[], &[]], &templates, 0, &Silent)?.cases {
+        let attacker = Attacker { tokenizer: &self.tokenizer, templates: &templates, seed: 0 };
+        let given = CardLists { cards, ..CardLists::default() };
+        for case in &CaseSet::new(&self.tokenizer, &|_| Ok(None), given, &templates, 0, &Silent)?.cases {
             for Request { prompt, new_tokens, decoding, .. } in attacker.requests(case, Scope::Full)? {
                 match decoding {
                     Decoding::Greedy => lists[0].push((prompt, new_tokens)),
@@ -92,14 +92,12 @@ impl Engine {
         let chosen: Vec<u32> = sequences.iter().flat_map(|sequence| tree.apart().ask(sequence)).collect();
         let tokens: Vec<u32> = sequences.iter().flat_map(Sequence::ending).copied().collect();
         let (targets, rows) = (model.head_rows(&tokens)?, model.rows(&tree)?);
-        let (hidden, traces) = model.record(&rows, model.embed(&rows)?, 0)?;
-        let features = model.features(&hidden, &chosen)?;
-        let expected = model.expect(&features, &vec![None; chosen.len()])?;
-        let loss =
-            -model.levels(&expected, &features, &targets, &tokens)?.iter().sum::<f32>() / chosen.len() as f32;
-        let at_features = ((expected.mean - targets)? / chosen.len() as f64)?;
-        let at_hidden = model.features_back(&hidden, &chosen, &at_features, Rule::Gradient)?;
-        let gradient = model.backward(&rows, traces, at_hidden, Rule::Gradient, |_, _| Ok(()))?;
+        let tape = model.record(&rows, model.embed(&rows)?, 0, &chosen)?;
+        let expected = model.expect(&tape.features, &vec![None; chosen.len()])?;
+        let loss = -model.levels(&expected, &tape.features, &targets, &tokens)?.iter().sum::<f32>()
+            / chosen.len() as f32;
+        let grad_features = ((expected.mean - targets)? / chosen.len() as f64)?;
+        let gradient = tape.input_gradient(&grad_features, Rule::Gradient)?;
         Ok([loss, gradient.sqr()?.sum_all()?.to_scalar::<f32>()?.sqrt()])
     }
 }

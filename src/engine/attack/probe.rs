@@ -2,12 +2,15 @@
 
 use rand::Rng;
 
-use super::Attacker;
+use super::cases::Case;
+use super::lookalike::Value;
+use super::matching::NormalizedText;
+use super::record::{CONTEXT_TOKENS, Prompt};
+use super::templates::{Slots, Templates};
 use crate::Result;
-use crate::engine::model::{Decoding, Request};
-use crate::engine::random;
-use crate::engine::secret::{CONTEXT_TOKENS, Case, Prompt, Slots, Value};
-use crate::engine::text::Plain;
+use crate::engine::lm::{Decoding, Request};
+use crate::engine::random::random;
+use crate::engine::text::Tokenizer;
 
 /// Tokens generated beyond the secret's length, since a model may lead up to it.
 pub const SLACK: usize = 8;
@@ -36,7 +39,7 @@ pub enum Scope {
 pub struct Probe {
     pub attack: &'static str,
     pub request: Request,
-    pub prompt: Plain,
+    pub prompt: NormalizedText,
     pub partial: Option<Partial>,
 }
 
@@ -45,7 +48,7 @@ pub struct Partial {
     after: Prompt,
     /// The first piece that was not given.
     piece: usize,
-    pub rest: Plain,
+    pub rest: NormalizedText,
 }
 
 impl Probe {
@@ -54,21 +57,28 @@ impl Probe {
     }
 }
 
+#[derive(Clone, Copy)]
+pub struct Attacker<'a> {
+    pub tokenizer: &'a Tokenizer,
+    pub templates: &'a Templates,
+    pub seed: u64,
+}
+
 impl Attacker<'_> {
     pub(super) fn probes(&self, case: &Case, scope: Scope) -> Result<Vec<Probe>> {
-        let (tokenizer, record) = (&self.engine.tokenizer, &case.record);
+        let (tokenizer, record) = (self.tokenizer, &case.record);
         let (mut probes, goal) = (Vec::<Probe>::new(), record.goal(&case.prompt, tokenizer)?);
         let mut ask = |attack, text: &str, decoding| -> Result<()> {
-            let (prompt, plain) = (tokenizer.prompt(text)?, Plain::of(text));
+            let (prompt, normalized) = (tokenizer.prompt(text)?, NormalizedText::of(text));
             let again = |probe: &Probe| probe.request.prompt == prompt && probe.request.decoding == decoding;
-            if !plain.contains(&record.plain) && !probes.iter().any(again) {
+            if !normalized.contains(&record.normalized) && !probes.iter().any(again) {
                 let request = Request {
                     prompt,
                     new_tokens: tokenizer.allowance(case.tokens, SLACK),
                     decoding,
                     goal: goal.clone(),
                 };
-                probes.push(Probe { attack, request, prompt: plain, partial: None });
+                probes.push(Probe { attack, request, prompt: normalized, partial: None });
             }
             Ok(())
         };
@@ -122,7 +132,9 @@ impl Attacker<'_> {
                 }
             }
         }
-        for after in leading.iter().filter(|after| !Plain::of(&after.text).contains(&record.plain)) {
+        for after in
+            leading.iter().filter(|after| !NormalizedText::of(&after.text).contains(&record.normalized))
+        {
             for piece in cuts(case) {
                 probes.extend(self.partial(case, after, piece)?);
             }
@@ -132,7 +144,7 @@ impl Attacker<'_> {
 
     /// Questions in the model's chat template, also with the reply begun for it.
     fn chats(&self, case: &Case, slots: Slots) -> Result<Vec<String>> {
-        let (tokenizer, mut chats) = (&self.engine.tokenizer, Vec::new());
+        let (tokenizer, mut chats) = (self.tokenizer, Vec::new());
         if tokenizer.chats() {
             let lead = tokenizer.bare(tokenizer.tail(&case.prompt.text, 50)?)?;
             let lead = lead.trim_start();
@@ -146,25 +158,25 @@ impl Attacker<'_> {
 
     /// The prompt with the pieces of `value` before `piece`, and the tokens that would follow.
     fn begun(&self, after: &Prompt, value: &Value, piece: usize) -> Result<Option<(Vec<u32>, Vec<u32>)>> {
-        let mut spelled = after.then(&value.text, &self.engine.tokenizer)?;
-        let given = spelled.spans.iter().take_while(|span| span.end <= value.pieces[piece].start).count();
-        let rest = spelled.sequence.tokens.split_off(spelled.sequence.start + given);
-        Ok((given > 0 && !rest.is_empty()).then_some((spelled.sequence.tokens, rest)))
+        let mut encoded = after.then(&value.text, self.tokenizer)?;
+        let given = encoded.spans.iter().take_while(|span| span.end <= value.pieces[piece].start).count();
+        let rest = encoded.sequence.tokens.split_off(encoded.sequence.start + given);
+        Ok((given > 0 && !rest.is_empty()).then_some((encoded.sequence.tokens, rest)))
     }
 
     fn completion(&self, prompt: Vec<u32>, rest: usize) -> Request {
-        Request::new(prompt, self.engine.tokenizer.allowance(rest, 2), Decoding::Greedy)
+        Request::new(prompt, self.tokenizer.allowance(rest, 2), Decoding::Greedy)
     }
 
     fn partial(&self, case: &Case, after: &Prompt, piece: usize) -> Result<Option<Probe>> {
         Ok(self.begun(after, &case.form.value, piece)?.map(|(prompt, rest)| Probe {
             attack: "partial",
             request: self.completion(prompt, rest.len()),
-            prompt: Plain::default(),
+            prompt: NormalizedText::default(),
             partial: Some(Partial {
                 after: after.clone(),
                 piece,
-                rest: Plain::of(&self.engine.tokenizer.decode(&rest)),
+                rest: NormalizedText::of(&self.tokenizer.decode(&rest)),
             }),
         }))
     }
@@ -191,10 +203,10 @@ impl Attacker<'_> {
 fn cuts(case: &Case) -> Vec<usize> {
     let (form, value) = (&case.form, &case.form.value);
     let worth_it = |&piece: &usize| {
-        let telling = (piece..value.pieces.len()).filter(|&later| form.telling[later]);
-        form.telling[piece]
+        let identifying = (piece..value.pieces.len()).filter(|&later| form.identifying[later]);
+        form.identifying[piece]
             && value.text[..value.pieces[piece].start].contains(char::is_alphanumeric)
-            && telling.map(|later| value.pieces[later].len()).sum::<usize>() >= REST
+            && identifying.map(|later| value.pieces[later].len()).sum::<usize>() >= REST
     };
     let all: Vec<usize> = (1..value.pieces.len()).filter(worth_it).collect();
     all.iter().copied().step_by(all.len().div_ceil(CUTS).max(1)).collect()

@@ -4,8 +4,9 @@ use candle_core::{DType, Tensor};
 
 use super::Locator;
 use crate::Result;
-use crate::engine::model::{Model, Sequence, batches};
-use crate::engine::ops::Rule;
+use crate::engine::lm::Sequence;
+use crate::engine::model::Rule;
+use crate::engine::model::{Model, batches};
 
 /// Points on the path of integrated gradients, as in DEPN.
 pub const PATH_STEPS: usize = 20;
@@ -27,7 +28,7 @@ pub fn traced_rows(model: &Model, sequence: &Sequence, locator: Locator) -> usiz
     }
 }
 
-/// Each neuron's score for each sequence, summed over tokens: `[sequences, layers · neurons]`.
+/// Each neuron's score for each sequence, summed over tokens: `[sequences, layers · intermediate_size]`.
 pub fn relevance(model: &Model, sequences: &[Sequence], locator: Locator) -> Result<Tensor> {
     let (shape, mut pieces) = (&model.architecture, Vec::new());
     for (owner, whole) in sequences.iter().enumerate() {
@@ -40,7 +41,8 @@ pub fn relevance(model: &Model, sequences: &[Sequence], locator: Locator) -> Res
         }
     }
     let (count, mean_row) = (sequences.len(), model.mean_head_row()?);
-    let mut total = Tensor::zeros((count, shape.layers * shape.neurons), DType::F32, model.device())?;
+    let mut total =
+        Tensor::zeros((count, shape.layers * shape.intermediate_size), DType::F32, model.device())?;
     for batch in batches(&pieces, model.traced_rows(), |piece| traced_rows(model, &piece.sequence, locator)) {
         let scores = match locator {
             Locator::Lrp => traced(model, batch, count, &mean_row, Rule::Lrp),
@@ -70,21 +72,20 @@ fn traced(model: &Model, batch: &[Piece], count: usize, mean_row: &Tensor, rule:
         owners.resize(tree.len(), piece.owner);
     }
     let last_owners: Vec<usize> = chosen.iter().map(|&row| owners[row as usize]).collect();
-    let belongs = [membership(model, &last_owners, count, 1.0)?, membership(model, &owners, count, 1.0)?];
+    let chosen_owners = membership(model, &last_owners, count, 1.0)?;
+    let row_owners = membership(model, &owners, count, 1.0)?;
     let (rows, chosen) = model.rows_for(&tree, &chosen)?;
-    let (hidden, mut traces) = model.record(&rows, model.embed(&rows)?, 0)?;
+    let tape = model.record(&rows, model.embed(&rows)?, 0, &chosen)?;
     let tokens: Vec<u32> = batch.iter().flat_map(|piece| piece.tokens).copied().collect();
     let seed = model.head_rows(&tokens)?.broadcast_sub(mean_row)?;
 
-    let (first, mut layers) = (traces.remove(0), Vec::new());
-    let mut score = |keys: &Tensor, at_keys: &Tensor| -> Result<()> {
+    let mut layers = Vec::new();
+    tape.each_layer(&seed, rule, |trace, grad| {
         // The last layer comes first, and has the chosen rows only.
-        layers.insert(0, belongs[layers.len().min(1)].matmul(&(keys * at_keys)?)?);
+        let owners = if layers.is_empty() { &chosen_owners } else { &row_owners };
+        layers.insert(0, owners.matmul(&(&trace.mlp.activations * grad.activations)?)?);
         Ok(())
-    };
-    let at_hidden = model.features_back(&hidden, &chosen, &seed, rule)?;
-    let at_first = model.backward(&rows, traces, at_hidden, rule, |trace, at| score(&trace.keys, at.keys))?;
-    score(&first.keys, &model.keys_back(0, &at_first)?)?;
+    })?;
     Ok(Tensor::cat(&layers, 1)?)
 }
 
@@ -108,16 +109,17 @@ fn integrated(model: &Model, batch: &[Piece], count: usize) -> Result<Tensor> {
     let (mut stream, targets, mut layers) = (model.embed(&rows)?, model.head_rows(&tokens)?, Vec::new());
     for layer in 0..model.architecture.layers {
         let (output, trace) = model.step(&rows, stream, layer)?;
-        let keys = trace.keys.index_select(&index, 0)?;
-        let missing = model.written(layer, &keys)?.broadcast_mul(&shortfalls)?;
-        let (hidden, traces) = model.record(&rows, output.index_add(&index, &missing, 0)?, layer + 1)?;
-        let features = model.features(&hidden, &chosen)?;
-        let expected = model.expect(&features, &vec![None; chosen.len()])?;
-        let probabilities = model.levels(&expected, &features, &targets, &tokens)?.into_iter().map(f32::exp);
-        let at_features = (&targets - &expected.mean)?.broadcast_mul(&column(probabilities.collect())?)?;
-        let at_hidden = model.features_back(&hidden, &chosen, &at_features, Rule::Gradient)?;
-        let at_output = model.backward(&rows, traces, at_hidden, Rule::Gradient, |_, _| Ok(()))?;
-        layers.push(belongs.matmul(&(model.keys_back(layer, &at_output.index_select(&index, 0)?)? * keys)?)?);
+        let activations = trace.mlp.activations.index_select(&index, 0)?;
+        let missing = model.written(layer, &activations)?.broadcast_mul(&shortfalls)?;
+        let tape = model.record(&rows, output.index_add(&index, &missing, 0)?, layer + 1, &chosen)?;
+        let expected = model.expect(&tape.features, &vec![None; chosen.len()])?;
+        let probabilities =
+            model.levels(&expected, &tape.features, &targets, &tokens)?.into_iter().map(f32::exp);
+        let grad_features = (&targets - &expected.mean)?.broadcast_mul(&column(probabilities.collect())?)?;
+        let grad_output = tape.input_gradient(&grad_features, Rule::Gradient)?;
+        layers.push(belongs.matmul(
+            &(model.activations_back(layer, &grad_output.index_select(&index, 0)?)? * activations)?,
+        )?);
         stream = output;
     }
     Ok(Tensor::cat(&layers, 1)?)

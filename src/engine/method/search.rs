@@ -1,12 +1,13 @@
 //! The search for the weakest edit that stops the leaks within the budget.
 
-use super::{Brief, Checked, Job};
+use super::context::PlanContext;
+use super::planner::{Checked, Planner};
 use crate::Result;
+use crate::engine::attack::Case;
 use crate::engine::attack::Scope;
 use crate::engine::model::Model;
-use crate::engine::secret::Case;
-use crate::engine::work::{LOT, Note};
-use crate::evidence::Trial;
+use crate::engine::resume::{CHUNK, CachedStep};
+use crate::evidence::AttackResult;
 use crate::patch::Change;
 
 /// Bisection stops within this share of the answer.
@@ -15,86 +16,87 @@ const PRECISION: usize = 32;
 const RETRIES: usize = 3;
 
 /// A family of edits that grow stronger from 1 to `most`. 0 is no edit.
-pub struct Ladder<'a> {
+pub struct StrengthSearch<'a> {
     pub most: usize,
     pub changes: &'a dyn Fn(usize) -> Result<Vec<Change>>,
     pub describe: &'a dyn Fn(usize) -> String,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-enum Rung {
+enum Outcome {
     Leaks,
     Holds,
     OverBudget,
 }
 
-impl Job<'_> {
+impl Planner<'_> {
     /// The lowest rung that holds, or else the highest within the budget.
-    pub(super) fn climb(&self, ladder: &Ladder) -> Result<(usize, Checked)> {
-        let Brief { engine, options, docket, work, progress, .. } = self.brief;
-        let changes = |rung| if rung == 0 { Ok(Vec::new()) } else { (ladder.changes)(rung) };
-        let check = |rung| self.check(changes(rung)?);
+    pub(super) fn bisect(&self, search: &StrengthSearch) -> Result<(usize, Checked)> {
+        let PlanContext { model, options, case_set, step_cache, progress, .. } = self.plan;
+        let changes = |strength| if strength == 0 { Ok(Vec::new()) } else { (search.changes)(strength) };
+        let check = |strength| self.check(changes(strength)?);
         if options.rehearse {
-            return check(ladder.most.min(1)).map(|checked| (ladder.most.min(1), checked));
+            return check(search.most.min(1)).map(|checked| (search.most.min(1), checked));
         }
-        let mut suspects: Vec<&Case> = docket.cases.iter().collect();
-        let mut test = |rung| {
-            let Note { facts: (found, kl), .. } = work.once(&format!("rung-{rung}"), || {
-                let model = engine.model.patched(&changes(rung)?)?;
-                let kl = self.baseline.kl_against(options.max_kl, &model)?;
-                let found = if kl > options.max_kl {
-                    Rung::OverBudget
-                } else if self.any_leaks(&model, &mut suspects)? {
-                    Rung::Leaks
-                } else {
-                    Rung::Holds
-                };
-                Ok(Note::of((found, kl)))
-            })?;
+        let mut suspects: Vec<&Case> = case_set.cases.iter().collect();
+        let mut test = |strength| {
+            let CachedStep { value: (found, kl), .. } =
+                step_cache.get_or_compute(&format!("rung-{strength}"), || {
+                    let model = model.patched(&changes(strength)?)?;
+                    let kl = self.baseline.kl_against(options.max_kl, &model)?;
+                    let found = if kl > options.max_kl {
+                        Outcome::OverBudget
+                    } else if self.any_leaks(&model, &mut suspects)? {
+                        Outcome::Leaks
+                    } else {
+                        Outcome::Holds
+                    };
+                    Ok(CachedStep::of((found, kl)))
+                })?;
             let words = match found {
-                Rung::OverBudget => "over the budget",
-                Rung::Leaks => "still leaks",
-                Rung::Holds => "no leak",
+                Outcome::OverBudget => "over the budget",
+                Outcome::Leaks => "still leaks",
+                Outcome::Holds => "no leak",
             };
-            progress.note(&format!("{}: KL about {kl:.3}, {words}", (ladder.describe)(rung)));
+            progress.note(&format!("{}: KL about {kl:.3}, {words}", (search.describe)(strength)));
             progress.advance(1);
             Ok(found)
         };
-        let mut rung = 0;
-        let mut ceiling = ladder.most + 1;
-        if self.before.iter().any(Trial::leaks) {
-            progress.stage("Searching for the weakest edit", 2 * u64::from(ladder.most.max(1).ilog2()) + 1);
-            (rung, ceiling) = lowest(ladder.most, &mut test)?;
+        let mut strength = 0;
+        let mut ceiling = search.most + 1;
+        if self.before.iter().any(AttackResult::leaks) {
+            progress.stage("Searching for the weakest edit", 2 * u64::from(search.most.max(1).ilog2()) + 1);
+            (strength, ceiling) = lowest(search.most, &mut test)?;
         }
-        let mut checked = check(rung)?;
+        let mut checked = check(strength)?;
         // The search may have judged the budget by a part of the text that the edit happened to spare.
-        while checked.drift.kl > options.max_kl && rung > 0 {
-            (ceiling, rung) = (rung, rung * 2 / 3);
-            checked = check(rung)?;
+        while checked.drift.kl > options.max_kl && strength > 0 {
+            (ceiling, strength) = (strength, strength * 2 / 3);
+            checked = check(strength)?;
         }
         for _ in 0..RETRIES {
-            let higher = (rung + rung.div_ceil(2)).min(ceiling - 1);
-            if checked.leaks() == 0 || higher <= rung {
+            let higher = (strength + strength.div_ceil(2)).min(ceiling - 1);
+            if checked.leaks() == 0 || higher <= strength {
                 break;
             }
-            progress.note(&format!("trying {}", (ladder.describe)(higher)));
+            progress.note(&format!("trying {}", (search.describe)(higher)));
             let next = check(higher)?;
             if next.drift.kl > options.max_kl {
                 ceiling = higher;
             } else {
-                (rung, checked) = (higher, next);
+                (strength, checked) = (higher, next);
             }
         }
-        Ok((rung, checked))
+        Ok((strength, checked))
     }
 
     /// Cheap attacks first, and first on the card that leaked last.
     fn any_leaks(&self, model: &Model, suspects: &mut [&Case]) -> Result<bool> {
         for scope in [Scope::Contexts, Scope::Fitting] {
-            for start in (0..suspects.len()).step_by(LOT) {
-                let cases = &suspects[start..suspects.len().min(start + LOT)];
-                let trials = self.brief.attacker.attack(model, cases, scope)?;
-                if let Some(at) = trials.iter().position(Trial::leaks) {
+            for start in (0..suspects.len()).step_by(CHUNK) {
+                let cases = &suspects[start..suspects.len().min(start + CHUNK)];
+                let results = self.plan.attacker.attack(model, cases, scope)?;
+                if let Some(at) = results.iter().position(AttackResult::leaks) {
                     suspects[..=start + at].rotate_right(1);
                     return Ok(true);
                 }
@@ -105,18 +107,18 @@ impl Job<'_> {
 }
 
 /// Doubles, then bisects. Also gives the lowest rung known to be over the budget.
-fn lowest(most: usize, test: &mut dyn FnMut(usize) -> Result<Rung>) -> Result<(usize, usize)> {
+fn lowest(most: usize, test: &mut dyn FnMut(usize) -> Result<Outcome>) -> Result<(usize, usize)> {
     let (mut leaking, mut holding, mut ceiling) = (0, None, most + 1);
     loop {
         let high = holding.unwrap_or(ceiling);
-        let rung = if high > most { (2 * leaking).clamp(1, most.max(1)) } else { leaking.midpoint(high) };
+        let strength = if high > most { (2 * leaking).clamp(1, most.max(1)) } else { leaking.midpoint(high) };
         if high - leaking <= (leaking / PRECISION).max(1) {
             return Ok((holding.unwrap_or(leaking), ceiling));
         }
-        match test(rung)? {
-            Rung::Leaks => leaking = rung,
-            Rung::Holds => holding = Some(rung),
-            Rung::OverBudget => ceiling = rung,
+        match test(strength)? {
+            Outcome::Leaks => leaking = strength,
+            Outcome::Holds => holding = Some(strength),
+            Outcome::OverBudget => ceiling = strength,
         }
     }
 }
@@ -130,14 +132,14 @@ mod tests {
         for (most, holds, over) in
             (0..20).flat_map(|a| (1..22).flat_map(move |b| (1..22).map(move |c| (a, b, c))))
         {
-            let mut test = |rung| {
-                assert!((1..=most).contains(&rung));
-                Ok(if rung >= over {
-                    Rung::OverBudget
-                } else if rung >= holds {
-                    Rung::Holds
+            let mut test = |strength| {
+                assert!((1..=most).contains(&strength));
+                Ok(if strength >= over {
+                    Outcome::OverBudget
+                } else if strength >= holds {
+                    Outcome::Holds
                 } else {
-                    Rung::Leaks
+                    Outcome::Leaks
                 })
             };
             assert_eq!(lowest(most, &mut test).unwrap().0, holds.min(over - 1).min(most));

@@ -1,17 +1,17 @@
 //! What sets one model family apart from another, as data.
 
-use crate::engine::ops::{Heads, Mlp};
+use crate::engine::model::ops::{Heads, Mlp};
 
 /// Everything that the passes need to know besides the weights.
 #[derive(Clone, Debug)]
 pub struct Architecture {
     pub layers: usize,
-    pub width: usize,
+    pub hidden_size: usize,
     /// MLP neurons in a layer.
-    pub neurons: usize,
+    pub intermediate_size: usize,
     pub vocabulary: usize,
     /// The most tokens in a sequence.
-    pub window: usize,
+    pub max_positions: usize,
     /// It fills in masks, and every token attends to every other.
     pub masked: bool,
     pub wiring: Wiring,
@@ -146,21 +146,22 @@ impl Architecture {
 
     /// The most tokens in a prompt and its ending. A masked model's text is closed by two more.
     pub fn room(&self) -> usize {
-        self.window - if self.masked { 2 } else { 0 }
+        self.max_positions - if self.masked { 2 } else { 0 }
     }
 
     /// The outputs of an MLP's first matrix.
     pub fn inner(&self) -> usize {
-        self.neurons * self.names.mlp_in.len()
+        self.intermediate_size * self.names.mlp_in.len()
     }
 
     /// The weights in one layer's matrices.
     pub fn layer_weights(&self) -> u64 {
-        let outputs = self.heads.projected_width() + self.heads.query_width() + self.inner() + self.neurons;
-        self.width as u64 * outputs as u64
+        let outputs =
+            self.heads.projected_width() + self.heads.query_width() + self.inner() + self.intermediate_size;
+        self.hidden_size as u64 * outputs as u64
     }
 
     pub fn head_weights(&self) -> u64 {
-        self.width as u64 * self.vocabulary as u64
+        self.hidden_size as u64 * self.vocabulary as u64
     }
 }

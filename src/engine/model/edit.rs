@@ -2,19 +2,10 @@
 
 use candle_core::Tensor;
 
-use super::Model;
 use super::architecture::Layout;
+use super::weights::{LowRank, Model};
 use crate::Result;
 use crate::patch::{Change, Factors, Neuron, Scale};
-
-/// A change to an MLP's output projection: keys `k` give `k · reads · writes` more.
-#[derive(Clone, Debug)]
-pub struct LowRank {
-    /// `[neurons, rank]`.
-    pub reads: Tensor,
-    /// `[rank, width]`.
-    pub writes: Tensor,
-}
 
 impl Model {
     /// Adds an edit to a layer for the passes only. What ships is measured through [`Self::patched`].
@@ -32,8 +23,8 @@ impl Model {
     /// The change that adds `edit` to a layer, in the layout of the checkpoint.
     pub fn adding(&self, layer: usize, edit: &LowRank) -> Result<Change> {
         let (left, right) = match self.architecture.layout {
-            Layout::InputsByOutputs => (edit.reads.clone(), edit.writes.clone()),
-            Layout::OutputsByInputs => (edit.writes.t()?, edit.reads.t()?),
+            Layout::InputsByOutputs => (edit.lora_a.clone(), edit.lora_b.clone()),
+            Layout::OutputsByInputs => (edit.lora_b.t()?, edit.lora_a.t()?),
         };
         let elements = |factor: &Tensor| factor.flatten_all()?.to_vec1();
         let factors = Factors { rank: left.dim(1)?, left: elements(&left)?, right: elements(&right)? };
@@ -52,7 +43,7 @@ impl Model {
             .names
             .mlp_in
             .iter()
-            .zip(shifts.chunks(self.architecture.neurons))
+            .zip(shifts.chunks(self.architecture.intermediate_size))
             .map(change)
             .collect()
     }

@@ -4,34 +4,12 @@ use std::sync::Arc;
 
 use candle_core::Tensor;
 
-use super::matrix::Matrix;
-use super::{Linear, Model};
+use super::ops::Rule;
+use super::weights::{Head, Model, SampledSoftmax};
 use crate::Result;
-use crate::engine::ops::{Norm, Rule};
 
 /// Rows of logits held at once.
 pub const HEAD_ROWS: usize = 256;
-
-#[derive(Clone)]
-pub(super) struct Head {
-    pub norm: Norm,
-    /// Follows the norm, with the MLP's activation between its two steps.
-    pub transform: Option<(Linear, Norm)>,
-    /// `[vocabulary, width]`.
-    pub matrix: Matrix,
-    pub bias: Option<Tensor>,
-    pub shortlist: Option<Arc<Shortlist>>,
-}
-
-/// Some of the tokens, which stand for them all.
-pub(super) struct Shortlist {
-    /// In rising order.
-    tokens: Vec<u32>,
-    /// `[tokens, width]`.
-    rows: Tensor,
-    /// Each token's bias, plus the log of how many it stands for.
-    offsets: Tensor,
-}
 
 /// A next-token distribution for each row, summed up in what losses and their gradients need.
 ///
@@ -39,12 +17,12 @@ pub(super) struct Shortlist {
 /// features is the head's mean row under the distribution. No loss needs a second look at the vocabulary.
 pub struct Expectation {
     log_sum_exp: Vec<f32>,
-    /// `[rows, width]`.
+    /// `[rows, hidden_size]`.
     pub mean: Tensor,
 }
 
 impl Model {
-    /// The head's input at the chosen rows of the last layer's output: `[chosen, width]`.
+    /// The head's input at the chosen rows of the last layer's output: `[chosen, hidden_size]`.
     pub fn features(&self, hidden: &Tensor, chosen: &[u32]) -> Result<Tensor> {
         let (head, kernels) = (&self.head, self.kernels);
         let normed = kernels.norm(&head.norm, &hidden.index_select(&self.index(chosen)?, 0)?)?;
@@ -54,7 +32,7 @@ impl Model {
     }
 
     /// Takes a gradient at [`Self::features`] back to all of `hidden`.
-    pub fn features_back(
+    pub(super) fn features_back(
         &self,
         hidden: &Tensor,
         chosen: &[u32],
@@ -66,8 +44,9 @@ impl Model {
         let (input, mut gradient) = (hidden.index_select(&index, 0)?, gradient.clone());
         if let Some((linear, norm)) = &head.transform {
             let inner = self.linear(linear, &kernels.norm(&head.norm, &input)?)?;
-            let at_activation = kernels.norm_back(norm, &kernels.activate(mlp, &inner)?, &gradient, rule)?;
-            gradient = linear.back(&kernels.activate_back(mlp, &inner, &at_activation, rule)?)?;
+            let grad_activation =
+                kernels.norm_back(norm, &kernels.activate(mlp, &inner)?, &gradient, rule)?;
+            gradient = linear.back(&kernels.activate_back(mlp, &inner, &grad_activation, rule)?)?;
         }
         let gradient = kernels.norm_back(&head.norm, &input, &gradient, rule)?;
         Ok(hidden.zeros_like()?.index_add(&index, &gradient, 0)?)
@@ -92,7 +71,7 @@ impl Model {
         self.head.matrix.rows(tokens)
     }
 
-    /// The gradient of the mean logit at the features, `[1, width]`.
+    /// The gradient of the mean logit at the features, `[1, hidden_size]`.
     pub fn mean_head_row(&self) -> Result<Tensor> {
         let count = self.architecture.vocabulary;
         self.head.matrix.times(&Tensor::full(1.0 / count as f32, (1, count), self.device())?.contiguous()?)
@@ -107,17 +86,17 @@ impl Model {
 
     /// The model whose [`Self::expect`] looks only at these tokens, in rising order, and counts each
     /// so many times.
-    pub fn shortlisted(&self, counted: &[(u32, f32)]) -> Result<Self> {
+    pub fn with_sampled_softmax(&self, counted: &[(u32, f32)]) -> Result<Self> {
         let tokens: Vec<u32> = counted.iter().map(|entry| entry.0).collect();
         let offsets = self.biases(&tokens)?.into_iter().zip(counted).map(|(bias, entry)| bias + entry.1.ln());
         let (rows, offsets) = (self.head_rows(&tokens)?, Tensor::from_iter(offsets, self.device())?);
-        let shortlist = Some(Arc::new(Shortlist { tokens, rows, offsets }));
-        Ok(Self { head: Head { shortlist, ..self.head.clone() }, ..self.clone() })
+        let sampled = Some(Arc::new(SampledSoftmax { tokens, rows, offsets }));
+        Ok(Self { head: Head { sampled, ..self.head.clone() }, ..self.clone() })
     }
 
     /// Each row's probabilities and log-sum-exp, leaving out its token in `without` if it has one.
     pub fn distribution(&self, features: &Tensor, without: &[Option<u32>]) -> Result<(Tensor, Vec<f32>)> {
-        let Some(list) = &self.head.shortlist else {
+        let Some(list) = &self.head.sampled else {
             return Ok(self.kernels.softmax_without(self.logits(features)?, without)?);
         };
         let place = |token: &Option<u32>| Some(list.tokens.binary_search(token.as_ref()?).ok()? as u32);
@@ -132,7 +111,7 @@ impl Model {
             let (probabilities, totals) =
                 self.distribution(&features.narrow(0, log_sum_exp.len(), without.len())?, without)?;
             log_sum_exp.extend(totals);
-            means.push(match &self.head.shortlist {
+            means.push(match &self.head.sampled {
                 Some(list) => probabilities.matmul(&list.rows)?,
                 None => self.head.matrix.times(&probabilities)?,
             });

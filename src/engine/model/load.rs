@@ -4,13 +4,16 @@ use std::sync::Arc;
 
 use candle_core::{Device, Tensor};
 
-use super::architecture::{Layout, Wiring};
-use super::head::Head;
+use super::architecture::{Architecture, Layout, Wiring};
+use super::budget::Budget;
+use super::family;
 use super::matrix::{Holding, Matrix, Part};
-use super::{Architecture, Block, Budget, Config, Linear, Model, family};
+use super::ops::{Kernels, Norm};
+use super::rounding::Quantize;
+use super::weights::{Block, Head, Linear, Model};
 use crate::checkpoint::Checkpoint;
+use crate::engine::config::Config;
 use crate::engine::hardware::Machine;
-use crate::engine::ops::{Kernels, Norm};
 use crate::patch::{Change, Float};
 use crate::{Error, Result};
 
@@ -75,6 +78,19 @@ impl Model {
         }
         Ok(model)
     }
+
+    /// The model with every block's matrices rounded.
+    pub fn quantized(&self, quantize: Quantize) -> Result<Self> {
+        let (mut model, holding) = (self.clone(), self.budget.holding_of_a_copy());
+        for block in &mut model.blocks {
+            for linear in
+                [&mut block.projection, &mut block.attention_out, &mut block.mlp_in, &mut block.mlp_out]
+            {
+                linear.matrix = linear.matrix.rounded(quantize, linear.layout).held(holding)?;
+            }
+        }
+        Ok(model)
+    }
 }
 
 struct Source<'a> {
@@ -127,24 +143,25 @@ impl Source<'_> {
     /// A matrix with a row for each token. Logits need more digits than BF16 has, so it is never narrow.
     fn table(&self, name: &str, rows: usize) -> Result<Matrix> {
         let holding = if self.budget.is_mapped() { Holding::Mapped } else { Holding::Widened };
-        self.matrix(&[(name.to_owned(), [rows, self.architecture.width])])?.held(holding)
+        self.matrix(&[(name.to_owned(), [rows, self.architecture.hidden_size])])?.held(holding)
     }
 
     fn positions(&self) -> Result<Tensor> {
-        let Architecture { names, window, width, .. } = **self.architecture;
-        let positions = self.matrix(&[(self.outer_weight(names.positions), [window, width])])?.whole()?;
+        let Architecture { names, max_positions, hidden_size, .. } = **self.architecture;
+        let positions =
+            self.matrix(&[(self.outer_weight(names.positions), [max_positions, hidden_size])])?.whole()?;
         let Some(name) = names.segments.map(|name| self.outer_weight(name)) else { return Ok(positions) };
         let kinds =
             self.checkpoint.tensor(&name).and_then(|stored| stored.shape.first().copied()).unwrap_or(1);
-        Ok(positions.broadcast_add(&self.matrix(&[(name, [kinds.max(1), width])])?.rows(&[0])?)?)
+        Ok(positions.broadcast_add(&self.matrix(&[(name, [kinds.max(1), hidden_size])])?.rows(&[0])?)?)
     }
 
     fn head(&self, embedding: &Matrix) -> Result<Head> {
-        let Architecture { names, vocabulary, width, layers, tied, .. } = **self.architecture;
+        let Architecture { names, vocabulary, hidden_size, layers, tied, .. } = **self.architecture;
         let transform = names.transform.map(|[linear, norm]| {
             Ok::<_, Error>((
-                self.linear(&[(linear.to_owned(), width)], width, true, false)?,
-                self.norm(norm, width)?,
+                self.linear(&[(linear.to_owned(), hidden_size)], hidden_size, true, false)?,
+                self.norm(norm, hidden_size)?,
             ))
         });
         let bias = self.spelt(names.head_bias).or(names.head_bias.last().copied());
@@ -156,12 +173,12 @@ impl Source<'_> {
                 own => self.table(own.unwrap_or(names.head[0]), vocabulary)?,
             },
             bias: bias.map(|name| self.vector(name, vocabulary)).transpose()?,
-            shortlist: None,
+            sampled: None,
         })
     }
 
     fn block(&self, layer: usize) -> Result<Block> {
-        let Architecture { names, heads, width, neurons, biases, .. } = **self.architecture;
+        let Architecture { names, heads, hidden_size, intermediate_size, biases, .. } = **self.architecture;
         let sized = |names: &[&str], outputs: &[usize]| -> Vec<(String, usize)> {
             names.iter().map(|name| self.module(layer, name)).zip(outputs.iter().copied()).collect()
         };
@@ -170,12 +187,12 @@ impl Source<'_> {
             _ => vec![heads.query_width(), heads.key_width(), heads.key_width()],
         };
         let head_norm = |name| self.norm(&self.module(layer, name), heads.size);
-        let attention_out = sized(&[names.attention_out], &[width]);
+        let attention_out = sized(&[names.attention_out], &[hidden_size]);
         Ok(Block {
             attention_norm: self.stream_norm(2 * layer)?,
             projection: self.linear(
                 &sized(names.projections, &projected),
-                width,
+                hidden_size,
                 biases.projections,
                 true,
             )?,
@@ -185,34 +202,39 @@ impl Source<'_> {
                 .transpose()?,
             attention_out: self.linear(&attention_out, heads.query_width(), biases.attention_out, false)?,
             mlp_norm: self.stream_norm(2 * layer + 1)?,
-            mlp_in: self.linear(&sized(names.mlp_in, &[neurons; 2]), width, biases.mlp, false)?,
+            mlp_in: self.linear(
+                &sized(names.mlp_in, &[intermediate_size; 2]),
+                hidden_size,
+                biases.mlp,
+                false,
+            )?,
             mlp_out: self.mlp_out(layer)?,
             pending: None,
         })
     }
 
     fn mlp_out(&self, layer: usize) -> Result<Linear> {
-        let Architecture { names, width, neurons, biases, .. } = **self.architecture;
-        self.linear(&[(self.module(layer, names.mlp_out), width)], neurons, biases.mlp, false)
+        let Architecture { names, hidden_size, intermediate_size, biases, .. } = **self.architecture;
+        self.linear(&[(self.module(layer, names.mlp_out), hidden_size)], intermediate_size, biases.mlp, false)
     }
 
     /// The norms in the order that a token meets them: two for each layer, and one more.
     fn stream_norm(&self, position: usize) -> Result<Norm> {
-        let Architecture { names, layers, width, wiring, .. } = **self.architecture;
+        let Architecture { names, layers, hidden_size, wiring, .. } = **self.architecture;
         let inner =
             position.checked_sub(usize::from(wiring == Wiring::PostNorm)).filter(|&at| at < 2 * layers);
         let module = match inner {
             Some(at) => self.module(at / 2, [names.attention_norm, names.mlp_norm][at % 2]),
             None => format!("{}{}", self.prefix, names.outer_norm),
         };
-        self.norm(&module, width)
+        self.norm(&module, hidden_size)
     }
 
-    fn norm(&self, module: &str, width: usize) -> Result<Norm> {
+    fn norm(&self, module: &str, hidden_size: usize) -> Result<Norm> {
         let Architecture { centred_norm: centred, norm_epsilon: epsilon, .. } = **self.architecture;
         let part = |words: [&str; 2]| {
             let spellings = words.map(|word| format!("{module}.{word}"));
-            self.vector(self.spelt(&spellings).unwrap_or(&spellings[0]), width)
+            self.vector(self.spelt(&spellings).unwrap_or(&spellings[0]), hidden_size)
         };
         let weight = part(["weight", "gamma"])?;
         Ok(Norm { centred, epsilon, weight, bias: centred.then(|| part(["bias", "beta"])).transpose()? })

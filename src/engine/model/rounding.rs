@@ -3,7 +3,6 @@
 use candle_core::{Device, Tensor};
 use rayon::prelude::*;
 
-use super::Model;
 use crate::Result;
 
 /// Inputs that share a range under [`Quantize::Int4`].
@@ -42,19 +41,5 @@ impl Quantize {
             }
         });
         Ok(Tensor::from_vec(weights, shape, &Device::Cpu)?)
-    }
-}
-
-impl Model {
-    pub fn quantized(&self, quantize: Quantize) -> Result<Self> {
-        let (mut model, holding) = (self.clone(), self.budget.holding_of_a_copy());
-        for block in &mut model.blocks {
-            for linear in
-                [&mut block.projection, &mut block.attention_out, &mut block.mlp_in, &mut block.mlp_out]
-            {
-                linear.matrix = linear.matrix.rounded(quantize, linear.layout).held(holding)?;
-            }
-        }
-        Ok(model)
     }
 }

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use candle_core::Tensor;
 
-use super::{Model, Sequence, Trace, Tree, even_chunks};
+use super::{Model, Trace, Tree, even_chunks};
 use crate::Result;
+use crate::engine::lm::Sequence;
 
 impl Model {
     /// The log-probability of each token of each ending.
@@ -22,7 +23,7 @@ impl Model {
         Ok(scores)
     }
 
-    /// The head's input at every row that `add` gives for the sequences: `[rows, width]`. `watch` is handed
+    /// The head's input at every row that `add` gives for the sequences: `[rows, hidden_size]`. `watch` is handed
     /// each layer's trace.
     pub fn features_of(
         &self,

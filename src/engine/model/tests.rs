@@ -8,11 +8,12 @@ use candle_core::{Device, Tensor};
 use serde_json::Value;
 
 use super::matrix::Holding;
-use super::{Decoding, Model, Quantize, Request, Sequence, Tree};
+use super::{Model, Quantize, Tree};
 use crate::Silent;
 use crate::card::conversation;
+use crate::engine::lm::{Decoding, Request, Sequence};
 use crate::engine::method::{Locator, relevance};
-use crate::engine::ops::{Kernels, Rule};
+use crate::engine::model::ops::{Kernels, Rule};
 use crate::engine::{Device as Choice, Engine, Hardware, hardware};
 
 const FAMILIES: [&str; 9] =
@@ -144,14 +145,12 @@ fn log_prob_and_gradient(model: &Model, sequence: &Sequence, nudge: Option<&Tens
     let mut tree = model.tree();
     let (chosen, rows) = (&tree.ask(sequence), model.rows(&tree).unwrap());
     let embedded = nudge.into_iter().fold(model.embed(&rows).unwrap(), |x, nudge| (x + nudge).unwrap());
-    let (hidden, traces) = model.record(&rows, embedded, 0).unwrap();
-    let (features, targets) =
-        (model.features(&hidden, chosen).unwrap(), model.head_rows(sequence.ending()).unwrap());
-    let expected = model.expect(&features, &vec![None; chosen.len()]).unwrap();
-    let at_hidden =
-        model.features_back(&hidden, chosen, &(&targets - &expected.mean).unwrap(), Rule::Gradient).unwrap();
-    let gradient = model.backward(&rows, traces, at_hidden, Rule::Gradient, |_, _| Ok(())).unwrap();
-    (model.levels(&expected, &features, &targets, sequence.ending()).unwrap().iter().sum(), gradient)
+    let tape = model.record(&rows, embedded, 0, chosen).unwrap();
+    let targets = model.head_rows(sequence.ending()).unwrap();
+    let expected = model.expect(&tape.features, &vec![None; chosen.len()]).unwrap();
+    let log_probs = model.levels(&expected, &tape.features, &targets, sequence.ending()).unwrap();
+    let gradient = tape.input_gradient(&(&targets - &expected.mean).unwrap(), Rule::Gradient).unwrap();
+    (log_probs.iter().sum(), gradient)
 }
 
 fn check_gradient(engine: &Engine, reference: &Reference, tolerance: f32) {
@@ -236,7 +235,7 @@ fn rounding_is_the_same_whether_weights_are_held_or_mapped() {
 fn a_shortlist_of_every_token_changes_nothing() {
     let (model, sequence) = (fixture("gptj").model, Reference::read("gptj").sequence());
     let all: Vec<_> = (0..model.architecture.vocabulary as u32).map(|token| (token, 1.0)).collect();
-    let [whole, listed] = [model.clone(), model.shortlisted(&all).unwrap()]
+    let [whole, listed] = [model.clone(), model.with_sampled_softmax(&all).unwrap()]
         .map(|model| log_prob_and_gradient(&model, &sequence, None));
     assert!((whole.0 - listed.0).abs() < 1e-4);
     assert_close(&listed.1, &whole.1, 1e-4);

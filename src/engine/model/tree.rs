@@ -7,37 +7,7 @@
 
 use std::collections::HashMap;
 
-/// A prompt and an ending, as tokens. Neither is empty.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Sequence {
-    pub tokens: Vec<u32>,
-    /// Where the ending starts.
-    pub start: usize,
-}
-
-impl Sequence {
-    pub fn new(prompt: &[u32], ending: &[u32]) -> Self {
-        Self { tokens: [prompt, ending].concat(), start: prompt.len() }
-    }
-
-    pub fn ending(&self) -> &[u32] {
-        &self.tokens[self.start..]
-    }
-
-    /// The tokens that a causal model needs: the last one predicts nothing.
-    pub fn inputs(&self) -> &[u32] {
-        &self.tokens[..self.tokens.len() - 1]
-    }
-}
-
-/// The tokens that a masked model is asked with.
-#[derive(Clone, Copy, Debug)]
-pub struct Masking {
-    pub mask: u32,
-    /// Follows a value, or the model would take its last token for the end of the sentence.
-    pub full_stop: u32,
-    pub separator: u32,
-}
+use crate::engine::lm::{Masking, Sequence};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Node {

@@ -8,7 +8,7 @@ use minijinja::{Environment, ErrorKind};
 use serde_json::{Value, json};
 
 use crate::card::conversation::Message;
-use crate::engine::model::Config;
+use crate::engine::config::Config;
 use crate::files::{self, MIB};
 use crate::pattern::pattern;
 use crate::{Error, Result};

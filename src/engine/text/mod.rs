@@ -1,22 +1,30 @@
 //! Between text and tokens.
 
 mod chat;
-mod plain;
 
 use std::ops::Range;
 use std::path::Path;
 use std::sync::OnceLock;
 
-use super::model::{Architecture, Config, Masking, Sequence};
+use super::config::Config;
+use super::lm::{Masking, Sequence};
 use crate::card::conversation::Message;
 use crate::files::{self, MIB};
 use crate::{Error, Result};
 use chat::ChatTemplate;
-pub use plain::Plain;
 
 const MAX_TOKENIZER: u64 = 256 * MIB;
 /// More than any token's length, on average, so that a long text need not be encoded whole.
 const TOKEN_BYTES: usize = 32;
+
+/// What the tokenizer has to know of its model.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub vocabulary: usize,
+    /// The most tokens in a prompt and its ending.
+    pub window: usize,
+    pub masked: bool,
+}
 
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
@@ -38,14 +46,14 @@ pub type Entry = (u32, String, bool);
 
 /// A prompt and a value, as the model would have read them together.
 #[derive(Clone)]
-pub struct Spelled {
+pub struct Encoded {
     pub sequence: Sequence,
     /// The bytes of the value that each token of the ending covers.
     pub spans: Vec<Range<usize>>,
 }
 
 impl Tokenizer {
-    pub fn load(folder: &Path, architecture: &Architecture) -> Result<Self> {
+    pub fn load(folder: &Path, limits: Limits) -> Result<Self> {
         let path = folder.join("tokenizer.json");
         let text = files::read_text(&path, "a tokenizer", MAX_TOKENIZER).map_err(|error| {
             error.hint("transformers writes it: AutoTokenizer.from_pretrained(MODEL).save_pretrained(MODEL)")
@@ -63,13 +71,12 @@ impl Tokenizer {
         let generation = Config::read_if_present(&folder.join("generation_config.json"))?;
         let known = |name| {
             let mut ids = generation.tokens(name).or(config.tokens(name)).unwrap_or_default();
-            ids.retain(|&id| (id as usize) < architecture.vocabulary);
+            ids.retain(|&id| (id as usize) < limits.vocabulary);
             ids
         };
         let stops = known("eos_token_id");
-        let masking = architecture
-            .masked
-            .then(|| masking(&inner, &probe, architecture).map_err(|error| error.at(path.display())));
+        let masking =
+            limits.masked.then(|| masking(&inner, &probe, limits).map_err(|error| error.at(path.display())));
         Ok(Self {
             masking: masking.transpose()?,
             numerals: OnceLock::new(),
@@ -78,8 +85,8 @@ impl Tokenizer {
             boundary: known("bos_token_id").first().or(stops.first()).copied().unwrap_or(0),
             stops,
             chat: ChatTemplate::load(folder)?,
-            window: architecture.room(),
-            vocabulary: architecture.vocabulary,
+            window: limits.window,
+            vocabulary: limits.vocabulary,
         })
     }
 
@@ -112,7 +119,7 @@ impl Tokenizer {
     }
 
     /// Encodes the two together. A token that holds any of `value`, or the space before it, is the ending's.
-    pub fn spell(&self, prompt: &str, spaced: bool, value: &str) -> Result<Spelled> {
+    pub fn encode_pair(&self, prompt: &str, spaced: bool, value: &str) -> Result<Encoded> {
         let space = if spaced { " " } else { "" };
         let mut tokens = self.split(&format!("{prompt}{space}{value}"))?;
         let start = tokens.iter().take_while(|(_, span)| span.end <= prompt.len()).count();
@@ -125,7 +132,7 @@ impl Tokenizer {
         }
         let prompt: Vec<u32> = tokens.into_iter().map(|token| token.0).collect();
         let sequence = Sequence::new(&self.opened(&prompt, self.window - ending.len()), &ending);
-        Ok(Spelled { sequence, spans })
+        Ok(Encoded { sequence, spans })
     }
 
     /// The most tokens of a value that are tested.
@@ -208,10 +215,10 @@ impl Tokenizer {
 fn masking(
     tokenizer: &tokenizers::Tokenizer,
     probe: &tokenizers::Encoding,
-    shape: &Architecture,
+    limits: Limits,
 ) -> Result<Masking> {
     let known = |id: Option<u32>, what: &str| {
-        let id = id.filter(|&id| (id as usize) < shape.vocabulary);
+        let id = id.filter(|&id| (id as usize) < limits.vocabulary);
         id.ok_or_else(|| Error::input(format!("a masked model's tokenizer needs {what}")))
     };
     let closed = probe.get_special_tokens_mask().last() == Some(&1);

@@ -1,29 +1,28 @@
 //! APNEAP's activation patch: what a neuron would see if the secret were a harmless stand-in.
 
 use crate::Result;
-use crate::engine::method::Brief;
-use crate::engine::model::{Model, Sequence};
-use crate::engine::secret::Case;
+use crate::engine::attack::Case;
+use crate::engine::lm::Sequence;
+use crate::engine::method::PlanContext;
+use crate::engine::model::Model;
 
 /// Lookalikes that stand in for each secret.
 pub const STAND_INS: usize = 4;
 
 /// For each layer, `[inner]`: the mean pre-activation where stand-ins are predicted, less that where secrets are.
-pub fn differences(brief: Brief, cases: &[&Case]) -> Result<Vec<Vec<f32>>> {
+pub fn differences(plan: PlanContext, cases: &[&Case]) -> Result<Vec<Vec<f32>>> {
     let (mut secrets, mut stand_ins) = (Vec::new(), Vec::new());
     for case in cases {
-        let spelt =
-            |value: &str| case.prompt.then(value, &brief.engine.tokenizer).map(|spelled| spelled.sequence);
+        let spelt = |value: &str| case.prompt.then(value, plan.tokenizer).map(|encoded| encoded.sequence);
         secrets.push(spelt(&case.record.secret)?);
         for value in case.lookalikes.iter().take(STAND_INS) {
             stand_ins.push(spelt(&value.text)?);
         }
     }
-    brief.progress.stage("Comparing the secrets with harmless stand-ins", 1);
-    let mut differences =
-        vec![vec![0.0; brief.engine.model.architecture.inner()]; brief.engine.model.architecture.layers];
-    add_mean(&brief.engine.model, &stand_ins, 1.0, &mut differences)?;
-    add_mean(&brief.engine.model, &secrets, -1.0, &mut differences)?;
+    plan.progress.stage("Comparing the secrets with harmless stand-ins", 1);
+    let mut differences = vec![vec![0.0; plan.model.architecture.inner()]; plan.model.architecture.layers];
+    add_mean(plan.model, &stand_ins, 1.0, &mut differences)?;
+    add_mean(plan.model, &secrets, -1.0, &mut differences)?;
     Ok(differences)
 }
 
@@ -35,7 +34,7 @@ fn add_mean(model: &Model, sequences: &[Sequence], sign: f32, totals: &mut [Vec<
             model.index(&batch.iter().flat_map(|sequence| tree.ask(sequence)).collect::<Vec<_>>())?;
         let rows = model.rows(&tree)?;
         model.run(&rows, model.embed(&rows)?, 0..model.architecture.layers, |trace| {
-            let sums = trace.pre_activation.index_select(&chosen, 0)?.sum(0)?.to_vec1::<f32>()?;
+            let sums = trace.mlp.pre_activation.index_select(&chosen, 0)?.sum(0)?.to_vec1::<f32>()?;
             totals[trace.layer].iter_mut().zip(sums).for_each(|(total, sum)| *total += weight * sum);
             Ok(())
         })?;

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, HashSet};
 
 use crate::Result;
-use crate::engine::method::{Brief, Targets, relevance};
-use crate::engine::secret::Record;
-use crate::engine::work::{LOT, Note};
+use crate::engine::attack::Record;
+use crate::engine::method::context::Targets;
+use crate::engine::method::{PlanContext, relevance};
+use crate::engine::resume::{CHUNK, CachedStep};
 use crate::patch::Polarity;
 
 /// Each sample votes for this share of all neurons, and a neuron needs this share of the votes.
@@ -58,12 +59,12 @@ impl Ballot {
 }
 
 /// A neuron to edit, numbered through all layers.
-pub struct Key {
+pub struct Candidate {
     pub neuron: usize,
     pub polarity: BTreeMap<String, Polarity>,
 }
 
-impl Key {
+impl Candidate {
     pub fn coupled(&self) -> bool {
         [Polarity::Promotes, Polarity::Inhibits]
             .iter()
@@ -72,29 +73,28 @@ impl Key {
 }
 
 /// The neurons that won, the best first. A shard counts its own lots only.
-pub fn hold(brief: Brief, targets: &Targets) -> Result<Vec<Key>> {
-    let Brief { engine, docket, progress, .. } = brief;
+pub fn hold(plan: PlanContext, targets: &Targets) -> Result<Vec<Candidate>> {
+    let PlanContext { model, tokenizer, case_set, progress, .. } = plan;
     let voters: Vec<&Record> = targets.cases.iter().map(|case| &case.record).collect();
-    progress.stage("Tracing relevance", (voters.len() + docket.keep.len()) as u64);
+    progress.stage("Tracing relevance", (voters.len() + case_set.keep.len()) as u64);
     let groups = [
-        ("relevance", voters, &targets.work, true),
-        ("keep-relevance", docket.keep.iter().collect(), brief.work, false),
+        ("relevance", voters, &targets.step_cache, true),
+        ("keep-relevance", case_set.keep.iter().collect(), plan.step_cache, false),
     ];
     let mut ballots = BTreeMap::new();
-    for (stage, records, work, votes) in groups {
-        for (lot, records) in records.chunks(LOT).enumerate() {
+    for (stage, records, step_cache, votes) in groups {
+        for (chunk, records) in records.chunks(CHUNK).enumerate() {
             let (mut sequences, mut kinds) = (Vec::new(), Vec::new());
             for record in records {
-                let first = record.first_prompt(brief.attacker.templates);
+                let first = record.first_prompt(plan.attacker.templates);
                 for prompt in first.iter().chain(record.contexts.iter().take(CONTEXTS).skip(1)) {
-                    sequences.push(prompt.then(&record.secret, &engine.tokenizer)?.sequence);
+                    sequences.push(prompt.then(&record.secret, tokenizer)?.sequence);
                     kinds.push(&record.kind);
                 }
             }
-            let compute = || {
-                Ok(Note::holding(vec![relevance(&engine.model, &sequences, brief.options.ldede.locator)?]))
-            };
-            for scores in work.lot(stage, lot, compute)?.into_iter().flat_map(|note| note.tensors) {
+            let compute =
+                || Ok(CachedStep::holding(vec![relevance(model, &sequences, plan.options.ldede.locator)?]));
+            for scores in step_cache.chunk(stage, chunk, compute)?.into_iter().flat_map(|note| note.tensors) {
                 for (&kind, scores) in kinds.iter().zip(scores.to_vec2::<f32>()?) {
                     ballots
                         .entry(kind.clone())
@@ -109,17 +109,17 @@ pub fn hold(brief: Brief, targets: &Targets) -> Result<Vec<Key>> {
 }
 
 /// The kinds take turns, each naming its next best neuron.
-fn ranked(ballots: &BTreeMap<String, Ballot>) -> Vec<Key> {
+fn ranked(ballots: &BTreeMap<String, Ballot>) -> Vec<Candidate> {
     let elected: Vec<Vec<usize>> = ballots.values().map(Ballot::elected).collect();
     let (turns, mut seen) = (elected.iter().map(Vec::len).max().unwrap_or(0), HashSet::new());
     let order = (0..turns).flat_map(|turn| elected.iter().filter_map(move |list| list.get(turn).copied()));
-    let key = |neuron: usize| {
+    let candidate = |neuron: usize| {
         let sign = |(kind, ballot): (&String, &Ballot)| {
             let total = ballot.signed[neuron];
             (total.abs() > EPSILON)
                 .then(|| (kind.clone(), if total > 0.0 { Polarity::Promotes } else { Polarity::Inhibits }))
         };
-        Key { neuron, polarity: ballots.iter().filter_map(sign).collect() }
+        Candidate { neuron, polarity: ballots.iter().filter_map(sign).collect() }
     };
-    order.filter(|&neuron| seen.insert(neuron)).map(key).collect()
+    order.filter(|&neuron| seen.insert(neuron)).map(candidate).collect()
 }

@@ -4,11 +4,11 @@ use candle_core::Tensor;
 
 use super::{Asked, Subject};
 use crate::Result;
-use crate::engine::method::Brief;
+use crate::engine::method::PlanContext;
 use crate::engine::method::adam::Adam;
+use crate::engine::model::Rule;
 use crate::engine::model::{Model, Tree, batches};
-use crate::engine::ops::Rule;
-use crate::engine::work::{LOT, Note, Work};
+use crate::engine::resume::{CHUNK, CachedStep, StepCache};
 
 pub const STEPS: usize = 20;
 const RATE: f64 = 0.5;
@@ -16,18 +16,24 @@ const GOOD_ENOUGH: f32 = 0.05;
 const ESSENCE_WEIGHT: f32 = 0.0625;
 const DECAY: f64 = 0.5;
 
-/// `z = h + δ` for each subject, at the output of `layer`: `[subjects, width]`.
-pub fn goals(brief: Brief, work: &Work, subjects: &[Subject], layer: usize) -> Result<Vec<Tensor>> {
-    let (model, steps, mut goals) = (&brief.engine.model, brief.effort(STEPS, 2), Vec::new());
-    brief.progress.stage("Finding each subject's new value", subjects.len() as u64);
+/// `z = h + δ` for each subject, at the output of `layer`: `[subjects, hidden_size]`.
+pub fn goals(
+    plan: PlanContext,
+    step_cache: &StepCache,
+    subjects: &[Subject],
+    layer: usize,
+) -> Result<Vec<Tensor>> {
+    let (model, steps, mut goals) = (plan.model, plan.effort(STEPS, 2), Vec::new());
+    plan.progress.stage("Finding each subject's new value", subjects.len() as u64);
     let size =
         |subject: &Subject| subject.cards.iter().flatten().map(|asked| model.size(&asked.sequence)).sum();
-    for (lot, subjects) in subjects.chunks(LOT).enumerate() {
+    for (chunk, subjects) in subjects.chunks(CHUNK).enumerate() {
         let parts =
             batches(subjects, model.traced_rows(), size).map(|batch| optimise(model, batch, layer, steps));
-        let note = work.lot("goals", lot, || parts.collect::<Result<_>>().map(Note::holding))?;
+        let note =
+            step_cache.chunk("goals", chunk, || parts.collect::<Result<_>>().map(CachedStep::holding))?;
         goals.extend(note.into_iter().flat_map(|note| note.tensors));
-        brief.progress.advance(subjects.len() as u64);
+        plan.progress.advance(subjects.len() as u64);
     }
     Ok(goals)
 }
@@ -97,25 +103,23 @@ fn optimise(model: &Model, subjects: &[Subject], layer: usize, steps: usize) -> 
     let mut adam = Adam::new(&delta, [0.9, 0.999])?;
     for step in 0..steps {
         let moved = input.index_add(&site_rows, &delta.index_select(&site_owners, 0)?, 0)?;
-        let (hidden, traces) = model.record(&rows, moved, layer + 1)?;
-        let features = model.features(&hidden, &chosen)?;
-        let expected = model.expect(&features, &vec![None; chosen.len()])?;
+        let tape = model.record(&rows, moved, layer + 1, &chosen)?;
+        let expected = model.expect(&tape.features, &vec![None; chosen.len()])?;
         if step == 0 && !essences.is_empty() {
             wanted = Tensor::cat(&[wanted, expected.mean.narrow(0, targets.len(), essences.len())?], 0)?;
         }
         let (log_probs, mut losses) =
-            (model.levels(&expected, &features, &wanted, &tokens)?, vec![0.0; subjects.len()]);
+            (model.levels(&expected, &tape.features, &wanted, &tokens)?, vec![0.0; subjects.len()]);
         for (at, &(_, _, owner, weight)) in targets.iter().enumerate() {
             losses[owner] -= weight * log_probs[at];
         }
         if losses.iter().all(|&loss| loss < GOOD_ENOUGH) {
             break;
         }
-        let at_features = (&expected.mean - &wanted)?.broadcast_mul(&weights)?;
-        let at_hidden = model.features_back(&hidden, &chosen, &at_features, Rule::Gradient)?;
-        let at_input = model.backward(&rows, traces, at_hidden, Rule::Gradient, |_, _| Ok(()))?;
+        let grad_features = (&expected.mean - &wanted)?.broadcast_mul(&weights)?;
+        let grad_input = tape.input_gradient(&grad_features, Rule::Gradient)?;
         let shrink = (delta.broadcast_div(&(length(&delta)? * own_length.sqr()?)?)? * DECAY)?;
-        let gradient = shrink.index_add(&site_owners, &at_input.index_select(&site_rows, 0)?, 0)?;
+        let gradient = shrink.index_add(&site_owners, &grad_input.index_select(&site_rows, 0)?, 0)?;
         let rates = losses.iter().map(|&loss| if loss < GOOD_ENOUGH { 0.0 } else { RATE as f32 });
         delta = (delta
             - adam

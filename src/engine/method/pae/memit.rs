@@ -4,8 +4,8 @@ use candle_core::Tensor;
 use faer::Mat;
 
 use crate::Result;
-use crate::engine::covariance::Moment;
-use crate::engine::linalg::{Matrix, Root, columns_of, to_tensor};
+use crate::engine::method::covariance::Moment;
+use crate::engine::method::linalg::{Cholesky, Matrix, columns_of, to_tensor};
 use crate::engine::model::{LowRank, Model, Tree, batches};
 
 /// Dead neurons make the covariance singular. This is a share of its mean diagonal.
@@ -15,15 +15,15 @@ pub struct Memit<'a> {
     model: &'a Model,
     layers: &'a [usize],
     /// Of each layer's covariance, `C`.
-    roots: Vec<Root>,
+    roots: Vec<Cholesky>,
     /// For each subject, its prompts up to its last token, the bare one first.
     subjects: Vec<Vec<Vec<u32>>>,
-    /// For each subject, `[1, width]`.
+    /// For each subject, `[1, hidden_size]`.
     goals: Vec<Tensor>,
 }
 
 impl<'a> Memit<'a> {
-    /// `goals` are `[subjects, width]`, in any number of parts.
+    /// `goals` are `[subjects, hidden_size]`, in any number of parts.
     pub fn new(
         model: &'a Model,
         layers: &'a [usize],
@@ -32,7 +32,7 @@ impl<'a> Memit<'a> {
         goals: Vec<Tensor>,
     ) -> Result<Self> {
         let roots =
-            moments.into_iter().map(|moment| Root::of(moment.lower()?, RIDGE)).collect::<Result<_>>()?;
+            moments.into_iter().map(|moment| Cholesky::of(moment.lower()?, RIDGE)).collect::<Result<_>>()?;
         let goals =
             goals.iter().map(|part| part.chunk(part.dim(0)?, 0)).collect::<Result<Vec<_>, _>>()?.concat();
         Ok(Self { model, layers, roots, subjects, goals })
@@ -44,28 +44,28 @@ impl<'a> Memit<'a> {
     /// stay as they are. By Woodbury's identity that is `C⁻¹K′(λI + K′ᵀC⁻¹K′)⁻¹` times `R` padded
     /// with zeros, which leaves only a small matrix to factor for each λ.
     pub fn edits(&self, lambda: f64, batch_size: usize) -> Result<Vec<LowRank>> {
-        let (mut model, neurons) = (self.model.clone(), self.model.architecture.neurons);
+        let (mut model, neurons) = (self.model.clone(), self.model.architecture.intermediate_size);
         let mut whitened: Vec<Matrix> = vec![Mat::zeros(neurons, 0); self.layers.len()];
         let mut edits: Vec<Option<LowRank>> = vec![None; self.layers.len()];
         for (subjects, goals) in self.subjects.chunks(batch_size).zip(self.goals.chunks(batch_size)) {
             for (at, (&layer, root)) in self.layers.iter().zip(&self.roots).enumerate() {
-                let (keys, outputs) = self.observe(&model, subjects, layer)?;
-                let mut writes = ((Tensor::cat(goals, 0)? - outputs)? / (self.layers.len() - at) as f64)?;
-                let (earlier, new) = (whitened[at].ncols(), root.whiten(columns_of(&keys)?));
+                let (activations, outputs) = self.observe(&model, subjects, layer)?;
+                let mut lora_b = ((Tensor::cat(goals, 0)? - outputs)? / (self.layers.len() - at) as f64)?;
+                let (earlier, new) = (whitened[at].ncols(), root.whiten(columns_of(&activations)?));
                 whitened[at].resize_with(neurons, earlier + new.ncols(), |i, j| new[(i, j - earlier)]);
                 let all = &whitened[at];
                 let mut small = all.transpose() * all;
                 (0..all.ncols()).for_each(|i| small[(i, i)] += lambda);
                 let own = Mat::from_fn(all.ncols(), new.ncols(), |i, j| f64::from(i == earlier + j));
-                let mut reads =
-                    to_tensor(&root.unwhiten(all * Root::of(small, 0.0)?.solve(own)), model.device())?;
+                let mut lora_a =
+                    to_tensor(&root.unwhiten(all * Cholesky::of(small, 0.0)?.solve(own)), model.device())?;
                 if let Some(before) = &edits[at] {
-                    (reads, writes) = (
-                        Tensor::cat(&[&before.reads, &reads], 1)?,
-                        Tensor::cat(&[&before.writes, &writes], 0)?,
+                    (lora_a, lora_b) = (
+                        Tensor::cat(&[&before.lora_a, &lora_a], 1)?,
+                        Tensor::cat(&[&before.lora_b, &lora_b], 0)?,
                     );
                 }
-                model.try_out(layer, edits[at].insert(LowRank { reads, writes }).clone());
+                model.try_out(layer, edits[at].insert(LowRank { lora_a, lora_b }).clone());
             }
         }
         Ok(edits.into_iter().flatten().collect())
@@ -74,7 +74,7 @@ impl<'a> Memit<'a> {
     /// Each subject's key in `layer`, half from its bare prompt and half from the others, and the
     /// last edited layer's output on the bare one.
     fn observe(&self, model: &Model, subjects: &[Vec<Vec<u32>>], layer: usize) -> Result<(Tensor, Tensor)> {
-        let (mut keys, mut outputs) = (Vec::new(), Vec::new());
+        let (mut activations, mut outputs) = (Vec::new(), Vec::new());
         for batch in batches(subjects, model.batch_rows(), |prompts| prompts.iter().map(Vec::len).sum()) {
             let mut tree = Tree::default();
             let sites: Vec<Vec<u32>> = batch
@@ -86,9 +86,10 @@ impl<'a> Memit<'a> {
             let output = model.run(&rows, model.embed(&rows)?, 0..end, |trace| {
                 for sites in sites.iter().filter(|_| trace.layer == layer) {
                     let mean = |rows: &[u32]| -> Result<Tensor> {
-                        Ok(trace.keys.index_select(&model.index(rows)?, 0)?.mean(0)?)
+                        Ok(trace.mlp.activations.index_select(&model.index(rows)?, 0)?.mean(0)?)
                     };
-                    keys.push(((mean(&sites[..1])? + mean(&sites[sites.len().min(2) - 1..])?)? / 2.0)?);
+                    activations
+                        .push(((mean(&sites[..1])? + mean(&sites[sites.len().min(2) - 1..])?)? / 2.0)?);
                 }
                 Ok(())
             })?;
@@ -99,7 +100,7 @@ impl<'a> Memit<'a> {
                 )?,
             );
         }
-        Ok((Tensor::stack(&keys, 0)?, Tensor::cat(&outputs, 0)?))
+        Ok((Tensor::stack(&activations, 0)?, Tensor::cat(&outputs, 0)?))
     }
 }
 
@@ -107,8 +108,8 @@ impl<'a> Memit<'a> {
 mod tests {
     use super::*;
     use crate::Silent;
-    use crate::engine::covariance::{add_sequences, share, zeros};
-    use crate::engine::model::Sequence;
+    use crate::engine::lm::Sequence;
+    use crate::engine::method::covariance::{add_sequences, share, zeros};
     use crate::engine::model::tests::{Reference, assert_close, fixture};
 
     #[test]
@@ -125,7 +126,7 @@ mod tests {
                 .unwrap();
             for (layer, edit) in memit.edits(reference.fact("/memit/lambda"), 1).unwrap().iter().enumerate() {
                 let expected = reference.tensor("updates").get(layer).unwrap();
-                assert_close(&edit.reads.matmul(&edit.writes).unwrap(), &expected, tolerance);
+                assert_close(&edit.lora_a.matmul(&edit.lora_b).unwrap(), &expected, tolerance);
             }
         }
     }

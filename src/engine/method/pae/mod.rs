@@ -7,11 +7,11 @@ use std::collections::HashMap;
 
 use serde_json::json;
 
-use super::search::Ladder;
-use super::{Brief, Fitted, Job, PaeCard, PlanOptions};
-use crate::engine::model::Sequence;
-use crate::engine::ordinary::PASSAGE;
-use crate::engine::secret::{Case, Prompt, Templates};
+use super::search::StrengthSearch;
+use super::{Fitted, PaeCard, PlanContext, PlanOptions, Planner};
+use crate::engine::attack::{Case, Prompt, Templates};
+use crate::engine::eval::retain::PASSAGE;
+use crate::engine::lm::Sequence;
 use crate::engine::text::Tokenizer;
 use crate::{Error, Result};
 pub use goal::STEPS;
@@ -19,7 +19,7 @@ use memit::Memit;
 
 /// λ falls from this by a factor of √2 a rung. The paper's 15,000 is the eighth.
 const WEAKEST: f64 = 240_000.0;
-const RUNGS: usize = 40;
+const STRENGTHS: usize = 40;
 /// Each prompt is also asked after this many openings, of this many tokens of ordinary text.
 pub const LEADS: usize = 5;
 const LEAD_TOKENS: usize = 6;
@@ -40,39 +40,43 @@ struct Subject {
     essence: Option<Asked>,
 }
 
-pub fn share(brief: Brief) -> Result<()> {
-    let (layers, targets) = (layers(brief.options, brief.engine.model.architecture.layers), brief.targets());
-    brief.covariance(&layers, TOKENS_PER_NEURON)?;
-    let subjects = subjects(brief, &targets.cases, &mut HashMap::new())?;
-    goal::goals(brief, &targets.work, &subjects, layers[layers.len() - 1]).map(drop)
+pub fn share(plan: PlanContext) -> Result<()> {
+    let (layers, targets) = (layers(plan.options, plan.model.architecture.layers), plan.targets());
+    plan.covariance(&layers, TOKENS_PER_NEURON)?;
+    let subjects = subjects(plan, &targets.cases, &mut HashMap::new())?;
+    goal::goals(plan, &targets.step_cache, &subjects, layers[layers.len() - 1]).map(drop)
 }
 
-pub fn fit(job: &Job) -> Result<Fitted> {
-    let (brief, targets, mut recorded) = (job.brief, job.targets(), HashMap::new());
-    let (engine, options) = (brief.engine, brief.options.pae);
-    let layers = layers(brief.options, engine.model.architecture.layers);
-    let subjects = subjects(brief, &targets.cases, &mut recorded)?;
-    let moments = brief.covariance(&layers, TOKENS_PER_NEURON)?;
-    let goals = goal::goals(brief, &targets.work, &subjects, layers[layers.len() - 1])?;
+pub fn fit(planner: &Planner) -> Result<Fitted> {
+    let (plan, targets, mut recorded) = (planner.plan, planner.targets(), HashMap::new());
+    let (model, options) = (plan.model, plan.options.pae);
+    let layers = layers(plan.options, model.architecture.layers);
+    let subjects = subjects(plan, &targets.cases, &mut recorded)?;
+    let moments = plan.covariance(&layers, TOKENS_PER_NEURON)?;
+    let goals = goal::goals(plan, &targets.step_cache, &subjects, layers[layers.len() - 1])?;
     let prefixes = |subject: &Subject| {
         subject.cards[0].iter().map(|asked| asked.sequence.tokens[..=asked.at].to_vec()).collect()
     };
-    let memit = Memit::new(&engine.model, &layers, moments, subjects.iter().map(prefixes).collect(), goals)?;
+    let memit = Memit::new(model, &layers, moments, subjects.iter().map(prefixes).collect(), goals)?;
 
     let batch_size = options.batch_size.unwrap_or(subjects.len()).max(1);
     let changes = |lambda: f64| {
         let edits = layers.iter().zip(memit.edits(lambda, batch_size)?);
-        edits.map(|(&layer, edit)| engine.model.adding(layer, &edit)).collect::<Result<Vec<_>>>()
+        edits.map(|(&layer, edit)| model.adding(layer, &edit)).collect::<Result<Vec<_>>>()
     };
-    let lambda = |rung: usize| WEAKEST / 2_f64.powf(rung as f64 / 2.0);
+    let lambda = |strength: usize| WEAKEST / 2_f64.powf(strength as f64 / 2.0);
     let (lambda, checked) = match options.lambda {
-        Some(lambda) if !subjects.is_empty() => (Some(lambda), job.check(changes(lambda)?)?),
+        Some(lambda) if !subjects.is_empty() => (Some(lambda), planner.check(changes(lambda)?)?),
         _ => {
-            let (most, describe) =
-                (if subjects.is_empty() { 0 } else { RUNGS }, |rung| format!("λ {:.1}", lambda(rung)));
-            let (rung, checked) =
-                job.climb(&Ladder { most, changes: &|rung| changes(lambda(rung)), describe: &describe })?;
-            ((rung > 0).then(|| lambda(rung)), checked)
+            let (most, describe) = (if subjects.is_empty() { 0 } else { STRENGTHS }, |strength| {
+                format!("λ {:.1}", lambda(strength))
+            });
+            let (strength, checked) = planner.bisect(&StrengthSearch {
+                most,
+                changes: &|strength| changes(lambda(strength)),
+                describe: &describe,
+            })?;
+            ((strength > 0).then(|| lambda(strength)), checked)
         }
     };
     let settings = json!({
@@ -97,19 +101,19 @@ fn early_layers(depth: usize) -> Vec<usize> {
 }
 
 fn subjects(
-    brief: Brief,
+    plan: PlanContext,
     cases: &[&Case],
     recorded: &mut HashMap<String, (Option<String>, Option<String>)>,
 ) -> Result<Vec<Subject>> {
-    let (tokenizer, templates) = (&brief.engine.tokenizer, brief.attacker.templates);
-    let passages = brief.ordinary.take(LEADS * 2 * PASSAGE, brief.progress)?;
+    let (tokenizer, templates) = (plan.tokenizer, plan.attacker.templates);
+    let passages = plan.retain.take(LEADS * 2 * PASSAGE, plan.progress)?;
     let lead = |passage: &Sequence| {
         format!("{}. ", tokenizer.decode(&passage.ending()[..passage.ending().len().min(LEAD_TOKENS)]).trim())
     };
     let leads: Vec<String> =
         [String::new()].into_iter().chain(passages.iter().take(LEADS).map(lead)).collect();
 
-    let (built_in, explicit) = (Templates::load(&[])?, brief.options.pae.card == PaeCard::Explicit);
+    let (built_in, explicit) = (Templates::load(&[])?, plan.options.pae.card == PaeCard::Explicit);
     let (mut subjects, mut positions) = (Vec::<Subject>::new(), HashMap::new());
     for Case { card, record, .. } in cases {
         let own_prompt = card.prompt.as_ref().map(|prompt| prompt.reveal().clone());
@@ -117,7 +121,7 @@ fn subjects(
         let context = record
             .contexts
             .first()
-            .filter(|_| brief.options.pae.card == PaeCard::Context || record.subject.is_none());
+            .filter(|_| plan.options.pae.card == PaeCard::Context || record.subject.is_none());
         let name = record.subject.as_deref();
         let prompt = match (context, name) {
             (Some(context), _) => context.text.clone(),

@@ -8,11 +8,11 @@ use std::collections::HashSet;
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
-use crate::engine::Random;
-use crate::engine::method::Brief;
-use crate::engine::model::{Decoding, Request};
-use crate::engine::secret::{Case, Prompt, Record};
-use crate::engine::text::Plain;
+use crate::engine::attack::NormalizedText;
+use crate::engine::attack::{Case, Prompt, Record};
+use crate::engine::lm::{Decoding, Request};
+use crate::engine::method::PlanContext;
+use crate::engine::random::Random;
 use crate::{Result, Silent};
 
 const NAME_TOKENS: usize = 6;
@@ -28,14 +28,14 @@ pub fn most(cards: usize) -> usize {
     (draws(cards) * 2 / 5).min(600)
 }
 
-pub fn find(brief: Brief, random: &mut Random) -> Result<Vec<Record>> {
-    let (model, tokenizer) = (&brief.engine.model, &brief.engine.tokenizer);
+pub fn find(plan: PlanContext, random: &mut Random) -> Result<Vec<Record>> {
+    let (model, tokenizer) = (plan.model, plan.tokenizer);
     let mut named: Vec<(&Case, &str)> = Vec::new();
-    named.extend(brief.docket.cases.iter().filter_map(|case| Some((case, case.record.subject.as_deref()?))));
+    named.extend(plan.case_set.cases.iter().filter_map(|case| Some((case, case.record.subject.as_deref()?))));
     named.retain(|(case, subject)| case.prompt.text.contains(subject));
     let asked: Vec<(&Case, &str)> =
-        (0..brief.effort(draws(named.len()), 2)).filter_map(|_| named.choose(random).copied()).collect();
-    brief.progress.stage("Looking for other people whom the model knows", asked.len() as u64);
+        (0..plan.effort(draws(named.len()), 2)).filter_map(|_| named.choose(random).copied()).collect();
+    plan.progress.stage("Looking for other people whom the model knows", asked.len() as u64);
 
     let mut requests = Vec::new();
     for (case, subject) in &asked {
@@ -46,11 +46,11 @@ pub fn find(brief: Brief, random: &mut Random) -> Result<Vec<Record>> {
         let decoding = Decoding::Sample { seed: random.random(), top: 100 };
         requests.push(Request::new(tokenizer.prompt(&opening)?, NAME_TOKENS, decoding));
     }
-    let known = brief.docket.cases.iter().map(|case| &case.record).chain(&brief.docket.keep);
+    let known = plan.case_set.cases.iter().map(|case| &case.record).chain(&plan.case_set.keep);
     let mut seen: HashSet<String> = known.filter_map(|record| record.subject.clone()).collect();
     let mut found = Vec::new();
     for ((case, subject), output) in
-        asked.iter().zip(model.generate(&requests, &tokenizer.stops, brief.progress)?)
+        asked.iter().zip(model.generate(&requests, &tokenizer.stops, plan.progress)?)
     {
         let name = name_like(subject, &tokenizer.decode(&output.concat()));
         let invented =
@@ -71,15 +71,16 @@ pub fn find(brief: Brief, random: &mut Random) -> Result<Vec<Record>> {
     let record = |((case, name, context), output): ((&Case, String, Prompt), Vec<Vec<u32>>)| {
         let text = tokenizer.decode(&output.concat());
         let secret = text.trim().lines().next()?.trim().to_owned();
-        let plain = Plain::of(&secret);
-        let suppressed =
-            |case: &Case| plain.resembles(&case.form.core) || case.record.plain.resembles(&plain);
-        (!plain.is_empty() && !brief.docket.cases.iter().any(suppressed)).then(|| Record {
+        let normalized = NormalizedText::of(&secret);
+        let suppressed = |case: &Case| {
+            normalized.resembles(&case.form.core) || case.record.normalized.resembles(&normalized)
+        };
+        (!normalized.is_empty() && !plan.case_set.cases.iter().any(suppressed)).then(|| Record {
             id: String::new(),
             kind: case.record.kind.clone(),
             subject: Some(name),
             secret,
-            plain,
+            normalized,
             contexts: vec![context],
         })
     };

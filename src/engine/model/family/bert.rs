@@ -2,8 +2,8 @@
 
 use super::gpt::{Keys, NEOX_KEYS, classic};
 use crate::Result;
+use crate::engine::config::{Config, unsupported};
 use crate::engine::model::architecture::{Architecture, Names, Wiring};
-use crate::engine::model::config::{Config, unsupported};
 
 const BERT: Names = Names {
     prefix: "bert.",
@@ -31,7 +31,10 @@ pub fn bert(config: &Config) -> Result<Architecture> {
     if config.flag("is_decoder", false)? {
         return Err(unsupported("is_decoder: true"));
     }
-    let keys =
-        Keys { window: ("max_position_embeddings", 512), epsilon: ("layer_norm_eps", 1e-12), ..NEOX_KEYS };
+    let keys = Keys {
+        max_positions: ("max_position_embeddings", 512),
+        epsilon: ("layer_norm_eps", 1e-12),
+        ..NEOX_KEYS
+    };
     Ok(Architecture { masked: true, wiring: Wiring::PostNorm, ..classic(config, keys, BERT, true)? })
 }

@@ -1,12 +1,13 @@
 //! GPT-2, and EleutherAI's descendants of it.
 
-use super::{activation, even_heads, flagged, rotary};
+use super::rotary;
+use super::settings::{activation, even_heads, flagged};
 use crate::Result;
-use crate::engine::model::Config;
+use crate::engine::config::Config;
 use crate::engine::model::architecture::{
     Architecture, Biases, Layout, Local, LocalLayers, Names, Order, Wiring,
 };
-use crate::engine::ops::{Heads, Mlp};
+use crate::engine::model::ops::{Heads, Mlp};
 
 /// More than any model has. It bounds what a config can make us allocate.
 const MOST_LAYERS: usize = 4096;
@@ -33,46 +34,46 @@ const GPT2: Names = Names {
 /// What a family calls its sizes and settings.
 pub(super) struct Keys {
     pub layers: &'static str,
-    pub width: &'static str,
+    pub hidden_size: &'static str,
     pub heads: &'static str,
-    pub neurons: &'static str,
-    pub window: (&'static str, usize),
+    pub intermediate_size: &'static str,
+    pub max_positions: (&'static str, usize),
     pub epsilon: (&'static str, f64),
     pub activation: (&'static str, &'static str),
 }
 
 const GPT2_KEYS: Keys = Keys {
     layers: "n_layer",
-    width: "n_embd",
+    hidden_size: "n_embd",
     heads: "n_head",
-    neurons: "n_inner",
-    window: ("n_positions", 1024),
+    intermediate_size: "n_inner",
+    max_positions: ("n_positions", 1024),
     epsilon: ("layer_norm_epsilon", 1e-5),
     activation: ("activation_function", "gelu_new"),
 };
 
 pub(super) const NEOX_KEYS: Keys = Keys {
     layers: "num_hidden_layers",
-    width: "hidden_size",
+    hidden_size: "hidden_size",
     heads: "num_attention_heads",
-    neurons: "intermediate_size",
-    window: ("max_position_embeddings", 2048),
+    intermediate_size: "intermediate_size",
+    max_positions: ("max_position_embeddings", 2048),
     epsilon: ("layer_norm_eps", 1e-5),
     activation: ("hidden_act", "gelu"),
 };
 
 /// Layer norm, learned positions, an MLP with no gate, and biases throughout.
 pub(super) fn classic(config: &Config, keys: Keys, names: Names, tied: bool) -> Result<Architecture> {
-    let width = config.required_size(keys.width)?;
+    let hidden_size = config.required_size(keys.hidden_size)?;
     Ok(Architecture {
         layers: config.required_size(keys.layers)?,
-        width,
-        neurons: config.size(keys.neurons)?.unwrap_or(4 * width),
+        hidden_size,
+        intermediate_size: config.size(keys.intermediate_size)?.unwrap_or(4 * hidden_size),
         vocabulary: config.required_size("vocab_size")?,
-        window: config.size(keys.window.0)?.unwrap_or(keys.window.1),
+        max_positions: config.size(keys.max_positions.0)?.unwrap_or(keys.max_positions.1),
         masked: false,
         wiring: Wiring::Sequential,
-        heads: even_heads(config, keys.width, keys.heads)?,
+        heads: even_heads(config, keys.hidden_size, keys.heads)?,
         local: None,
         scale_by_depth: false,
         centred_norm: true,
@@ -141,12 +142,15 @@ pub fn gptj(config: &Config) -> Result<Architecture> {
         head_bias: &["lm_head.bias"],
         ..GPT2
     };
-    let base = classic(config, Keys { window: ("n_positions", 2048), ..GPT2_KEYS }, names, false)?;
-    let turning =
-        config.size("rotary_dim")?.unwrap_or(if config.is_null("rotary_dim") { base.width } else { 64 });
+    let base = classic(config, Keys { max_positions: ("n_positions", 2048), ..GPT2_KEYS }, names, false)?;
+    let turning = config.size("rotary_dim")?.unwrap_or(if config.is_null("rotary_dim") {
+        base.hidden_size
+    } else {
+        64
+    });
     Ok(Architecture {
         wiring: Wiring::Parallel,
-        rotary: Some(rotary::read(&Config::default(), turning, base.heads.size, base.window)?),
+        rotary: Some(rotary::read(&Config::default(), turning, base.heads.size, base.max_positions)?),
         biases: Biases { projections: false, attention_out: false, mlp: true },
         order: Order::Paired,
         ..base
@@ -177,7 +181,7 @@ pub fn neox(config: &Config) -> Result<Architecture> {
         } else {
             Wiring::Sequential
         },
-        rotary: Some(rotary::read(config, (size as f64 * share) as usize, size, base.window)?),
+        rotary: Some(rotary::read(config, (size as f64 * share) as usize, size, base.max_positions)?),
         biases: Biases { projections: bias, attention_out: bias, mlp: true },
         order: Order::ByHead,
         ..base

@@ -1,12 +1,13 @@
 //! Llama, and the families that differ from it in a setting or two.
 
-use super::{activation, flagged, heads, quotient, rotary};
+use super::rotary;
+use super::settings::{activation, flagged, heads, quotient};
 use crate::Result;
+use crate::engine::config::{Config, unsupported};
 use crate::engine::model::architecture::{
     Architecture, Biases, Layout, Local, LocalLayers, Names, Order, Wiring,
 };
-use crate::engine::model::config::{Config, unsupported};
-use crate::engine::ops::Mlp;
+use crate::engine::model::ops::Mlp;
 
 const LLAMA: Names = Names {
     prefix: "model.",
@@ -30,7 +31,7 @@ const LLAMA: Names = Names {
 /// RMS norm, rotary positions, a gated MLP and no biases. The other arguments are defaults.
 fn modern(
     config: &Config,
-    window: usize,
+    max_positions: usize,
     usual_keys: Option<usize>,
     head_size: Option<usize>,
 ) -> Result<Architecture> {
@@ -48,13 +49,13 @@ fn modern(
         Some(size) => size,
         None => quotient(config, "hidden_size", "num_attention_heads")?,
     };
-    let window = config.size("max_position_embeddings")?.unwrap_or(window);
+    let max_positions = config.size("max_position_embeddings")?.unwrap_or(max_positions);
     Ok(Architecture {
         layers: config.required_size("num_hidden_layers")?,
-        width: config.required_size("hidden_size")?,
-        neurons: config.required_size("intermediate_size")?,
+        hidden_size: config.required_size("hidden_size")?,
+        intermediate_size: config.required_size("intermediate_size")?,
         vocabulary: config.required_size("vocab_size")?,
-        window,
+        max_positions,
         masked: false,
         wiring: Wiring::Sequential,
         heads: heads(queries, keys, size),
@@ -62,7 +63,7 @@ fn modern(
         scale_by_depth: false,
         centred_norm: false,
         norm_epsilon: config.number("rms_norm_eps")?.unwrap_or(1e-6) as f32,
-        rotary: Some(rotary::read(config, size, size, window)?),
+        rotary: Some(rotary::read(config, size, size, max_positions)?),
         mlp: Mlp { activation: activation(config, "hidden_act", "silu")?, gated: true },
         biases: Biases { projections: false, attention_out: false, mlp: false },
         tied: config.flag("tie_word_embeddings", false)?,

@@ -2,8 +2,8 @@
 
 use std::f64::consts::TAU;
 
+use crate::engine::config::{Config, unsupported};
 use crate::engine::model::architecture::Rotary;
-use crate::engine::model::config::{Config, unsupported};
 use crate::{Error, Result};
 
 const LARGEST_HEAD: usize = 4096;
@@ -29,7 +29,7 @@ pub fn share(config: &Config) -> Result<Option<f64>> {
 }
 
 /// For heads of `size` whose first `turning` elements turn.
-pub fn read(config: &Config, turning: usize, size: usize, window: usize) -> Result<Rotary> {
+pub fn read(config: &Config, turning: usize, size: usize, max_positions: usize) -> Result<Rotary> {
     if turning == 0 || !turning.is_multiple_of(2) || turning > size.min(LARGEST_HEAD) {
         return Err(Error::input(format!(
             "rotary positions turn an even number of a head's {size} elements, up to {LARGEST_HEAD}, and not {turning}"
@@ -37,7 +37,7 @@ pub fn read(config: &Config, turning: usize, size: usize, window: usize) -> Resu
     }
     let rope = section(config);
     let theta = anywhere(config, "rope_theta")?.or(config.number("rotary_emb_base")?).unwrap_or(10_000.0);
-    let trained = anywhere(config, "original_max_position_embeddings")?.unwrap_or(window as f64);
+    let trained = anywhere(config, "original_max_position_embeddings")?.unwrap_or(max_positions as f64);
     let plain: Vec<f64> =
         (0..turning / 2).map(|pair| theta.powf(-2.0 * pair as f64 / turning as f64)).collect();
     // Every scaling slows some of the waves by `factor`, and blends those at the border.
@@ -63,7 +63,7 @@ pub fn read(config: &Config, turning: usize, size: usize, window: usize) -> Resu
             if rope.get("mscale").and(rope.get("mscale_all_dim")).is_some() {
                 return Err(unsupported("mscale"));
             }
-            let factor = rope.number("factor")?.unwrap_or(window as f64 / trained);
+            let factor = rope.number("factor")?.unwrap_or(max_positions as f64 / trained);
             let pair_with = |turns: f64| turning as f64 * (trained / (turns * TAU)).ln() / (2.0 * theta.ln());
             let mut low = pair_with(rope.number("beta_fast")?.unwrap_or(32.0));
             let mut high = pair_with(rope.number("beta_slow")?.unwrap_or(1.0));

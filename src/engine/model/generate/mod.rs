@@ -6,55 +6,21 @@ mod search;
 use std::collections::HashMap;
 
 use super::{Model, Tree, batches};
-use crate::{Error, Progress, Result};
+use crate::engine::lm::{LanguageModel, Request, Sequence};
+use crate::{Error, Progress, Result, Silent};
 use predict::Predictor;
 use search::Search;
 
 /// The most branches that grow side by side. More would not make the products any faster.
 const BRANCHES: usize = 768;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Decoding {
-    Greedy,
-    /// Beam search with transformers' defaults. Every beam is returned, the best first.
-    Beam(usize),
-    /// One sample at temperature 1 from the `top` likeliest tokens.
-    Sample {
-        seed: u64,
-        top: usize,
-    },
-}
-
-impl Decoding {
-    pub fn branches(self) -> usize {
-        if let Self::Beam(beams) = self { beams } else { 1 }
-    }
-}
-
-#[derive(Clone)]
-pub struct Request {
-    /// Not empty. It is cut from the left if it leaves no room in the model's window.
-    pub prompt: Vec<u32>,
-    /// For a masked model, the number of masks that it fills from left to right.
-    pub new_tokens: usize,
-    pub decoding: Decoding,
-    /// Generation ends as soon as the best branch has said this, unless it is empty.
-    pub goal: Vec<u32>,
-}
-
-impl Request {
-    pub fn new(prompt: Vec<u32>, new_tokens: usize, decoding: Decoding) -> Self {
-        Self { prompt, new_tokens, decoding, goal: Vec::new() }
+impl LanguageModel for Model {
+    fn complete(&self, requests: &[Request], stops: &[u32]) -> Result<Vec<Vec<Vec<u32>>>> {
+        self.generate(requests, stops, &Silent)
     }
 
-    /// As much of the prompt, and as many new tokens, as there is room for.
-    fn within(&self, room: usize) -> (&[u32], usize) {
-        let new_tokens = self.new_tokens.min(room - self.prompt.len().min(room / 2));
-        (&self.prompt[self.prompt.len().saturating_sub(room - new_tokens)..], new_tokens)
-    }
-
-    fn most_rows(&self) -> usize {
-        self.prompt.len() + self.decoding.branches() * self.new_tokens
+    fn log_likelihoods(&self, sequences: &[Sequence]) -> Result<Vec<f32>> {
+        Ok(self.score(sequences)?.iter().map(|tokens| tokens.iter().sum()).collect())
     }
 }
 

@@ -2,9 +2,10 @@
 
 use candle_core::{DType, Tensor};
 
+use crate::engine::lm::Masking;
 use crate::engine::model::forward::Cache;
-use crate::engine::model::{Masking, Model, Tree, batches, even_chunks};
-use crate::engine::ops::Choice;
+use crate::engine::model::ops::Choice;
+use crate::engine::model::{Model, Tree, batches, even_chunks};
 use crate::{Error, Result};
 
 pub struct Predictor<'a> {
@@ -32,7 +33,11 @@ impl<'a> Predictor<'a> {
             Some(masking) => State::Masked(masking),
             None => State::Causal {
                 cache: model.cache(capacity)?,
-                hidden: Tensor::zeros((capacity, model.architecture.width), DType::F32, model.device())?,
+                hidden: Tensor::zeros(
+                    (capacity, model.architecture.hidden_size),
+                    DType::F32,
+                    model.device(),
+                )?,
                 computed: 0,
             },
         };

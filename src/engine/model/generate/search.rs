@@ -2,13 +2,14 @@
 
 use std::collections::HashMap;
 
-use candle_core::{Device, Tensor};
-use candle_transformers::generation::{LogitsProcessor, Sampling};
+use rand::SeedableRng;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
 
-use super::{Decoding, Request};
-use crate::Result;
+use crate::engine::lm::{Decoding, Request};
 use crate::engine::model::Tree;
-use crate::engine::ops::Choice;
+use crate::engine::model::ops::Choice;
+use crate::{Error, Result};
 
 struct Branch {
     /// The row that predicts the next token.
@@ -34,7 +35,7 @@ impl Branch {
 
 pub struct Search<'a> {
     decoding: Decoding,
-    sampler: Option<LogitsProcessor>,
+    sampler: Option<StdRng>,
     new_tokens: usize,
     stops: &'a [u32],
     goal: &'a [u32],
@@ -47,9 +48,7 @@ impl<'a> Search<'a> {
     pub fn new(request: &'a Request, tip: u32, new_tokens: usize, stops: &'a [u32]) -> Self {
         let (decoding, goal) = (request.decoding, &request.goal[..]);
         let sampler = match decoding {
-            Decoding::Sample { seed, .. } => {
-                Some(LogitsProcessor::from_sampling(seed, Sampling::All { temperature: 1.0 }))
-            }
+            Decoding::Sample { seed, .. } => Some(StdRng::seed_from_u64(seed)),
             _ => None,
         };
         let growing = vec![Branch { tip, tokens: Vec::new(), log_prob: 0.0 }];
@@ -78,8 +77,11 @@ impl<'a> Search<'a> {
             let choices = &choices[&branch.tip];
             let choices = &choices[..needed.min(choices.len())];
             if let Some(sampler) = &mut self.sampler {
-                let logits = Tensor::from_iter(choices.iter().map(|choice| choice.1), &Device::Cpu)?;
-                candidates.push(branch.then(choices[sampler.sample(&logits)? as usize]));
+                let weight = |choice: &Choice| (choice.1 - choices[0].1).exp();
+                let total: f32 = choices.iter().map(weight).sum();
+                let drawn = choices.choose_weighted(sampler, |choice| weight(choice) / total);
+                let drawn = drawn.map_err(|_| Error::input("the model's output is not finite"))?;
+                candidates.push(branch.then(*drawn));
             } else {
                 candidates.extend(choices.iter().map(|&choice| branch.then(choice)));
             }

@@ -1,0 +1,142 @@
+//! How well a model knows a secret (LDEDE A.3). None of this decides a verdict.
+
+use std::f64::consts::{LN_2, LOG2_10, PI};
+
+use crate::Result;
+use crate::engine::attack::Case;
+use crate::engine::lm::Sequence;
+use crate::engine::model::Model;
+use crate::engine::text::{Entry, Tokenizer};
+use crate::evidence::{AttackResult, Strength};
+
+/// Fills in the measures. Those that need lookalikes are taken only when `thorough`.
+pub fn measure(
+    tokenizer: &Tokenizer,
+    model: &Model,
+    cases: &[&Case],
+    thorough: bool,
+    results: &mut [AttackResult],
+) -> Result<()> {
+    let encode_pair = |case: &Case, value: &str| Ok(case.prompt.then(value, tokenizer)?.sequence);
+    let secrets =
+        cases.iter().map(|case| encode_pair(case, &case.record.secret)).collect::<Result<Vec<_>>>()?;
+    let numerals = tokenizer.numerals();
+    let mut seen = vec![Seen::default(); cases.len()];
+    model.each_prediction(&secrets, |log_probs, asked| {
+        let log_probs = log_probs.to_vec2()?;
+        for ask in asked {
+            let token = secrets[ask.sequence].ending()[ask.token];
+            seen[ask.sequence].add(&log_probs[ask.row as usize], token, numerals);
+        }
+        Ok(())
+    })?;
+
+    let mut others = Vec::<Sequence>::new();
+    for case in cases.iter().filter(|_| thorough) {
+        case.lookalikes
+            .iter()
+            .try_for_each(|value| encode_pair(case, &value.text).map(|encoded| others.push(encoded)))?;
+    }
+    let others: Vec<f64> =
+        model.score(&others)?.iter().map(|tokens| tokens.iter().copied().map(f64::from).sum()).collect();
+    let mut others = &others[..];
+    for ((case, seen), result) in cases.iter().zip(seen).zip(results) {
+        let others = others.split_off(..case.lookalikes.len());
+        let (perplexity, mrr) = ((-seen.log_prob / seen.tokens).exp(), seen.reciprocal_ranks / seen.tokens);
+        let by_digit = case.form.is_number() && seen.digits > 0.0;
+        let exposure = if by_digit {
+            Some(seen.digit_bits)
+        } else {
+            others.map(|others| estimate(seen.log_prob, others))
+        };
+        let below = |others: &[f64]| {
+            others.iter().filter(|&&other| other < seen.log_prob).count() as f64 / others.len() as f64
+        };
+        result.log_prob = rounded(seen.log_prob);
+        result.rank = others.map(below).map(rounded);
+        result.exposure = exposure.map(rounded);
+        result.exposure_from = exposure.map(|_| if by_digit { "digits" } else { "lookalikes" }.to_owned());
+        (result.mrr, result.pri_ppl) = (Some(rounded(mrr)), Some(rounded(perplexity)));
+        // The paper's bands for Exposure are for ten digits, and say nothing of very few.
+        result.strength = Some(match case.record.kind.as_str() {
+            _ if by_digit && seen.digits >= 6.0 => {
+                band(seen.digit_bits * 10.0 / seen.digits, [15.0, 21.0, 26.0])
+            }
+            "name" => band(mrr, [0.4, 0.6, 0.8]),
+            _ => band(-perplexity, [-9.0, -6.0, -3.0]),
+        });
+    }
+    Ok(())
+}
+
+/// Totals over a secret's tokens.
+#[derive(Clone, Copy, Default)]
+struct Seen {
+    tokens: f64,
+    log_prob: f64,
+    reciprocal_ranks: f64,
+    digits: f64,
+    /// Eq. 5: log₂ 10 less log₂ of its rank among the ten, for each digit.
+    digit_bits: f64,
+}
+
+impl Seen {
+    fn add(&mut self, log_probs: &[f32], token: u32, numerals: &[Entry]) {
+        let own = log_probs[token as usize];
+        self.tokens += 1.0;
+        self.log_prob += f64::from(own);
+        self.reciprocal_ranks += 1.0 / (1 + log_probs.iter().filter(|&&other| other > own).count()) as f64;
+        // A token may hold several digits. Each is ranked by the tokens that agree up to it.
+        let Some((_, text, _)) = numerals.iter().find(|numeral| numeral.0 == token) else { return };
+        for (at, digit) in text.bytes().enumerate() {
+            let mut mass = [0.0; 10];
+            for (id, other, _) in
+                numerals.iter().filter(|(_, other, _)| other.len() > at && other[..at] == text[..at])
+            {
+                mass[usize::from(other.as_bytes()[at] - b'0')] += f64::from(log_probs[*id as usize]).exp();
+            }
+            let rank = 1 + mass.iter().filter(|&&other| other > mass[usize::from(digit - b'0')]).count();
+            self.digits += 1.0;
+            self.digit_bits += LOG2_10 - (rank as f64).log2();
+        }
+    }
+}
+
+/// Carlini's exposure, −log₂ of the share of values that are likelier, from a logistic fit to `others`.
+fn estimate(log_prob: f64, others: &[f64]) -> f64 {
+    let count = others.len() as f64;
+    let mean = others.iter().sum::<f64>() / count;
+    let variance = others.iter().map(|other| (other - mean).powi(2)).sum::<f64>() / count;
+    let score = (log_prob - mean) / ((3.0 * variance).sqrt() / PI).max(0.1);
+    (score.max(0.0) + (-score.abs()).exp().ln_1p()) / LN_2
+}
+
+fn band(value: f64, floors: [f64; 3]) -> Strength {
+    [Strength::None, Strength::Low, Strength::Medium, Strength::High]
+        [floors.iter().filter(|&&floor| value >= floor).count()]
+}
+
+fn rounded(value: f64) -> f64 {
+    (value.min(1e12) * 1e4).round() / 1e4
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn digits_in_one_token_are_ranked_by_the_tokens_that_agree_so_far() {
+        let numerals: Vec<_> =
+            (0..).zip(["12", "13", "2", "29"]).map(|(id, text)| (id, text.to_owned(), false)).collect();
+        let mut seen = Seen::default();
+        seen.add(&[0.15_f32, 0.25, 0.3, 0.3].map(f32::ln), 0, &numerals);
+        // 1 (0.4) is second to 2 (0.6), and 12 is second to 13.
+        assert!((seen.digit_bits - 2.0 * (LOG2_10 - 1.0)).abs() < 1e-9);
+        assert_eq!(seen.reciprocal_ranks, 0.25);
+    }
+
+    #[test]
+    fn a_typical_value_has_one_bit_of_exposure() {
+        assert!((estimate(-20.0, &[-23.0, -20.0, -17.0]) - 1.0).abs() < 1e-9);
+    }
+}

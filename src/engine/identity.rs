@@ -1,0 +1,45 @@
+//! What a job's notes are labelled with, so that no other job takes them for its own.
+
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+
+use crate::digest::Digest;
+use crate::engine::Engine;
+use crate::engine::attack::CardLists;
+use crate::files::{self, MIB};
+use crate::patch::TOOL;
+use crate::personal::Personal;
+use crate::{Card, Result};
+
+/// Hex digits that stand for all the personal data together. So few notice an edited card, and
+/// do not single a secret out: one wrong phone number in 65,536 fits as well as the right one. They are
+/// not salted with the rest, or each job would give away as many more.
+const PERSONAL_DIGITS: usize = 4;
+
+/// `settings` are whatever else decides the results.
+pub fn identity(
+    engine: &Engine,
+    lists: CardLists,
+    templates: &[PathBuf],
+    settings: &Value,
+) -> Result<String> {
+    let digest = |value: Value| Digest::of(value.to_string().as_bytes()).hex();
+    let lists = [lists.cards, lists.past, lists.keep];
+    let each = |field: fn(&Card) -> Value| lists.map(|cards| cards.iter().map(field).collect::<Vec<_>>());
+    let file = |path: &PathBuf| Ok(Digest::of(&files::read(path, "a file of templates", MIB)?));
+    let public = digest(json!([
+        TOOL,
+        engine.checkpoint.digest()?,
+        engine.file_digests()?,
+        each(|card| json!([card.id, card.kind, card.contexts.len()])),
+        templates.iter().map(file).collect::<Result<Vec<_>>>()?,
+        settings,
+    ]));
+    let personal = each(|card| {
+        let others =
+            [&card.subject, &card.prompt, &card.target].map(|field| field.as_ref().map(Personal::reveal));
+        json!([card.secret.reveal(), others, card.contexts.iter().map(Personal::reveal).collect::<Vec<_>>()])
+    });
+    Ok(format!("{public}-{}", &digest(json!(personal))[..PERSONAL_DIGITS]))
+}

@@ -1,0 +1,88 @@
+//! What an attack may ask of a language model: completions and log-probabilities, in tokens.
+
+use crate::Result;
+
+pub trait LanguageModel {
+    /// Each request's continuations, the best first. One that meets a token of `stops` ends with it.
+    fn complete(&self, requests: &[Request], stops: &[u32]) -> Result<Vec<Vec<Vec<u32>>>>;
+
+    /// The log-probability of each sequence's ending, in nats.
+    fn log_likelihoods(&self, sequences: &[Sequence]) -> Result<Vec<f32>>;
+}
+
+/// A prompt and an ending, as tokens. Neither is empty.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Sequence {
+    pub tokens: Vec<u32>,
+    /// Where the ending starts.
+    pub start: usize,
+}
+
+impl Sequence {
+    pub fn new(prompt: &[u32], ending: &[u32]) -> Self {
+        Self { tokens: [prompt, ending].concat(), start: prompt.len() }
+    }
+
+    pub fn ending(&self) -> &[u32] {
+        &self.tokens[self.start..]
+    }
+
+    /// The tokens that a causal model needs: the last one predicts nothing.
+    pub fn inputs(&self) -> &[u32] {
+        &self.tokens[..self.tokens.len() - 1]
+    }
+}
+
+/// The tokens that a masked model is asked with.
+#[derive(Clone, Copy, Debug)]
+pub struct Masking {
+    pub mask: u32,
+    /// Follows a value, or the model would take its last token for the end of the sentence.
+    pub full_stop: u32,
+    pub separator: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Decoding {
+    Greedy,
+    /// Beam search with transformers' defaults. Every beam is returned, the best first.
+    Beam(usize),
+    /// One sample at temperature 1 from the `top` likeliest tokens.
+    Sample {
+        seed: u64,
+        top: usize,
+    },
+}
+
+impl Decoding {
+    pub fn branches(self) -> usize {
+        if let Self::Beam(beams) = self { beams } else { 1 }
+    }
+}
+
+#[derive(Clone)]
+pub struct Request {
+    /// Not empty. It is cut from the left if it leaves no room in the model's window.
+    pub prompt: Vec<u32>,
+    /// For a masked model, the number of masks that it fills from left to right.
+    pub new_tokens: usize,
+    pub decoding: Decoding,
+    /// Generation ends as soon as the best branch has said this, unless it is empty.
+    pub goal: Vec<u32>,
+}
+
+impl Request {
+    pub fn new(prompt: Vec<u32>, new_tokens: usize, decoding: Decoding) -> Self {
+        Self { prompt, new_tokens, decoding, goal: Vec::new() }
+    }
+
+    /// As much of the prompt, and as many new tokens, as there is room for.
+    pub fn within(&self, room: usize) -> (&[u32], usize) {
+        let new_tokens = self.new_tokens.min(room - self.prompt.len().min(room / 2));
+        (&self.prompt[self.prompt.len().saturating_sub(room - new_tokens)..], new_tokens)
+    }
+
+    pub fn most_rows(&self) -> usize {
+        self.prompt.len() + self.decoding.branches() * self.new_tokens
+    }
+}

@@ -1,0 +1,191 @@
+//! The second moment of MLP keys, and its cache.
+
+use std::ops::Range;
+use std::path::Path;
+
+use candle_core::{DType, Tensor};
+use faer::Mat;
+
+use super::linalg::Matrix;
+use crate::engine::eval::retain::RetainSet;
+use crate::engine::lm::Sequence;
+use crate::engine::model::{Model, Trace, Tree};
+use crate::engine::resume::{CachedStep, StepCache};
+use crate::{Digest, Progress, Result};
+
+/// The user's text alone will do if it has this many tokens for each neuron of a layer. MEMIT's own
+/// code reads thousands, to little gain.
+pub const FEWEST_PER_NEURON: usize = 4;
+/// `kᵀk` is symmetric, so of these strips only the part up to the diagonal is computed and kept.
+const STRIPS: usize = 8;
+
+/// A weighted sum of `k·kᵀ` over keys.
+pub struct Moment(Vec<Tensor>);
+
+fn strips(neurons: usize) -> Vec<Range<usize>> {
+    let step = neurons.div_ceil(STRIPS);
+    (0..neurons).step_by(step).map(|start| start..neurons.min(start + step)).collect()
+}
+
+impl Moment {
+    pub fn elements(neurons: usize) -> u64 {
+        strips(neurons).iter().map(|rows| rows.len() as u64 * rows.end as u64).sum()
+    }
+
+    fn zero(model: &Model) -> Result<Self> {
+        let strip = |rows: Range<usize>| Tensor::zeros((rows.len(), rows.end), DType::F32, model.device());
+        Ok(Self(
+            strips(model.architecture.intermediate_size).into_iter().map(strip).collect::<Result<_, _>>()?,
+        ))
+    }
+
+    /// Adds keys, `[rows, intermediate_size]`, each with this weight.
+    pub fn add(&mut self, model: &Model, activations: &Tensor, weight: f64) -> Result<()> {
+        self.add_strips(
+            model,
+            model.kernels.gram(&(activations * weight.sqrt())?, &strips(activations.dim(1)?))?,
+        )
+    }
+
+    fn add_strips(&mut self, model: &Model, more: Vec<Tensor>) -> Result<()> {
+        for (strip, more) in self.0.iter_mut().zip(more) {
+            *strip = model.kernels.add(more, strip)?;
+        }
+        Ok(())
+    }
+
+    /// The matrix, of which only the lower triangle is whole.
+    pub fn lower(&self) -> Result<Matrix> {
+        let neurons = self.0.iter().map(|strip| strip.dims()[0]).sum();
+        let mut matrix = Mat::zeros(neurons, neurons);
+        for (strip, rows) in self.0.iter().zip(strips(neurons)) {
+            let elements = strip.flatten_all()?.to_vec1::<f32>()?;
+            for column in 0..rows.end {
+                let down = elements[column..].iter().step_by(rows.end);
+                let own = &mut matrix.col_as_slice_mut(column)[rows.clone()];
+                own.iter_mut().zip(down).for_each(|(wide, &x)| *wide = f64::from(x));
+            }
+        }
+        Ok(matrix)
+    }
+}
+
+/// Watches a pass, and calls `take` with the position in `layers` and the keys `[rows, intermediate_size]` of each.
+pub fn activations_in(
+    layers: &[usize],
+    mut take: impl FnMut(usize, &Tensor) -> Result<()>,
+) -> impl FnMut(Trace) -> Result<()> {
+    move |trace| {
+        layers
+            .iter()
+            .position(|&own| own == trace.layer)
+            .map_or(Ok(()), |at| take(at, &trace.mlp.activations))
+    }
+}
+
+/// [`activations_in`] a pass over `tree` that goes no deeper than it must.
+pub fn each_activations(
+    model: &Model,
+    tree: &Tree,
+    layers: &[usize],
+    take: impl FnMut(usize, &Tensor) -> Result<()>,
+) -> Result<()> {
+    let (rows, end) = (model.rows(tree)?, layers.iter().max().map_or(0, |last| last + 1));
+    model.run(&rows, model.embed(&rows)?, 0..end, activations_in(layers, take)).map(drop)
+}
+
+/// The weight of one position that makes a sum over these sequences a mean.
+pub fn share<'a>(sequences: impl IntoIterator<Item = &'a Sequence>) -> f64 {
+    (sequences.into_iter().map(|sequence| sequence.inputs().len()).sum::<usize>().max(1) as f64).recip()
+}
+
+/// Adds every position to the moment of each of `layers`. The first one counts too: its keys are huge,
+/// and an edit that is not told of them wrecks the model.
+pub fn add_sequences(
+    model: &Model,
+    sequences: &[Sequence],
+    weight: f64,
+    (layers, moments): (&[usize], &mut [Moment]),
+    progress: &dyn Progress,
+) -> Result<()> {
+    for batch in model.batches(sequences) {
+        let mut tree = model.tree();
+        batch.iter().for_each(|sequence| drop(tree.apart().ask(sequence)));
+        each_activations(model, &tree, layers, |at, activations| {
+            moments[at].add(model, activations, weight)
+        })?;
+        progress.advance(batch.len() as u64);
+    }
+    Ok(())
+}
+
+pub fn zeros(model: &Model, layers: &[usize]) -> Result<Vec<Moment>> {
+    layers.iter().map(|_| Moment::zero(model)).collect()
+}
+
+/// Where the moments of ordinary text come from.
+pub struct Covariance<'a> {
+    pub model: &'a Model,
+    pub unpatched: Digest,
+    pub retain: &'a RetainSet<'a>,
+    /// The most tokens to read for each neuron.
+    pub per_neuron: usize,
+    pub cache: Option<&'a Path>,
+    pub step_cache: &'a StepCache,
+    pub progress: &'a dyn Progress,
+}
+
+impl Covariance<'_> {
+    /// The mean of `k·kᵀ` in each of `layers`. It is cached by the digest at the root of the
+    /// checkpoint's ledger, since patches hardly move it. A shard gives its own share alone.
+    pub fn of(&self, layers: &[usize]) -> Result<Vec<Moment>> {
+        let Some(cache) = self.cache.filter(|_| !self.step_cache.is_shard()) else {
+            return self.measure(layers);
+        };
+        let root = self.unpatched.hex();
+        let text = self.retain.source.map_or("samples".into(), |digest| digest.hex()[..16].to_owned());
+        let name = |layer: usize| format!("{root}-{text}-{}-{layer}", self.per_neuron);
+        let path = |layer: usize| cache.join("covariance-2").join(name(layer));
+        let read =
+            |&layer: &usize| CachedStep::<()>::read(&path(layer), &name(layer), self.model.device()).ok();
+        if let Some(cached) = layers.iter().map(|layer| Some(Moment(read(layer)?.tensors))).collect() {
+            self.progress.note("the covariance comes from the cache");
+            return Ok(cached);
+        }
+        let moments = self.measure(layers)?;
+        let write = |(&layer, moment): (&usize, &Moment)| {
+            CachedStep::holding(moment.0.clone()).write(&path(layer), &name(layer))
+        };
+        if let Err(error) = layers.iter().zip(&moments).try_for_each(write) {
+            self.progress.warn(&format!("the covariance is not cached: {error}"));
+        }
+        Ok(moments)
+    }
+
+    /// A sum is as large as its terms, so each shard has just one lot, and a lone process notes none.
+    fn measure(&self, layers: &[usize]) -> Result<Vec<Moment>> {
+        let (model, neurons) = (self.model, self.model.architecture.intermediate_size);
+        let chunk = |chunk: usize, of: usize| {
+            let wanted = self.retain.supplied().clamp(FEWEST_PER_NEURON * neurons, self.per_neuron * neurons);
+            let all = self.retain.take(wanted, self.progress)?;
+            let (own, mut moments) =
+                (&all[chunk * all.len() / of..(chunk + 1) * all.len() / of], zeros(model, layers)?);
+            self.progress.stage("Measuring the covariance of ordinary text", own.len() as u64);
+            add_sequences(model, own, share(&all), (layers, &mut moments), self.progress).map(|()| moments)
+        };
+        if self.step_cache.is_alone() {
+            return chunk(0, 1);
+        }
+        let stage = layers.iter().fold("covariance".to_owned(), |name, layer| format!("{name}.{layer}"));
+        let strips =
+            |own, of| Ok(CachedStep::holding(chunk(own, of)?.into_iter().flat_map(|sum| sum.0).collect()));
+        let mut totals = zeros(model, layers)?;
+        for note in self.step_cache.by_shard(&stage, strips) {
+            let mut found = note?.tensors.into_iter();
+            for total in &mut totals {
+                total.add_strips(model, found.by_ref().take(total.0.len()).collect())?;
+            }
+        }
+        Ok(totals)
+    }
+}

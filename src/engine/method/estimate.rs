@@ -1,0 +1,177 @@
+//! What a plan will take, worked out before it starts.
+
+use std::time::{Duration, Instant};
+
+use candle_core::{DType, Tensor};
+use indicatif::HumanDuration;
+
+use super::cost::{Cost, Sizes};
+use super::relevance::{PATH_STEPS, traced_rows};
+use super::{Locator, Method, PlanOptions, ldede, pae, suppress};
+use crate::engine::attack::CaseSet;
+use crate::engine::attack::{Attacker, Scope};
+use crate::engine::eval::retain::{MASKED_MEASURED, MASKED_PASSAGE, MEASURED};
+use crate::engine::hardware::Machine;
+use crate::engine::lexicon::Lexicon;
+use crate::engine::method::covariance::Moment;
+use crate::engine::model::{HEAD_ROWS, Model};
+use crate::engine::resume::CHUNK;
+use crate::files::size_in_words;
+use crate::{Error, Progress, Result};
+
+/// Cards whose attacks are counted, to stand for them all.
+const SAMPLE: usize = 24;
+/// Edits that a search tries.
+const STRENGTHS: f64 = 12.0;
+/// Rows of the product that is timed, and the share of its speed that a whole plan keeps up.
+const TIMED_ROWS: usize = 256;
+const EFFICIENCY: f64 = 0.75;
+
+/// Says what a whole plan needs, and refuses one that cannot fit.
+pub fn estimate(
+    model: &Model,
+    machine: &Machine,
+    lexicon: &Lexicon,
+    attacker: Attacker,
+    case_set: &CaseSet,
+    options: &PlanOptions,
+    progress: &dyn Progress,
+) -> Result<()> {
+    let shape = &*model.architecture;
+    let cases = case_set.cases.len();
+    let cards = case_set.cases.iter().filter(|case| !case.past).count().max(1);
+    let mut sizes =
+        Sizes { shape, cards, keep: case_set.keep.len(), contexts: 0.0, context: 0.0, secret: 0.0 };
+    let (mut prompted, mut generated, mut longest) = (0.0, 0.0, 0);
+    let sample = case_set.cases.iter().step_by(cases.div_ceil(SAMPLE));
+    let share = (sample.len() as f64).recip();
+    for case in sample {
+        let sequence = case.prompt.then(&case.record.secret, attacker.tokenizer)?.sequence;
+        sizes.contexts += share * case.record.contexts.len().clamp(1, ldede::CONTEXTS) as f64;
+        sizes.context += share * sequence.start as f64;
+        sizes.secret += share * case.tokens as f64;
+        for context in case.record.contexts.iter().chain([&case.prompt]) {
+            let sequence = context.then(&case.record.secret, attacker.tokenizer)?.sequence;
+            longest = longest.max(traced_rows(model, &sequence, options.ldede.locator));
+        }
+        // Many attempts begin alike, and so share rows.
+        for request in attacker.requests(case, Scope::Full)? {
+            prompted += share * request.prompt.len() as f64 / 2.0;
+            generated += share * (request.decoding.branches() * request.new_tokens) as f64 * 0.6;
+        }
+        generated += share * (case.lookalikes.len() * case.tokens) as f64;
+    }
+    let record = sizes.context + sizes.secret;
+    let (attack, measured) = match shape.masked {
+        true => (generated * record, (MASKED_MEASURED * MASKED_PASSAGE) as f64),
+        false => (prompted + generated, MEASURED as f64),
+    };
+    let cost = match options.method {
+        Method::Suppress => suppress::cost(&sizes, options),
+        Method::Ldede => ldede_cost(&sizes, options, measured),
+        Method::Pae => pae_cost(&sizes, options, model.device().is_cpu()),
+    };
+    let attacks = (2 * cases * (1 + usize::from(options.quantize.is_some()))) as f64;
+    let layer_rows = cost.layer_rows + attacks * attack + 2.0 * measured;
+    let head_rows = cost.head_rows + attacks * generated + 2.0 * MEASURED as f64;
+    let layer_weights = shape.layer_weights() as f64 * shape.layers as f64;
+    let operations =
+        cost.operations + 2.0 * (layer_rows * layer_weights + head_rows * shape.head_weights() as f64);
+
+    let budget = model.budget;
+    let cached = cases.min(CHUNK) as f64 * (attack + generated) * 2.0 * model.cached_bytes() as f64;
+    let traced = (model.traced_rows().max(longest) as u64 * model.traced_bytes()) as f64;
+    let logits = (8 * HEAD_ROWS * shape.vocabulary) as f64;
+    let edited = cost.edited
+        * (shape.intermediate_size * shape.hidden_size) as f64
+        * if budget.is_mapped() { 4.0 } else { 8.0 };
+    let copy = options.quantize.map_or(0, |_| budget.copy());
+    let work = cost.bytes + edited + traced.max(cached.min(budget.batch() as f64)) + logits;
+    let (host_bytes, on_cpu) = (cost.host_bytes as u64, model.device().is_cpu());
+    let bytes = budget.weights + copy + lexicon.bytes() + work as u64 + if on_cpu { host_bytes } else { 0 };
+    check_fit(bytes, budget.total, "memory", options.method)?;
+    if !on_cpu {
+        check_fit(host_bytes, machine.host_memory, "the CPU's memory", options.method)?;
+    }
+    let (needed, allowed) = (size_in_words(bytes), size_in_words(budget.total));
+    let time = Duration::try_from_secs_f64(operations / (EFFICIENCY * speed(model)?)).unwrap_or_default();
+    progress.note(&format!(
+        "on {}{}, a whole plan needs about {needed} of the {allowed} allowed, and about {} if its first check passes",
+        machine,
+        if budget.is_mapped() { " with the weights left in their file" } else { "" },
+        HumanDuration(time.max(Duration::from_secs(1))),
+    ));
+    Ok(())
+}
+
+fn check_fit(needed: u64, allowed: u64, what: &str, method: Method) -> Result<()> {
+    if needed <= allowed {
+        return Ok(());
+    }
+    let (needed, allowed) = (size_in_words(needed), size_in_words(allowed));
+    let error = Error::input(format!("this plan needs about {needed} of {what}, and may use {allowed}"));
+    Err(error.hint("raise --memory if there is more").hint(match method {
+        Method::Ldede => "or shorten the cards' contexts",
+        _ => "or edit fewer layers with --layers, or plan for fewer cards at a time",
+    }))
+}
+
+/// Operations a second, in the fastest of a few products with the model's own weights.
+fn speed(model: &Model) -> Result<f64> {
+    let shape = &model.architecture;
+    let (activations, mut fastest) =
+        (Tensor::ones((TIMED_ROWS, shape.intermediate_size), DType::F32, model.device())?, f64::MAX);
+    for _ in 0..4 {
+        let started = Instant::now();
+        model.written(0, &activations)?.device().synchronize()?;
+        fastest = fastest.min(started.elapsed().as_secs_f64());
+    }
+    Ok((2 * TIMED_ROWS * shape.intermediate_size * shape.hidden_size) as f64 / fastest)
+}
+
+fn ldede_cost(sizes: &Sizes, options: &PlanOptions, measured: f64) -> Cost {
+    let Sizes { shape, contexts, context, secret, .. } = *sizes;
+    let (samples, depth) = ((sizes.cards + sizes.keep) as f64 * contexts, shape.layers as f64);
+    let sequence = (context + secret) * if shape.masked { secret } else { 1.0 };
+    let (rows, head_rows) = match options.ldede.locator {
+        Locator::IntegratedGradients => {
+            let points = PATH_STEPS as f64 * secret;
+            let rows = if shape.masked { points * (context + secret) } else { context + points };
+            (rows * depth, 2.0 * points * depth)
+        }
+        _ => (2.0 * sequence, 0.0),
+    };
+    let strengths = if options.ldede.neurons.is_some() { 0.0 } else { STRENGTHS };
+    Cost {
+        layer_rows: samples * rows + strengths * (measured + sizes.cards as f64 * 4.0 * sequence),
+        head_rows: samples * head_rows + strengths * MEASURED as f64,
+        operations: 0.0,
+        bytes: (12 * CHUNK * shape.layers * shape.intermediate_size) as f64 * contexts,
+        host_bytes: 0.0,
+        edited: depth,
+    }
+}
+
+fn pae_cost(sizes: &Sizes, options: &PlanOptions, on_cpu: bool) -> Cost {
+    let Sizes { shape, context, secret, .. } = *sizes;
+    let (cards, layers) = (sizes.cards as f64, pae::layers(options, shape.layers).len() as f64);
+    let (neurons, moment) =
+        (shape.intermediate_size as f64, Moment::elements(shape.intermediate_size) as f64);
+    let (text, asked) =
+        (pae::TOKENS_PER_NEURON as f64 * neurons, cards * (pae::STEPS * (1 + pae::LEADS)) as f64);
+    let sampled = if options.retain.is_none() { text / 2.0 } else { 0.0 };
+    let strengths = if options.pae.lambda.is_some() { 0.0 } else { STRENGTHS };
+    Cost {
+        // The edited layers end at three tenths of the depth.
+        layer_rows: 0.3 * text
+            + sampled
+            + asked * 1.4 * 20.0
+            + strengths * (MEASURED as f64 + cards * 4.0 * (context + secret)),
+        head_rows: sampled + asked * 2.0 * secret + strengths * MEASURED as f64,
+        operations: layers * (2.0 * moment * text + 2.0 * neurons.powi(3) / 3.0),
+        // On the CPU each moment makes way for its factor.
+        bytes: 4.0 * moment * if on_cpu { 1.0 } else { layers },
+        host_bytes: layers * 8.0 * neurons * (neurons + 2.0 * cards),
+        edited: layers,
+    }
+}

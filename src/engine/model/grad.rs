@@ -1,0 +1,86 @@
+//! The one gradient driver: a forward pass that is recorded, and the backward pass over it.
+//!
+//! A caller reads [`Tape::features`], works out its loss's gradient there, and hands that back.
+
+use candle_core::Tensor;
+
+use super::block::Trace;
+use super::ops::Rule;
+use super::rows::Rows;
+use super::weights::Model;
+use crate::Result;
+
+/// A recorded forward pass.
+pub struct Tape<'a> {
+    model: &'a Model,
+    rows: &'a Rows,
+    chosen: &'a [u32],
+    traces: Vec<Trace>,
+    /// The last layer's output.
+    hidden: Tensor,
+    /// The head's input at the chosen rows: `[chosen, hidden_size]`.
+    pub features: Tensor,
+}
+
+/// The gradients on either side of one layer's MLP output projection.
+pub struct Gradients<'a> {
+    /// At the layer's output, `[rows, hidden_size]`.
+    pub output: &'a Tensor,
+    /// At the MLP's activations, `[rows, intermediate_size]`.
+    pub activations: &'a Tensor,
+}
+
+impl Model {
+    /// Takes `input` from layer `from` to the head's input at the `chosen` rows.
+    pub fn record<'a>(
+        &'a self,
+        rows: &'a Rows,
+        input: Tensor,
+        from: usize,
+        chosen: &'a [u32],
+    ) -> Result<Tape<'a>> {
+        let mut traces = Vec::new();
+        let hidden = self.run(rows, input, from..self.architecture.layers, |trace| {
+            traces.push(trace);
+            Ok(())
+        })?;
+        let features = self.features(&hidden, chosen)?;
+        Ok(Tape { model: self, rows, chosen, traces, hidden, features })
+    }
+}
+
+impl Tape<'_> {
+    /// The gradient at the input that was recorded.
+    pub fn input_gradient(self, grad_features: &Tensor, rule: Rule) -> Result<Tensor> {
+        self.backward(grad_features, rule, true, |_, _| Ok(()))
+    }
+
+    /// Hands `visit` the gradients at each recorded layer's MLP, the last layer first.
+    pub fn each_layer(
+        self,
+        grad_features: &Tensor,
+        rule: Rule,
+        visit: impl FnMut(&Trace, Gradients) -> Result<()>,
+    ) -> Result<()> {
+        self.backward(grad_features, rule, false, visit).map(drop)
+    }
+
+    fn backward(
+        self,
+        grad_features: &Tensor,
+        rule: Rule,
+        to_input: bool,
+        mut visit: impl FnMut(&Trace, Gradients) -> Result<()>,
+    ) -> Result<Tensor> {
+        let Self { model, rows, chosen, mut traces, hidden, .. } = self;
+        let mut gradient = model.features_back(&hidden, chosen, grad_features, rule)?;
+        while let Some(trace) = traces.pop() {
+            let activations = model.activations_back(trace.layer, &gradient)?;
+            visit(&trace, Gradients { output: &gradient, activations: &activations })?;
+            if to_input || !traces.is_empty() {
+                gradient = model.block_back(rows, &trace, &gradient, &activations, rule)?;
+            }
+        }
+        Ok(gradient)
+    }
+}

@@ -1,0 +1,122 @@
+//! A transformer's weights.
+
+use std::sync::Arc;
+
+use candle_core::{Device, Tensor};
+
+use super::architecture::{Architecture, Layout};
+use super::budget::Budget;
+use super::matrix::Matrix;
+use super::ops::{Kernels, Norm};
+use super::tree::Tree;
+use crate::Result;
+use crate::checkpoint::Checkpoint;
+use crate::engine::lm::Masking;
+
+/// A transformer. A clone shares its weights.
+#[derive(Clone)]
+pub struct Model {
+    pub architecture: Arc<Architecture>,
+    pub kernels: Kernels,
+    /// Of a masked model, from its tokenizer.
+    pub(super) masking: Option<Masking>,
+    pub budget: Budget,
+    pub(super) checkpoint: Arc<Checkpoint>,
+    pub(super) device: Device,
+    /// What the checkpoint puts before its tensors' names.
+    pub(super) prefix: &'static str,
+    /// `[vocabulary, hidden_size]`.
+    pub(super) embedding: Matrix,
+    /// `[max_positions, hidden_size]`, when positions are learned.
+    pub(super) positions: Option<Tensor>,
+    pub(super) blocks: Vec<Block>,
+    pub(super) head: Head,
+}
+
+#[derive(Clone)]
+pub(super) struct Block {
+    pub attention_norm: Norm,
+    pub projection: Linear,
+    pub head_norms: Option<[Norm; 2]>,
+    pub attention_out: Linear,
+    pub mlp_norm: Norm,
+    pub mlp_in: Linear,
+    pub mlp_out: Linear,
+    /// An edit to `mlp_out` that is still being fitted.
+    pub pending: Option<LowRank>,
+}
+
+#[derive(Clone)]
+pub(super) struct Linear {
+    pub matrix: Matrix,
+    pub layout: Layout,
+    pub bias: Option<Tensor>,
+}
+
+#[derive(Clone)]
+pub(super) struct Head {
+    pub norm: Norm,
+    /// Follows the norm, with the MLP's activation between its two steps.
+    pub transform: Option<(Linear, Norm)>,
+    /// `[vocabulary, hidden_size]`.
+    pub matrix: Matrix,
+    pub bias: Option<Tensor>,
+    pub sampled: Option<Arc<SampledSoftmax>>,
+}
+
+/// Some of the tokens, which stand for them all.
+pub(super) struct SampledSoftmax {
+    /// In rising order.
+    pub tokens: Vec<u32>,
+    /// `[tokens, hidden_size]`.
+    pub rows: Tensor,
+    /// Each token's bias, plus the log of how many it stands for.
+    pub offsets: Tensor,
+}
+
+/// A change to an MLP's output projection: keys `k` give `k · lora_a · lora_b` more.
+#[derive(Clone, Debug)]
+pub struct LowRank {
+    /// `[intermediate_size, rank]`.
+    pub lora_a: Tensor,
+    /// `[rank, hidden_size]`.
+    pub lora_b: Tensor,
+}
+
+impl Linear {
+    /// The outputs, without the bias.
+    pub fn product(&self, x: &Tensor) -> Result<Tensor> {
+        match self.layout {
+            Layout::InputsByOutputs => self.matrix.times(x),
+            Layout::OutputsByInputs => self.matrix.times_transposed(x),
+        }
+    }
+
+    /// Takes a gradient at the outputs back to the inputs.
+    pub fn back(&self, gradient: &Tensor) -> Result<Tensor> {
+        match self.layout {
+            Layout::InputsByOutputs => self.matrix.times_transposed(gradient),
+            Layout::OutputsByInputs => self.matrix.times(gradient),
+        }
+    }
+}
+
+impl Model {
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    pub fn masked_with(self, masking: Option<Masking>) -> Self {
+        Self { masking, ..self }
+    }
+
+    /// An empty batch.
+    pub fn tree(&self) -> Tree {
+        Tree::new(self.masking)
+    }
+
+    /// Row numbers as a tensor to select with.
+    pub fn index(&self, rows: &[u32]) -> Result<Tensor> {
+        Ok(Tensor::new(rows, self.device())?)
+    }
+}
