@@ -1,18 +1,20 @@
 //! The safetensors header, which checkpoints, deltas, undo files and journals all have.
 //!
-//! The `safetensors` crate refuses a file that holds a dtype it does not know, and lets a repeated
-//! name win silently. Neither will do for a tool that must leave other tensors alone.
+//! The `safetensors` crate writes them. It cannot read them for us: it refuses a file with a dtype that it does
+//! not know, lets a repeated name win silently, and cannot read a file whose length we have marked as in
+//! progress, or whose tensors a crash left unwritten.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 
+use safetensors::tensor::Metadata;
+use safetensors::{Dtype, SafeTensorError};
 use serde::de::{Error as _, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
-use serde_json::json;
 
 use crate::files::{MIB, size_in_words};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// The header's length comes first, in this many little-endian bytes.
 pub(crate) const LENGTH_BYTES: usize = 8;
@@ -30,6 +32,14 @@ pub(crate) struct TensorInfo {
     pub shape: Vec<usize>,
     /// Where its bytes are, from the start of the file.
     pub range: Range<usize>,
+}
+
+impl TensorInfo {
+    /// The dtype, for writing.
+    pub fn known_dtype(&self) -> Result<Dtype> {
+        let unknown = |_| Error::input(format!("a tensor of dtype {} cannot be written", self.dtype));
+        serde_json::from_value(self.dtype.as_str().into()).map_err(unknown)
+    }
 }
 
 #[derive(Debug, Default)]
@@ -101,25 +111,31 @@ impl Header {
         Ok(Self { length, ..header })
     }
 
-    /// Lays out a new file with `tensors` in the order given, and returns all that precedes their data.
-    /// Only the length of each one's `range` is read.
+    /// Lays out a new file with `tensors` in the order given, and returns all that precedes their data,
+    /// which the caller streams. Only the length of each one's `range` is read.
     pub fn encode<'a>(
         tensors: impl IntoIterator<Item = (&'a str, &'a TensorInfo)>,
         metadata: &[(&str, &str)],
-    ) -> Vec<u8> {
-        let mut object = json!({});
-        for &(key, value) in metadata {
-            object[METADATA][key] = value.into();
-        }
+    ) -> Result<Vec<u8>> {
+        let mut described = Vec::new();
         let mut end = 0;
-        for (name, TensorInfo { dtype, shape, range }) in tensors {
-            object[name] = json!({"dtype": dtype, "shape": shape, "data_offsets": [end, end + range.len()]});
-            end += range.len();
+        for (name, tensor) in tensors {
+            let data_offsets = (end, end + tensor.range.len());
+            let shape = tensor.shape.clone();
+            let info = safetensors::tensor::TensorInfo { dtype: tensor.known_dtype()?, shape, data_offsets };
+            described.push((name.to_owned(), info));
+            end = data_offsets.1;
         }
-        let mut text = object.to_string().into_bytes();
+        let metadata = metadata.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())).collect();
+        let header = Metadata::new(Some(metadata), described).map_err(unwritable)?;
+        let mut text = serde_json::to_vec(&header).map_err(|cause| unwritable(cause.into()))?;
         text.resize(text.len().next_multiple_of(8), b' ');
-        [&(text.len() as u64).to_le_bytes(), text.as_slice()].concat()
+        Ok([&(text.len() as u64).to_le_bytes(), text.as_slice()].concat())
     }
+}
+
+pub(crate) fn unwritable(cause: SafeTensorError) -> Error {
+    Error::new(ErrorKind::Io, format!("cannot write safetensors: {cause}")).caused_by(cause)
 }
 
 fn truncated(size: usize, expected: usize) -> Error {

@@ -10,6 +10,8 @@ use crate::{Error, Result};
 pub(crate) const SINGLE_FILE: &str = "model.safetensors";
 pub(crate) const INDEX_FILE: &str = "model.safetensors.index.json";
 pub(crate) const ADAPTER_CONFIG: &str = "adapter_config.json";
+pub(crate) const ADAPTER_WEIGHTS: &str = "adapter_model.safetensors";
+pub(crate) const CONFIG_FILE: &str = "config.json";
 /// Beside a checkpoint; holds a folder for each checkpoint's ledger and journal.
 pub(crate) const STATE_FOLDER: &str = ".ldede";
 pub(crate) const LEDGER_FILE: &str = "ledger";

@@ -6,6 +6,7 @@ mod header;
 pub(crate) mod hub;
 mod hub_id;
 mod layout;
+mod loading;
 mod mapped;
 
 use std::cmp::Reverse;
@@ -17,9 +18,10 @@ use rayon::prelude::*;
 
 use crate::digest::{Digest, Hasher};
 use crate::{Error, Progress, Result, Silent, files};
-pub(crate) use header::{Header, IN_PROGRESS, LENGTH_BYTES, TensorInfo};
+pub(crate) use header::{Header, IN_PROGRESS, LENGTH_BYTES, TensorInfo, unwritable};
 pub(crate) use hub_id::HubId;
-pub(crate) use layout::{LEDGER_FILE, Layout, STATE_FOLDER};
+pub(crate) use layout::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, CONFIG_FILE, LEDGER_FILE, Layout, STATE_FOLDER};
+pub(crate) use loading::{WRAPPERS, read_json};
 pub(crate) use mapped::{Intent, Mapped, digest_of_file};
 
 /// An open checkpoint. While it lives, no other run of the tool can change its files.

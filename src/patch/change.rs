@@ -4,12 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::kernel::Kernel;
-use crate::checkpoint::Checkpoint;
 use crate::{Error, Result};
-
-/// About how much of a tensor is edited at once when it is streamed.
-const PIECE: usize = 1 << 20;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Change {
@@ -53,35 +48,6 @@ pub(crate) struct Factors {
 }
 
 impl Change {
-    /// The tensor's whole new stored bytes.
-    pub fn edited(&self, checkpoint: &Checkpoint) -> Result<Vec<u8>> {
-        let kernel = Kernel::new(self, checkpoint.locate(&self.tensor)?.0)?;
-        let mut bytes = checkpoint.bytes(&self.tensor)?.to_vec();
-        kernel.edit(0, &mut bytes)?;
-        Ok(bytes)
-    }
-
-    /// Edits a few rows at a time. `visit` is given their offset in the tensor, old bytes and new bytes.
-    pub fn stream(
-        &self,
-        checkpoint: &Checkpoint,
-        mut visit: impl FnMut(usize, &[u8], &[u8]) -> Result<()>,
-    ) -> Result<()> {
-        let (tensor, shard) = checkpoint.locate(&self.tensor)?;
-        let kernel = Kernel::new(self, tensor)?;
-        let rows = PIECE.div_ceil(kernel.row_bytes());
-        let mut new = Vec::new();
-        for (piece, old) in checkpoint.bytes(&self.tensor)?.chunks(rows * kernel.row_bytes()).enumerate() {
-            let offset = piece * rows * kernel.row_bytes();
-            old.clone_into(&mut new);
-            kernel.edit(piece * rows, &mut new)?;
-            visit(offset, old, &new)?;
-            let start = tensor.range.start + offset;
-            checkpoint.shards()[shard].mapped.release(start..start + old.len());
-        }
-        Ok(())
-    }
-
     /// Checks that the change fits a tensor of this shape, and gives its rows and columns.
     pub(super) fn check(&self, shape: &[usize]) -> Result<[usize; 2]> {
         let [rows, columns] = matrix(shape)?;

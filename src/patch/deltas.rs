@@ -2,10 +2,13 @@
 
 use std::path::Path;
 
+use safetensors::Dtype;
+use safetensors::tensor::TensorView;
+
 use super::change::{Change, Factors, matrix};
 use super::float::Float;
 use super::format::Edit;
-use crate::checkpoint::{Header, TensorInfo};
+use crate::checkpoint::{Header, TensorInfo, unwritable};
 use crate::digest::Digest;
 use crate::files::{self, MIB};
 use crate::{Error, Result};
@@ -71,14 +74,13 @@ impl Deltas {
 }
 
 /// A deltas file that holds these matrices, each with its name and number of rows.
-pub(super) fn encode(matrices: &[(String, usize, &[f32])]) -> Vec<u8> {
-    let describe = |&(_, rows, values): &(String, usize, &[f32])| TensorInfo {
-        dtype: "F32".into(),
-        shape: vec![rows, values.len() / rows],
-        range: 0..size_of_val(values),
-    };
-    let tensors: Vec<TensorInfo> = matrices.iter().map(describe).collect();
-    let mut bytes = Header::encode(matrices.iter().map(|(name, ..)| name.as_str()).zip(&tensors), &[]);
-    bytes.extend(matrices.iter().flat_map(|&(.., values)| values).flat_map(|value| value.to_le_bytes()));
-    bytes
+pub(super) fn encode(matrices: &[(String, usize, &[f32])]) -> Result<Vec<u8>> {
+    let bytes_of = |values: &[f32]| values.iter().flat_map(|value| value.to_le_bytes()).collect();
+    let stored: Vec<Vec<u8>> = matrices.iter().map(|&(.., values)| bytes_of(values)).collect();
+    let mut tensors = Vec::new();
+    for ((name, rows, values), bytes) in matrices.iter().zip(&stored) {
+        let shape = vec![*rows, values.len() / rows];
+        tensors.push((name, TensorView::new(Dtype::F32, shape, bytes).map_err(unwritable)?));
+    }
+    safetensors::serialize(tensors, None).map_err(unwritable)
 }

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 
 use super::change::{Change, Factors};
+use super::deltas;
+use super::file::{MAX_PATCH, Patch, TOOL, now, signature_path, warn_if_beside};
 use super::format::{DeltasFile, Document, Edit, FORMAT, FactorNames, Model};
-use super::{MAX_PATCH, Patch, TOOL, deltas, now, signature_path, warn_if_beside};
 use crate::checkpoint::Checkpoint;
 use crate::digest::{self, Digest, Hasher};
 use crate::evidence::{CardRecord, Evidence, MethodRecord};
@@ -49,7 +50,8 @@ impl Draft {
             before: checkpoint.digest()?,
             after: checkpoint.digest_with(&after)?,
         };
-        let (deltas, deltas_path) = (self.deltas(), deltas_path(path));
+        let deltas = self.deltas()?;
+        let deltas_path = deltas_path(path);
         let text = yaml::to_string(&Document {
             format: FORMAT.into(),
             id: digest::random_id(),
@@ -79,7 +81,7 @@ impl Draft {
         Ok(patch)
     }
 
-    fn deltas(&self) -> Option<Vec<u8>> {
+    fn deltas(&self) -> Result<Option<Vec<u8>>> {
         let mut matrices = Vec::new();
         for change in &self.changes {
             if let Some(Factors { left, right, rank }) = &change.low_rank {
@@ -88,7 +90,7 @@ impl Draft {
                     .extend([(names.left, left.len() / rank, &left[..]), (names.right, *rank, &right[..])]);
             }
         }
-        (!matrices.is_empty()).then(|| deltas::encode(&matrices))
+        (!matrices.is_empty()).then(|| deltas::encode(&matrices)).transpose()
     }
 }
 

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::change::Change;
 use super::float::Float;
-use crate::checkpoint::TensorInfo;
+use crate::checkpoint::{Checkpoint, TensorInfo};
 use crate::{Error, Result};
 
 /// Sums are built in registers, `GROUP` rows by `LANES` columns at a time.
@@ -16,6 +16,39 @@ const LANES: usize = 8;
 /// The columns whose share of `right` stays in cache while a task's rows go by.
 const TILE: usize = 256;
 const ROWS_PER_TASK: usize = 32;
+/// About how much of a tensor is edited at once when it is streamed.
+pub(super) const PIECE: usize = 1 << 20;
+
+impl Change {
+    /// The tensor's whole new stored bytes.
+    pub fn edited(&self, checkpoint: &Checkpoint) -> Result<Vec<u8>> {
+        let kernel = Kernel::new(self, checkpoint.locate(&self.tensor)?.0)?;
+        let mut bytes = checkpoint.bytes(&self.tensor)?.to_vec();
+        kernel.edit(0, &mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// Edits a few rows at a time. `visit` is given their offset in the tensor, old bytes and new bytes.
+    pub fn stream(
+        &self,
+        checkpoint: &Checkpoint,
+        mut visit: impl FnMut(usize, &[u8], &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let (tensor, shard) = checkpoint.locate(&self.tensor)?;
+        let kernel = Kernel::new(self, tensor)?;
+        let rows = PIECE.div_ceil(kernel.row_bytes());
+        let mut new = Vec::new();
+        for (piece, old) in checkpoint.bytes(&self.tensor)?.chunks(rows * kernel.row_bytes()).enumerate() {
+            let offset = piece * rows * kernel.row_bytes();
+            old.clone_into(&mut new);
+            kernel.edit(piece * rows, &mut new)?;
+            visit(offset, old, &new)?;
+            let start = tensor.range.start + offset;
+            checkpoint.shards()[shard].mapped.release(start..start + old.len());
+        }
+        Ok(())
+    }
+}
 
 /// A change made ready to run over rows of its tensor.
 pub(crate) struct Kernel<'a> {

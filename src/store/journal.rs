@@ -62,14 +62,14 @@ impl Plan {
     }
 
     /// The header of a file that holds the touched tensors, in order of name.
-    pub fn header(&self, checkpoint: &Checkpoint, metadata: &[(&str, &str)]) -> Vec<u8> {
+    pub fn header(&self, checkpoint: &Checkpoint, metadata: &[(&str, &str)]) -> Result<Vec<u8>> {
         let tensors = self.tensors.keys().filter_map(|name| Some((name.as_str(), checkpoint.tensor(name)?)));
         Header::encode(tensors, metadata)
     }
 
     pub fn journal_header(&self, checkpoint: &Checkpoint, line: &Line) -> Result<Vec<u8>> {
         let plan = serde_json::to_string(self).map_err(|cause| Error::input(cause.to_string()))?;
-        Ok(self.header(checkpoint, &[("format", FORMAT), ("plan", &plan), ("entry", &line.text)]))
+        self.header(checkpoint, &[("format", FORMAT), ("plan", &plan), ("entry", &line.text)])
     }
 
     fn read(metadata: &BTreeMap<String, String>) -> Option<(Self, Line)> {

@@ -29,7 +29,7 @@ pub(crate) use fit::{State, state_of};
 pub(crate) use history::{Agreement, Applied, Presence};
 pub(crate) use journal::draft_path;
 pub(crate) use ledger::{Ledger, Record};
-pub(crate) use merge::merge;
+pub(crate) use merge::{Folded, fold_privately, merge};
 pub use recover::recover;
 pub use rollback::rollback;
 

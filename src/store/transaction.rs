@@ -98,7 +98,7 @@ impl Transaction<'_> {
             // The draft names the undo file first, so that no crash leaves old bytes that nothing knows of.
             disk.sync(&new.0)?;
             disk.sync_folder(&layout.state_folder())?;
-            let old = self.sink(undo, &plan.header(self.checkpoint, &label.metadata()))?;
+            let old = self.sink(undo, &plan.header(self.checkpoint, &label.metadata())?)?;
             self.fill(Some(&new), Some(&old))?;
             disk.sync(&old.0)?;
             disk.sync_folder(files::folder_of(undo))?;

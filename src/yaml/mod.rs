@@ -23,12 +23,6 @@ pub(crate) fn from_str<T: DeserializeOwned>(text: &str) -> Result<T> {
     T::deserialize(&root).map_err(|mismatch| Error::input(mismatch.within(&root, "").to_string()))
 }
 
-fn is_field_name(key: &str) -> bool {
-    (1..=32).contains(&key.len())
-        && key.starts_with(|c: char| c.is_ascii_lowercase())
-        && key.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'_')
-}
-
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

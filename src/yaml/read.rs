@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 use serde::de::value::StrDeserializer;
 use serde::de::{self, DeserializeSeed, Expected, Unexpected, Visitor};
 
-use super::{Node, is_field_name};
+use super::tree::{Node, is_field_name};
 
 /// Why a document does not fit its type, and where. serde's own messages would quote the value.
 #[derive(Debug)]
@@ -57,7 +57,6 @@ impl de::Error for Mismatch {
     }
 
     fn unknown_field(field: &str, expected: &'static [&'static str]) -> Self {
-        // A field's name is worth showing, unless it could be data that slipped into a key.
         let name = if is_field_name(field) { format!(" `{field}`") } else { String::new() };
         Self::custom(format_args!("unknown field{name}, expected `{}`", expected.join("` or `")))
     }

@@ -95,13 +95,20 @@ impl Events<'_> {
                 return Err(refuse(at, "a key must be text").hint("quote text that starts with { or ["));
             };
             if !seen.insert(key.clone()) {
-                let name = if super::is_field_name(&key) { format!(" `{key}`") } else { String::new() };
+                let name = if is_field_name(&key) { format!(" `{key}`") } else { String::new() };
                 return Err(refuse(at, &format!("duplicate key{name}")));
             }
             let (event, at) = self.next()?;
             entries.push((key, self.node(event, at, depth)?));
         }
     }
+}
+
+/// Whether a key may be shown in a message, as it could not be data that slipped into a key.
+pub(super) fn is_field_name(key: &str) -> bool {
+    (1..=32).contains(&key.len())
+        && key.starts_with(|c: char| c.is_ascii_lowercase())
+        && key.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'_')
 }
 
 fn refuse(at: Marker, cause: &str) -> Error {

@@ -14,8 +14,7 @@ use std::path::{Path, PathBuf};
 
 use sha1::{Digest as _, Sha1};
 
-use super::remote::RemoteFile;
-use super::{is_commit, is_hex};
+use super::remote::{RemoteFile, is_commit, is_hex, unwritable};
 use crate::checkpoint::{HubId, digest_of_file};
 use crate::files::{self, Access};
 use crate::{Error, ErrorKind, Progress, Result};
@@ -147,10 +146,4 @@ fn is_intact(path: &Path, file: &RemoteFile) -> Result<bool> {
 
 fn make_folder_for(path: &Path) -> io::Result<()> {
     fs::create_dir_all(files::folder_of(path))
-}
-
-pub(super) fn unwritable(cause: io::Error) -> Error {
-    Error::new(ErrorKind::Io, format!("cannot write to the hub cache: {cause}"))
-        .hint("free some space, or set HF_HOME to another folder")
-        .caused_by(cause)
 }

@@ -162,11 +162,3 @@ impl Download<'_> {
         }
     }
 }
-
-fn is_commit(text: &str) -> bool {
-    is_hex(text, 40)
-}
-
-fn is_hex(text: &str, digits: usize) -> bool {
-    text.len() == digits && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
-}

@@ -2,14 +2,12 @@
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::time::Duration;
 
 use ureq::http::{Method, Request, Uri};
 use ureq::{Agent, Body};
 
-use super::cache::unwritable;
-use super::is_commit;
 use super::settings::Settings;
 use crate::checkpoint::HubId;
 use crate::checkpoint::hub_id::is_word;
@@ -163,7 +161,7 @@ impl<'a> Remote<'a> {
 }
 
 /// Copies to the end. A failure to read is returned as a value, since the rest can be asked for again.
-fn copy(mut body: impl Read, output: &mut File, progress: &dyn Progress) -> Result<Option<std::io::Error>> {
+fn copy(mut body: impl Read, output: &mut File, progress: &dyn Progress) -> Result<Option<io::Error>> {
     let mut buffer = vec![0; 1 << 18];
     loop {
         match body.read(&mut buffer) {
@@ -229,7 +227,21 @@ fn refusal(response: &Response) -> Error {
     }
 }
 
+pub(super) fn unwritable(cause: io::Error) -> Error {
+    Error::new(ErrorKind::Io, format!("cannot write to the hub cache: {cause}"))
+        .hint("free some space, or set HF_HOME to another folder")
+        .caused_by(cause)
+}
+
 fn failure(cause: impl Display) -> Error {
     Error::new(ErrorKind::Io, format!("cannot download it: {cause}"))
         .hint("check the network, or set HF_HUB_OFFLINE=1 to use only what is cached")
+}
+
+pub(super) fn is_commit(text: &str) -> bool {
+    is_hex(text, 40)
+}
+
+pub(super) fn is_hex(text: &str, digits: usize) -> bool {
+    text.len() == digits && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
 }

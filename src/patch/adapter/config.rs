@@ -1,20 +1,16 @@
 //! PEFT's `adapter_config.json`.
 
+use std::collections::BTreeMap;
+
 use regex::Regex;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::{Error, Result, files};
 
-/// Settings that make an adapter more than `W + scale * B A`, besides any `use_*` or `*_config`.
-const UNFOLDABLE: [&str; 6] = [
-    "alora_invocation_tokens",
-    "layer_replication",
-    "lora_bias",
-    "modules_to_save",
-    "target_parameters",
-    "trainable_token_indices",
-];
+/// Settings that make an adapter more than saved weights and `W + scale * B A`, besides any `use_*` or `*_config`.
+const UNFOLDABLE: [&str; 4] =
+    ["alora_invocation_tokens", "layer_replication", "lora_bias", "target_parameters"];
 /// Settings of those two forms that only scale the adapter, or only shape its training.
 const FOLDABLE: [&str; 3] = ["use_rslora", "eva_config", "megatron_config"];
 /// Other ways to start an adapter, such as PiSSA, also change the base weights.
@@ -32,6 +28,17 @@ pub(super) struct Config {
     rank_pattern: Option<Map<String, Value>>,
     #[serde(default)]
     alpha_pattern: Option<Map<String, Value>>,
+    #[serde(default)]
+    modules_to_save: Option<Vec<String>>,
+    #[serde(default)]
+    trainable_token_indices: Option<TrainedTokens>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(untagged)]
+enum TrainedTokens {
+    OfTheEmbedding(Vec<usize>),
+    ByModule(BTreeMap<String, Vec<usize>>),
 }
 
 impl Config {
@@ -41,6 +48,21 @@ impl Config {
         match settings.iter().find(|(name, value)| !foldable(name, value)) {
             Some((name, value)) => Err(unfoldable(&format!("an adapter with {name} = {value}"))),
             None => serde_json::from_str(files::without_bom(text)).map_err(invalid),
+        }
+    }
+
+    /// Whether the module was trained as a copy of its own, which PEFT decides by how its name ends.
+    pub fn saves_a_copy_of(&self, module: &str) -> bool {
+        self.modules_to_save.iter().flatten().any(|ending| module.ends_with(ending))
+    }
+
+    /// The tokens whose rows in the module were trained, in the order that they were saved.
+    pub fn trained_tokens(&self, module: &str) -> Option<&[usize]> {
+        match self.trainable_token_indices.as_ref()? {
+            TrainedTokens::OfTheEmbedding(tokens) => Some(tokens),
+            TrainedTokens::ByModule(lists) => {
+                lists.iter().find(|&(ending, _)| module.ends_with(ending)).map(|(_, tokens)| &tokens[..])
+            }
         }
     }
 
@@ -65,7 +87,6 @@ fn foldable(name: &str, value: &Value) -> bool {
     };
     match (name, value.as_str()) {
         ("peft_type", kind) => kind == Some("LORA"),
-        ("bias", Some(bias)) => bias == "none",
         ("init_lora_weights", Some(start)) => PLAIN_STARTS.contains(&start.to_ascii_lowercase().as_str()),
         _ if unset || FOLDABLE.contains(&name) => true,
         _ => !(UNFOLDABLE.contains(&name) || name.starts_with("use_") || name.ends_with("_config")),
