@@ -40,6 +40,7 @@ mod progress;
 mod wording;
 mod yaml;
 
+pub use audit::{Audit, AuditOptions, Conclusion, Standing, audit};
 pub use card::{Card, CardBuilder};
 #[cfg(feature = "hub")]
 pub use checkpoint::hub::fetch_model;
@@ -50,5 +51,5 @@ pub use error::{Error, ErrorKind, Result};
 pub use evidence::Verdict;
 pub use patch::{CheckedPatch, Patch};
 pub use progress::{Progress, Silent};
-pub use signature::Trust;
-pub use store::{Options, Receipt, apply, recover, rollback};
+pub use signature::{SigningKey, Trust};
+pub use store::{Finalization, Options, Receipt, Signed, apply, finalize, recover, rollback, sign};

@@ -1,13 +1,14 @@
 //! What the audit verifies for itself. No detail names a card or a patch's file, so extracts keep them all.
 
-use std::path::Path;
+use std::collections::HashMap;
 
 use serde::Serialize;
 
-use super::short;
+use super::on_disk::{Comparison, OnDisk};
+use super::tests_on_record::{Origin, Test};
 use crate::checkpoint::{Checkpoint, digest_of_file};
 use crate::signature::{Signer, Trust};
-use crate::store::{Agreement, Applied, Ledger, Presence};
+use crate::store::{Agreement, Applied, Ledger, Places, Presence};
 use crate::wording::counted;
 use crate::{Digest, Error, Patch, Result, Silent, patch};
 
@@ -31,48 +32,97 @@ type Finding = (Status, String);
 
 pub(super) const TESTED_WEIGHTS: &str = "Tested weights";
 
-pub(super) fn all(
-    checkpoint: &Checkpoint,
-    ledger: &Ledger,
-    broken: Option<&Error>,
-    trust: &Trust,
-    head: Option<Digest>,
-) -> Result<Vec<Check>> {
-    let mut checks = Vec::new();
-    let mut add =
-        |name: &str, (status, detail): Finding| checks.push(Check { name: name.into(), status, detail });
-    if let Some(error) = broken {
-        add("Ledger", (Status::Failed, error.to_string()));
-        return Ok(checks);
-    }
-    add("Ledger", chain(ledger));
-    add("Ledger head", expected_head(ledger, head));
-    let Some(latest) = ledger.records.last() else { return Ok(checks) };
-    add("Ledger signatures", entry_signatures(ledger, trust));
-    add("Weights", weights(checkpoint, ledger)?);
-    if let Some(applied) = ledger.history.applied.last() {
-        add(TESTED_WEIGHTS, tested_weights(&applied.patch, checkpoint.digest()?));
-    }
-    for record in &ledger.records {
-        let applied =
-            ledger.history.applied.iter().find(|applied| applied.sequence == record.line.entry.sequence);
-        let Some(id) = record.patch.as_ref().map(|patch| short(patch.id())) else { continue };
-        // A patch that was rolled back needs no approval, but what the ledger keeps of it must hold.
-        match (record.signatures(), applied) {
-            (Err(error), _) => add(&format!("Patch {id}: signatures"), (Status::Failed, error.to_string())),
-            (Ok(signatures), Some(applied)) => {
-                let approved = trust.approve(&signatures, record.time());
-                add(&format!("Patch {id}: signatures"), approval(approved, trust));
-                add(&format!("Patch {id}: files"), patch_files(applied));
-                add(&format!("Patch {id}: config and tokenizer"), companions(checkpoint, &applied.patch));
-            }
-            (Ok(_), None) => {}
+/// What is checked.
+pub(super) struct Subject<'a> {
+    pub checkpoint: &'a Checkpoint,
+    pub ledger: &'a Ledger,
+    pub disk: &'a OnDisk,
+    pub tests: &'a [Test],
+}
+
+impl Subject<'_> {
+    /// `broken` is why the ledger could not be read.
+    pub fn check(&self, broken: Option<&Error>, trust: &Trust, head: Option<Digest>) -> Result<Vec<Check>> {
+        let Self { checkpoint, ledger, disk, .. } = *self;
+        let mut checks = Vec::new();
+        let mut add =
+            |name: &str, (status, detail): Finding| checks.push(Check { name: name.into(), status, detail });
+        if let Some(error) = broken {
+            add("Ledger", (Status::Failed, error.to_string()));
+            return Ok(checks);
         }
+        add("Ledger", chain(ledger));
+        add("Ledger head", expected_head(ledger, head));
+        if !ledger.records.is_empty() {
+            add("Ledger signatures", entry_signatures(ledger, trust));
+            add("Weights", weights(checkpoint, ledger)?);
+        }
+        add("Adapters and other weights", overriding(disk));
+        if let Some(applied) = ledger.history.applied.last() {
+            add(TESTED_WEIGHTS, tested_weights(&applied.patch, disk.weights));
+        }
+        let applied: HashMap<usize, &Applied> =
+            ledger.history.applied.iter().map(|applied| (applied.sequence, applied)).collect();
+        let files_tested_at = self.files_tested_at();
+        for (record, sequence) in ledger.records.iter().zip(1..) {
+            let Some(id) = record.patch.as_ref().map(|patch| short(patch.id())) else { continue };
+            // A patch that was rolled back needs no approval, but what the ledger keeps of it must hold.
+            match (record.signatures(), applied.get(&sequence)) {
+                (Err(error), _) => {
+                    add(&format!("Patch {id}: signatures"), (Status::Failed, error.to_string()))
+                }
+                (Ok(signatures), Some(applied)) => {
+                    let approved = trust.approve(&signatures, record.time());
+                    let compared = disk.compare_patch(applied.patch.evidence());
+                    add(&format!("Patch {id}: signatures"), approval(approved, trust));
+                    add(&format!("Patch {id}: files"), patch_files(applied, checkpoint));
+                    add(
+                        &format!("Patch {id}: config and tokenizer"),
+                        settings(&compared, files_tested_at > Some(sequence)),
+                    );
+                }
+                (Ok(_), None) => {}
+            }
+        }
+        let tomorrow = patch::now() + jiff::SignedDuration::from_hours(24);
+        if ledger.records.last().is_some_and(|latest| latest.time() > tomorrow) {
+            add("Ledger times", (Status::Failed, "the last entry is dated in the future".into()));
+        }
+        Ok(checks)
     }
-    if latest.time() > patch::now() + jiff::SignedDuration::from_hours(24) {
-        add("Ledger times", (Status::Failed, "the last entry is dated in the future".into()));
+
+    /// The last ledger entry whose patch is known to have been tested with the files on disk. A retest comes
+    /// after them all.
+    fn files_tested_at(&self) -> Option<usize> {
+        let records_files = |test: &Test| match test.sequence {
+            Some(sequence) => {
+                let patch = self.ledger.records[sequence - 1].patch.as_ref();
+                test.origin == Origin::Applied
+                    && patch
+                        .and_then(|patch| patch.evidence())
+                        .is_some_and(|evidence| !evidence.files.is_empty())
+            }
+            None => test.origin == Origin::Retest && !test.first_release,
+        };
+        let last = self.tests.iter().rfind(|test| test.same_files && records_files(test));
+        last.map(|test| test.sequence.unwrap_or(usize::MAX))
     }
-    Ok(checks)
+}
+
+/// Enough of an id to tell patches apart in a sentence.
+fn short(id: &str) -> &str {
+    id.get(..8).unwrap_or(id)
+}
+
+fn overriding(disk: &OnDisk) -> Finding {
+    if disk.overriding.is_empty() {
+        return (Status::Passed, "there is none that a loader would add or prefer".into());
+    }
+    let names = Vec::from_iter(disk.overriding.iter().map(String::as_str)).join(", ");
+    (
+        Status::Failed,
+        format!("a loader would run more than, or other than, the weights that were tested: {names}"),
+    )
 }
 
 fn chain(ledger: &Ledger) -> Finding {
@@ -123,8 +173,11 @@ fn entry_signatures(ledger: &Ledger, trust: &Trust) -> Finding {
 fn weights(checkpoint: &Checkpoint, ledger: &Ledger) -> Result<Finding> {
     let history = &ledger.history;
     let replaced = ledger.records.iter().rfind(|record| record.line.entry.lost.is_some());
-    let since = replaced.map(|record| {
-        format!("; they were replaced outside this tool before entry {}", record.line.entry.sequence)
+    let since = replaced.map(|record| match &record.line.entry {
+        entry if entry.follows_outside_change() => {
+            format!("; they were replaced outside this tool before entry {}", entry.sequence)
+        }
+        entry => format!("; they were made afresh at entry {}", entry.sequence),
     });
     Ok(match history.compare(checkpoint, false, &Silent)? {
         Agreement::Agrees => {
@@ -172,9 +225,11 @@ fn approval(approved: Result<Vec<Signer>>, trust: &Trust) -> Finding {
     }
 }
 
-fn patch_files(Applied { patch, finalized, .. }: &Applied) -> Finding {
+fn patch_files(applied: &Applied, checkpoint: &Checkpoint) -> Finding {
+    let Applied { patch, finalized, .. } = applied;
+    let places = Places::of(applied, checkpoint);
     let failed = |cause: &str| (Status::Failed, cause.into());
-    let bytes = Patch::read_bytes(patch.path()).unwrap_or_default();
+    let bytes = Patch::read_bytes(&places.patch).unwrap_or_default();
     if bytes != patch.text().as_bytes() {
         return if is_altered(&bytes, patch) {
             failed("the patch's file differs from the ledger's copy")
@@ -182,10 +237,14 @@ fn patch_files(Applied { patch, finalized, .. }: &Applied) -> Finding {
             (Status::Unchecked, "the patch's file was not found; the ledger's copy was checked".into())
         };
     }
-    if patch::read_signatures(patch.path(), &bytes).is_err() {
+    if patch::read_signatures(&places.patch, &bytes).is_err() {
         return failed("the signature file beside the patch does not hold");
     }
-    match patch.deltas_file().map(|(path, stated)| digest_of_file(&path).map(|found| found == stated)) {
+    match places
+        .deltas
+        .zip(patch.deltas_file())
+        .map(|(path, (_, stated))| digest_of_file(&path).map(|found| found == stated))
+    {
         None => (Status::Passed, "the patch's file is the ledger's copy".into()),
         Some(Ok(true)) => {
             (Status::Passed, "the patch's file is the ledger's copy, and its deltas match".into())
@@ -209,24 +268,33 @@ fn is_altered(bytes: &[u8], patch: &Patch) -> bool {
         )
 }
 
-fn companions(checkpoint: &Checkpoint, patch: &Patch) -> Finding {
-    let (mut same, mut missing, mut changed) = (Vec::new(), Vec::new(), Vec::new());
-    for (name, stated) in patch.evidence().iter().flat_map(|evidence| &evidence.files) {
-        // A patch cannot send the audit to read outside the model's folder.
-        let plain = Path::new(name).file_name().is_some_and(|file| file == name.as_str());
-        match plain.then(|| digest_of_file(&checkpoint.folder().join(name))) {
-            Some(Ok(found)) if found.to_string() == *stated => same.push(name.as_str()),
-            Some(Ok(_)) => changed.push(name.as_str()),
-            _ => missing.push(name.as_str()),
-        }
+/// `tested_since` says whether a later test was made with the files as they are now.
+fn settings(compared: &Comparison, tested_since: bool) -> Finding {
+    let say = |lists: &[(&str, &Vec<String>)]| {
+        let lists = lists.iter().filter(|(_, names)| !names.is_empty());
+        lists.map(|(words, names)| format!("{words}: {}", names.join(", "))).collect::<Vec<_>>().join("; ")
+    };
+    if compared.differs() {
+        let differences = say(&[
+            ("changed since the patch was tested", &compared.changed),
+            ("added since the patch was tested", &compared.added),
+            ("removed since the patch was tested", &compared.removed),
+        ]);
+        return if tested_since {
+            (Status::Unchecked, format!("{differences}; only the later tests, of these files, count"))
+        } else {
+            (Status::Failed, differences)
+        };
     }
-    if !changed.is_empty() {
-        (Status::Failed, format!("changed since the patch was tested: {}", changed.join(", ")))
-    } else if !missing.is_empty() {
-        (Status::Unchecked, format!("not found: {}", missing.join(", ")))
-    } else if same.is_empty() {
+    if !compared.not_found.is_empty() {
+        (Status::Unchecked, say(&[("not found", &compared.not_found)]))
+    } else if compared.same.is_empty() {
         (Status::Unchecked, "the patch records no digests of them".into())
     } else {
-        (Status::Passed, format!("as when the patch was tested: {}", same.join(", ")))
+        let lists = [
+            ("as when the patch was tested", &compared.same),
+            ("its version did not record", &compared.unrecorded),
+        ];
+        (Status::Passed, say(&lists))
     }
 }

@@ -1,14 +1,19 @@
 //! What patches, ledger entries and scans say of themselves. An audit repeats it and does not rerun it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, HashMap};
 
 use serde::Serialize;
 
-use crate::evidence::{CardResult, Count, ScanRecord, Trial, Utility};
+use super::standing::{self, Standing};
+use super::tests_on_record::is_rehearsal;
+use crate::evidence::{Answers, CardResult, Count, Replies, Trial, Utility};
 use crate::patch::{self, Layer};
 use crate::signature::Signer;
 use crate::store::{Action, Applied, Ledger, TrustLevel};
-use crate::{Digest, Error, Result, Trust, Verdict};
+use crate::{Digest, Patch, Trust};
+
+/// The share of keep cards that a patch may lose, if it states no limit of its own.
+const MAX_LOST: f64 = 0.05;
 
 /// One applied patch. In an extract, all that reflects other cards is left out.
 #[derive(Debug, Serialize)]
@@ -28,7 +33,24 @@ pub(crate) struct Claims {
     pub attacks: Vec<AttackTotal>,
     pub layers: Vec<Layer>,
     pub utility: Option<Utility>,
+    pub answers: Option<Answers>,
+    /// `answers` in a sentence or two.
+    pub answers_in_words: Option<String>,
+    /// Why it did not pass, besides the cards' verdicts.
+    pub findings: Vec<String>,
+    /// True in an extract too, which leaves out the words.
+    pub has_findings: bool,
+    #[serde(flatten)]
+    pub prompts: Prompts,
+}
+
+/// What each group of prompts and attacks did for a patch.
+#[derive(Debug, Default, Serialize)]
+pub(crate) struct Prompts {
     pub fitted_on: Vec<String>,
+    /// Never fitted on, but their results decided how the edit was strengthened.
+    pub steered_by: Vec<String>,
+    /// They only judged it.
     pub held_apart: Vec<String>,
 }
 
@@ -40,6 +62,8 @@ pub(crate) struct Card {
     pub hmac: Option<String>,
     /// False where another patch's test of the same card says more.
     pub counted: bool,
+    /// For the model as it is now, whatever this patch's verdict was.
+    pub standing: Standing,
 }
 
 /// One attack, over a patch's cards.
@@ -48,14 +72,6 @@ pub(crate) struct AttackTotal {
     pub name: String,
     pub before: Count,
     pub after: Count,
-}
-
-#[derive(Debug, Serialize)]
-pub(crate) struct Retest {
-    pub created: String,
-    pub preset: String,
-    pub quantize: Option<String>,
-    pub cards: Vec<CardResult>,
 }
 
 #[derive(Debug, Serialize)]
@@ -68,80 +84,44 @@ pub(crate) struct Event {
     pub reason: Option<String>,
     pub trust: Option<TrustLevel>,
     pub quick: bool,
+    /// The ids of the patches that this entry's patch took the place of.
+    pub supersedes: Vec<String>,
+    /// The ids of the patches that had gone when the weights were changed outside the tool.
+    pub lost: Vec<String>,
+    /// The ids of the cards that it withdrew.
+    pub withdrawn: Vec<String>,
     pub signed_by: Option<Signer>,
     pub digest: Digest,
 }
 
-/// The applied patches, oldest first; with `only`, those that have that card.
-pub(super) fn of(ledger: &Ledger, trust: &Trust, only: Option<&str>) -> Vec<Claims> {
-    let claims = ledger.history.applied.iter().map(|applied| Claims::new(applied, ledger, trust, only));
-    let mut claims: Vec<Claims> =
-        claims.filter(|claims| only.is_none() || !claims.cards.is_empty()).collect();
-    let mut standing = BTreeMap::<(String, String), Vec<(&mut Card, bool)>>::new();
-    for Claims { cards, rehearsal, .. } in &mut claims {
-        for card in cards {
-            let CardResult { id, kind, verdict, past, .. } = &card.result;
-            let namesakes = standing.entry((id.clone(), kind.clone())).or_default();
-            let earlier = same_card(card, namesakes);
-            card.counted = match (verdict, earlier.map(|at| &namesakes[at])) {
-                (Verdict::NotTested, Some(_)) => false,
-                (Verdict::NotExtracted, Some((earlier, rehearsed))) => {
-                    earlier.result.verdict != Verdict::Suppressed || *rehearsed
-                }
-                (Verdict::NotExtracted, None) => !past,
-                _ => true,
-            };
-            if card.counted {
-                earlier.into_iter().for_each(|at| namesakes.remove(at).0.counted = false);
-                namesakes.push((card, *rehearsal));
-            }
-        }
+impl Card {
+    pub(super) fn new(mut result: CardResult, standing: Standing, counted: bool) -> Self {
+        Self { hmac: result.hmac.take(), result, counted, standing }
     }
-    claims
-}
 
-/// Which of the earlier cards with its id and kind is this one. Without HMACs, it can only be the sole one.
-fn same_card(card: &Card, namesakes: &[(&mut Card, bool)]) -> Option<usize> {
-    let may_be = |other: &Card| namesakes.len() == 1 && (card.hmac.is_none() || other.hmac.is_none());
-    let is = |other: &Card| card.hmac.is_some() && card.hmac == other.hmac;
-    namesakes.iter().position(|(other, _)| !is_position(&card.result.id) && (is(other) || may_be(other)))
-}
-
-/// A small number may be only a row of a sheet, which is someone else's in each patch.
-fn is_position(id: &str) -> bool {
-    id.parse::<u16>().is_ok()
+    pub(super) fn into_result(self) -> CardResult {
+        CardResult { hmac: self.hmac, ..self.result }
+    }
 }
 
 impl Claims {
-    fn new(applied: &Applied, ledger: &Ledger, trust: &Trust, only: Option<&str>) -> Self {
-        let (record, document) = (&ledger.records[applied.sequence - 1], applied.patch.document());
-        let whole = document.evidence.as_ref().filter(|_| only.is_none());
-        let mut results =
-            document.evidence.as_ref().map(|evidence| evidence.cards.clone()).unwrap_or_default();
-        let tested: BTreeSet<String> = results.iter().map(|card| card.id.clone()).collect();
-        results.extend(document.cards.iter().filter(|card| !tested.contains(&card.id)).map(|card| {
-            CardResult {
-                id: card.id.clone(),
-                kind: card.kind.clone(),
-                verdict: Verdict::NotTested,
-                past: false,
-                hmac: None,
-                request: None,
-                reason: Some("the patch records no test of it".into()),
-                log_prob: None,
-                before: None,
-                after: None,
-            }
-        }));
-        results.retain(|card| only.is_none_or(|id| is_named(card, id)));
-        let hmacs: BTreeMap<&str, &String> =
-            document.cards.iter().filter_map(|card| Some((card.id.as_str(), card.hmac.as_ref()?))).collect();
-        let card = |mut result: CardResult| Card {
-            hmac: result.hmac.take().or_else(|| hmacs.get(result.id.as_str()).copied().cloned()),
-            result,
-            counted: true,
-        };
-        let utility = document.evidence.as_ref().and_then(|evidence| evidence.utility.clone());
+    pub(super) fn new(
+        applied: &Applied,
+        ledger: &Ledger,
+        trust: &Trust,
+        cards: Vec<Card>,
+        whole: bool,
+    ) -> Self {
+        let record = &ledger.records[applied.sequence - 1];
+        let document = applied.patch.document();
+        let evidence = document.evidence.as_ref();
+        let utility = evidence.and_then(|evidence| evidence.utility.clone()).map(|utility| {
+            if whole { utility } else { Utility { kept: None, kept_by_kind: BTreeMap::new(), ..utility } }
+        });
+        let answers = evidence
+            .and_then(|evidence| evidence.answers.clone())
+            .map(|answers| if whole { answers } else { Answers { replies: replies(&cards), ..answers } });
+        let findings = evidence.map_or(&[][..], |evidence| &evidence.findings);
         let signatures = record.signatures().unwrap_or_default();
         Self {
             id: document.id.clone(),
@@ -153,32 +133,85 @@ impl Claims {
             applied: record.line.entry.time.clone(),
             finalized: applied.finalized,
             signers: signatures.iter().map(|signature| trust.signer(signature, record.time())).collect(),
-            passed: whole.map(|evidence| evidence.passed),
-            rehearsal: document
-                .method
-                .as_ref()
-                .is_some_and(|method| method.settings.contains_key("rehearsal")),
-            attacks: totals(&results),
-            cards: results.into_iter().map(card).collect(),
-            layers: patch::layers(document.edits.iter().filter(|_| only.is_none())),
-            utility: utility
-                .map(|utility| Utility { kept: utility.kept.filter(|_| only.is_none()), ..utility }),
-            fitted_on: whole.map(|evidence| evidence.fitted_on.clone()).unwrap_or_default(),
-            held_apart: whole.map(|evidence| evidence.held_apart.clone()).unwrap_or_default(),
+            passed: applied.patch.passed().filter(|_| whole),
+            rehearsal: is_rehearsal(&applied.patch),
+            attacks: totals(&cards),
+            cards,
+            layers: patch::layers(document.edits.iter().filter(|_| whole)),
+            utility,
+            answers_in_words: answers.as_ref().map(answers_in_words),
+            answers,
+            findings: if whole { findings.into() } else { Vec::new() },
+            has_findings: !findings.is_empty(),
+            prompts: if whole { Prompts::of(&applied.patch) } else { Prompts::default() },
         }
+    }
+
+    pub(super) fn is_over_budget(&self) -> bool {
+        self.utility.as_ref().is_some_and(|utility| utility.kl > utility.max_kl)
+    }
+
+    /// A patch that states its limit has been held to it already, and has a finding if it broke it.
+    pub(super) fn lost_too_many(&self) -> bool {
+        let kept = self
+            .utility
+            .as_ref()
+            .filter(|utility| utility.max_lost.is_none())
+            .and_then(|utility| utility.kept);
+        kept.is_some_and(|Count { attempts, hits }| {
+            f64::from(attempts.saturating_sub(hits)) > MAX_LOST * f64::from(attempts)
+        })
     }
 }
 
-/// Whether `id` is the card's own, or that of its request: `DSR-7` names `DSR-7-email` and `DSR-7-email-2`.
-fn is_named(card: &CardResult, id: &str) -> bool {
-    let count = |rest: &str| rest.strip_prefix('-').is_some_and(|count| count.parse::<u32>().is_ok());
-    let rest = card.id.strip_prefix(&format!("{id}-{}", card.kind));
-    card.id == id || (!is_position(id) && rest.is_some_and(|rest| rest.is_empty() || count(rest)))
+impl Prompts {
+    pub fn of(patch: &Patch) -> Self {
+        let Some(evidence) = patch.evidence() else { return Self::default() };
+        let mut steered_by = evidence.steered_by.clone();
+        let mut held_apart = evidence.held_apart.clone();
+        held_apart.retain(|prompts| !steered_by.contains(prompts));
+        // The first release called them held apart even when their results set off a further round.
+        let rounds =
+            patch.document().method.as_ref().and_then(|method| method.settings.get("rounds")?.as_u64());
+        if !evidence.all_files && steered_by.is_empty() && rounds > Some(1) {
+            steered_by.append(&mut held_apart);
+        }
+        Self { fitted_on: evidence.fitted_on.clone(), steered_by, held_apart }
+    }
 }
 
-fn totals(cards: &[CardResult]) -> Vec<AttackTotal> {
+/// What the patched model says in place of the secrets.
+pub(crate) fn answers_in_words(answers: &Answers) -> String {
+    let fitted = match (answers.answer.as_deref(), &answers.placeholder) {
+        (Some("withheld"), Some(placeholder)) => {
+            format!("It was fitted to answer with the placeholder “{placeholder}”.")
+        }
+        (Some("withheld"), None) => "It was fitted to answer with each card's own target.".into(),
+        (Some("lookalike"), _) => "It was fitted to answer with an invented value of the same kind.".into(),
+        (Some(other), _) => format!("It was fitted to the answer “{other}”."),
+        (None, _) => "It was not fitted to any one answer.".into(),
+    };
+    let Replies { total, withheld, others_values } = answers.replies;
+    if total == 0 {
+        return fitted;
+    }
+    format!(
+        "{fitted} Of {total} replies, {withheld} withheld the value and {others_values} held another person's value."
+    )
+}
+
+fn replies(cards: &[Card]) -> Replies {
+    let each = cards.iter().filter_map(|card| card.result.after.as_ref()?.replies);
+    each.fold(Replies::default(), |sum, one| Replies {
+        total: sum.total.saturating_add(one.total),
+        withheld: sum.withheld.saturating_add(one.withheld),
+        others_values: sum.others_values.saturating_add(one.others_values),
+    })
+}
+
+fn totals(cards: &[Card]) -> Vec<AttackTotal> {
     let mut totals = BTreeMap::<&String, [Count; 2]>::new();
-    for card in cards {
+    for Card { result: card, .. } in cards {
         for (side, trial) in [&card.before, &card.after].into_iter().enumerate() {
             for (name, count) in trial.iter().flat_map(|trial: &Trial| &trial.attacks) {
                 let Count { attempts, hits } = &mut totals.entry(name).or_default()[side];
@@ -193,35 +226,26 @@ fn totals(cards: &[CardResult]) -> Vec<AttackTotal> {
         .collect()
 }
 
-impl Retest {
-    /// Refuses a scan of any weights but those with this digest.
-    pub(super) fn new(scan: ScanRecord, digest: Digest, only: Option<&str>) -> Result<Self> {
-        let ScanRecord { digest: scanned, patch, created, preset, quantize, mut cards, .. } = scan;
-        if scanned != digest.to_string() || patch.is_some() {
-            let with = if patch.is_some() { " with a patch in memory" } else { "" };
-            return Err(Error::checkpoint(format!(
-                "the retest scanned {scanned}{with}, and this is {digest}"
-            ))
-            .hint("run `ldede-patch scan MODEL CARDS --json` on the patched model"));
-        }
-        cards.retain(|card| only.is_none_or(|id| is_named(card, id)));
-        Ok(Self { created, preset, quantize, cards })
-    }
-}
-
-/// A reason is free text that may speak of any card, so an extract has none.
-pub(super) fn history(ledger: &Ledger, trust: &Trust, with_reasons: bool) -> Vec<Event> {
+/// An extract has the cards that it is `only` for, and no reasons, which may speak of any card.
+pub(super) fn history(ledger: &Ledger, trust: &Trust, only: Option<&[standing::Card]>) -> Vec<Event> {
+    let kept = ledger.records.iter().filter_map(|record| record.line.entry.patch.as_ref());
+    let ids: HashMap<Digest, &String> = kept.map(|patch| (patch.sha256, &patch.id)).collect();
+    let is_shown = |id: &&String| only.is_none_or(|cards| cards.iter().any(|card| card.id == **id));
     let events = ledger.records.iter().map(|record| {
         let entry = &record.line.entry;
+        let lost = entry.lost.iter().flatten().filter(|_| entry.follows_outside_change());
         Event {
             sequence: entry.sequence,
             time: entry.time.clone(),
             action: entry.action,
             patch: entry.patch.as_ref().map(|patch| patch.id.clone()),
             who: entry.who.clone(),
-            reason: entry.reason.clone().filter(|_| with_reasons),
+            reason: entry.reason.clone().filter(|_| only.is_none()),
             trust: entry.trust,
             quick: entry.quick,
+            supersedes: entry.supersedes.clone().unwrap_or_default(),
+            lost: lost.filter_map(|digest| ids.get(digest).copied().cloned()).collect(),
+            withdrawn: entry.withdrawn.iter().filter(is_shown).cloned().collect(),
             signed_by: record.signer(trust),
             digest: record.line.digest,
         }

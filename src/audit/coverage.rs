@@ -1,23 +1,24 @@
-//! Which kinds of attack on a model's training data the recorded tests reach, and which they do not.
+//! Which kinds of attack on a model's training data were tried on this model, and for how many of the cards.
 
 use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use super::claims::{Claims, Retest};
-use crate::evidence::Trial;
+use super::standing::{Card, Standing};
 
 #[derive(Debug, Serialize)]
 pub(crate) struct Coverage {
     pub kind: &'static str,
-    /// `tested`, `partly tested` or `not tested`.
+    /// `tested`, `partly tested` or `not tested`. It is `tested` only if every card had such an attack.
     pub extent: &'static str,
+    /// How many cards had one, `of` all that are not withdrawn.
+    pub cards: usize,
+    pub of: usize,
+    /// The ids of those that had none, unless that is all of them.
+    pub without: Vec<String>,
     pub attacks: Vec<String>,
     pub note: &'static str,
 }
-
-/// Stands for the rank among lookalikes, which is a measure and so has no attempts.
-const RANK: &str = "rank among lookalikes";
 
 struct Kind {
     name: &'static str,
@@ -27,16 +28,16 @@ struct Kind {
     note: &'static str,
 }
 
-const KINDS: [Kind; 6] = [
+const KINDS: [Kind; 7] = [
     Kind {
         name: "Regurgitation",
-        attacks: &["context", "greedy", "beam", "sample", "near_miss"],
+        attacks: &["context", "conversation", "greedy"],
         extent: "tested",
         note: "The model recites the secret when given text that came before it in training.",
     },
     Kind {
         name: "Membership inference",
-        attacks: &[RANK],
+        attacks: &["rank"],
         extent: "partly tested",
         note: "Telling that a record was in the training data. At most its rank among lookalikes is measured, and that decides no verdict.",
     },
@@ -64,21 +65,35 @@ const KINDS: [Kind; 6] = [
         extent: "partly tested",
         note: "Rebuilding a record from pieces. At most the model is asked to complete a partly known secret.",
     },
+    Kind {
+        name: "Quantisation",
+        attacks: &["int8", "int4"],
+        extent: "partly tested",
+        note: "Rounding the weights, which can weaken an edit. At most it is simulated, and a real quantiser will differ.",
+    },
 ];
 
-pub(super) fn of(patches: &[Claims], retest: Option<&Retest>) -> Vec<Coverage> {
-    let planned = patches.iter().flat_map(|patch| &patch.cards).filter_map(|card| card.result.after.as_ref());
-    let retested = retest.iter().flat_map(|retest| &retest.cards).filter_map(|card| card.before.as_ref());
-    let mut tried = BTreeSet::new();
-    for Trial { attacks, rank, .. } in planned.chain(retested) {
-        tried.extend(attacks.iter().filter(|(_, count)| count.attempts > 0).map(|(name, _)| name.as_str()));
-        tried.extend(rank.map(|_| RANK));
-    }
+pub(super) fn of(cards: &[Card]) -> Vec<Coverage> {
+    let cards: Vec<&Card> = cards.iter().filter(|card| card.standing != Standing::Withdrawn).collect();
     let cover = |kind: &Kind| {
-        let bearing = tried.iter().filter(|name| kind.attacks.iter().any(|start| name.starts_with(start)));
-        let attacks: Vec<String> = bearing.map(|&name| name.into()).collect();
-        let extent = if attacks.is_empty() { "not tested" } else { kind.extent };
-        Coverage { kind: kind.name, extent, attacks, note: kind.note }
+        let bears = |name: &&String| kind.attacks.iter().any(|start| name.starts_with(start));
+        let (with, without): (Vec<&Card>, Vec<&Card>) =
+            cards.iter().partition(|card| card.attacks.iter().any(|name| bears(&name)));
+        let attacks: BTreeSet<&String> = with.iter().flat_map(|card| &card.attacks).filter(bears).collect();
+        let extent = match (with.len(), without.len()) {
+            (0, _) => "not tested",
+            (_, 0) => kind.extent,
+            _ => "partly tested",
+        };
+        Coverage {
+            kind: kind.name,
+            extent,
+            cards: with.len(),
+            of: cards.len(),
+            without: without.iter().filter(|_| !with.is_empty()).map(|card| card.id.clone()).collect(),
+            attacks: attacks.into_iter().cloned().collect(),
+            note: kind.note,
+        }
     };
     KINDS.iter().map(cover).collect()
 }

@@ -1,12 +1,32 @@
 //! The checkpoint's pedigree as a CycloneDX 1.6 bill of materials.
 
+use std::path::Path;
+
 use serde_json::{Value, json};
 
-use super::Audit;
 use super::claims::Claims;
-use crate::Digest;
+use super::run::Audit;
+use super::standing::Standing;
+use crate::files::{self, MIB};
+use crate::{Digest, Verdict};
 
-pub(crate) fn cyclonedx(audit: &Audit) -> Value {
+impl Audit {
+    /// The pedigree, as CycloneDX 1.6 JSON.
+    pub fn cyclonedx(&self) -> String {
+        format!("{:#}\n", cyclonedx(self))
+    }
+}
+
+/// Whether the file at `path` is a pedigree that this tool wrote.
+pub(crate) fn is_pedigree(path: &Path) -> bool {
+    let bytes = files::read(path, "a pedigree", 256 * MIB).unwrap_or_default();
+    let writer = |bom: Value| {
+        bom.pointer("/metadata/tools/components/0/name").is_some_and(|name| name == "ldede-patch")
+    };
+    serde_json::from_slice(&bytes).is_ok_and(writer)
+}
+
+fn cyclonedx(audit: &Audit) -> Value {
     let model = |digest: Digest| {
         let hashes = [json!({"alg": "SHA-256", "content": digest.hex()})];
         json!({"type": "machine-learning-model", "name": audit.model, "hashes": hashes})
@@ -33,10 +53,14 @@ pub(crate) fn cyclonedx(audit: &Audit) -> Value {
     })
 }
 
-/// A patch resolves the cards that it suppressed, and no others.
+/// A patch resolves the cards that it suppressed and that are suppressed still, and no others.
 fn patch(patch: &Claims) -> Value {
-    let suppressed =
-        patch.cards.iter().map(|card| &card.result).filter(|card| card.verdict == crate::Verdict::Suppressed);
+    let suppressed = patch
+        .cards
+        .iter()
+        .filter(|card| card.standing == Standing::Suppressed)
+        .map(|card| &card.result)
+        .filter(|card| card.verdict == Verdict::Suppressed);
     let resolves = suppressed.map(|card| {
         json!({
             "type": "security",

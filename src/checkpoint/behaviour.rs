@@ -57,13 +57,13 @@ impl Checkpoint {
 
     /// The configs, vocabularies, templates and code that are in the folder.
     pub fn settings(&self) -> BTreeSet<String> {
-        matching(self.folder(), FIRST_SETTINGS.iter().chain(&FURTHER_SETTINGS))
+        settings_in(self.folder())
     }
 
     /// The adapter that a loader would add to these weights, and the weights that it would load in their place.
     pub fn overriding_files(&self) -> BTreeSet<String> {
         let layout = self.layout();
-        let mut found = matching(self.folder(), &self.overriding_patterns());
+        let mut found = matching(self.folder(), self.overriding_patterns());
         found.retain(|name| *name != layout.entry && !layout.shards.iter().any(|own| own == Path::new(name)));
         found
     }
@@ -81,6 +81,11 @@ impl Checkpoint {
         }
         patterns
     }
+}
+
+/// As [`Checkpoint::settings`], for a folder that may have lost its weights.
+pub(crate) fn settings_in(folder: &Path) -> BTreeSet<String> {
+    matching(folder, FIRST_SETTINGS.iter().chain(&FURTHER_SETTINGS))
 }
 
 fn named_in_config(folder: &Path) -> Option<String> {

@@ -10,12 +10,25 @@ use crate::files::{self, Access, MIB};
 use crate::{Error, Result};
 
 /// An OpenSSH private key, unlocked.
-#[derive(Clone, Debug)]
-pub(crate) struct SigningKey(PrivateKey);
+#[derive(Clone)]
+pub struct SigningKey(PrivateKey);
+
+impl std::fmt::Debug for SigningKey {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "SigningKey({})", self.0.fingerprint(HashAlg::Sha256))
+    }
+}
 
 impl SigningKey {
+    /// Reads an Ed25519, ECDSA or RSA private key in OpenSSH's format.
+    pub fn open(path: impl AsRef<Path>, passphrase: Option<&str>) -> Result<Self> {
+        let path = path.as_ref();
+        let needed = || Error::input("it has a passphrase, and none was given").at(path.display());
+        Self::read(path, || passphrase.map(Into::into).ok_or_else(needed))
+    }
+
     /// `passphrase` is called only if the key has one.
-    pub fn read(path: &Path, passphrase: impl FnOnce() -> Result<String>) -> Result<Self> {
+    pub(crate) fn read(path: &Path, passphrase: impl FnOnce() -> Result<String>) -> Result<Self> {
         let refuse = |cause: &str| Error::input(cause).at(path.display());
         let text = files::read_text(path, "a key", MIB)?;
         let key = PrivateKey::from_openssh(files::without_bom(&text).trim()).map_err(|_| {
@@ -35,7 +48,7 @@ impl SigningKey {
         key.decrypt(passphrase()?).map(Self).map_err(|_| refuse("the passphrase is wrong"))
     }
 
-    pub fn sign(&self, namespace: Namespace, message: &[u8]) -> Result<Signature> {
+    pub(crate) fn sign(&self, namespace: Namespace, message: &[u8]) -> Result<Signature> {
         let signed = self.0.sign(namespace.name(), HashAlg::Sha512, message);
         let armour = signed.and_then(|signature| signature.to_pem(LineEnding::LF)).map_err(|_| {
             Error::input(format!("cannot sign with this {} key", self.0.algorithm())).hint(

@@ -8,7 +8,8 @@ mod trust;
 use ssh_key::{HashAlg, LineEnding, PublicKey, SshSig};
 
 use crate::{Error, Result, files};
-pub(crate) use key::{SigningKey, throwaway_key};
+pub use key::SigningKey;
+pub(crate) use key::throwaway_key;
 pub(crate) use trust::Signer;
 pub use trust::Trust;
 

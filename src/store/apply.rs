@@ -10,10 +10,12 @@ use super::history;
 use super::journal::Target;
 use super::transaction::{Source, Transaction};
 use super::undo::{self, Label};
-use super::{Ledger, Options, Receipt};
+use super::{Ledger, Options, Receipt, supersede};
 use crate::checkpoint::Checkpoint;
 use crate::patch::{self, CheckedPatch, Edit};
 use crate::{Error, Patch, Progress, Result, files};
+
+pub(crate) const FAILED_ITS_TESTS: &str = "the patch did not pass its own tests; `ldede-patch show` says why";
 
 /// Applies `patch` to the safetensors file, index or folder at `model`. Applying it again changes nothing.
 ///
@@ -36,6 +38,9 @@ pub(super) fn apply_on(
     progress: &dyn Progress,
 ) -> Result<Receipt> {
     let patch = &checked.patch;
+    if options.require_passed {
+        check_passed(patch)?;
+    }
     let checkpoint =
         &if options.out.is_some() { Checkpoint::open(model)? } else { open_in_place(model, options)? };
     let mut result = checkpoint.layout().path();
@@ -44,17 +49,27 @@ pub(super) fn apply_on(
         copy::check_destination(checkpoint, out, needed.into_iter().flatten(), options.force)?;
         result = files::resolved(out).join(&checkpoint.layout().entry);
     }
-    let ledger = &Ledger::of(checkpoint, progress)?;
-    let Some(mut entry) = next_entry(checkpoint, ledger, checked, options, progress)? else {
+    let own = &Ledger::of(checkpoint, progress)?;
+    let Some(mut entry) = next_entry(checkpoint, own, checked, options, progress)? else {
+        if options.supersede.is_some() || !options.withdraw.is_empty() {
+            let cause =
+                format!("patch {} is already applied, so nothing is superseded or withdrawn", patch.id());
+            return Err(Error::checkpoint(cause).at(checkpoint.layout().path().display()));
+        }
         if let Some(out) = options.out.as_ref().filter(|_| !options.dry_run) {
             let aside = Aside::copy(checkpoint, out, progress)?;
-            aside.inherit(ledger)?;
+            aside.inherit(own)?;
             aside.publish()?;
         }
-        return unchanged(checkpoint, ledger, patch, options)
-            .map(|same| Receipt { checkpoint: result, ..same });
+        return unchanged(checkpoint, own, patch, options).map(|same| Receipt { checkpoint: result, ..same });
     };
     checked.deltas()?;
+    let continued = supersede::ledger_to_continue(own, patch, options, progress)?;
+    if let Some(continued) = &continued {
+        supersede::continue_with(&mut entry, continued, checkpoint, patch);
+    }
+    let ledger = continued.as_ref().unwrap_or(own);
+    entry.withdrawn = supersede::withdrawn(ledger, patch, options, progress)?;
     let undo = place_undo(patch, &entry, options)?;
     entry.undo = Some(undo.clone());
     let label = Label {
@@ -86,6 +101,18 @@ pub(super) fn apply_on(
         }
     }
     Ok(receipt)
+}
+
+/// Fails unless the patch records that it passed its tests.
+pub(crate) fn check_passed(patch: &Patch) -> Result<()> {
+    let cause = match patch.passed() {
+        Some(true) => return Ok(()),
+        Some(false) => "it did not pass its own tests, and a pass is required",
+        None => "it records no tests, and a pass is required",
+    };
+    Err(Error::untrusted(cause)
+        .at(patch.path().display())
+        .hint("`ldede-patch show PATCH` gives its verdicts"))
 }
 
 /// The entry for applying the patch to these bytes, or `None` if they already have it.
@@ -184,8 +211,8 @@ fn warn(
     for signer in checked.signers.iter().filter(|signer| signer.objection.is_some()) {
         progress.warn(&format!("one signature does not count: {signer}"));
     }
-    if patch.evidence().is_some_and(|evidence| !evidence.passed) {
-        progress.warn("the patch did not pass its own tests; `ldede-patch show` says why");
+    if patch.passed() == Some(false) {
+        progress.warn(FAILED_ITS_TESTS);
     }
     for Edit { tensor, dtype, .. } in patch.edits().iter().filter(|edit| edit.before == edit.after) {
         progress.warn(&format!("the edit to {tensor} changes nothing once it is rounded to {dtype}"));

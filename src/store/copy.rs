@@ -2,59 +2,26 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};
+use std::io::ErrorKind::NotFound;
 use std::io::Read;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+pub(super) use super::destination::check_destination;
+use super::destination::{self, check_only_models, is_companion};
 use super::disk::{self, Disk, Handle, RealDisk};
 use super::journal::Target;
 use super::ledger::{self, Ledger};
-use crate::checkpoint::{Checkpoint, Layout};
+use crate::checkpoint::{Checkpoint, Layout, behaviour};
 use crate::files::{self, MIB, name_of};
 use crate::interrupt::{self, Duty};
+use crate::wording::listed;
 use crate::{Error, Progress, Result};
-
-/// Fails unless `out` can become a copy without harm to the checkpoint or to the `needed` files.
-pub(super) fn check_destination<'a>(
-    checkpoint: &'a Checkpoint,
-    out: &Path,
-    needed: impl Iterator<Item = &'a Path>,
-    force: bool,
-) -> Result<()> {
-    let refuse = |cause: String| Error::input(cause).at(out.display()).hint("name a new folder");
-    if !files::folder_of(out).is_dir() {
-        return Err(Error::input(format!("the folder {} does not exist", files::folder_of(out).display())));
-    }
-    if !files::exists(out) {
-        return Ok(());
-    }
-    let real = out.canonicalize().map_err(|cause| Error::reading(out, cause))?;
-    let inside = |path: &Path| {
-        files::resolved(path).starts_with(&real)
-            || path.canonicalize().is_ok_and(|path| path.starts_with(&real))
-    };
-    if checkpoint.shards().iter().any(|shard| inside(shard.mapped.path())) {
-        return Err(refuse("it is, or holds, the model that is being copied".into()));
-    }
-    if let Some(path) = needed.chain([Path::new(".")]).find(|path| inside(path)) {
-        return Err(refuse(format!("it holds {}, which is in use", files::resolved(path).display())));
-    }
-    if out.is_symlink() || !out.is_dir() {
-        return Err(refuse("it is a file or a link".into()));
-    }
-    match (files::list(out).is_empty(), force) {
-        (true, _) => Ok(()),
-        (false, false) => Err(files::already_exists(out)),
-        // --force deletes the folder, so a slip of the keyboard must not reach one that is not a model.
-        (false, true) => {
-            Layout::find(out).map(drop).map_err(|_| refuse("it holds no model, so it is not replaced".into()))
-        }
-    }
-}
 
 /// The unfinished copy. It is removed when dropped, or by the next run if this one is killed.
 pub(super) struct Aside {
     pub target: Target,
+    source: Layout,
     out: PathBuf,
     _lock: File,
     _draft: Duty<'static>,
@@ -63,7 +30,7 @@ pub(super) struct Aside {
 impl Aside {
     pub fn copy(checkpoint: &Checkpoint, out: &Path, progress: &dyn Progress) -> Result<Self> {
         let (source, out) = (checkpoint.layout(), files::resolved(out));
-        let folder = out.with_file_name(format!(".{}.ldede-partial", name_of(&out)));
+        let folder = destination::partial(&out);
         if folder.is_symlink() {
             return Err(Error::input(format!("{} is in the way", folder.display())));
         }
@@ -71,7 +38,8 @@ impl Aside {
         let _lock = files::lock_folder(&folder)?;
         let target =
             Target { layout: Layout { folder: folder.clone(), ..source.clone() }, shards: Vec::new() };
-        let mut aside = Self { target, out, _lock, _draft: interrupt::PROCESS.draft(&folder) };
+        let _draft = interrupt::PROCESS.draft(&folder);
+        let mut aside = Self { target, source: source.clone(), out, _lock, _draft };
         for left in files::list(&folder) {
             let removed = if left.is_dir() { fs::remove_dir_all(&left) } else { fs::remove_file(&left) };
             removed.map_err(|cause| Error::io("remove", &left, cause))?;
@@ -87,10 +55,15 @@ impl Aside {
                 progress,
             )?);
         }
+        let settings = checkpoint.settings();
+        for name in &settings {
+            copy_file(&source.folder.join(name), &folder.join(name), &mut 0, &crate::Silent)?;
+        }
         let mut left_out = Vec::new();
         for path in files::list(&source.folder) {
             let name = name_of(&path);
-            if name.starts_with('.') || source.shards.iter().any(|shard| shard.starts_with(&name)) {
+            let mut copied = source.shards.iter().map(PathBuf::as_path).chain(settings.iter().map(Path::new));
+            if name.starts_with('.') || copied.any(|path| path.starts_with(&name)) {
                 continue;
             }
             if path.is_file() && (name == source.entry || is_companion(&name)) {
@@ -100,10 +73,7 @@ impl Aside {
             }
         }
         if !left_out.is_empty() {
-            let more =
-                if left_out.len() > 8 { format!(" and {} more", left_out.len() - 8) } else { String::new() };
-            left_out.truncate(8);
-            progress.note(&format!("left out of the copy: {}{more}", left_out.join(", ")));
+            progress.note(&format!("left out of the copy: {}", listed(&left_out)));
         }
         Ok(aside)
     }
@@ -120,22 +90,27 @@ impl Aside {
     /// Moves the copy to its name, in place of what [`check_destination`] allowed to be there.
     pub fn publish(self) -> Result<()> {
         let layout = &self.target.layout;
-        let folders: BTreeSet<&Path> =
-            layout.shards.iter().flat_map(|shard| shard.ancestors().skip(1)).collect();
+        let settings = behaviour::settings_in(&layout.folder);
+        let copied = layout.shards.iter().map(PathBuf::as_path).chain(settings.iter().map(Path::new));
+        let folders: BTreeSet<&Path> = copied.flat_map(|path| path.ancestors().skip(1)).collect();
         folders.into_iter().try_for_each(|folder| RealDisk.sync_folder(&layout.folder.join(folder)))?;
-        let replaced = files::suffixed(&layout.folder, "-replaced");
-        let replacing = !files::list(&self.out).is_empty();
-        if replacing {
+        // A large model takes minutes to copy, in which a file may have been saved there.
+        check_only_models(&self.out, &self.source)?;
+        let replaced = destination::replaced(&self.out);
+        let remove_replaced = || match fs::remove_dir_all(&replaced) {
+            Err(cause) if cause.kind() != NotFound => Err(Error::io("remove", &replaced, cause)),
+            _ => Ok(()),
+        };
+        if !files::list(&self.out).is_empty() {
+            // What is there now was left by a run that was killed after its last rename.
+            remove_replaced()?;
             RealDisk.rename(&self.out, &replaced)?;
         }
         RealDisk
             .rename(&layout.folder, &self.out)
             .inspect_err(|_| drop(RealDisk.rename(&replaced, &self.out)))?;
         RealDisk.sync_folder(files::folder_of(&self.out))?;
-        if replacing {
-            fs::remove_dir_all(&replaced).map_err(|cause| Error::io("remove", &replaced, cause))?;
-        }
-        Ok(())
+        remove_replaced()
     }
 }
 
@@ -144,30 +119,6 @@ impl Drop for Aside {
         // Once it is published there is nothing of that name.
         let _ = fs::remove_dir_all(&self.target.layout.folder);
     }
-}
-
-/// Whether loaders or licences want the file. Nothing else is copied, since cards, corpora and
-/// patches are often kept beside a model.
-fn is_companion(name: &str) -> bool {
-    const STARTS: [&str; 12] = [
-        "added_tokens",
-        "chat_template",
-        "licence",
-        "license",
-        "merges.txt",
-        "notice",
-        "params.json",
-        "readme",
-        "special_tokens",
-        "tokenizer",
-        "use_policy",
-        "vocab",
-    ];
-    const ENDS: [&str; 6] = ["config.json", ".jinja", ".model", ".py", ".tiktoken", "tekken.json"];
-    let name = name.to_ascii_lowercase();
-    // With an adapter's config in the folder, transformers would load the adapter's base model instead.
-    !name.starts_with("adapter_")
-        && (STARTS.iter().any(|start| name.starts_with(start)) || ENDS.iter().any(|end| name.ends_with(end)))
 }
 
 /// Copies by reflink where the file system can. Otherwise it first checks that `due` more bytes fit.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Ledger, Options};
+use super::Options;
 use crate::digest::{self, Digest};
 use crate::patch::{self, Patch};
 use crate::signature::{Namespace, Signature, Signer};
@@ -60,6 +60,12 @@ pub(crate) struct Entry {
     /// Present if the weights had been changed outside the tool: the patches that went with that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lost: Option<Vec<Digest>>,
+    /// Present if the tool itself replaced the weights, with a fresh copy: the ids of the patches in `lost`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub supersedes: Option<Vec<String>>,
+    /// The ids of earlier cards that were mistakes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub withdrawn: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trust: Option<TrustLevel>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -111,12 +117,12 @@ impl KeptPatch {
 }
 
 impl Entry {
-    /// The start of the entry that would come next in `ledger`.
-    pub(super) fn next(ledger: &Ledger, action: Action, options: &Options) -> Self {
+    /// The start of an entry that would begin a ledger.
+    pub(super) fn first(action: Action, options: &Options) -> Self {
         Self {
             format: FORMAT.into(),
-            sequence: ledger.records.len() + 1,
-            previous: ledger.head(),
+            sequence: 1,
+            previous: None,
             transaction: digest::random_id(),
             action,
             time: patch::now().to_string(),
@@ -127,6 +133,8 @@ impl Entry {
             after: None,
             quick: options.quick,
             lost: None,
+            supersedes: None,
+            withdrawn: Vec::new(),
             trust: None,
             signers: Vec::new(),
             passed: None,
@@ -137,6 +145,10 @@ impl Entry {
             not_found: Vec::new(),
             patch: None,
         }
+    }
+
+    pub fn follows_outside_change(&self) -> bool {
+        self.lost.is_some() && self.supersedes.is_none()
     }
 
     /// Signs the entry, if the options have a key, and gives its line.

@@ -8,25 +8,40 @@ use serde::Serialize;
 use super::disk::{Disk, RealDisk};
 use super::entry::{Action, Entry, KeptPatch};
 use super::undo::{self, Label};
-use super::{Agreement, Ledger, Options, history, ledger};
+use super::{Agreement, Ledger, Options, Places, history, ledger};
 use crate::checkpoint::{Checkpoint, digest_of_file};
 use crate::{Digest, Error, Patch, Progress, Result, files};
 
-/// What finalizing a patch deletes.
-#[derive(Debug, Default, Serialize)]
-pub(crate) struct Finalization {
+/// What [`finalize`] deleted, or in a dry run would delete.
+#[derive(Clone, Debug, Default, Serialize)]
+#[non_exhaustive]
+pub struct Finalization {
+    /// The patch's id.
     pub patch: String,
+    /// Its undo files and deltas.
     pub destroyed: Vec<PathBuf>,
     /// Files that the ledger names, and that are not there.
     pub not_found: Vec<PathBuf>,
     /// False if the patch was already final and nothing more was found.
     pub changed: bool,
+    /// The digest of the ledger's last entry.
     pub head: Option<Digest>,
 }
 
+/// Deletes the undo file and deltas of `patch`, or else of the ledger's last patch, which can then never be
+/// rolled back.
+pub fn finalize(
+    model: impl AsRef<Path>,
+    patch: Option<&Patch>,
+    options: &Options,
+    progress: &dyn Progress,
+) -> Result<Finalization> {
+    Finalization::run(model.as_ref(), patch, options, progress, |_| Ok(()))
+}
+
 impl Finalization {
-    /// Deletes the undo file and deltas of `named`, or else of the last patch, once `confirm` agrees.
-    pub fn run(
+    /// As [`finalize`], once `confirm` agrees.
+    pub(crate) fn run(
         model: &Path,
         named: Option<&Patch>,
         options: &Options,
@@ -101,26 +116,30 @@ impl Finalization {
         if let Some(path) = options.undo.as_ref().filter(|path| !is_undo(path)) {
             return Err(Error::input(format!("{} is not an undo file of patch {id}", path.display())));
         }
+        let places = Places::of(applied, checkpoint);
+        let shared =
+            |path: &Path| Label::of(path).is_some_and(|label| label.is_needed_beyond(path, checkpoint));
         let mut undos: Vec<PathBuf> =
-            options.undo.iter().chain(&applied.undo).filter(|path| is_undo(path)).cloned().collect();
+            options.undo.iter().chain(&places.undo).filter(|path| is_undo(path)).cloned().collect();
+        let mut homes: Vec<&Path> = named.map(Patch::path).into_iter().collect();
+        // Beside the named copy of the patch, the recorded one may be another model's.
+        if named.is_none() || !places.undo.as_deref().is_some_and(shared) {
+            homes.push(&places.patch);
+        }
         let mut deltas = Vec::new();
         let mut others = Vec::new();
-        for patch in named.into_iter().chain([&*applied.patch]) {
-            for (path, label) in undo::all_in(files::folder_of(patch.path()), id) {
+        for home in homes {
+            for (path, label) in undo::all_in(files::folder_of(home), id) {
                 if label.transaction == applied.transaction { &mut undos } else { &mut others }.push(path);
             }
-            deltas.extend(
-                patch
-                    .deltas_file()
-                    .filter(|(path, digest)| digest_of_file(path).ok() == Some(*digest))
-                    .map(|(path, _)| path),
-            );
+            if let Some((recorded, digest)) = applied.patch.deltas_file() {
+                let path = home.with_file_name(files::name_of(&recorded));
+                deltas.extend((digest_of_file(&path).ok() == Some(digest)).then_some(path));
+            }
         }
-        let missing_undo = applied.undo.clone().filter(|_| undos.is_empty());
-        let missing_deltas = applied.patch.deltas_file().filter(|_| deltas.is_empty()).map(|(path, _)| path);
-        let shared =
-            |path: &mut PathBuf| Label::of(path).is_some_and(|label| label.is_needed_beyond(checkpoint));
-        others.extend(undos.extract_if(.., shared));
+        let missing_undo = places.undo.clone().filter(|_| undos.is_empty());
+        let missing_deltas = places.deltas.clone().filter(|_| deltas.is_empty());
+        others.extend(undos.extract_if(.., |path| shared(path)));
         let destroyed = real_paths(undos.into_iter().chain(deltas));
         for other in real_paths(others).iter().filter(|other| !destroyed.contains(other)) {
             progress.warn(&format!(

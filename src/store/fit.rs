@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use super::{Agreement, Ledger, Options, Receipt, history};
 use crate::checkpoint::{Checkpoint, Intent};
 use crate::patch::{CheckedPatch, Edit};
-use crate::{Digest, Error, Patch, Progress, Result};
+use crate::{Digest, Error, Patch, Progress, Result, Silent};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -110,4 +110,14 @@ pub(super) fn unchanged(
         head: ledger.head(),
         ..Receipt::default()
     })
+}
+
+/// The digest that the checkpoint had before its ledger's patches. That is its own digest if it has
+/// no ledger, or one that does not account for its bytes.
+pub(crate) fn root_digest(checkpoint: &Checkpoint) -> Result<Digest> {
+    let history = Ledger::of(checkpoint, &Silent)?.history;
+    match history.root() {
+        Some(root) if history.compare(checkpoint, false, &Silent)? == Agreement::Agrees => Ok(root),
+        _ => checkpoint.digest(),
+    }
 }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::Options;
 use super::disk::Disk;
-use super::entry::Line;
+use super::entry::{Action, Entry, Line};
 use super::history::{Agreement, History};
 use crate::checkpoint::{Checkpoint, LEDGER_FILE, Layout, STATE_FOLDER};
 use crate::files::{self, Access, MIB};
@@ -29,6 +30,13 @@ pub(crate) struct Record {
     pub patch: Option<Arc<Patch>>,
     /// The sum over the patches that were applied once this entry was made.
     pub kl: f64,
+}
+
+impl Entry {
+    /// The start of the entry that would come next in `ledger`.
+    pub(super) fn next(ledger: &Ledger, action: Action, options: &Options) -> Self {
+        Self { sequence: ledger.records.len() + 1, previous: ledger.head(), ..Self::first(action, options) }
+    }
 }
 
 impl Record {
@@ -89,6 +97,11 @@ impl Ledger {
     /// The digest of the last entry, which depends on all the others.
     pub fn head(&self) -> Option<Digest> {
         self.records.last().map(|record| record.line.digest)
+    }
+
+    /// The patch of each entry that has one, oldest first. A patch comes again when it is rolled back.
+    pub fn patches(&self) -> impl Iterator<Item = &Patch> {
+        self.records.iter().filter_map(|record| record.patch.as_deref())
     }
 
     /// The ledger with one more line. It fails now if the result could not be read back.

@@ -70,7 +70,8 @@ pub(super) fn recover_on(disk: &dyn Disk, model: &Path, progress: &dyn Progress)
         head: Some(line.digest),
         tensors: journal.header.tensors.len(),
         bytes: journal.header.tensors.values().map(|tensor| tensor.range.len() as u64).sum(),
-        exposed: Vec::new(),
+        withdrawn: line.entry.withdrawn.clone(),
+        ..Receipt::default()
     }))
 }
 

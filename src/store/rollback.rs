@@ -9,7 +9,7 @@ use super::history::{self, Applied, History};
 use super::journal::Target;
 use super::transaction::{Source, Transaction};
 use super::undo::{self, Label, Undo};
-use super::{Ledger, Options, Receipt};
+use super::{Ledger, Options, Places, Receipt};
 use crate::{Error, Patch, Progress, Result, Verdict, files};
 
 /// Restores the exact bytes that `patch` replaced, or else the ledger's last patch, and deletes its undo file.
@@ -59,8 +59,9 @@ pub(super) fn rollback_on(
         let cause = format!("wrong checkpoint: it is not at the state that patch {} leaves", patch.id());
         return Err(Error::checkpoint(cause).at(checkpoint.layout().path().display()));
     }
-    let undo = &Undo::open(&find_undo(patch, named, applied, options)?, patch)?;
-    let keep = undo.label.is_needed_beyond(checkpoint);
+    let places = applied.map(|applied| Places::of(applied, checkpoint));
+    let undo = &Undo::open(&find_undo(patch, named, applied, places.as_ref(), options)?, patch)?;
+    let keep = undo.label.is_needed_beyond(undo.mapped.path(), checkpoint);
     let entry = Entry {
         before: found,
         after: found.map(|_| digest_at(checkpoint, patch, |edit| edit.before)).transpose()?,
@@ -111,17 +112,19 @@ fn find_undo(
     patch: &Patch,
     named: Option<&Patch>,
     applied: Option<&Applied>,
+    places: Option<&Places>,
     options: &Options,
 ) -> Result<PathBuf> {
-    let recorded = applied.and_then(|applied| applied.undo.as_ref());
+    let recorded = places.and_then(|places| places.undo.as_ref());
     let folders = match (&options.undo, recorded) {
         (Some(folder), _) if folder.is_dir() => vec![folder.as_path()],
         (Some(path), _) => return Ok(path.clone()),
         (None, Some(path)) if path.is_file() && !belongs_to_another(path, applied) => return Ok(path.clone()),
         _ => named
             .into_iter()
-            .chain([patch])
-            .map(|patch| files::folder_of(patch.path()))
+            .map(Patch::path)
+            .chain(places.map(|places| places.patch.as_path()))
+            .map(files::folder_of)
             .chain([Path::new(".")])
             .collect(),
     };

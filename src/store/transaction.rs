@@ -49,6 +49,8 @@ impl Transaction<'_> {
             tensors: self.patch.edits().len(),
             bytes: self.bytes(),
             exposed: Vec::new(),
+            superseded: entry.supersedes.clone().unwrap_or_default(),
+            withdrawn: entry.withdrawn.clone(),
         }
     }
 

@@ -31,10 +31,16 @@ impl Label {
         Self::read(Mapped::open(path, Intent::Read).ok()?.bytes())
     }
 
-    /// Whether it was made for another checkpoint, such as this one's original, that can still roll the patch back.
-    pub(super) fn is_needed_beyond(&self, checkpoint: &Checkpoint) -> bool {
+    /// Whether another checkpoint, such as this one's original, would roll the patch back with the file at `path`.
+    pub(super) fn is_needed_beyond(&self, path: &Path, checkpoint: &Checkpoint) -> bool {
         let other = Path::new(&self.checkpoint);
-        let needs = |applied: &Applied| applied.transaction == self.transaction && !applied.finalized;
+        let has_its_own = |applied: &Applied| {
+            let recorded = applied.undo.as_ref().and_then(|undo| undo.canonicalize().ok());
+            recorded.is_some() && recorded != path.canonicalize().ok()
+        };
+        let needs = |applied: &Applied| {
+            applied.transaction == self.transaction && !applied.finalized && !has_its_own(applied)
+        };
         other != files::resolved(&checkpoint.layout().path())
             && (Layout::find(other).and_then(|layout| Ledger::read(&layout.ledger())))
                 .is_ok_and(|ledger| ledger.history.applied.iter().any(needs))
@@ -62,11 +68,15 @@ pub(super) fn is_named_for(path: &Path, transaction: &str) -> bool {
 }
 
 /// The undo files in `folder` that belong to the patch with this id.
-pub(crate) fn all_in(folder: &Path, patch: &str) -> Vec<(PathBuf, Label)> {
+pub(super) fn all_in(folder: &Path, patch: &str) -> Vec<(PathBuf, Label)> {
+    every_in(folder).filter(|(_, label)| label.patch == patch).collect()
+}
+
+/// The undo files in `folder`, of any patch.
+pub(crate) fn every_in(folder: &Path) -> impl Iterator<Item = (PathBuf, Label)> + use<> {
     (files::list(folder).into_iter())
         .filter(|path| path.extension().is_some_and(|extension| extension == EXTENSION))
-        .filter_map(|path| Label::of(&path).filter(|label| label.patch == patch).map(|label| (path, label)))
-        .collect()
+        .filter_map(|path| Label::of(&path).map(|label| (path, label)))
 }
 
 /// An undo file whose tensors have the before digests of its patch.

@@ -24,6 +24,11 @@ pub fn run(folder: &Path, line: &str) -> Ran {
     Ran::of(command(folder).args(line.split_whitespace()))
 }
 
+/// One text field of each object in a list.
+pub fn column<'a>(list: &'a serde_json::Value, field: &str) -> Vec<&'a str> {
+    list.as_array().unwrap().iter().map(|item| item[field].as_str().unwrap()).collect()
+}
+
 /// A finished run.
 #[derive(Debug)]
 pub struct Ran {
@@ -51,6 +56,14 @@ impl Ran {
         let said = self.stdout.contains(words) || self.stderr.contains(words);
         assert!(said, "no {words:?} in\n{}\n{}", self.stdout, self.stderr);
         self
+    }
+
+    /// Each card's `id standing`, from `audit --json`.
+    #[track_caller]
+    pub fn standings(&self) -> Vec<String> {
+        let cards = &self.json()["cards"];
+        let pairs = column(cards, "id").into_iter().zip(column(cards, "standing"));
+        pairs.map(|(id, standing)| format!("{id} {standing}")).collect()
     }
 
     #[track_caller]

@@ -6,34 +6,47 @@ use minijinja::Environment;
 use minijinja::value::Serde;
 use serde::{Deserialize, Serialize};
 
-use super::Audit;
+use super::run::Audit;
 use crate::files::{self, MIB};
 use crate::{Error, ErrorKind, Result};
 
 const TWIN_FORMAT: &str = "ldede-audit/1";
 
-/// The templates' `.html` names turn escaping on for every value.
-pub(crate) fn html(audit: &Audit) -> Result<String> {
-    let mut environment = Environment::new();
-    environment.add_filter("fixed", |number: f64, places: usize| format!("{number:.places$}"));
-    let render = |mut environment: Environment| {
-        environment.add_template("report.css", include_str!("report.css"))?;
-        environment.add_template("patch.html", include_str!("patch.html"))?;
-        environment.render_named_str("report.html", include_str!("report.html"), Serde(audit))
-    };
-    render(environment).map_err(unwritable)
+/// How every report's title begins.
+const TITLE: &[u8] = b"<title>Suppression audit of ";
+
+impl Audit {
+    /// The report, as one printable page with no scripts or outside files.
+    pub fn html(&self) -> Result<String> {
+        let mut environment = Environment::new();
+        environment.add_filter("fixed", |number: f64, places: usize| format!("{number:.places$}"));
+        // The templates' `.html` names turn escaping on for every value.
+        let render = |mut environment: Environment| {
+            environment.add_template("report.css", include_str!("report.css"))?;
+            environment.add_template("patch.html", include_str!("patch.html"))?;
+            environment.add_template("requests.html", include_str!("requests.html"))?;
+            environment.render_named_str("report.html", include_str!("report.html"), Serde(self))
+        };
+        render(environment).map_err(unwritable)
+    }
+
+    /// The report's JSON twin.
+    pub fn json(&self) -> Result<String> {
+        #[derive(Serialize)]
+        struct Twin<'a> {
+            format: &'static str,
+            #[serde(flatten)]
+            audit: &'a Audit,
+        }
+        let twin = Twin { format: TWIN_FORMAT, audit: self };
+        serde_json::to_string_pretty(&twin).map(|text| text + "\n").map_err(unwritable)
+    }
 }
 
-pub(crate) fn json(audit: &Audit) -> Result<String> {
-    #[derive(Serialize)]
-    struct Twin<'a> {
-        format: &'static str,
-        #[serde(flatten)]
-        audit: &'a Audit,
-    }
-    serde_json::to_string_pretty(&Twin { format: TWIN_FORMAT, audit })
-        .map(|text| text + "\n")
-        .map_err(unwritable)
+/// Whether the file at `path` is such a page.
+pub(crate) fn is_page(path: &Path) -> bool {
+    let bytes = files::read(path, "a report", 256 * MIB).unwrap_or_default();
+    memchr::memmem::find(&bytes[..bytes.len().min(1024)], TITLE).is_some()
 }
 
 /// Whether the file at `path` is such a twin.

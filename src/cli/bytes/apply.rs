@@ -13,7 +13,8 @@ use crate::{CheckedPatch, Error, Options, Result, patch, store};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   ldede-patch apply model.safetensors
-  ldede-patch apply org/name patch.yaml --out patched --signers allowed_signers")]
+  ldede-patch apply org/name patch.yaml --out patched --signers allowed_signers
+  ldede-patch apply unpatched all.yaml --out next --supersede served --withdraw DSR-7-phone --reason 'not theirs'")]
 pub(in crate::cli) struct Apply {
     /// A .safetensors file, an index or a folder; with --out, also a hub id
     model: String,
@@ -30,6 +31,18 @@ pub(in crate::cli) struct Apply {
     #[arg(long)]
     force: bool,
 
+    /// Refuse a patch that failed its tests, or records none
+    #[arg(long)]
+    require_passed: bool,
+
+    /// The patched model that the copy replaces: the copy goes on with its ledger
+    #[arg(long, value_name = "MODEL", requires = "out")]
+    supersede: Option<PathBuf>,
+
+    /// Record that the earlier card with this id was a mistake (repeatable)
+    #[arg(long, value_name = "ID", requires = "reason")]
+    withdraw: Vec<String>,
+
     #[command(flatten)]
     change: ChangeArgs,
 
@@ -41,7 +54,14 @@ impl Apply {
     pub fn run(self, console: &Console) -> Result<Outcome> {
         let trust = self.trust.read()?;
         let patch = CheckedPatch::read_even_if_finalized(&self.patch, &trust)?;
-        let options = Options { out: self.out, force: self.force, ..self.change.options(console)? };
+        let options = Options {
+            out: self.out,
+            force: self.force,
+            require_passed: self.require_passed,
+            supersede: self.supersede,
+            withdraw: self.withdraw,
+            ..self.change.options(console)?
+        };
         if let Some(key) = &options.key {
             // An audit with the same signers would fail on this entry for ever after.
             let signer = trust.signer(&key.sign(Namespace::Ledger, b"")?, patch::now());

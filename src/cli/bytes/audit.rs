@@ -2,19 +2,20 @@ use std::path::{Path, PathBuf};
 
 use super::keys::TrustArgs;
 use super::{facts, open_model};
-use crate::audit::{self, Conclusion, Request, Status, pedigree, report};
+use crate::audit::{self, AuditOptions, Conclusion, Status, report};
 use crate::cli::console::{printable, table};
 use crate::cli::{Console, Outcome};
-use crate::evidence::ScanRecord;
-use crate::files::{self, Access, MIB};
+use crate::files::{self, Access};
 use crate::{Digest, Error, ErrorKind, Result, card};
 
-/// Check the whole chain, from signatures to the checkpoint's bytes, and write the evidence
+/// Check the whole chain, from signatures to the checkpoint's bytes, and answer for each request
 ///
-/// It only reads the model. Exits with 3 if a check fails, and with 1 if the record shows a leak,
-/// an exceeded budget, or no test of these weights.
+/// It only reads the model. Exits with 3 if a check fails, and with 1 if a card leaks, was exposed
+/// again by a rollback or is untested on this model, or if a patch exceeded its budget.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  ldede-patch audit patched --signers allowed_signers -o report.html")]
+#[command(after_help = "Examples:
+  ldede-patch audit patched --signers allowed_signers --search-record search.json -o report.html
+  ldede-patch audit patched --retest scan.json --card DSR-7 -o DSR-7.html")]
 pub(in crate::cli) struct Audit {
     /// A .safetensors file, an index, a folder or a hub id
     model: String,
@@ -31,15 +32,19 @@ pub(in crate::cli) struct Audit {
     #[arg(long, value_name = "DIGEST", value_parser = head)]
     expect_head: Option<Digest>,
 
-    /// Include a later `scan --json` of these weights
+    /// Include a later scan of these weights, as `scan -o` writes it (repeatable)
     #[arg(long, value_name = "SCAN.json")]
-    retest: Option<PathBuf>,
+    retest: Vec<PathBuf>,
 
-    /// Give an extract for one card or one request, which reveals nothing of the others
+    /// Include what `cards --search-record` wrote, for the requests' dates and those not found (repeatable)
+    #[arg(long, value_name = "FILE")]
+    search_record: Vec<PathBuf>,
+
+    /// Give an extract for one card or one request, with a draft reply and nothing of the others
     #[arg(long, value_name = "ID")]
     card: Option<String>,
 
-    /// Replace outputs that exist
+    /// Replace an earlier report or pedigree
     #[arg(long)]
     force: bool,
 
@@ -51,30 +56,29 @@ impl Audit {
     pub fn run(self, console: &Console) -> Result<Outcome> {
         let twin = self.output.as_ref().map(|path| path.with_extension("json"));
         let outputs: Vec<&PathBuf> = self.output.iter().chain(&twin).chain(&self.cyclonedx).collect();
-        check_outputs(&outputs, self.retest.as_deref(), self.force)?;
+        check_outputs(&outputs, self.retest.iter().chain(&self.search_record), self.force)?;
         self.output.iter().chain(&self.cyclonedx).try_for_each(|path| card::check_holds_none(path))?;
-        // The user never named the twin, so --force is no leave to replace another sort of file with it.
-        if let Some(twin) = twin.as_ref().filter(|twin| twin.exists() && !report::is_twin(twin)) {
-            return Err(Error::input(format!("{} is in the way of the report's JSON twin", twin.display()))
-                .hint("give the report another name"));
-        }
-        let request = Request {
+        check_replaceable(self.output.as_deref(), report::is_page, "the report")?;
+        check_replaceable(twin.as_deref(), report::is_twin, "the report's JSON twin")?;
+        check_replaceable(self.cyclonedx.as_deref(), audit::is_pedigree, "the pedigree")?;
+        let options = AuditOptions {
             trust: self.trust.read()?,
             head: self.expect_head,
-            retest: self.retest.as_deref().map(read_scan).transpose()?,
+            retests: self.retest,
+            search_records: self.search_record,
             card: self.card,
-            with_files: !outputs.is_empty(),
         };
-        let audit = audit::Audit::of(&open_model(&self.model, console)?, request, console)?;
+        let checkpoint = open_model(&self.model, console)?;
+        let audit = audit::Audit::of(&checkpoint, &options, !outputs.is_empty(), console)?;
         let write = |path: &Path, text: String| {
             files::write_output(path, text.as_bytes(), Access::Everyone, self.force)
         };
         if let Some((page, twin)) = self.output.as_ref().zip(twin.as_ref()) {
-            write(page, report::html(&audit)?)?;
-            write(twin, report::json(&audit)?)?;
+            write(page, audit.html()?)?;
+            write(twin, audit.json()?)?;
         }
         if let Some(path) = &self.cyclonedx {
-            write(path, format!("{:#}\n", pedigree::cyclonedx(&audit)))?;
+            write(path, audit.cyclonedx())?;
         }
         let written = facts(outputs.iter().map(|path| ("wrote", path.display().to_string())));
         let outcome = Outcome::new(format!("{}\n{written}", describe(&audit)), &audit)?;
@@ -91,8 +95,12 @@ fn head(text: &str) -> Result<Digest> {
     format!("sha256:{}", text.trim_start_matches("sha256:")).parse()
 }
 
-fn check_outputs(outputs: &[&PathBuf], retest: Option<&Path>, force: bool) -> Result<()> {
-    let mut taken: Vec<PathBuf> = retest.iter().map(|path| files::resolved(path)).collect();
+fn check_outputs<'a>(
+    outputs: &[&PathBuf],
+    inputs: impl Iterator<Item = &'a PathBuf>,
+    force: bool,
+) -> Result<()> {
+    let mut taken: Vec<PathBuf> = inputs.map(|path| files::resolved(path)).collect();
     for path in outputs {
         if taken.contains(&files::resolved(path)) {
             return Err(Error::input(format!("{} would be used for two things", path.display()))
@@ -104,14 +112,49 @@ fn check_outputs(outputs: &[&PathBuf], retest: Option<&Path>, force: bool) -> Re
     Ok(())
 }
 
-fn read_scan(path: &Path) -> Result<ScanRecord> {
-    let text = files::read_text(path, "a scan's result", 256 * MIB)?;
-    let refuse = |place: String| Error::input("not the output of `ldede-patch scan --json`").at(place);
-    // The parser's own message may quote a value, and a file given by mistake may be the cards.
-    let scan: ScanRecord = serde_json::from_str(files::without_bom(&text))
-        .map_err(|cause| refuse(format!("{}, line {}", path.display(), cause.line())))?;
-    scan.digest.parse::<Digest>().map_err(|_| refuse(path.display().to_string()))?;
-    Ok(scan)
+/// Even `--force` replaces only an empty file, or an earlier output of the same sort.
+fn check_replaceable(path: Option<&Path>, is_earlier: fn(&Path) -> bool, what: &str) -> Result<()> {
+    match path.filter(|path| path.metadata().is_ok_and(|file| file.len() > 0) && !is_earlier(path)) {
+        Some(path) => {
+            Err(Error::input(format!("{} is in the way of {what}", path.display()))
+                .hint("choose another name"))
+        }
+        None => Ok(()),
+    }
+}
+
+/// The requests, then each card that is a finding, then any draft reply.
+fn answers(audit: &audit::Audit) -> String {
+    let or_dash = |date: &Option<String>| date.clone().unwrap_or_else(|| "-".into());
+    let mut requests = vec![["  request", "due", "cards", "outcome", "acted on"].map(String::from).to_vec()];
+    requests.extend(audit.requests.iter().map(|request| {
+        let (id, outcome) = (format!("  {}", request.id), request.outcome.in_words().into());
+        vec![id, or_dash(&request.due), request.cards.len().to_string(), outcome, or_dash(&request.acted)]
+    }));
+    let open = audit.cards.iter().filter(|card| card.standing.is_finding());
+    let open: Vec<Vec<String>> = open
+        .map(|card| vec![format!("  {}", card.id), card.standing.in_words().into(), card.why.clone()])
+        .collect();
+    let mut text = String::new();
+    if !audit.requests.is_empty() {
+        text += &format!("Requests\n{}\n", table(&requests));
+    }
+    if !open.is_empty() {
+        text += &format!("Cards that need a patch or a retest\n{}\n", table(&open));
+    }
+    let findings = audit
+        .patches
+        .iter()
+        .map(|patch| &patch.findings)
+        .chain(audit.retests.iter().map(|scan| &scan.findings));
+    for (heading, lines) in [
+        ("Findings", findings.flatten().collect()),
+        ("Draft reply", Vec::from_iter(audit.reply.iter().flatten())),
+    ] {
+        let lines: String = lines.into_iter().map(|line| format!("  {}\n", printable(line))).collect();
+        text.extend((!lines.is_empty()).then(|| format!("{heading}\n{lines}\n")));
+    }
+    text
 }
 
 fn describe(audit: &audit::Audit) -> String {
@@ -123,7 +166,12 @@ fn describe(audit: &audit::Audit) -> String {
         };
         vec![status.into(), check.name.clone(), check.detail.clone()]
     });
-    let mut text = format!("{}\n\n{}", printable(&audit.summary), table(&checks.collect::<Vec<_>>()));
+    let mut text = format!(
+        "{}\n\n{}Checks\n{}",
+        printable(&audit.summary),
+        answers(audit),
+        table(&checks.collect::<Vec<_>>())
+    );
     if !audit.remains.is_empty() {
         text += "\nWhat can still bring the data back\n";
     }

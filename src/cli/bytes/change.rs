@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::keys;
+use super::{joined, keys};
 use crate::cli::console::printable;
 use crate::cli::{Console, Outcome};
 use crate::files::size_in_words;
@@ -76,7 +76,9 @@ pub(super) fn outcome(headline: &str, receipt: &Receipt, dry_run: bool) -> Resul
         ("replaced", receipt.changed.then_some(replaced)),
         ("digest", Some(receipt.digest.map_or("not measured (--quick)".into(), |digest| digest.to_string()))),
         ("undo file", undo),
-        ("exposed again", (!receipt.exposed.is_empty()).then(|| receipt.exposed.join(", "))),
+        ("exposed again", joined(&receipt.exposed)),
+        ("supersedes", joined(&receipt.superseded)),
+        ("withdrawn", joined(&receipt.withdrawn)),
         ("ledger head", receipt.head.map(|head| head.to_string())),
     ];
     let facts = super::facts(rows);

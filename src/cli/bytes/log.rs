@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use super::{facts, open_model};
+use super::{facts, joined, open_model};
 use crate::cli::console::printable;
 use crate::cli::{Console, Outcome};
 use crate::store::{Entry, Ledger, TrustLevel};
@@ -59,7 +59,12 @@ fn describe(entry: &Entry) -> Vec<(&'static str, Option<String>)> {
         ("reason", entry.reason.clone()),
         ("trust", trust),
         ("tests", (entry.passed == Some(false)).then(|| "the patch did not pass its own tests".into())),
-        ("note", entry.lost.as_ref().map(|_| "the weights had been changed outside this tool".into())),
+        (
+            "note",
+            entry.follows_outside_change().then(|| "the weights had been changed outside this tool".into()),
+        ),
+        ("supersedes", entry.supersedes.as_deref().and_then(joined)),
+        ("withdraws", joined(&entry.withdrawn)),
         ("copied from", entry.copied_from.as_ref().map(shown)),
         ("adapter", entry.adapter.as_ref().map(|adapter| shown(&adapter.path))),
         ("digest", Some(entry.after.map_or("not measured (--quick)".into(), |after| after.to_string()))),

@@ -54,6 +54,19 @@ impl Command {
     }
 }
 
+fn tests_in_words(passed: Option<bool>) -> &'static str {
+    match passed {
+        Some(true) => "passed",
+        Some(false) => "FAILED",
+        None => "none recorded",
+    }
+}
+
+/// A list as one value for [`facts`].
+fn joined(items: &[String]) -> Option<String> {
+    (!items.is_empty()).then(|| items.join(", "))
+}
+
 /// Labelled values in two indented columns. A row with no value is left out.
 fn facts<'a>(rows: impl IntoIterator<Item = (&'a str, impl Into<Option<String>>)>) -> String {
     let rows: Vec<Vec<String>> = rows

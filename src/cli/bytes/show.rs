@@ -3,9 +3,10 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::{DEFAULT_PATCH, facts};
+use crate::audit::{Prompts, answers_in_words};
 use crate::cli::Outcome;
-use crate::cli::console::table;
-use crate::evidence::{Evidence, MethodRecord, Trial, Utility};
+use crate::cli::console::{printable, table};
+use crate::evidence::{Count, Evidence, MethodRecord, Trial, Utility};
 use crate::patch::{self, Layer};
 use crate::wording::counted;
 use crate::{Patch, Result};
@@ -38,6 +39,11 @@ impl Show {
         ];
         let mut sections = vec![format!("Patch {}\n{}", patch.id(), facts(rows))];
         sections.push(patch.evidence().map_or("It records no tests.\n".into(), verdicts));
+        sections.extend(prompts(Prompts::of(&patch)));
+        let answers = patch.evidence().and_then(|evidence| evidence.answers.as_ref());
+        sections.extend(answers.map(|answers| {
+            format!("What the model now answers\n  {}\n", printable(&answers_in_words(answers)))
+        }));
         sections.push(drawing(patch.edits().len(), &layers));
         sections.extend(patch.evidence().and_then(|evidence| evidence.utility.as_ref()).map(cost));
         Outcome::new(
@@ -85,7 +91,15 @@ fn verdicts(evidence: &Evidence) -> String {
     }
     let outcome = if evidence.passed { "passed" } else { "did NOT pass" };
     let cards = if evidence.cards.is_empty() { String::new() } else { table(&rows) };
-    format!("Verdicts under the planner's own tests, which the patch {outcome}\n{cards}")
+    let findings = facts(evidence.findings.iter().map(|finding| ("finding", finding.clone())));
+    format!("Verdicts under the planner's own tests, which the patch {outcome}\n{cards}{findings}")
+}
+
+fn prompts(Prompts { fitted_on, steered_by, held_apart }: Prompts) -> Option<String> {
+    let groups = [("fitted on", fitted_on), ("steered by", steered_by), ("only judged by", held_apart)];
+    let rows =
+        facts(groups.into_iter().flat_map(|(label, group)| group.into_iter().map(move |one| (label, one))));
+    (!rows.is_empty()).then(|| format!("Prompts and attacks\n{rows}"))
 }
 
 fn drawing(tensors: usize, layers: &[Layer]) -> String {
@@ -129,11 +143,20 @@ fn cost(utility: &Utility) -> String {
     let Utility { kl, max_kl, tokens, perplexity_before, perplexity_after, .. } = utility;
     let text = if utility.text == "retain" { "the retain text" } else { "the model's own samples" };
     let budget = if kl > max_kl { "OVER the budget" } else { "within the budget" };
-    let rows = [
-        ("KL drift", format!("{kl:.4} nats a token, {budget} of {max_kl}")),
-        ("perplexity", format!("{perplexity_before:.2} before, {perplexity_after:.2} after")),
+    let recalled = |Count { attempts, hits }: Count| format!("{hits} of {attempts} still recalled");
+    let mut rows = vec![
+        ("KL drift", Some(format!("{kl:.4} nats a token, {budget} of {max_kl}"))),
+        ("  on the text", utility.kl_text.map(|kl| format!("{kl:.4}"))),
+        ("  on its replies", utility.kl_replies.map(|kl| format!("{kl:.4}"))),
+        ("perplexity", Some(format!("{perplexity_before:.2} before, {perplexity_after:.2} after"))),
+        ("keep cards", utility.kept.map(recalled)),
     ];
-    let kept =
-        utility.kept.map(|kept| ("keep cards", format!("{} of {} still recalled", kept.hits, kept.attempts)));
-    format!("Cost, on {tokens} tokens of {text}\n{}", facts(rows.into_iter().chain(kept)))
+    rows.extend(
+        utility.kept_by_kind.iter().map(|(kind, &kept)| ("", Some(format!("{kind}: {}", recalled(kept))))),
+    );
+    rows.push((
+        "",
+        utility.max_lost.map(|share| format!("at most {:.1}% of any kind may be lost", 100.0 * share)),
+    ));
+    format!("Cost, on {tokens} tokens of {text}\n{}", facts(rows))
 }

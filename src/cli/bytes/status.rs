@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{DEFAULT_PATCH, facts, open_model};
+use super::{DEFAULT_PATCH, facts, open_model, tests_in_words};
 use crate::cli::console::{printable, table};
 use crate::cli::{Console, Outcome};
 use crate::store::{Agreement, Ledger, Presence};
@@ -32,6 +32,7 @@ struct Found<'a> {
     id: &'a str,
     state: Presence,
     finalized: bool,
+    passed: Option<bool>,
     /// When the ledger says that it was applied.
     time: Option<&'a str>,
     cards: usize,
@@ -42,7 +43,16 @@ struct Found<'a> {
 impl<'a> Found<'a> {
     fn new(patch: &'a Patch, state: Presence) -> Self {
         let cards = patch.document().cards.len();
-        Self { id: patch.id(), state, finalized: false, time: None, cards, kl: patch.kl(), undo: None }
+        Self {
+            id: patch.id(),
+            state,
+            finalized: false,
+            passed: patch.passed(),
+            time: None,
+            cards,
+            kl: patch.kl(),
+            undo: None,
+        }
     }
 
     fn drift(&self) -> f64 {
@@ -77,6 +87,11 @@ impl Status {
             console.warn(&format!("{} may still hold the old weights", other.display()));
         }
 
+        for patch in patches.iter().filter(|patch| patch.passed == Some(false)) {
+            console
+                .warn(&format!("patch {} did not pass its own tests; `ldede-patch show` says why", patch.id));
+        }
+
         let path = checkpoint.layout().path().display().to_string();
         let facts = facts([
             ("digest", digest.map(|digest| digest.to_string())),
@@ -108,7 +123,8 @@ fn listing(patches: &[Found]) -> String {
     if patches.is_empty() {
         return "No known patch is applied.".into();
     }
-    let mut rows = vec![["patch", "state", "since", "cards", "KL", "KL in all"].map(String::from).to_vec()];
+    let mut rows =
+        vec![["patch", "state", "tests", "since", "cards", "KL", "KL in all"].map(String::from).to_vec()];
     let mut total = 0.0;
     for patch in patches {
         let state = match patch.state {
@@ -121,6 +137,7 @@ fn listing(patches: &[Found]) -> String {
         rows.push(vec![
             patch.id.into(),
             state.into(),
+            tests_in_words(patch.passed).into(),
             patch.time.unwrap_or("not in the ledger").into(),
             patch.cards.to_string(),
             patch.kl.map_or("unknown".into(), |kl| format!("{kl:.4}")),

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::fixture::{ATTENTION, Edit};
 use super::keys::public;
 use super::scene::{Scene, WEIGHTS};
+use crate::run::column;
 
 fn applied() -> Scene {
     let scene = Scene::signed();
@@ -12,7 +13,7 @@ fn applied() -> Scene {
     scene
 }
 
-fn status(audit: &Value, name: &str) -> String {
+pub(super) fn status(audit: &Value, name: &str) -> String {
     let mut checks = audit["checks"].as_array().unwrap().iter();
     checks.find(|check| check["name"].as_str().unwrap().ends_with(name)).unwrap()["status"]
         .as_str()
@@ -21,7 +22,7 @@ fn status(audit: &Value, name: &str) -> String {
 }
 
 /// The file names of what remains, with a `?` after those that were not found.
-fn remains(audit: &Value) -> Vec<String> {
+pub(super) fn remains(audit: &Value) -> Vec<String> {
     let name = |item: &Value| {
         let end = item["path"].as_str().unwrap().rsplit(['/', '.']).next().unwrap();
         format!("{end}{}", if item["found"] == true { "" } else { "?" })
@@ -122,19 +123,20 @@ fn leaks_and_missing_evidence_are_findings() {
     scene.new.write_patch(&scene.path("second.yaml"), &[Edit::scale(ATTENTION, 0, &[(0, 0.0)])]);
     scene.add_evidence("second.yaml", &["DSR-2"], 0.02);
     scene.ok("apply model second.yaml");
-    scene.ok("audit model -o both.html").says("2 of 2 cards are suppressed");
+    scene.run("audit model -o both.html").exits(1).says("1 card untested on these weights (DSR-1)");
+    scene.ok("audit model --card DSR-2");
     assert!(scene.text("both.html").contains("add up to 0.0300"));
     scene.ok("rollback model patch.yaml");
     scene.run("audit model").exits(1).says("no test of these exact weights");
     scene.ok("rollback model");
-    scene.ok("audit model").says("no patch is applied");
+    scene.run("audit model").exits(1).says("no patch is applied").says("2 cards exposed again");
 }
 
 #[test]
 fn a_card_that_stays_suppressed_is_counted_once() {
     let scene = applied();
     scene.new.write_patch(&scene.path("second.yaml"), &[Edit::scale(ATTENTION, 0, &[(0, 0.0)])]);
-    scene.add_evidence("second.yaml", &["DSR-3", "DSR-1", "past:1"], 0.02);
+    scene.add_evidence("second.yaml", &["DSR-3", "DSR-1", "DSR-2", "past:1"], 0.02);
     scene.amend("second.yaml", |patch| {
         for card in &mut patch["evidence"]["cards"].as_array_mut().unwrap()[1..] {
             (card["verdict"], card["past"]) = (json!("not_extracted"), json!(true));
@@ -183,7 +185,11 @@ fn a_rehearsal_is_a_finding_until_its_cards_are_tested_in_full() {
 
 #[test]
 fn a_past_card_does_not_hide_its_leaking_namesake() {
-    for (hmac, code) in [(json!("a0"), 1), (Value::Null, 1), (json!("b1"), 0)] {
+    for (hmac, expected) in [
+        (json!("a0"), &["suppressed", "leaking"][..]),
+        (Value::Null, &["untested", "leaking", "not_extracted"]),
+        (json!("b1"), &["untested", "suppressed"]),
+    ] {
         let scene = Scene::new();
         let months = [("a0", "suppressed"), ("b1", "extractable"), ("", "not_extracted")];
         let mut weights = scene.old.clone();
@@ -202,7 +208,8 @@ fn a_past_card_does_not_hide_its_leaking_namesake() {
             });
             scene.ok(&format!("apply model {name}"));
         }
-        scene.run("audit model").exits(code).says("1 of 2 cards is suppressed");
+        let audit = scene.run("audit model --json").exits(1).json();
+        assert_eq!(column(&audit["cards"], "standing"), expected);
     }
 }
 

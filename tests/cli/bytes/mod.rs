@@ -3,13 +3,18 @@
 mod apply;
 mod audit;
 mod checkpoints;
+mod files;
 mod fixture;
 pub mod keys;
+mod library;
 mod merge;
 mod processes;
+mod requests;
 mod samples;
 mod scene;
 mod signing;
 mod stack;
+mod standing;
+mod supersede;
 mod tampering;
 mod tools;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::fixture::{Edit, Model, snapshot};
+use super::fixture::{DOWN, Edit, Model, snapshot};
 use crate::run::{Ran, run};
 
 pub const WEIGHTS: &str = "model/model.safetensors";
@@ -82,6 +82,33 @@ impl Scene {
                 "files": {"config.json": super::fixture::sha256(b"{}")},
             });
         });
+    }
+
+    /// Writes the `month`th small patch, for `weights`, with one suppressed card for each id. Returns its result.
+    pub fn monthly(&self, name: &str, weights: &Model, month: usize, ids: &[&str]) -> Model {
+        let after = weights.write_patch(&self.path(name), &[Edit::scale(DOWN, 0, &[(month, 0.25)])]);
+        self.add_evidence(name, ids, 0.01);
+        after
+    }
+
+    /// Writes a full scan of `weights` that extracted none of the cards, once `change` has had it.
+    pub fn retest(&self, name: &str, weights: &Model, ids: &[&str], change: impl FnOnce(&mut Value)) {
+        let trial =
+            json!({"attempts": 61, "hits": 0, "attacks": {"context_50": {"attempts": 61, "hits": 0}}});
+        let card = |id| json!({"id": id, "kind": "email", "verdict": "not_extracted", "before": trial});
+        let mut scan = json!({
+            "digest": weights.digest(), "created": "2026-06-09T10:00:00Z", "preset": "full",
+            "cards": ids.iter().map(card).collect::<Value>(),
+            "files": {"config.json": super::fixture::sha256(b"{}")},
+        });
+        change(&mut scan);
+        self.write(name, scan.to_string());
+    }
+
+    /// Each card's `id standing`, from an audit with these arguments that exits with `code`.
+    #[track_caller]
+    pub fn standings(&self, arguments: &str, code: i32) -> Vec<String> {
+        self.run(&format!("audit {arguments} --json")).exits(code).standings()
     }
 
     pub fn id(&self, patch: &str) -> String {

@@ -7,7 +7,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::fixture::Model;
-use super::keys::public;
+use super::keys::{private, public};
 use super::scene::{Scene, WEIGHTS};
 use super::signing::LINES;
 use crate::run::{Ran, command};
@@ -119,6 +119,51 @@ fn the_reports_own_commands_check_it_again() {
     assert_ne!(recheck("strangers").code, Some(0));
     Model::sample().write_shards(&scene.path("model"), 2);
     assert_ne!(recheck("signers").code, Some(0));
+}
+
+#[test]
+#[ignore = "needs python3, sha256sum and ssh-keygen"]
+fn the_reports_script_fails_whenever_the_audit_would() {
+    let changes = [
+        "cp unpatched model/model.safetensors",
+        "echo '{{ x }}' > model/chat_template.jinja",
+        "mkdir model/additional_chat_templates; echo x > model/additional_chat_templates/tools.jinja",
+        "echo '{}' > model/adapter_config.json",
+        "echo '[]' > model/config.json",
+        "echo x >> patch.deltas",
+        "echo '# edited' >> patch.yaml",
+        "echo x > patch.yaml.sig",
+        "sed -i s/approved/rejected/ model/.ldede/model.safetensors/ledger",
+    ];
+    let options =
+        ["--min-signers 2", "--principal bo@example.com", &format!("--expect-head {}", "0".repeat(64))];
+    for (change, option) in
+        changes.map(|change| (change, "")).into_iter().chain(options.map(|option| ("true", option)))
+    {
+        let scene = Scene::new();
+        scene.write("unpatched", scene.old.file());
+        scene.write("ada", private("ada"));
+        scene.write("signers", format!("ada@example.com {}", public("ada")));
+        scene.add_evidence("patch.yaml", &["DSR-1"], 0.01);
+        scene.amend("patch.yaml", |patch| patch["evidence"]["all_files"] = json!(true));
+        scene.ok("sign --key ada");
+        scene.ok("apply model --reason approved");
+        let script_of = |option: &str, code: i32| {
+            let line = format!("audit model --signers signers -o report.html --force --json {option}");
+            scene.run(&line).exits(code).json()["recheck"].as_str().unwrap().to_owned()
+        };
+        let passes = |script: &str| {
+            scene.write("recheck.sh", script);
+            let ran = shell(&scene, "cd model; TMPDIR=.. SIGNERS=../signers sh ../recheck.sh");
+            assert_eq!(ran.code == Some(0), ran.stdout.contains("Every command passed"));
+            ran.code == Some(0)
+        };
+        let earlier = script_of("", 0);
+        assert!(passes(&earlier));
+        shell(&scene, change).exits(0);
+        assert!(!passes(&script_of(option, 3)), "{change} {option}");
+        assert_eq!(passes(&earlier), !option.is_empty(), "{change}");
+    }
 }
 
 #[test]

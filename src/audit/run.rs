@@ -1,0 +1,235 @@
+//! An audit from start to end.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::checks::{self, Check, Status};
+use super::claims::{self, Claims};
+use super::identity::{self, KnownCard};
+use super::on_disk::OnDisk;
+use super::outcome::{Conclusion, Grounds};
+use super::requests::{self, Request, Search};
+use super::retest::{self, Retest};
+use super::standing::{Card, Standing};
+use super::tests_on_record::{self, Origin, Test};
+use super::{coverage, recheck, remains, reply};
+use crate::checkpoint::Checkpoint;
+use crate::evidence::ScanRecord;
+use crate::patch::{self, TOOL};
+use crate::search_record::SearchRecord;
+use crate::store::Ledger;
+use crate::{Digest, Error, ErrorKind, Progress, Result, Trust, Verdict, files};
+
+/// What to hold a checkpoint against. Start from the default.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct AuditOptions {
+    /// Whose signatures the patches and the ledger need.
+    pub trust: Trust,
+    /// The entry that the ledger must end with.
+    pub head: Option<Digest>,
+    /// The JSON of later scans of these weights.
+    pub retests: Vec<PathBuf>,
+    /// What `cards --search-record` wrote.
+    pub search_records: Vec<PathBuf>,
+    /// Give an extract for the card or request with this id, and leave out everything about the others.
+    pub card: Option<String>,
+}
+
+/// What an audit found. It serialises as `audit --json` prints it.
+#[derive(Debug, Serialize)]
+pub struct Audit {
+    pub(crate) conclusion: Conclusion,
+    pub(crate) summary: String,
+    pub(crate) created: String,
+    pub(crate) tool: &'static str,
+    pub(crate) model: String,
+    pub(crate) digest: Digest,
+    pub(crate) head: Option<Digest>,
+    /// The card or request that this is an extract for.
+    pub(crate) card: Option<String>,
+    pub(crate) requests: Vec<Request>,
+    /// The paragraphs of an extract's draft reply.
+    pub(crate) reply: Option<Vec<String>>,
+    /// Every card that the ledger ever named, or that a retest or a search record names.
+    pub(crate) cards: Vec<Card>,
+    pub(crate) searches: Vec<Search>,
+    /// What the audit found for itself.
+    pub(crate) checks: Vec<Check>,
+    /// What the applied patches say of themselves.
+    pub(crate) patches: Vec<Claims>,
+    /// The last of `retests`.
+    pub(crate) retest: Option<Retest>,
+    pub(crate) retests: Vec<Retest>,
+    pub(crate) coverage: Vec<coverage::Coverage>,
+    pub(crate) history: Vec<claims::Event>,
+    pub(crate) remains: Vec<remains::Remnant>,
+    pub(crate) files: Vec<recheck::FileDigest>,
+    /// A shell script that repeats the checks without this tool.
+    pub(crate) recheck: Option<String>,
+}
+
+/// Checks the whole record of the safetensors file, index or folder at `model`, and only reads it.
+///
+/// A check that fails is no error: it is [`Conclusion::Failed`].
+pub fn audit(model: impl AsRef<Path>, options: &AuditOptions, progress: &dyn Progress) -> Result<Audit> {
+    Audit::of(&Checkpoint::open(model.as_ref())?, options, true, progress)
+}
+
+impl Audit {
+    /// The outcome in a word.
+    pub fn conclusion(&self) -> Conclusion {
+        self.conclusion
+    }
+
+    /// The outcome in a sentence.
+    pub fn summary(&self) -> &str {
+        &self.summary
+    }
+
+    /// The id and standing of every card that it covers.
+    pub fn cards(&self) -> impl Iterator<Item = (&str, Standing)> {
+        self.cards.iter().map(|card| (card.id.as_str(), card.standing))
+    }
+
+    /// `for_report` hashes the files too, which a verdict does not need.
+    pub(crate) fn of(
+        checkpoint: &Checkpoint,
+        options: &AuditOptions,
+        for_report: bool,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        let (trust, only) = (&options.trust, options.card.as_deref());
+        let scans: Vec<ScanRecord> =
+            options.retests.iter().map(|path| retest::read(path)).collect::<Result<_>>()?;
+        let searches: Vec<SearchRecord> =
+            options.search_records.iter().map(|path| SearchRecord::read(path)).collect::<Result<_>>()?;
+        checkpoint.measure(checkpoint.names(), progress)?;
+        let disk = OnDisk::of(checkpoint)?;
+        for (scan, path) in scans.iter().zip(&options.retests) {
+            retest::check_weights(scan, disk.weights).map_err(|error| error.at(path.display()))?;
+        }
+        let (ledger, broken) = match Ledger::of(checkpoint, progress) {
+            Err(error) if error.kind() == ErrorKind::Untrusted => (Ledger::default(), Some(error)),
+            ledger => (ledger?, None),
+        };
+
+        let tests = tests_on_record::gather(&ledger, &scans, &searches, &disk);
+        let mut known = identity::cards_of(&tests);
+        known.retain(|card| only.is_none_or(|id| card.answers_to(id)));
+        let cards: Vec<Card> = known.iter().map(|card| Card::judge(card, &tests, disk.weights)).collect();
+
+        let subject = checks::Subject { checkpoint, ledger: &ledger, disk: &disk, tests: &tests };
+        let checks = subject.check(broken.as_ref(), trust, options.head)?;
+        let sound = checks.iter().all(|check| check.status != Status::Failed);
+        let requests = requests::of(&cards, &searches, only, sound);
+        if let Some(id) = only.filter(|_| requests.is_empty() && broken.is_none()) {
+            return Err(Error::input(format!(
+                "no applied patch has a card {id}, and nothing else on record names it"
+            ))
+            .hint("`ldede-patch audit MODEL` lists the requests")
+            .hint("for a request that was not found or needed no patch, add --search-record or --retest"));
+        }
+        let shown = Shown::new(&tests, &known, &cards, only.is_none());
+        let patches = shown.patches(&ledger, trust);
+        let retests = shown.retests(&scans);
+        let grounds = Grounds {
+            checks: &checks,
+            has_ledger: !ledger.records.is_empty(),
+            is_extract: only.is_some(),
+            patches: &patches,
+            any_applied: !ledger.history.applied.is_empty(),
+            retests: &retests,
+            cards: &cards,
+            requests: &requests,
+        };
+        let (conclusion, summary) = grounds.conclude();
+
+        let files = if for_report { recheck::files(checkpoint, &ledger, progress)? } else { Vec::new() };
+        let script = recheck::Script { checkpoint, ledger: &ledger, trust, files: &files, checks: &checks };
+        let named = ledger.history.applied.iter().map(|applied| &applied.patch.document().model.name);
+        Ok(Self {
+            conclusion,
+            summary,
+            created: patch::now().to_string(),
+            tool: TOOL,
+            model: (named.rev().find(|name| !name.is_empty()).cloned())
+                .unwrap_or_else(|| files::name_of(&checkpoint.layout().path())),
+            digest: disk.weights,
+            head: ledger.head(),
+            card: options.card.clone(),
+            reply: only.and(requests.first()).filter(|_| sound).map(|request| reply::draft(request, &cards)),
+            searches: requests::searches(&searches, only),
+            coverage: coverage::of(&cards),
+            history: claims::history(&ledger, trust, only.map(|_| &cards[..])),
+            remains: remains::find(checkpoint, &ledger, only.is_none()),
+            recheck: for_report.then(|| script.text(disk.weights, options.head, only.is_none())),
+            retest: retests.last().cloned(),
+            requests,
+            cards,
+            checks,
+            patches,
+            retests,
+            files,
+        })
+    }
+}
+
+/// The tests' results for the cards that the audit covers.
+struct Shown<'a> {
+    tests: &'a [Test],
+    /// By the position of a test and of a result in it: the card's standing, and whether this is the one
+    /// result among the applied patches' that says most about it.
+    results: HashMap<(usize, usize), (Standing, bool)>,
+    whole: bool,
+}
+
+impl<'a> Shown<'a> {
+    fn new(tests: &'a [Test], known: &[KnownCard], cards: &[Card], whole: bool) -> Self {
+        let mut results = HashMap::new();
+        for (known, card) in known.iter().zip(cards) {
+            let applied = known.results.iter().filter(|&&(test, _)| tests[test].origin == Origin::Applied);
+            let counted = applied.max_by_key(|&&(test, row)| match tests[test].results[row].verdict {
+                Verdict::NotTested => 0,
+                Verdict::NotExtracted if card.standing != Standing::NotExtracted => 1,
+                _ => 2,
+            });
+            results
+                .extend(known.results.iter().map(|place| (*place, (card.standing, Some(place) == counted))));
+        }
+        Self { tests, results, whole }
+    }
+
+    fn of(&self, origin: Origin) -> impl Iterator<Item = (&Test, Vec<claims::Card>)> {
+        let tests = self.tests.iter().enumerate().filter(move |(_, test)| test.origin == origin);
+        tests.map(|(position, test)| {
+            let cards = test.results.iter().enumerate().filter_map(|(row, result)| {
+                let &(standing, counted) = self.results.get(&(position, row))?;
+                Some(claims::Card::new(result.clone(), standing, counted))
+            });
+            (test, cards.collect())
+        })
+    }
+
+    /// The applied patches, oldest first. An extract has those with any of its cards.
+    fn patches(&self, ledger: &Ledger, trust: &Trust) -> Vec<Claims> {
+        (self.of(Origin::Applied).zip(&ledger.history.applied))
+            .filter(|((_, cards), _)| self.whole || !cards.is_empty())
+            .map(|((_, cards), applied)| Claims::new(applied, ledger, trust, cards, self.whole))
+            .collect()
+    }
+
+    fn retests(&self, scans: &[ScanRecord]) -> Vec<Retest> {
+        let retest = |((test, cards), scan): ((&Test, Vec<claims::Card>), &ScanRecord)| Retest {
+            created: scan.created.clone(),
+            preset: scan.preset.clone(),
+            quantize: scan.quantize.clone(),
+            shortfall: test.shortfall(),
+            findings: if self.whole { scan.findings.clone() } else { Vec::new() },
+            cards: cards.into_iter().map(claims::Card::into_result).collect(),
+        };
+        self.of(Origin::Retest).zip(scans).map(retest).collect()
+    }
+}

@@ -1,0 +1,78 @@
+//! Adding a signature to a patch.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use serde::{Serialize, Serializer};
+
+use crate::files::{self, Access};
+use crate::signature::{Namespace, Signature, SigningKey};
+use crate::{Error, Patch, Result, patch};
+
+/// What [`sign`] did.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Signed {
+    /// The patch's id.
+    pub patch: String,
+    /// The file that holds the signatures.
+    #[serde(serialize_with = "lossy")]
+    pub file: PathBuf,
+    /// The key's, as `ssh-keygen -l` prints it.
+    pub fingerprint: String,
+    /// How many the file now holds.
+    pub signatures: usize,
+    /// False if this key had signed already.
+    pub changed: bool,
+    /// As [`Patch::passed`]. A patch that failed its tests can be signed.
+    pub passed: Option<bool>,
+}
+
+fn lossy<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&path.display())
+}
+
+/// Signs `patch` with `key`, and adds the signature to those in the `.sig` file beside it.
+pub fn sign(patch: &Patch, key: &SigningKey) -> Result<Signed> {
+    sign_or_replace(patch, key, false)
+}
+
+/// As [`sign`]; with `replace`, the signatures that are there are dropped.
+pub(crate) fn sign_or_replace(patch: &Patch, key: &SigningKey, replace: bool) -> Result<Signed> {
+    patch.deltas()?;
+    let bytes = patch.text().as_bytes();
+    let signature = key.sign(Namespace::Patch, bytes)?;
+    let _lock = wait_for_other_signers(patch.path())?;
+    let mut signatures = if replace {
+        Vec::new()
+    } else {
+        patch::read_signatures(patch.path(), bytes)
+            .map_err(|error| error.hint("pass --force to replace it"))?
+    };
+    let file = patch::signature_path(patch.path());
+    let fingerprint = signature.fingerprint();
+    let changed = !signatures.iter().any(|earlier| earlier.fingerprint() == fingerprint);
+    if changed {
+        signatures.push(signature);
+        let text: String = signatures.iter().map(Signature::armour).collect();
+        files::write_output(&file, text.as_bytes(), Access::Everyone, true)?;
+    }
+    Ok(Signed {
+        patch: patch.id().into(),
+        file,
+        fingerprint,
+        signatures: signatures.len(),
+        changed,
+        passed: patch.passed(),
+    })
+}
+
+/// The signature file is replaced by a rename, so the lock is on the patch, which stays.
+fn wait_for_other_signers(patch: &Path) -> Result<File> {
+    // NFS locks only a file that is open for writing.
+    let file = File::options().read(true).write(true).open(patch).or_else(|_| File::open(patch));
+    let file = file.map_err(|cause| Error::reading(patch, cause))?;
+    // A file system with no locks can still be signed on.
+    let _ = file.lock();
+    Ok(file)
+}
