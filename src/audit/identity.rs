@@ -9,8 +9,8 @@ use super::tests_on_record::Test;
 use crate::Digest;
 use crate::evidence::CardResult;
 
-/// Log-probabilities within this share of each other are one measurement.
-const SAME_MEASUREMENT: f64 = 2e-4;
+/// Log-probabilities within this many nats of each other are one measurement.
+const SAME_MEASUREMENT: f64 = 2e-3;
 /// Log-probabilities this many nats apart, on the same weights, are of different cards.
 const DIFFERENT_CARD: f64 = 0.5;
 /// The kinds that `cards` writes into ids. A card's own kind may have been edited since.
@@ -96,7 +96,7 @@ fn same_card(result: &CardResult, test: &Test, namesakes: &[usize], cards: &[Kno
     let find = |is_it: &dyn Fn(&KnownCard) -> bool| namesakes.iter().copied().find(|&at| is_it(&cards[at]));
     let same_hmac = |card: &KnownCard| result.hmac.as_ref().is_some_and(|hmac| card.hmacs.contains(hmac));
     // Every memorised secret has a log-probability near 0, so those tell nothing.
-    let agree = |(ours, theirs): (f64, f64)| ours < -1.0 && (ours - theirs).abs() <= -ours * SAME_MEASUREMENT;
+    let agree = |(ours, theirs): (f64, f64)| ours < -1.0 && (ours - theirs).abs() <= SAME_MEASUREMENT;
     let same_measurement =
         |card: &KnownCard| card.kind == result.kind && card.beside(result, test).any(agree);
     if let Some(at) = find(&same_hmac).or_else(|| find(&same_measurement)) {

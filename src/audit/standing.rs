@@ -198,7 +198,7 @@ fn was_rolled_back(seen: &[Seen]) -> bool {
     let decides = |seen: &&Seen| match seen.test.origin {
         Origin::RolledBack => seen.result.verdict == Verdict::Suppressed,
         Origin::Applied | Origin::Replaced => seen.was_tried(),
-        Origin::Retest | Origin::Search => false,
+        Origin::Retest | Origin::Mention => false,
     };
     seen.iter().rfind(decides).is_some_and(|seen| seen.test.origin == Origin::RolledBack)
 }

@@ -18,8 +18,8 @@ pub(super) enum Origin {
     /// Superseded, or lost when the weights were changed outside the tool.
     Replaced,
     Retest,
-    /// `cards` found it, which tests nothing.
-    Search,
+    /// A search found the cards, or a merge's base model had them. That tests nothing.
+    Mention,
 }
 
 pub(super) struct Test {
@@ -131,6 +131,12 @@ pub(super) fn gather(
         for at in entry.lost.iter().flatten().filter_map(|lost| applied.remove(lost)) {
             tests[at].origin = Origin::Replaced;
         }
+        if !entry.base_cards.is_empty() {
+            let reason = "it was last tested before an adapter was merged in";
+            let cards =
+                entry.base_cards.iter().map(|card| untested(&card.id, &card.kind, card.hmac.clone(), reason));
+            tests.push(Test { results: cards.collect(), ..Test::empty(Origin::Mention, &entry.time) });
+        }
         let Some((patch, kept)) = record.patch.as_ref().zip(entry.patch.as_ref()) else { continue };
         if entry.action == Action::Apply {
             applied.insert(kept.sha256, tests.len());
@@ -152,7 +158,7 @@ pub(super) fn gather(
                 request: Some(request.id.clone()),
                 ..untested(&card.id, &card.kind, card.hmac.clone(), "no patch or retest has it")
             });
-            Test { results: found.collect(), ..Test::empty(Origin::Search, &search.created) }
+            Test { results: found.collect(), ..Test::empty(Origin::Mention, &search.created) }
         }));
     }
     tests

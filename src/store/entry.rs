@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Options;
 use crate::digest::{self, Digest};
+use crate::evidence::CardRecord;
 use crate::patch::{self, Patch};
 use crate::signature::{Namespace, Signature, Signer};
 use crate::{Error, Result};
@@ -78,6 +79,9 @@ pub(crate) struct Entry {
     pub copied_from: Option<PathBuf>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adapter: Option<Adapter>,
+    /// A merge begins a new ledger. These are the cards of its base model's, which the adapter may bring back.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub base_cards: Vec<CardRecord>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub destroyed: Vec<PathBuf>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -141,6 +145,7 @@ impl Entry {
             undo: None,
             copied_from: None,
             adapter: None,
+            base_cards: Vec::new(),
             destroyed: Vec::new(),
             not_found: Vec::new(),
             patch: None,

@@ -1,5 +1,6 @@
 //! The ledger: a hash chain of everything that the tool has done to one checkpoint.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use super::disk::Disk;
 use super::entry::{Action, Entry, Line};
 use super::history::{Agreement, History};
 use crate::checkpoint::{Checkpoint, LEDGER_FILE, Layout, STATE_FOLDER};
+use crate::evidence::CardRecord;
 use crate::files::{self, Access, MIB};
 use crate::signature::{Namespace, Signature, Signer, Trust};
 use crate::{Digest, Error, Patch, Progress, Result};
@@ -102,6 +104,25 @@ impl Ledger {
     /// The patch of each entry that has one, oldest first. A patch comes again when it is rolled back.
     pub fn patches(&self) -> impl Iterator<Item = &Patch> {
         self.records.iter().filter_map(|record| record.patch.as_deref())
+    }
+
+    /// Each card that it names and has not withdrawn, once.
+    pub(super) fn cards(&self) -> Vec<CardRecord> {
+        let mut cards = BTreeMap::<&String, BTreeSet<_>>::new();
+        for Record { line: Line { entry, .. }, patch, .. } in &self.records {
+            entry.withdrawn.iter().for_each(|id| drop(cards.remove(id)));
+            let applied = patch.iter().filter(|_| entry.action == Action::Apply);
+            for card in applied.flat_map(|patch| &patch.document().cards).chain(&entry.base_cards) {
+                cards.entry(&card.id).or_default().insert((&card.kind, &card.hmac));
+            }
+        }
+        let record = |id: &String, (kind, hmac): (&String, &Option<String>)| CardRecord {
+            id: id.clone(),
+            kind: kind.clone(),
+            hmac: hmac.clone(),
+            ..CardRecord::default()
+        };
+        cards.into_iter().flat_map(|(id, all)| all.into_iter().map(move |card| record(id, card))).collect()
     }
 
     /// The ledger with one more line. It fails now if the result could not be read back.

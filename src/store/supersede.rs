@@ -5,6 +5,7 @@ use std::path::Path;
 
 use super::{Entry, Ledger, Options, destination};
 use crate::checkpoint::{Checkpoint, Layout};
+use crate::evidence::CardRecord;
 use crate::{Error, Patch, Progress, Result};
 
 /// The ledger of the model that this apply replaces, if the copy is to go on with it in place of `own`.
@@ -40,9 +41,11 @@ fn named(own: &Ledger, model: &Path, progress: &dyn Progress) -> Result<Ledger> 
         return Err(Error::input("it has no ledger, so there is nothing to supersede").at(model.display()));
     }
     if !loses_nothing(own, &ledger) {
-        return Err(Error::checkpoint("its ledger lacks patches that the model being patched has had")
-            .at(model.display())
-            .hint("plan on the unpatched model, and apply to that"));
+        return Err(Error::checkpoint(
+            "its ledger lacks patches or cards that the model being patched has had",
+        )
+        .at(model.display())
+        .hint("plan on the unpatched model, and apply to that"));
     }
     Ok(ledger)
 }
@@ -67,9 +70,11 @@ fn overwritten(own: &Ledger, patch: &Patch, out: &Path, progress: &dyn Progress)
     None
 }
 
-/// Whether going on with `other` keeps every entry of `own` that concerns a patch.
+/// Whether going on with `other` keeps every patch and card of `own`.
 fn loses_nothing(own: &Ledger, other: &Ledger) -> bool {
-    own.patches().next().is_none()
+    let identity = |card: CardRecord| (card.id, card.hmac);
+    let theirs: BTreeSet<_> = other.cards().into_iter().map(identity).collect();
+    own.patches().next().is_none() && own.cards().into_iter().all(|card| theirs.contains(&identity(card)))
         || other.records.iter().any(|record| Some(record.line.digest) == own.head())
 }
 

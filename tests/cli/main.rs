@@ -6,6 +6,8 @@ mod bytes;
 #[cfg(feature = "hub")]
 mod hub;
 mod manual;
+#[cfg(feature = "engine")]
+mod record;
 mod run;
 mod sheets;
 mod signals;

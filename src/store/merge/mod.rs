@@ -31,7 +31,8 @@ pub(crate) fn merge(
 ) -> Result<Receipt> {
     copy::check_destination(base, out, [adapter.weights()].into_iter(), options.force)?;
     let folds = adapter.folds(base)?;
-    if !Ledger::of(base, progress)?.history.applied.is_empty() {
+    let base_ledger = Ledger::of(base, progress)?;
+    if !base_ledger.history.applied.is_empty() {
         progress
             .warn("the base model's patches were tested without this adapter; scan the merged model again");
     }
@@ -46,7 +47,8 @@ pub(crate) fn merge(
         after: Some(digest),
         copied_from: Some(files::resolved(&base.layout().path())),
         adapter: Some(entry::Adapter { path: files::resolved(adapter.weights()), sha256: adapter.digest()? }),
-        ..Entry::next(&Ledger::default(), Action::Merge, options)
+        base_cards: base_ledger.cards(),
+        ..Entry::first(Action::Merge, options)
     };
     let ledger = Ledger::default().with(entry.seal(options)?)?;
     aside.inherit(&ledger)?;

@@ -9,12 +9,6 @@ use super::keys::private;
 use super::scene::Scene;
 use crate::run::{command, run};
 
-fn copy_folder(scene: &Scene, from: &str, to: &str) {
-    for (path, bytes) in snapshot(&scene.path(from)) {
-        bytes.into_iter().for_each(|bytes| scene.write(&format!("{to}/{}", path.display()), bytes));
-    }
-}
-
 #[test]
 fn force_deletes_nothing_but_a_model() {
     let others = [
@@ -94,7 +88,7 @@ fn a_copied_work_folder_uses_and_deletes_only_its_own_files() {
         ("rollback b/model", &["deltas", "yaml"]),
     ] {
         let scene = work_folder();
-        copy_folder(&scene, "a", "b");
+        scene.copy_in(&scene.path("a"), "b");
         let original = snapshot(&scene.path("a"));
         scene.ok(line);
         scene.ok(line.strip_suffix("--yes").map_or("status b/model", |_| line));

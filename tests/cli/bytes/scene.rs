@@ -53,6 +53,13 @@ impl Scene {
         fs::write(self.path(name), bytes).unwrap();
     }
 
+    /// Copies everything under `from` into the folder `to`, over what is there.
+    pub fn copy_in(&self, from: &Path, to: &str) {
+        for (path, bytes) in snapshot(from) {
+            bytes.into_iter().for_each(|bytes| self.write(&format!("{to}/{}", path.display()), bytes));
+        }
+    }
+
     pub fn rename(&self, from: &str, to: &str) {
         fs::rename(self.path(from), self.path(to)).unwrap();
     }
