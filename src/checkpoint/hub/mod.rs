@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::HubId;
-use super::layout::{self, ADAPTER_CONFIG, INDEX_FILE, SINGLE_FILE};
+use super::layout::{self, ADAPTER_CONFIG, ADAPTER_WEIGHTS, INDEX_FILE, SINGLE_FILE};
 use crate::{Error, ErrorKind, Progress, Result, files};
 use cache::Cache;
 use remote::{Lookup, Remote, RemoteFile, not_found};
@@ -18,7 +18,7 @@ use settings::Settings;
 const ENTRIES: [&str; 2] = [SINGLE_FILE, INDEX_FILE];
 
 /// What a loader wants beside the weights. Few models have all of them.
-const COMPANIONS: [&str; 12] = [
+const COMPANIONS: [&str; 13] = [
     "config.json",
     "generation_config.json",
     "tokenizer.json",
@@ -30,8 +30,9 @@ const COMPANIONS: [&str; 12] = [
     "vocab.json",
     "vocab.txt",
     "merges.txt",
-    // Shows that transformers would load more than the weights.
+    // transformers would add an adapter that is beside the weights.
     ADAPTER_CONFIG,
+    ADAPTER_WEIGHTS,
 ];
 
 /// Downloads a model from the Hugging Face hub, unless it is cached, and gives its local folder.

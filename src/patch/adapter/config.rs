@@ -35,7 +35,7 @@ pub(super) struct Config {
 }
 
 #[derive(Debug, Deserialize)]
-#[serde(untagged)]
+#[serde(untagged, expecting = "trainable_token_indices must list token ids")]
 enum TrainedTokens {
     OfTheEmbedding(Vec<usize>),
     ByModule(BTreeMap<String, Vec<usize>>),

@@ -24,8 +24,12 @@ impl Request {
         Some(Self { method: words.next()?, path: words.next()?, headers: headers.join("\n").to_lowercase() })
     }
 
+    pub fn is_for(&self, name: &str) -> bool {
+        self.path.rsplit('/').next() == Some(name)
+    }
+
     pub fn is_download(&self, name: &str) -> bool {
-        self.method == "GET" && self.path.ends_with(name)
+        self.method == "GET" && self.is_for(name)
     }
 
     pub fn has_token(&self) -> bool {

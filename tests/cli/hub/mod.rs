@@ -191,7 +191,7 @@ fn a_cached_model_serves_when_the_hub_will_not() {
 #[test]
 fn a_companion_that_could_not_be_asked_about_stops_the_download() {
     let hub = Repository::new(1).serve_but(|request, reply| {
-        if request.path.ends_with("chat_template.jinja") { Reply::new(429, "Retry-After: 0") } else { reply }
+        if request.is_for("chat_template.jinja") { Reply::new(429, "Retry-After: 0") } else { reply }
     });
     let home = Home::new();
     home.status(&hub, &[]).exits(5).says("limiting requests");
@@ -211,7 +211,7 @@ fn the_token_follows_a_redirect_only_within_the_hub() {
     let hub = repository.serve_but(move |request, reply| match request.path.strip_prefix("/org/name") {
         _ if !request.has_token() => Reply::new(401, "X-Error-Code: GatedRepo"),
         Some(rest) => Reply::new(307, &format!("Location: /org/renamed{rest}")),
-        None if request.path.ends_with(WEIGHTS) => {
+        None if request.is_for(WEIGHTS) => {
             let mut redirect = Reply::new(302, &format!("Location: {storage_url}{}", request.path));
             redirect.headers.extend(linked.clone());
             redirect
