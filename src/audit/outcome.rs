@@ -1,4 +1,6 @@
-//! The audit's outcome, in one word and in one sentence.
+//! The audit's outcome, in one word and in two sentences.
+
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 
@@ -49,7 +51,8 @@ impl Grounds<'_> {
         }
         let clauses: Vec<String> =
             [self.record()].into_iter().chain(self.tally()).chain(self.costs()).collect();
-        let sentence = clauses.join("; ");
+        let headline = self.headline().map(|headline| headline + " ").unwrap_or_default();
+        let sentence = headline + &clauses.join("; ");
         match self.findings().as_slice() {
             [] => (Conclusion::Consistent, sentence + "."),
             findings => (
@@ -57,6 +60,29 @@ impl Grounds<'_> {
                 format!("{sentence}, but the record shows {}.", findings.join(" and ")),
             ),
         }
+    }
+
+    /// The requests' outcomes, worst first, in an officer's words. There is none if a check failed.
+    pub fn headline(&self) -> Option<String> {
+        if self.requests.is_empty() || self.checks.iter().any(|check| check.status == Status::Failed) {
+            return None;
+        }
+        let mut counts = BTreeMap::<_, usize>::new();
+        for Request { outcome, .. } in self.requests {
+            *counts.entry((outcome.is_finding(), *outcome)).or_default() += 1;
+        }
+        let words = |outcome: Outcome| match outcome {
+            Outcome::NotFound => "not found in the training text",
+            Outcome::NameOnly => "found by name only",
+            Outcome::SearchIncomplete => "not fully searched for",
+            other => other.in_words(),
+        };
+        if let [only] = self.requests {
+            return Some(format!("Request {}: {}.", only.id, words(only.outcome)));
+        }
+        let parts: Vec<String> =
+            counts.iter().rev().map(|(&(_, outcome), count)| format!("{count} {}", words(outcome))).collect();
+        Some(format!("{} requests: {}.", self.requests.len(), parts.join(", ")))
     }
 
     fn record(&self) -> String {
@@ -95,17 +121,11 @@ impl Grounds<'_> {
             clauses.push(format!("{suppressed} of {all} {verb} suppressed under these tests{others}"));
         }
         let withdrawn = self.cards.iter().filter(|card| card.standing == Standing::Withdrawn).count();
-        let requests = |outcome| self.requests.iter().filter(|request| request.outcome == outcome).count();
-        let others = [
-            (withdrawn, "card", "withdrawn"),
-            (requests(Outcome::NotFound), "request", "not found in the training text"),
-            (requests(Outcome::NameOnly), "request", "found by name only"),
-        ];
-        for (count, noun, state) in others.into_iter().filter(|&(count, ..)| count > 0) {
+        if withdrawn > 0 {
             clauses.push(format!(
-                "{} {} {state}",
-                counted(count, noun),
-                if count == 1 { "was" } else { "were" }
+                "{} {} withdrawn",
+                counted(withdrawn, "card"),
+                if withdrawn == 1 { "was" } else { "were" }
             ));
         }
         clauses

@@ -55,6 +55,7 @@ fn tests(request: &Request, cards: &[&Card]) -> String {
     let count = |wanted: &dyn Fn(&Card) -> bool| cards.iter().filter(|card| wanted(card)).count();
     let some = |count: usize| match (count, cards.len()) {
         (_, 1) => "it".to_owned(),
+        (2, 2) => "both".to_owned(),
         (count, all) if count == all => "all of them".to_owned(),
         (count, _) => format!("{count} of them"),
     };

@@ -43,6 +43,8 @@ pub struct AuditOptions {
 pub struct Audit {
     pub(crate) conclusion: Conclusion,
     pub(crate) summary: String,
+    /// The summary's first sentence, if that is about the requests.
+    pub(crate) headline: Option<String>,
     pub(crate) created: String,
     pub(crate) tool: &'static str,
     pub(crate) model: String,
@@ -84,7 +86,7 @@ impl Audit {
         self.conclusion
     }
 
-    /// The outcome in a sentence.
+    /// The outcome in a sentence or two.
     pub fn summary(&self) -> &str {
         &self.summary
     }
@@ -153,6 +155,7 @@ impl Audit {
         Ok(Self {
             conclusion,
             summary,
+            headline: grounds.headline(),
             created: patch::now().to_string(),
             tool: TOOL,
             model: (named.rev().find(|name| !name.is_empty()).cloned())

@@ -58,6 +58,10 @@ fn the_report_opens_with_every_request() {
         ["DSR-4", "2024-01-31", "name_only", null, "name_only", "2024-02-05", true],
     ]);
     assert_eq!(rows, expected);
+    assert_eq!(
+        audit["headline"],
+        "4 requests: 2 suppressed, 1 found by name only, 1 not found in the training text."
+    );
     let page = scene.text("report.html");
     assert_eq!(page.find("<table"), page.find("<table class=\"requests\""));
     assert!(page.contains("tickets.jsonl") && page.contains(&sha256(b"tickets")[7..]));
