@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::on_disk::{Comparison, OnDisk};
 use super::tests_on_record::{Origin, Test};
 use crate::checkpoint::{Checkpoint, digest_of_file};
+use crate::evidence::CardResult;
 use crate::signature::{Signer, Trust};
 use crate::store::{Agreement, Applied, Ledger, Places, Presence};
 use crate::wording::counted;
@@ -61,6 +62,10 @@ impl Subject<'_> {
         if let Some(applied) = ledger.history.applied.last() {
             add(TESTED_WEIGHTS, tested_weights(&applied.patch, disk.weights));
         }
+        if self.has_only_flat_tests_of_a_chat_model() {
+            let detail = "the last patch's version did not try conversations as they were trained; rebuild the cards, and retest";
+            add("Chat prompts", (Status::Unchecked, detail.into()));
+        }
         let applied: HashMap<usize, &Applied> =
             ledger.history.applied.iter().map(|applied| (applied.sequence, applied)).collect();
         let files_tested_at = self.files_tested_at();
@@ -89,6 +94,15 @@ impl Subject<'_> {
             add("Ledger times", (Status::Failed, "the last entry is dated in the future".into()));
         }
         Ok(checks)
+    }
+
+    fn has_only_flat_tests_of_a_chat_model(&self) -> bool {
+        let last = self.tests.iter().rfind(|test| test.origin == Origin::Applied);
+        let retested = self.tests.iter().any(|test| test.origin == Origin::Retest && !test.first_release);
+        let chatted = |result: &CardResult| {
+            result.after.as_ref().is_some_and(|trial| trial.attacks.contains_key("chat"))
+        };
+        last.is_some_and(|test| test.first_release && test.results.iter().any(chatted)) && !retested
     }
 
     /// The last ledger entry whose patch is known to have been tested with the files on disk. A retest comes

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::evidence::{CardResult, ScanRecord};
 use crate::files::{self, MIB};
@@ -22,16 +22,22 @@ pub(crate) struct Retest {
 }
 
 pub(super) fn read(path: &Path) -> Result<ScanRecord> {
+    #[derive(Deserialize)]
+    struct Output {
+        command: Option<String>,
+    }
     let text = files::read_text(path, "a scan's result", 256 * MIB)?;
+    let text = files::without_bom(&text);
     let refuse = |place: String| Error::input("not the output of `ldede-patch scan --json`").at(place);
     // The parser's own message may quote a value, and a file given by mistake may be the cards.
-    let value: serde_json::Value = serde_json::from_str(files::without_bom(&text))
-        .map_err(|cause| refuse(format!("{}, line {}", path.display(), cause.line())))?;
+    let malformed = |cause: serde_json::Error| refuse(format!("{}, line {}", path.display(), cause.line()));
+    let Output { command } = serde_json::from_str(text).map_err(malformed)?;
+    let scan: ScanRecord = serde_json::from_str(text).map_err(malformed)?;
     // The output of other commands has a `digest` too, and would read as a scan of no cards.
-    let scan = value.get("command").is_none_or(|command| command == "scan").then_some(value);
-    let scan = scan.and_then(|value| serde_json::from_value::<ScanRecord>(value).ok());
-    scan.filter(|scan| scan.digest.parse::<Digest>().is_ok())
-        .ok_or_else(|| refuse(path.display().to_string()))
+    if command.is_some_and(|command| command != "scan") || scan.digest.parse::<Digest>().is_err() {
+        return Err(refuse(path.display().to_string()));
+    }
+    Ok(scan)
 }
 
 /// Refuses a scan of any weights but those with this digest.

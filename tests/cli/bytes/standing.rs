@@ -263,6 +263,17 @@ fn a_kind_of_attack_is_tested_only_for_the_cards_that_had_one() {
 }
 
 #[test]
+fn a_first_release_patch_of_a_chat_model_asks_for_a_retest() {
+    let (scene, weights) = may(|patch| {
+        patch["evidence"]["all_files"] = json!(false);
+        patch["evidence"]["cards"][0]["after"]["attacks"]["chat"] = json!({"attempts": 4, "hits": 0});
+    });
+    assert_eq!(status(&scene.ok("audit model --json").json(), "Chat prompts"), "unchecked");
+    scene.retest("scan.json", &weights, &["M"], |_| {});
+    assert!(!scene.ok("audit model --retest scan.json").stdout.contains("Chat prompts"));
+}
+
+#[test]
 fn a_failed_patch_is_called_so_and_can_be_refused() {
     let scene = Scene::signed();
     scene.remove("patch.yaml.sig");
