@@ -2,10 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use clap::CommandFactory;
 use serde_json::json;
 
-use super::{Cli, Outcome};
+use super::outcome::Outcome;
 use crate::files::{self, Access};
 use crate::wording::counted;
 use crate::{Error, Result};
@@ -22,9 +21,9 @@ pub(super) struct Completions {
 }
 
 impl Completions {
-    pub fn run(self) -> Result<Outcome> {
+    pub fn run(self, mut root: clap::Command) -> Result<Outcome> {
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "ldede-patch", &mut script);
+        clap_complete::generate(self.shell, &mut root, "ldede-patch", &mut script);
         // The console would spell a tab out, and these scripts only indent with it.
         let script = String::from_utf8_lossy(&script).replace('\t', "    ");
         // For bash, clap_complete spells a name with a hyphen in two ways, and so completes no option.
@@ -53,8 +52,8 @@ pub(super) struct Man {
 }
 
 impl Man {
-    pub fn run(self) -> Result<Outcome> {
-        let mut root = Cli::command().disable_help_subcommand(true);
+    pub fn run(self, root: clap::Command) -> Result<Outcome> {
+        let mut root = root.disable_help_subcommand(true);
         root.build();
         let Some(folder) = self.out else {
             let command = self.command.map_or(Some(&root), |name| root.find_subcommand(name));

@@ -59,8 +59,8 @@ impl Command {
             #[cfg(feature = "engine")]
             Self::Analysis(command) => command.run(console),
             Self::Bytes(command) => command.run(console),
-            Self::Completions(command) => command.run(),
-            Self::Man(command) => command.run(),
+            Self::Completions(command) => command.run(Cli::command()),
+            Self::Man(command) => command.run(Cli::command()),
         }
     }
 }

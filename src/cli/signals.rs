@@ -8,7 +8,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use signal_hook::{flag, low_level};
 
-use super::Console;
+use super::console::Console;
 use crate::Progress;
 use crate::interrupt::PROCESS;
 

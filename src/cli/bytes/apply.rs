@@ -1,9 +1,11 @@
 use std::path::PathBuf;
 
 use super::change::{self, ChangeArgs};
+use super::common::DEFAULT_PATCH;
 use super::keys::TrustArgs;
-use super::{DEFAULT_PATCH, model};
-use crate::cli::{Console, Outcome};
+use super::model;
+use crate::cli::console::Console;
+use crate::cli::outcome::Outcome;
 use crate::signature::Namespace;
 use crate::{CheckedPatch, Error, Options, Result, patch, store};
 

@@ -1,10 +1,11 @@
 use std::path::{Path, PathBuf};
 
+use super::common::facts;
 use super::keys::TrustArgs;
-use super::{facts, open_model};
+use super::model::open_model;
 use crate::audit::{self, AuditOptions, Conclusion, Status, report};
-use crate::cli::console::{printable, table};
-use crate::cli::{Console, Outcome};
+use crate::cli::console::{Console, printable, table};
+use crate::cli::outcome::Outcome;
 use crate::files::{self, Access};
 use crate::{Digest, Error, ErrorKind, Result, card};
 

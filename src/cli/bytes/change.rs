@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
-use super::{joined, keys};
-use crate::cli::console::printable;
-use crate::cli::{Console, Outcome};
+use super::common::{facts, joined};
+use super::keys;
+use crate::cli::console::{Console, printable};
+use crate::cli::outcome::Outcome;
 use crate::files::size_in_words;
 use crate::wording::counted;
 use crate::{Options, Receipt, Result};
@@ -81,7 +82,7 @@ pub(super) fn outcome(headline: &str, receipt: &Receipt, dry_run: bool) -> Resul
         ("withdrawn", joined(&receipt.withdrawn)),
         ("ledger head", receipt.head.map(|head| head.to_string())),
     ];
-    let facts = super::facts(rows);
+    let facts = facts(rows);
     let mut outcome = Outcome::new(format!("{}\n{facts}", printable(headline)), receipt)?;
     outcome.fields.insert("dry_run".into(), dry_run.into());
     Ok(outcome)

@@ -1,8 +1,10 @@
 use std::path::{Path, PathBuf};
 
 use super::change::ChangeArgs;
-use super::{facts, model};
-use crate::cli::{Console, Outcome};
+use super::common::facts;
+use super::model;
+use crate::cli::console::Console;
+use crate::cli::outcome::Outcome;
 use crate::store::Finalization;
 use crate::{Error, Patch, Progress, Result};
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::cli::Console;
+use crate::cli::console::Console;
 use crate::signature::SigningKey;
 use crate::{Error, Result, Trust};
 

@@ -1,8 +1,9 @@
 use serde_json::json;
 
-use super::{facts, joined, open_model};
-use crate::cli::console::printable;
-use crate::cli::{Console, Outcome};
+use super::common::{facts, joined};
+use super::model::open_model;
+use crate::cli::console::{Console, printable};
+use crate::cli::outcome::Outcome;
 use crate::store::{Entry, Ledger, TrustLevel};
 use crate::{Result, Trust};
 

@@ -1,8 +1,9 @@
 use std::path::PathBuf;
 
 use super::change::{self, EntryArgs};
-use super::open_model;
-use crate::cli::{Console, Outcome};
+use super::model::open_model;
+use crate::cli::console::Console;
+use crate::cli::outcome::Outcome;
 use crate::patch::Adapter;
 use crate::{Options, Result, store};
 

@@ -3,6 +3,7 @@
 mod apply;
 mod audit;
 mod change;
+mod common;
 mod finalize;
 mod keys;
 mod log;
@@ -15,11 +16,10 @@ mod sign;
 mod status;
 mod verify;
 
-use super::{Console, Outcome};
+use super::console::Console;
+use super::outcome::Outcome;
 use crate::Result;
 pub(super) use model::open_model;
-
-const DEFAULT_PATCH: &str = "patch.yaml";
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -52,26 +52,4 @@ impl Command {
             Self::Merge(command) => command.run(console),
         }
     }
-}
-
-fn tests_in_words(passed: Option<bool>) -> &'static str {
-    match passed {
-        Some(true) => "passed",
-        Some(false) => "FAILED",
-        None => "none recorded",
-    }
-}
-
-/// A list as one value for [`facts`].
-fn joined(items: &[String]) -> Option<String> {
-    (!items.is_empty()).then(|| items.join(", "))
-}
-
-/// Labelled values in two indented columns. A row with no value is left out.
-fn facts<'a>(rows: impl IntoIterator<Item = (&'a str, impl Into<Option<String>>)>) -> String {
-    let rows: Vec<Vec<String>> = rows
-        .into_iter()
-        .filter_map(|(label, value)| Some(vec![format!("  {label}"), value.into()?]))
-        .collect();
-    super::console::table(&rows)
 }

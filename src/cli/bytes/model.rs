@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::checkpoint::{Checkpoint, HubId};
-use crate::cli::Console;
+use crate::cli::console::Console;
 use crate::{Error, Result};
 
 /// Opens MODEL for reading, and downloads it first if it is a hub id.

@@ -1,7 +1,8 @@
 use serde_json::json;
 
 use super::{change, model};
-use crate::cli::{Console, Outcome};
+use crate::cli::console::Console;
+use crate::cli::outcome::Outcome;
 use crate::{Result, store};
 
 /// Finish an interrupted apply or rollback

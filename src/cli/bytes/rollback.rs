@@ -1,9 +1,11 @@
 use std::path::{Path, PathBuf};
 
 use super::change::{self, ChangeArgs};
-use super::{DEFAULT_PATCH, model};
+use super::common::DEFAULT_PATCH;
+use super::model;
 use crate::checkpoint::{Layout, STATE_FOLDER};
-use crate::cli::{Console, Outcome};
+use crate::cli::console::Console;
+use crate::cli::outcome::Outcome;
 use crate::{Patch, Result, store};
 
 /// Restore the exact bytes that a patch replaced, then delete its undo file

@@ -2,10 +2,10 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::{DEFAULT_PATCH, facts};
+use super::common::{DEFAULT_PATCH, facts};
 use crate::audit::{Prompts, answers_in_words};
-use crate::cli::Outcome;
 use crate::cli::console::{printable, table};
+use crate::cli::outcome::Outcome;
 use crate::evidence::{Count, Evidence, MethodRecord, Trial, Utility};
 use crate::patch::{self, Layer};
 use crate::wording::counted;

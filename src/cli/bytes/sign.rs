@@ -1,8 +1,9 @@
 use std::path::PathBuf;
 
-use super::{DEFAULT_PATCH, keys};
-use crate::cli::console::printable;
-use crate::cli::{Console, Outcome};
+use super::common::DEFAULT_PATCH;
+use super::keys;
+use crate::cli::console::{Console, printable};
+use crate::cli::outcome::Outcome;
 use crate::wording::counted;
 use crate::{Patch, Progress, Result, Signed, store};
 

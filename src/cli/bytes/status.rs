@@ -3,9 +3,10 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{DEFAULT_PATCH, facts, open_model, tests_in_words};
-use crate::cli::console::{printable, table};
-use crate::cli::{Console, Outcome};
+use super::common::{DEFAULT_PATCH, facts, tests_in_words};
+use super::model::open_model;
+use crate::cli::console::{Console, printable, table};
+use crate::cli::outcome::Outcome;
 use crate::store::{Agreement, Ledger, Presence};
 use crate::{ErrorKind, Patch, Progress, Result};
 

@@ -2,10 +2,12 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
+use super::common::{DEFAULT_PATCH, facts, tests_in_words};
 use super::keys::TrustArgs;
-use super::{DEFAULT_PATCH, facts, open_model, tests_in_words};
+use super::model::open_model;
 use crate::checkpoint::Checkpoint;
-use crate::cli::{Console, Outcome};
+use crate::cli::console::Console;
+use crate::cli::outcome::Outcome;
 use crate::store::{self, Ledger, State};
 use crate::{CheckedPatch, Patch, Progress, Result};
 

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::Columns;
+use super::columns::Columns;
 use crate::card::{Card, Existing, MAX_CARDS, Output, Request};
-use crate::cli::console::table;
-use crate::cli::{Console, Outcome};
+use crate::cli::console::{Console, table};
+use crate::cli::outcome::Outcome;
 use crate::corpus::Corpus;
 use crate::search::{self, Found, Others, Redactor};
 use crate::wording::counted;

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::card::{self, Card};
-use crate::cli::Console;
+use crate::cli::console::Console;
 use crate::{Error, Result};
 
 #[derive(clap::Args, Default)]

@@ -3,7 +3,8 @@
 mod cards;
 mod columns;
 
-use super::{Console, Outcome};
+use super::console::Console;
+use super::outcome::Outcome;
 use crate::Result;
 pub(super) use columns::Columns;
 
