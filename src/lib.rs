@@ -18,6 +18,8 @@ mod store;
 
 mod patch;
 
+mod import;
+
 mod search;
 
 mod card;
@@ -49,6 +51,7 @@ pub use digest::Digest;
 pub use engine::{Device, Engine, Hardware, Method, PlanOptions, Quantize, Scan, ScanOptions};
 pub use error::{Error, ErrorKind, Result};
 pub use evidence::Verdict;
+pub use import::{CardsOptions, CardsReport, build_cards};
 pub use patch::{CheckedPatch, Patch};
 pub use progress::{Progress, Silent};
 pub use signature::{SigningKey, Trust};

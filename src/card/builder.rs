@@ -3,12 +3,13 @@
 use unicode_normalization::UnicodeNormalization;
 
 use super::conversation::{self, Message};
-use super::{Card, MAX_CONTEXTS, MAX_TEXT_CHARS, kind, words};
+use super::definition::Card;
+use super::limits::{MAX_CONTEXTS, MAX_ID_CHARS, MAX_TEXT_CHARS};
+use super::{kind, words};
 use crate::personal::Personal;
 use crate::{Error, Result};
 
 const SUBJECT: &str = "{subject}";
-const MAX_ID_CHARS: usize = 128;
 const MAX_VALUE_CHARS: usize = 2_000;
 
 /// A card under construction; see [`Card::builder`]. It needs a subject, a context or a prompt.
@@ -16,8 +17,24 @@ const MAX_VALUE_CHARS: usize = 2_000;
 #[must_use]
 pub struct CardBuilder(Card);
 
+impl Card {
+    /// Starts a card. `id` is what patches and reports will call it, so it holds no personal data.
+    ///
+    /// ```
+    /// let card = ldede_patch::Card::builder("DSR-1042", "zq@example.com")
+    ///     .subject("Zoë Quill")
+    ///     .context("Ticket 7: please reply to")
+    ///     .build()?;
+    /// assert_eq!((card.id(), card.kind()), ("DSR-1042", "email"));
+    /// # Ok::<(), ldede_patch::Error>(())
+    /// ```
+    pub fn builder(id: impl Into<String>, secret: impl Into<String>) -> CardBuilder {
+        CardBuilder::new(id.into(), secret.into())
+    }
+}
+
 impl CardBuilder {
-    pub(super) fn new(id: String, secret: String) -> Self {
+    fn new(id: String, secret: String) -> Self {
         Self(Card {
             id: id.trim().to_owned(),
             request: None,
@@ -87,6 +104,10 @@ impl CardBuilder {
         Self(Card { place: place.to_owned(), ..self.0 })
     }
 
+    pub(crate) fn request(self, request: Option<&str>) -> Self {
+        Self(Card { request: request.map(str::to_owned), ..self.0 })
+    }
+
     /// Like `build`, for a row that a later row may complete.
     pub(super) fn build_part(self) -> Result<Card> {
         let mut card = self.0;
@@ -103,7 +124,7 @@ impl CardBuilder {
                 .hint("ids appear in patches and reports: use a request number"));
         }
         if card.secret.reveal().is_empty() {
-            return Err(about(&card, Error::input("the secret is empty")));
+            return Err(card.blamed(Error::input("the secret is empty")));
         }
         let kind = match kind::normalise(&card.kind) {
             _ if card.kind.is_empty() => kind::guess_kind(card.secret.reveal()).to_owned(),
@@ -111,16 +132,16 @@ impl CardBuilder {
             _ => {
                 let error = Error::input("the kind is not a word such as phone, email or name")
                     .hint("kinds appear in patches and reports; check that the columns line up");
-                return Err(about(&card, error));
+                return Err(card.blamed(error));
             }
         };
         card.kind = kind;
         if let Some(prompt) = &card.prompt {
             let subject = card.subject.as_ref().map(|subject| subject.reveal().as_str());
-            let template = template(prompt.reveal(), subject).map_err(|error| about(&card, error))?;
+            let template = template(prompt.reveal(), subject).map_err(|error| card.blamed(error))?;
             card.prompt = Some(Personal::new(template));
         }
-        check_contexts(&card)?;
+        card.check_contexts()?;
         Ok(card)
     }
 }
@@ -140,10 +161,6 @@ fn is_position(id: &str) -> bool {
     id.len() < 4 && id.bytes().all(|b| b.is_ascii_digit())
 }
 
-fn about(card: &Card, error: Error) -> Error {
-    error.at(format_args!("card {} ({})", card.id, card.place))
-}
-
 fn check_sizes(card: &Card) -> Result<()> {
     let fields = [
         ("secret", Some(&card.secret), MAX_VALUE_CHARS),
@@ -161,19 +178,12 @@ fn check_sizes(card: &Card) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn check_contexts(card: &Card) -> Result<()> {
-    if card.contexts.len() > MAX_CONTEXTS {
-        return Err(about(card, Error::input(format!("more than {MAX_CONTEXTS} contexts"))));
-    }
-    Ok(())
-}
-
 pub(super) fn check_testable(card: &Card) -> Result<()> {
     if card.subject.is_none() && card.contexts.is_empty() && card.prompt.is_none() {
         let error = Error::input("there is no subject, context or prompt to ask the model with")
             .hint("`ldede-patch cards SHEET --corpus FILE -o CARDS` finds them in the training text")
             .hint("or name the column, as in --column subject=HEADER");
-        return Err(about(card, error));
+        return Err(card.blamed(error));
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use regex::Regex;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::MAX_CONTEXTS;
+use super::limits::MAX_CONTEXTS;
 use super::words::squeezed;
 use crate::pattern::pattern;
 

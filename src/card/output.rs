@@ -3,17 +3,14 @@
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
-use serde_json::json;
-
-use super::source::MAX_BYTES;
-use super::source::delimited::guarded;
-use super::{Card, Ids, MAX_CARDS, conversation, entry};
+use super::definition::Card;
+use super::ids::Ids;
+use super::layout::{Layout, is_own_output};
+use super::limits::{MAX_BYTES, MAX_CARDS};
+use super::{conversation, entry, file};
 use crate::files::{self, Access};
 use crate::personal::Personal;
-use crate::{Error, Result, Silent, yaml};
-
-const YAML_START: &str = "# These cards hold personal data.\ncards:\n";
+use crate::{Error, Result, Silent};
 
 /// Cards can be the only record of what was suppressed, so not even `--force` puts something else in their place.
 pub(crate) fn check_holds_none(path: &Path) -> Result<()> {
@@ -26,10 +23,24 @@ pub(crate) fn check_holds_none(path: &Path) -> Result<()> {
 /// True also of cards with a mistake among them.
 fn holds_cards(path: &Path) -> bool {
     let has_secrets = |entries: Vec<entry::Entry>| entries.iter().any(|entry| !entry.secrets.is_empty());
-    path.is_file()
-        && (files::read(path, "a file of cards", MAX_BYTES)
-            .is_ok_and(|bytes| bytes.starts_with(YAML_START.as_bytes()))
-            || entry::read(path, &[], &Silent).is_ok_and(has_secrets))
+    is_own_output(path) || (path.is_file() && entry::read(path, &[], &Silent).is_ok_and(has_secrets))
+}
+
+/// The cards of a file that `--force` is to replace. It replaces nothing else, not even a sheet of requests.
+fn replaceable(path: &Path) -> Result<Vec<Card>> {
+    let is_cards = |entries: Vec<entry::Entry>| entries.iter().all(|entry| !entry.is_request);
+    if path.metadata().is_ok_and(|file| file.len() == 0) {
+        return Ok(Vec::new());
+    }
+    if !is_own_output(path) && !entry::read(path, &[], &Silent).is_ok_and(is_cards) {
+        return Err(Error::input(format!(
+            "{} is not a file of cards, so it is not replaced",
+            path.display()
+        ))
+        .hint("give the cards another name"));
+    }
+    file::read(path, &[], &Silent)
+        .map_err(|error| error.hint("mend the file, so that its cards keep their ids and keys, or delete it"))
 }
 
 /// What to do with a file that exists and lacks some of the cards.
@@ -38,14 +49,6 @@ pub(crate) enum Existing {
     Refuse,
     Add,
     Replace,
-}
-
-#[derive(Clone, Copy)]
-enum Format {
-    Yaml,
-    Json,
-    JsonLines,
-    Delimited(u8),
 }
 
 /// A file of cards to be written.
@@ -57,7 +60,7 @@ pub(crate) struct Output {
     pub new: usize,
     /// How many of its cards stay plain text, although the corpus has their conversations.
     pub flattened: usize,
-    format: Format,
+    layout: Layout,
     existing: Existing,
     contents: Option<Vec<u8>>,
 }
@@ -65,28 +68,18 @@ pub(crate) struct Output {
 impl Output {
     /// Fails now if `path` can never be written.
     pub fn open(path: &Path, existing: Existing) -> Result<Self> {
-        let format = match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
-            "yaml" | "yml" | "" => Format::Yaml,
-            "json" => Format::Json,
-            "jsonl" | "ndjson" => Format::JsonLines,
-            "csv" => Format::Delimited(b','),
-            "tsv" => Format::Delimited(b'\t'),
-            _ => {
-                return Err(Error::input("cards are written as .yaml, .json, .jsonl, .csv or .tsv")
-                    .at(path.display()));
-            }
-        };
+        let mut layout = Layout::of(path)?;
         files::check_output(path, true)?;
         let cards = match existing {
             _ if !files::exists(path) => Vec::new(),
-            Existing::Refuse => super::read(path, &[], &Silent).map_err(|_| files::already_exists(path))?,
-            Existing::Add => super::read(path, &[], &Silent)?,
-            Existing::Replace if holds_cards(path) => super::read(path, &[], &Silent).map_err(|error| {
-                error.hint("mend the file, so that its cards keep their ids and keys, or delete it")
-            })?,
-            Existing::Replace => Vec::new(),
+            Existing::Refuse => file::read(path, &[], &Silent).map_err(|_| files::already_exists(path))?,
+            Existing::Add => {
+                layout = layout.for_adding_to(path);
+                file::read(path, &[], &Silent)?
+            }
+            Existing::Replace => replaceable(path)?,
         };
-        Ok(Self { path: path.to_owned(), cards, new: 0, flattened: 0, format, existing, contents: None })
+        Ok(Self { path: path.to_owned(), cards, new: 0, flattened: 0, layout, existing, contents: None })
     }
 
     /// Gives each card its id and key, and decides what to write. A secret that the file already
@@ -101,8 +94,9 @@ impl Output {
         for card in cards.iter_mut() {
             let old = held.get(&card.secret);
             card.id = old.map_or_else(|| ids.take(&card.id), |old| old.id.clone());
-            let key = old.and_then(|old| old.key.clone()).or(card.key.take());
-            card.key = key.or_else(|| Some(Personal::new(hex::encode(rand::random::<[u8; 32]>()))));
+            card.request = old.and_then(|old| old.request.clone()).or(card.request.take());
+            card.key = old.and_then(|old| old.key.clone()).or(card.key.take());
+            card.ensure_key();
             new.extend(old.is_none().then(|| card.clone()));
             if let Some(old) = old.filter(|old| !old.has_conversation() && card.has_conversation()) {
                 let contexts =
@@ -124,7 +118,7 @@ impl Output {
                 let staying: HashSet<_> = cards.iter().map(|card| &card.secret).collect();
                 let old = std::mem::replace(&mut self.cards, cards.to_vec()).into_iter();
                 dropped.extend(old.filter(|card| !staying.contains(&card.secret)).map(|card| card.id));
-                self.format.text(&self.cards, true)?.into_bytes()
+                self.layout.text(&self.cards, true)?.into_bytes()
             }
             Existing::Add if !rebuilt.is_empty() && self.is_unedited(&self.cards)? => {
                 for card in &mut self.cards {
@@ -132,7 +126,7 @@ impl Output {
                 }
                 self.flattened = 0;
                 self.cards.extend(new);
-                self.format.text(&self.cards, true)?.into_bytes()
+                self.layout.text(&self.cards, true)?.into_bytes()
             }
             _ if new.is_empty() => return Ok(dropped),
             Existing::Refuse if exists => {
@@ -144,7 +138,7 @@ impl Output {
             }
             _ => {
                 self.cards.extend(new);
-                if exists { self.extended()? } else { self.format.text(&self.cards, true)?.into_bytes() }
+                if exists { self.extended()? } else { self.layout.text(&self.cards, true)?.into_bytes() }
             }
         };
         if self.cards.len() > MAX_CARDS || contents.len() as u64 > MAX_BYTES {
@@ -160,19 +154,19 @@ impl Output {
     /// Whether the file holds these cards and nothing else, such as a comment, that writing it again would lose.
     fn is_unedited(&self, cards: &[Card]) -> Result<bool> {
         Ok(files::read(&self.path, "a file of cards", MAX_BYTES)?
-            == self.format.text(cards, true)?.as_bytes())
+            == self.layout.text(cards, true)?.as_bytes())
     }
 
     /// The file's own bytes, with its comments and extra columns, and the new cards after them.
     fn extended(&self) -> Result<Vec<u8>> {
         let mut bytes = files::read(&self.path, "a file of cards", MAX_BYTES)?;
         let (old, new) = self.cards.split_at(self.cards.len() - self.new);
-        let whole = self.format.text(&self.cards, true)?;
+        let whole = self.layout.text(&self.cards, true)?;
         if self.is_unedited(old)? {
             return Ok(whole.into());
         }
         bytes.extend((!bytes.ends_with(b"\n")).then_some(b'\n'));
-        bytes.extend(self.format.text(new, false)?.bytes());
+        bytes.extend(self.layout.text(new, false)?.bytes());
         // The file may be laid out in another way, so only reading it back shows that this worked.
         let failed = |cause| Error::io("write", &self.path, cause);
         let name = format!("-{}", files::name_of(&self.path));
@@ -182,8 +176,8 @@ impl Output {
             .map_err(failed)?;
         let _draft = crate::interrupt::PROCESS.draft(trial.path());
         std::fs::write(trial.path(), &bytes).map_err(failed)?;
-        match super::read(trial.path(), &[], &Silent) {
-            Ok(cards) if self.format.text(&cards, true)? == whole => Ok(bytes),
+        match file::read(trial.path(), &[], &Silent) {
+            Ok(cards) if self.layout.text(&cards, true)? == whole => Ok(bytes),
             _ => Err(Error::input(
                 "its layout is not the one that `cards` writes, so nothing can be added to it",
             )
@@ -197,81 +191,5 @@ impl Output {
         let Some(contents) = &self.contents else { return Ok(false) };
         files::write_output(&self.path, contents, Access::Owner, self.existing != Existing::Refuse)?;
         Ok(true)
-    }
-}
-
-#[derive(Serialize)]
-struct Written<'a> {
-    id: &'a str,
-    #[serde(skip_serializing_if = "str::is_empty")]
-    key: &'a str,
-    kind: &'a str,
-    #[serde(skip_serializing_if = "str::is_empty")]
-    subject: &'a str,
-    secret: &'a str,
-    #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "contexts")]
-    context: Vec<&'a str>,
-    #[serde(skip_serializing_if = "str::is_empty")]
-    prompt: &'a str,
-    #[serde(skip_serializing_if = "str::is_empty")]
-    target: &'a str,
-}
-
-/// A conversation is written as its messages, and not as the text that holds them.
-fn contexts<S: serde::Serializer>(contexts: &[&str], serializer: S) -> Result<S::Ok, S::Error> {
-    let written = |&text: &&str| conversation::parse(text).map_or(json!(text), |chat| chat.to_value());
-    serializer.collect_seq(contexts.iter().map(written))
-}
-
-impl<'a> Written<'a> {
-    fn of(card: &'a Card) -> Self {
-        let text = |value: &'a Option<Personal<String>>| value.as_ref().map_or("", |value| value.reveal());
-        Self {
-            id: &card.id,
-            key: text(&card.key),
-            kind: &card.kind,
-            subject: text(&card.subject),
-            secret: card.secret.reveal(),
-            context: card.context_texts().collect(),
-            prompt: text(&card.prompt),
-            target: text(&card.target),
-        }
-    }
-}
-
-impl Format {
-    /// A `whole` file, or else text that can follow one.
-    fn text(self, cards: &[Card], whole: bool) -> Result<String> {
-        let mut text = String::from(match self {
-            _ if !whole => "",
-            Self::Yaml => YAML_START,
-            // Without the mark, Excel takes UTF-8 for the system's code page.
-            Self::Delimited(b',') => "\u{feff}id,key,kind,subject,secret,context,prompt,target\n",
-            Self::Delimited(_) => "\u{feff}id\tkey\tkind\tsubject\tsecret\tcontext\tprompt\ttarget\n",
-            Self::Json | Self::JsonLines => "",
-        });
-        let cards = cards.iter().map(Written::of);
-        match self {
-            Self::Json => text += &format!("{:#}\n", json!({"cards": cards.collect::<Vec<_>>()})),
-            Self::JsonLines => text.extend(cards.map(|card| format!("{}\n", json!(card)))),
-            Self::Yaml => {
-                for card in cards {
-                    let fields = yaml::to_string(&card)?;
-                    text.extend(["  - ", &fields.trim_end().replace('\n', "\n    "), "\n"]);
-                }
-            }
-            Self::Delimited(separator) => {
-                let mut writer = csv::WriterBuilder::new().delimiter(separator).from_writer(Vec::new());
-                for Written { id, key, kind, subject, secret, context, prompt, target } in cards {
-                    // A row for each context.
-                    for context in context.first().or(Some(&"")).into_iter().chain(context.iter().skip(1)) {
-                        let cells = [id, key, kind, subject, secret, context, prompt, target];
-                        writer.write_record(cells.map(guarded)).expect("writing rows to memory");
-                    }
-                }
-                text += &String::from_utf8_lossy(&writer.into_inner().expect("writing rows to memory"));
-            }
-        }
-        Ok(text)
     }
 }

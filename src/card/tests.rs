@@ -1,9 +1,10 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::personal::Personal;
 use crate::progress::Warnings;
 
 fn source(path: &str) -> PathBuf {
@@ -178,7 +179,9 @@ fn a_request_gives_a_card_for_each_detail() {
         "T1-phone|phone|王芳|2025550143",
     ];
     assert_eq!(cards, expected);
-    assert_eq!(said, "s.csv, row 3: skipped: it asks for access, not erasure");
+    let [passed_over, skipped] = said.lines().collect::<Vec<_>>()[..] else { panic!("{said}") };
+    assert!(passed_over.starts_with("s.csv: these columns are passed over: `Agent email`;"));
+    assert_eq!(skipped, "s.csv, row 3: skipped: it asks for access, not erasure");
 }
 
 #[test]

@@ -1,27 +1,29 @@
 //! A run of whole records, which one thread turns into documents.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::ops::Range;
 
-use super::document::Source;
+use super::document::{Document, Source};
 use super::format::Format;
+use super::place::{Flaw, Place};
 use super::record::Record;
-use super::{Document, Place, json, mail, plain, table};
+use super::{json, mail, plain};
 use crate::encoding;
 
-/// Each thing that was wrong with a batch and could be read around, with where it begins.
-pub(super) type Flaws = Vec<(Place, &'static str)>;
-
-const NOT_UTF_8: &str = "some bytes are not UTF-8, and are read as Windows-1252";
-const NOT_JSON: &str = "some records are not valid JSON, and are read as plain text";
-const NOT_MAIL: &str = "some messages cannot be decoded, and are read as plain text";
+/// Each thing that was wrong with a batch, with where it begins and how often it was met.
+pub(super) type Flaws = BTreeMap<Flaw, (Place, u64)>;
 
 pub(super) struct Batch {
     pub format: Format,
     pub bytes: Vec<u8>,
     /// It is what comes before the first record.
     pub is_header: bool,
-    /// The end of the batch before.
+    /// Its file describes a data set.
+    pub is_description: bool,
+    /// The end of the batch before, and the start of the next.
     pub lead: Vec<u8>,
+    pub trail: Vec<u8>,
     pub first: Place,
     /// Its share of the file as stored.
     pub stored: u64,
@@ -29,81 +31,87 @@ pub(super) struct Batch {
 
 impl Batch {
     /// Shows `visit` each document that is not blank.
+    ///
+    /// Their spans are in the batch's bytes if it is mail, and otherwise in those as [`encoding::mended`] reads them.
     pub fn documents(&self, visit: &mut dyn FnMut(&Document)) -> Flaws {
         let mut flaws = Flaws::new();
         if self.is_header && !matches!(self.format, Format::Table(_)) {
             return flaws;
         }
-        let mut flaw = |place, flaw| {
-            if flaws.iter().all(|&(_, earlier)| earlier != flaw) {
-                flaws.push((place, flaw));
+        let mut flaw = |place, flaw| flaws.entry(flaw).or_insert((place, 0)).1 += 1;
+        let mut show = |mut document: Document| {
+            if self.is_header || self.is_description {
+                document.is_record = false;
+                document.body = 0;
             }
-        };
-        let mut show = |document: Document| {
-            if !document.text.trim().is_empty() {
+            if !document.reach.trim().is_empty() {
                 visit(&document);
             }
         };
+        let mut record = Record::default();
         if let Format::Mail = self.format {
             let mut lines = self.lines(&self.bytes);
-            for range in mail::messages(&self.bytes) {
-                let (place, raw) = (lines(range.start), &self.bytes[range]);
-                let text = mail::text(raw).unwrap_or_else(|| {
-                    flaw(place, NOT_MAIL);
-                    encoding::mended(raw).into_owned()
-                });
-                show(Document::of_text(&text, "", place));
+            for span in mail::messages(&self.bytes) {
+                let place = lines(span.start);
+                let unread = mail::fill(&self.bytes[span.clone()], record.cleared());
+                let found = [(unread.malformed, Flaw::NotMail), (unread.attachments, Flaw::Attachment)];
+                found.into_iter().filter(|&(met, _)| met).for_each(|(_, found)| flaw(place, found));
+                show(Document::of_record(record.join(), Source::Mail, span, place));
             }
             return flaws;
         }
         let text = encoding::mended(&self.bytes);
         if let Cow::Owned(_) = text {
             let valid = self.bytes.utf8_chunks().next().map_or(0, |chunk| chunk.valid().len());
-            flaw(self.lines(&self.bytes)(valid), NOT_UTF_8);
+            flaw(self.lines(&self.bytes)(valid), Flaw::NotUtf8);
         }
-        let mut record = Record::default();
-        match &self.format {
+        let mut lines = self.lines(text.as_bytes());
+        let records: Vec<Range<usize>> = match &self.format {
             Format::Plain => {
-                let lead = encoding::with_lf(String::from_utf8_lossy(&self.lead).into_owned());
-                let text = encoding::with_lf(text.into_owned());
-                let mut lines = self.lines(text.as_bytes());
-                for range in plain::paragraphs(&text) {
-                    let lead = if range.start == 0 { &lead } else { &text[..range.start] };
-                    let lead =
-                        &lead[lead.ceil_char_boundary(lead.len() - plain::ending(lead.as_bytes()).len())..];
-                    show(Document::of_text(&text[range.clone()], lead, lines(range.start)));
-                }
+                self.paragraphs(&text, &mut show);
+                return flaws;
             }
             Format::Table(table) => {
-                let mut lines = self.lines(text.as_bytes());
-                for (range, cells) in table.rows(text.as_bytes()) {
-                    if self.is_header && table::is_labels(&cells) {
-                        continue;
-                    }
+                for (span, cells) in table.rows(text.as_bytes()) {
                     table.fill(&cells, record.cleared());
-                    let document = record.document(Source::Row(table, &cells), lines(range.start));
-                    // A note above the header is searched, but is not training text.
-                    show(Document { body: if self.is_header { 0 } else { document.body }, ..document });
+                    let place = lines(span.start);
+                    show(Document::of_record(record.join(), Source::Row(table, &cells), span, place));
                 }
+                return flaws;
             }
-            format => {
-                let mut lines = self.lines(text.as_bytes());
-                let ranges: Vec<_> = match format {
-                    Format::Json => json::records(text.as_bytes()).collect(),
-                    _ => plain::lines(&text).collect(),
-                };
-                for range in ranges {
-                    let (place, raw) = (lines(range.start), text[range].trim_start_matches('\u{feff}'));
-                    if json::fill(raw, record.cleared()) {
-                        show(record.document(Source::Json(raw), place));
-                    } else if raw.contains(char::is_alphanumeric) {
-                        flaw(place, NOT_JSON);
-                        show(Document::of_text(raw, "", place));
-                    }
-                }
+            Format::Json { .. } => json::records(text.as_bytes()).collect(),
+            _ => json::lines(&text).collect(),
+        };
+        for span in records {
+            let raw = text[span.clone()].trim_start_matches('\u{feff}');
+            let (place, span) = (lines(span.start), span.end - raw.len()..span.end);
+            let mut source = Cow::Borrowed(raw);
+            let is_valid = json::fill(raw, record.cleared()) || {
+                source = json::with_whole_characters(raw);
+                json::fill(&source, record.cleared())
+            };
+            if is_valid {
+                show(Document::of_record(record.join(), Source::Json(&source), span, place));
+            } else if raw.contains(char::is_alphanumeric) {
+                flaw(place, Flaw::NotJson);
+                show(Document::of_text(&text, span, place));
             }
         }
         flaws
+    }
+
+    fn paragraphs(&self, text: &str, show: &mut dyn FnMut(Document)) {
+        let before = String::from_utf8_lossy(&self.lead);
+        let whole = [text, &String::from_utf8_lossy(&self.trail)].concat();
+        let mut lines = plain::lines(text).zip(self.first.number..).peekable();
+        for span in plain::paragraphs(text) {
+            while lines.next_if(|(line, _)| line.start < span.start).is_some() {}
+            let place = Place { number: lines.peek().map_or(0, |&(_, number)| number), ..self.first };
+            let lead = if span.start == 0 { &before } else { &text[..span.start] };
+            let lead = &lead[lead.ceil_char_boundary(lead.len() - plain::ending(lead.as_bytes()).len())..];
+            let reach = &whole[span.start..span.end + plain::overhang(&whole[span.end..])];
+            show(Document { lead, reach, ..Document::of_text(text, span, place) });
+        }
     }
 
     /// Gives the place of each offset in `bytes`, for offsets that rise.

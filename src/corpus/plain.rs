@@ -3,10 +3,14 @@
 use std::ops::Range;
 
 use memchr::memmem;
+use regex::bytes::Regex;
 
 /// Longer than this, a block without blank lines is taken for a list with a record on each line.
 const MAX_PARAGRAPH_BYTES: usize = 2_000;
-const LEAD_BYTES: usize = 200;
+/// How far a document sees into its neighbours.
+pub(super) const EDGE_BYTES: usize = 200;
+/// How much of a file decides its encoding and format.
+pub(super) const SAMPLE_BYTES: usize = 128 << 10;
 
 /// The blocks between blank lines, or the lines of a text that has no blank line.
 pub(super) fn paragraphs(text: &str) -> Vec<Range<usize>> {
@@ -27,8 +31,12 @@ pub(super) fn paragraphs(text: &str) -> Vec<Range<usize>> {
 }
 
 pub(super) fn lines(text: &str) -> impl Iterator<Item = Range<usize>> {
-    let ends = memchr::memchr_iter(b'\n', text.as_bytes()).chain([text.len()]);
-    ends.scan(0, |start, end| Some(std::mem::replace(start, end + 1)..end))
+    let bytes = text.as_bytes();
+    let ends = memchr::memchr2_iter(b'\n', b'\r', bytes).filter(|&at| !bytes[..=at].ends_with(b"\r\n"));
+    ends.chain([text.len()]).scan(0, |start, end| {
+        let next = end + 1 + usize::from(bytes[end..].starts_with(b"\r\n"));
+        Some(std::mem::replace(start, next)..end)
+    })
 }
 
 /// The end of a paragraph if one is near, or else of a line, or else of a word.
@@ -46,5 +54,19 @@ pub(super) fn cut(bytes: &[u8]) -> Option<usize> {
 
 /// As much of `bytes` as the next document may look back on.
 pub(super) fn ending(bytes: &[u8]) -> &[u8] {
-    &bytes[bytes.len().saturating_sub(LEAD_BYTES)..]
+    &bytes[bytes.len().saturating_sub(EDGE_BYTES)..]
+}
+
+/// How much of `rest` a value may run on into, when it starts in the document before: up to three lines of text.
+pub(super) fn overhang(rest: &str) -> usize {
+    let near = &rest[..rest.floor_char_boundary(EDGE_BYTES - 4)];
+    let filled = lines(near).filter(|line| !near[line.clone()].trim().is_empty());
+    let end = filled.take(3).last().map_or(0, |line| line.end);
+    // Half a word or a number could pass for another one.
+    if end == near.len() && end < rest.len() { near.rfind(char::is_whitespace).unwrap_or(0) } else { end }
+}
+
+/// A pattern over bytes that is written in the source, and so known to compile.
+pub(super) fn bytes_pattern(source: &str) -> Regex {
+    Regex::new(&format!("(?-u){source}")).expect("a valid pattern")
 }

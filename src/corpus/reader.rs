@@ -6,18 +6,19 @@ use std::io::{self, Cursor, Read};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use encoding_rs::UTF_8;
+use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::batch::Batch;
 use super::format::Format;
-use super::{Place, mail, parquet, plain};
+use super::place::Place;
+use super::plain::{self, SAMPLE_BYTES};
+use super::rows::Rows;
+use super::{arrow, mail, parquet};
 use crate::{Error, Result, encoding, files};
 
 pub(super) const BATCH_BYTES: usize = 512 << 10;
 const MAX_RECORD_BYTES: usize = 64 << 20;
-/// How much of a file decides its encoding and format.
-const SAMPLE_BYTES: usize = 128 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Packing {
@@ -29,6 +30,10 @@ pub(super) enum Packing {
 pub(super) struct Reader {
     pub format: Format,
     pub packing: Packing,
+    pub encoding: &'static Encoding,
+    pub has_bom: bool,
+    /// It describes a data set, and is not part of it.
+    is_description: bool,
     path: PathBuf,
     stream: Box<dyn Read>,
     /// Stored bytes that no batch has accounted for yet.
@@ -43,9 +48,15 @@ pub(super) struct Reader {
 /// Whether a file that was found in a folder is something other than a corpus.
 pub(super) fn is_foreign(path: &Path) -> bool {
     let suffix = extension(path);
-    let named =
-        ["txt", "csv", "tsv", "json", "jsonl", "ndjson", "mbox", "parquet"].contains(&suffix.as_str());
+    let named = ["txt", "csv", "tsv", "json", "jsonl", "ndjson", "mbox", "parquet", "arrow"]
+        .contains(&suffix.as_str());
     !named && Reader::open(path, 0, &|_| ()).is_err_and(|error| error.kind() == crate::ErrorKind::Input)
+}
+
+pub(super) fn is_media(path: &Path) -> bool {
+    const SUFFIXES: &str =
+        "png jpg jpeg gif webp bmp tif tiff ico heic wav mp3 flac ogg m4a mp4 mov webm avi mkv";
+    SUFFIXES.split(' ').any(|suffix| suffix == extension(path))
 }
 
 /// In lower case, and before any `.gz` or `.zst`.
@@ -62,6 +73,9 @@ impl Reader {
         let mut reader = Self {
             format: Format::Plain,
             packing: Packing::None,
+            encoding: UTF_8,
+            has_bom: false,
+            is_description: arrow::is_description(path),
             path: path.to_owned(),
             stream: Box::new(Counted(opened, Rc::clone(&stored))),
             stored,
@@ -80,9 +94,11 @@ impl Reader {
         let path = self.path.clone();
         match self.pending.as_slice() {
             [b'P', b'A', b'R', b'1', 0 | 0x15 | 0x19, ..] => {
-                self.stored.set(0);
-                self.stream = Box::new(parquet::Rows::open(&path, Rc::clone(&self.stored))?);
-                (self.format, self.pending) = (Format::Parquet, Vec::new());
+                self.read_rows(Format::Parquet, parquet::rows(&path)?);
+                return Ok(());
+            }
+            [b'A', b'R', b'R', b'O', b'W', b'1', 0, 0, ..] | [0xff, 0xff, 0xff, 0xff, ..] => {
+                self.read_rows(Format::Arrow, arrow::rows(&path)?);
                 return Ok(());
             }
             [0x1f, 0x8b, ..] => {
@@ -105,6 +121,8 @@ impl Reader {
         // The sample may stop in the middle of a character.
         let whole = self.pending.iter().rposition(u8::is_ascii).map_or(self.pending.len(), |at| at + 1);
         let encoding = encoding::detect(&self.pending[..whole], warn).map_err(|e| e.at(path.display()))?;
+        self.encoding = encoding;
+        self.has_bom = Encoding::for_bom(&self.pending).is_some();
         if encoding != UTF_8 {
             self.wrap(|stream| {
                 Ok(DecodeReaderBytesBuilder::new().encoding(Some(encoding)).strip_bom(true).build(stream))
@@ -115,6 +133,14 @@ impl Reader {
         }
         (self.format, self.header) = Format::of(&extension, &self.pending);
         Ok(())
+    }
+
+    fn read_rows(&mut self, format: Format, mut rows: Rows) {
+        self.stored.set(0);
+        rows.stored = Rc::clone(&self.stored);
+        self.stream = Box::new(rows);
+        self.format = format;
+        self.pending = Vec::new();
     }
 
     /// Reads on through a decoder, from the start.
@@ -181,8 +207,16 @@ impl Iterator for Reader {
         let lead = std::mem::replace(&mut self.lead, plain::ending(&bytes).to_vec());
         let first = self.next;
         self.next.number += memchr::memchr_iter(b'\n', &bytes).count() as u64;
-        let (format, stored) = (self.format.clone(), self.stored.take());
-        Some(Ok(Batch { format, bytes, is_header: header > 0, lead, first, stored }))
+        Some(Ok(Batch {
+            format: self.format.clone(),
+            bytes,
+            is_header: header > 0,
+            is_description: self.is_description,
+            lead,
+            trail: self.pending[..self.pending.len().min(plain::EDGE_BYTES)].to_vec(),
+            first,
+            stored: self.stored.take(),
+        }))
     }
 }
 
@@ -194,8 +228,8 @@ fn check_known(sample: &[u8]) -> Result<()> {
         (b"BZh91AY", "compressed with bzip2", "unpack it"),
         (b"\xfd7zXZ", "compressed with xz", "unpack it"),
         (b"%PDF-", "a PDF", "name the text that was taken from it for training"),
-        (b"ARROW1", "an Arrow file", "save the data set as Parquet or JSON Lines"),
-        (b"\xff\xff\xff\xff", "an Arrow file", "save the data set as Parquet or JSON Lines"),
+        (b"ARROW1", "a compressed Arrow file", "unpack it"),
+        (b"\xff\xff\xff\xff", "a compressed Arrow file", "unpack it"),
         (b"PAR1\x15", "a compressed Parquet file", "unpack it"),
     ];
     let tar = sample.get(257..262) == Some(b"ustar") && sample[..257].contains(&0);

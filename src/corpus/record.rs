@@ -3,9 +3,6 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use super::document::Source;
-use super::{Document, Place};
-
 const SYSTEM: u8 = 0;
 const HISTORY: u8 = 1;
 const INSTRUCTION: u8 = 2;
@@ -14,7 +11,9 @@ pub(super) const TEXT: u8 = 4;
 const REPLY: u8 = 5;
 const REJECTED: u8 = 6;
 /// The rank of a field that is not training text.
-pub(super) const OTHER: u8 = u8::MAX;
+pub(super) const OTHER: u8 = 7;
+/// The rank of what is only searched for known values, such as a message's routing headers.
+pub(super) const HIDDEN: u8 = 8;
 
 /// Where a field of this name comes in the text.
 pub(super) fn rank(name: &str) -> u8 {
@@ -71,8 +70,10 @@ pub(crate) struct Part {
     /// Where it is in the document's text.
     pub range: Range<usize>,
     pub speaker: Speaker,
-    /// Which of the record's strings, or which of a row's cells, it is. A number is neither.
-    pub(super) leaf: Option<usize>,
+    /// Where its label starts, which is where it does if it has none.
+    pub label: usize,
+    /// Which of a record's keys and values, a row's cells or a message's pieces it is.
+    pub(super) leaf: usize,
     rank: u8,
     /// Where it is in [`Record::values`], with its label.
     stored: Range<usize>,
@@ -83,9 +84,13 @@ pub(crate) struct Part {
 pub(super) struct Record {
     values: String,
     pub parts: Vec<Part>,
-    /// How many strings have been read, including those that are no part.
+    /// How many leaves have been read, including those that are no part.
     pub leaves: usize,
-    text: String,
+    pub text: String,
+    /// Where the fields that are not training text begin. With no known field, all of it is training text.
+    pub body: usize,
+    /// Where the hidden ones begin.
+    pub shown: usize,
 }
 
 impl Record {
@@ -96,45 +101,68 @@ impl Record {
         self
     }
 
-    pub fn add(&mut self, rank: u8, name: &str, value: &str, speaker: Speaker, leaf: Option<usize>) {
+    /// Adds the next leaf. One that is not training text gets its `name` as a label.
+    pub fn add(&mut self, rank: u8, name: &str, value: &str, speaker: Speaker) {
+        let label: &[&str] = if rank >= OTHER && !name.is_empty() { &[name, ": "] } else { &[] };
+        self.add_labelled(rank, label, value, speaker);
+    }
+
+    pub fn add_labelled(&mut self, rank: u8, label: &[&str], value: &str, speaker: Speaker) {
+        self.leaves += 1;
         if value.trim().is_empty() {
             return;
         }
         let start = self.values.len();
-        if rank == OTHER && !name.is_empty() {
-            self.values.extend([name, ": "]);
-        }
-        self.values.push_str(value);
+        self.values.extend(label.iter().copied().chain([value]));
         let stored = start..self.values.len();
-        self.parts.push(Part { range: 0..value.len(), speaker, leaf, rank, stored });
+        self.parts.push(Part {
+            range: 0..value.len(),
+            speaker,
+            label: 0,
+            leaf: self.leaves - 1,
+            rank,
+            stored,
+        });
     }
 
-    /// The value that was added last. The text is not made yet.
+    /// The value that was added last, before the text is made.
     pub fn last_value(&self) -> &str {
         self.parts.last().map_or("", |part| &self.values[part.stored.end - part.range.len()..part.stored.end])
     }
 
-    /// The values that were added, as one text. With no known field, all of it is training text.
-    pub fn document<'a>(&'a mut self, source: Source<'a>, place: Place) -> Document<'a> {
+    pub fn hide_last(&mut self) {
+        if let Some(part) = self.parts.last_mut() {
+            part.rank = HIDDEN;
+        }
+    }
+
+    /// Makes the text of the values that were added.
+    pub fn join(&mut self) -> &Self {
         self.parts.sort_by_key(|part| part.rank);
         self.text.clear();
         let mut body = None;
+        self.shown = 0;
         for part in &mut self.parts {
             let value = &self.values[part.stored.clone()];
             // A completion that starts with a space follows its prompt directly.
             let spaced = self.text.ends_with(char::is_whitespace) || value.starts_with(char::is_whitespace);
-            if !self.text.is_empty() && (!spaced || part.rank >= REJECTED) {
+            let is_labelled = value.len() > part.range.len();
+            if !self.text.is_empty() && (!spaced || is_labelled || part.rank >= REJECTED) {
                 self.text.push('\n');
             }
+            part.label = self.text.len();
             self.text.push_str(value);
             part.range = self.text.len() - part.range.len()..self.text.len();
             // A title or a system prompt alone does not make the other fields mere labels.
-            if part.rank != OTHER && part.rank != SYSTEM {
+            if (HISTORY..OTHER).contains(&part.rank) {
                 body = Some(self.text.len());
             }
+            if part.rank != HIDDEN {
+                self.shown = self.text.len();
+            }
         }
-        let body = body.unwrap_or(self.text.len());
-        Document { text: &self.text, body, lead: "", place, parts: &self.parts, source }
+        self.body = body.unwrap_or(self.shown);
+        self
     }
 }
 

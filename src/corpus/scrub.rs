@@ -1,184 +1,165 @@
-//! A copy of a corpus in which some text is replaced, and records without it stay as they are.
+//! A copy of a corpus in which some text is replaced, or some records are left out.
 
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Write};
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use encoding_rs::{Encoding, UTF_8};
+
 use super::batch::Batch;
+use super::files::{Corpus, in_order};
 use super::format::Format;
 use super::reader::{Packing, Reader};
-use super::{Corpus, in_order, json, mail};
-use crate::{Error, Progress, Result, encoding, files};
+use super::rows::{Changes, Sink};
+use super::splice::{self, Redact};
+use super::{arrow, mail, parquet};
+use crate::{Error, Progress, Result, files};
 
-/// Ranges of a text, in order of their starts, each with what is to stand there.
-pub(crate) type Edits<'a> = Vec<(Range<usize>, &'a str)>;
+#[derive(Clone, Copy)]
+pub(crate) struct ScrubOptions<'a> {
+    pub folder: &'a Path,
+    /// Parquet is copied as Parquet, and not as JSON Lines.
+    pub keep_parquet: bool,
+    pub force: bool,
+}
 
-type Find<'a> = &'a (dyn Fn(&str) -> Edits<'a> + Sync);
+#[derive(Default)]
+pub(crate) struct Scrubbed {
+    pub copies: Vec<PathBuf>,
+    pub replacements: u64,
+    pub dropped: u64,
+}
 
 impl Corpus {
-    /// Fails now if [`Self::scrub`] would fail for its folder.
-    pub fn check_scrub(&self, folder: &Path, force: bool, progress: &dyn Progress) -> Result<()> {
+    /// The files that [`Self::scrub`] would write. Fails now if it would fail for its folder.
+    pub fn check_scrub(&self, options: ScrubOptions, progress: &dyn Progress) -> Result<Vec<PathBuf>> {
         let mut names = HashSet::new();
         let inputs: HashSet<PathBuf> = self.paths().filter_map(|path| path.canonicalize().ok()).collect();
-        if files::exists(folder) && !folder.is_dir() {
-            return Err(Error::input(format!("{} is not a folder", folder.display())));
+        if files::exists(options.folder) && !options.folder.is_dir() {
+            return Err(Error::input(format!("{} is not a folder", options.folder.display())));
         }
-        for file in 0..self.files.len() {
-            let copy = self.copy_of(file, &self.reader(file, progress)?, folder);
+        let copies = (0..self.files.len()).map(|file| {
+            let copy = self.copy_of(file, &self.reader(file, progress)?, options);
             if copy.canonicalize().is_ok_and(|copy| inputs.contains(&copy)) {
                 return Err(Error::input(format!("{} is part of the corpus", copy.display()))
                     .hint("write the scrubbed copy to a folder outside it"));
             }
-            if files::exists(&copy) && !force {
+            if files::exists(&copy) && !options.force {
                 return Err(files::already_exists(&copy));
             }
-            if let Some(twice) = names.replace(copy) {
-                return Err(Error::input(format!("two files would be scrubbed to {}", twice.display()))
+            if !names.insert(copy.clone()) {
+                return Err(Error::input(format!("two files would be scrubbed to {}", copy.display()))
                     .hint("name the folder that holds them both, or scrub them one at a time"));
             }
-        }
-        Ok(())
+            Ok(copy)
+        });
+        copies.collect()
     }
 
-    /// Writes each file under its name in `folder`, and gives the number of replacements.
-    pub fn scrub(&self, folder: &Path, find: Find, force: bool, progress: &dyn Progress) -> Result<u64> {
+    /// Writes each file under its name in the folder.
+    pub fn scrub(&self, options: ScrubOptions, redact: Redact, progress: &dyn Progress) -> Result<Scrubbed> {
         progress.stage("Writing the scrubbed corpus", self.bytes());
-        let mut replaced = 0;
-        for file in 0..self.files.len() {
+        let mut scrubbed = Scrubbed::default();
+        for (file, member) in self.files.iter().enumerate() {
             let reader = self.reader(file, progress)?;
-            let copy = self.copy_of(file, &reader, folder);
+            let copy = self.copy_of(file, &reader, options);
             let failed = |cause| Error::io("write", &copy, cause);
             std::fs::create_dir_all(files::folder_of(&copy)).map_err(failed)?;
-            files::stream_output(&copy, files::Access::Owner, force, |output| {
-                let packing = reader.packing;
-                let work = |_: &(), batch: Batch| {
-                    let mut scrubber = Scrubber { find, replaced: 0 };
-                    (packed(scrubber.batch(&batch), packing), scrubber.replaced, batch.stored)
+            files::stream_output(&copy, files::Access::Owner, options.force, |output| {
+                let copy_rows = match reader.format {
+                    Format::Parquet if options.keep_parquet => Some(parquet::copy as CopyRows),
+                    Format::Arrow => Some(arrow::copy as CopyRows),
+                    _ => None,
                 };
-                in_order(reader, &mut (), work, |_, (bytes, count, stored)| {
-                    replaced += count;
+                let mut text = TextCopy::new(&reader, output).map_err(failed)?;
+                let (storage, is_list) = (text.storage, text.is_list);
+                let work = |_: &(), batch: Batch| {
+                    let mut spliced = splice::batch(&batch, redact);
+                    let bytes = std::mem::take(&mut spliced.bytes);
+                    // A list is stored in order, since its commas depend on the batches before.
+                    let bytes =
+                        if is_list || copy_rows.is_some() { Ok(bytes) } else { storage.stored(bytes) };
+                    (bytes, spliced, batch.stored)
+                };
+                let mut changes = Changes::new();
+                in_order(reader, &mut (), work, |(), (bytes, spliced, stored)| {
+                    scrubbed.replacements += spliced.replacements;
+                    scrubbed.dropped += spliced.dropped;
                     progress.advance(stored);
-                    bytes.and_then(|bytes| File::write_all(output, &bytes)).map_err(failed)
-                })
+                    if copy_rows.is_some() {
+                        changes.extend(spliced.changes);
+                        return Ok(());
+                    }
+                    bytes.and_then(|bytes| text.write(bytes)).map_err(failed)
+                })?;
+                let mut sink = Sink { file: output, failure: None };
+                let copied = copy_rows.map_or(Ok(()), |copy| copy(&member.path, &changes, &mut sink));
+                sink.failure.map_or(copied, |cause| Err(failed(cause)))
             })?;
+            scrubbed.copies.push(copy);
         }
-        Ok(replaced)
+        Ok(scrubbed)
     }
 
-    fn copy_of(&self, file: usize, reader: &Reader, folder: &Path) -> PathBuf {
-        let copy = folder.join(&self.files[file].name);
-        if let Format::Parquet = reader.format { copy.with_extension("jsonl") } else { copy }
-    }
-}
-
-/// Both formats allow a file to be several streams in a row, so batches are packed in parallel.
-fn packed(bytes: Vec<u8>, packing: Packing) -> io::Result<Vec<u8>> {
-    match packing {
-        Packing::None => Ok(bytes),
-        Packing::Zstandard => zstd::encode_all(bytes.as_slice(), 0),
-        Packing::Gzip => {
-            let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
-            encoder.write_all(&bytes)?;
-            encoder.finish()
+    fn copy_of(&self, file: usize, reader: &Reader, options: ScrubOptions) -> PathBuf {
+        let copy = options.folder.join(&self.files[file].name);
+        match reader.format {
+            Format::Parquet if !options.keep_parquet => copy.with_extension("jsonl"),
+            _ => copy,
         }
     }
 }
 
-struct Scrubber<'a> {
-    find: Find<'a>,
-    replaced: u64,
+type CopyRows = fn(&Path, &Changes, &mut Sink) -> Result<()>;
+
+/// The copy of a text file, as it is written.
+struct TextCopy<'a> {
+    output: &'a mut File,
+    storage: Storage,
+    /// It is a JSON array.
+    is_list: bool,
+    /// The last byte written that is not white space.
+    last: u8,
 }
 
-impl Scrubber<'_> {
-    fn batch(&mut self, batch: &Batch) -> Vec<u8> {
-        let bytes = &batch.bytes;
-        match &batch.format {
-            Format::Plain => self.text(&encoding::mended(bytes)).map_or_else(|| bytes.clone(), Into::into),
-            Format::Json | Format::JsonLines | Format::Parquet => spliced(
-                bytes,
-                tokens(bytes).filter_map(|range| Some((self.token(&bytes[range.clone()])?, range))),
-            ),
-            Format::Table(table) => {
-                let rows = table.rows(bytes).filter_map(|(range, row)| {
-                    let cells: Vec<_> = row.iter().map(|cell| self.text(&encoding::mended(cell))).collect();
-                    cells.iter().any(Option::is_some).then_some(())?;
-                    let cells =
-                        cells.iter().zip(&row).map(|(new, old)| new.as_deref().map_or(old, str::as_bytes));
-                    let mut writer =
-                        csv::WriterBuilder::new().delimiter(table.separator).from_writer(Vec::new());
-                    writer.write_record(cells).expect("writing one row to memory");
-                    let mut line = writer.into_inner().expect("writing one row to memory");
-                    // The row keeps its own line end.
-                    line.pop();
-                    let ending = usize::from(matches!(bytes[range.end - 1], b'\r' | b'\n'));
-                    Some((line, range.start..range.end - ending))
-                });
-                spliced(bytes, rows)
+#[derive(Clone, Copy)]
+struct Storage {
+    encoding: &'static Encoding,
+    packing: Packing,
+}
+
+impl<'a> TextCopy<'a> {
+    fn new(reader: &Reader, output: &'a mut File) -> io::Result<Self> {
+        let storage = Storage { encoding: reader.encoding, packing: reader.packing };
+        if reader.has_bom || storage.packing != Packing::None {
+            output.write_all(&storage.stored(if reader.has_bom { "\u{feff}" } else { "" }.into())?)?;
+        }
+        Ok(Self { output, storage, is_list: matches!(reader.format, Format::Json { listed: true }), last: 0 })
+    }
+
+    fn write(&mut self, mut bytes: Vec<u8>) -> io::Result<()> {
+        if self.is_list {
+            bytes = self.storage.stored(super::json::without_opening_commas(&bytes, &mut self.last))?;
+        }
+        self.output.write_all(&bytes)
+    }
+}
+
+impl Storage {
+    /// Both packings allow a file to be several streams in a row, so batches can be packed apart.
+    fn stored(self, mut bytes: Vec<u8>) -> io::Result<Vec<u8>> {
+        if self.encoding != UTF_8 {
+            bytes = mail::encoded(&String::from_utf8_lossy(&bytes), self.encoding).into_owned();
+        }
+        match self.packing {
+            Packing::None => Ok(bytes),
+            Packing::Zstandard => zstd::encode_all(bytes.as_slice(), 0),
+            Packing::Gzip => {
+                let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+                encoder.write_all(&bytes)?;
+                encoder.finish()
             }
-            Format::Mail => {
-                let messages = mail::messages(bytes)
-                    .filter_map(|range| Some((self.mail(&bytes[range.clone()])?, range)));
-                spliced(bytes, messages)
-            }
         }
     }
-
-    /// `text` with its replacements, if it has any.
-    fn text(&mut self, text: &str) -> Option<String> {
-        let edits = (self.find)(text);
-        let (mut scrubbed, mut from) = (String::new(), 0);
-        for (range, placeholder) in &edits {
-            if range.start >= from {
-                scrubbed.extend([&text[from..range.start], placeholder]);
-                self.replaced += 1;
-            }
-            from = from.max(range.end);
-        }
-        (!edits.is_empty()).then(|| scrubbed + &text[from..])
-    }
-
-    /// A JSON string is searched with its escapes undone, and a number is replaced by a string.
-    fn token(&mut self, token: &[u8]) -> Option<Vec<u8>> {
-        let token = encoding::mended(token);
-        let scrubbed = match serde_json::from_str::<String>(&token) {
-            Ok(text) => self.text(&text)?,
-            Err(_) if token.parse::<f64>().is_ok_and(|number| number.fract() != 0.0) => return None,
-            Err(_) if token.parse::<f64>().is_ok() => self.text(token.trim_end_matches(".0"))?,
-            Err(_) => return self.text(&token).map(Into::into),
-        };
-        Some(serde_json::Value::String(scrubbed).to_string().into())
-    }
-
-    /// A message is written afresh if its text, or any part that the text leaves out, has a match.
-    fn mail(&mut self, raw: &[u8]) -> Option<Vec<u8>> {
-        let source = encoding::mended(raw);
-        let Some(text) = mail::text(raw) else { return self.text(&source).map(Into::into) };
-        let scrubbed = self.text(&text).or_else(|| (!(self.find)(&source).is_empty()).then_some(text))?;
-        Some(mail::composed(&scrubbed).into())
-    }
-}
-
-/// The strings of JSON text, and what stands between its punctuation.
-fn tokens(bytes: &[u8]) -> impl Iterator<Item = Range<usize>> {
-    let punctuation = |b: &u8| b"{}[],:\r\n\t".contains(b);
-    let mut at = 0;
-    std::iter::from_fn(move || {
-        let start = at + bytes[at..].iter().position(|b| !punctuation(b) && *b != b' ')?;
-        let bare = || bytes[start..].iter().take_while(|b| !punctuation(b) && **b != b'"').count();
-        at = if bytes[start] == b'"' { json::string_end(bytes, start + 1) } else { start + bare() };
-        Some(start..start + bytes[start..at].trim_ascii_end().len())
-    })
-}
-
-fn spliced(bytes: &[u8], changes: impl Iterator<Item = (Vec<u8>, Range<usize>)>) -> Vec<u8> {
-    let (mut spliced, mut from) = (Vec::with_capacity(bytes.len()), 0);
-    for (new, range) in changes {
-        spliced.extend_from_slice(&bytes[from..range.start]);
-        spliced.extend(new);
-        from = range.end;
-    }
-    spliced.extend_from_slice(&bytes[from..]);
-    spliced
 }

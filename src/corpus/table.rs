@@ -2,17 +2,21 @@
 
 use std::cmp::Reverse;
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use csv::ByteRecord;
+use regex::bytes::Regex;
 
+use super::plain::{SAMPLE_BYTES, bytes_pattern};
 use super::record::{self, OTHER, Record, Speaker};
-use crate::encoding;
 
 /// How far down the header may be, below titles and blank rows.
 const HEADER_ROWS: usize = 10;
 
 pub(super) struct Table {
-    pub separator: u8,
+    separator: u8,
+    /// False when quotes are only text, as in most files with tabs.
+    pub quoting: bool,
     /// The rank and header of each column. Empty when there is no header.
     columns: Vec<(u8, String)>,
 }
@@ -22,7 +26,8 @@ impl Table {
     pub fn of(sample: &[u8], tabs: bool) -> (Self, usize) {
         let separators: &[u8] = if tabs { b"\t" } else { b"|\t;," };
         let tables = separators.iter().map(|&separator| {
-            let mut table = Self { separator, columns: Vec::new() };
+            let mut table = Self { separator, quoting: true, columns: Vec::new() };
+            table.quoting = separator != b'\t' || table.is_well_quoted(sample);
             let top = table.rows(sample).take(HEADER_ROWS).enumerate().filter(|(_, (_, row))| is_labels(row));
             let headers = top.filter_map(|(index, (range, row))| {
                 let names = row.iter().map(|cell| String::from_utf8_lossy(cell).trim().to_owned());
@@ -37,7 +42,32 @@ impl Table {
             (fit, table, end)
         });
         let best = tables.max_by_key(|(fit, ..)| *fit);
-        best.map_or((Self { separator: b',', columns: Vec::new() }, 0), |(_, table, end)| (table, end))
+        best.map_or((Self { separator: b',', quoting: true, columns: Vec::new() }, 0), |(_, table, end)| {
+            (table, end)
+        })
+    }
+
+    /// Whether each cell of a table with tabs that starts with a quote also ends with one.
+    fn is_well_quoted(&self, sample: &[u8]) -> bool {
+        static ROW: LazyLock<Regex> = LazyLock::new(|| {
+            let cell = r#"("([^"]|"")*"|[^"\t][^\t]*|)"#;
+            bytes_pattern(&format!(r"^{cell}(\t{cell})*[\r\n]*$"))
+        });
+        // The sample may stop inside its last row.
+        let is_cut = |row: &Range<usize>| row.start > SAMPLE_BYTES / 2 && row.end == sample.len();
+        self.rows(sample).all(|(row, _)| is_cut(&row) || ROW.is_match(&sample[row]))
+    }
+
+    /// Where each byte of each cell is in the `raw` row, which also has quotes and separators.
+    pub fn offsets(&self, raw: &[u8], row: &ByteRecord) -> Vec<Vec<usize>> {
+        let mut rest = raw.iter().enumerate();
+        let cells = row.iter().map(|cell| {
+            let mut find = |byte: &u8| rest.find(|(_, other)| *other == byte).map_or(raw.len(), |(at, _)| at);
+            let offsets = cell.iter().map(&mut find).collect();
+            find(&self.separator);
+            offsets
+        });
+        cells.collect()
     }
 
     /// Each row with the bytes that it takes.
@@ -45,6 +75,7 @@ impl Table {
         let mut reader = csv::ReaderBuilder::new()
             .has_headers(false)
             .flexible(true)
+            .quoting(self.quoting)
             .delimiter(self.separator)
             .from_reader(bytes);
         std::iter::from_fn(move || {
@@ -60,7 +91,7 @@ impl Table {
     pub fn fill(&self, row: &ByteRecord, record: &mut Record) {
         for (column, cell) in row.iter().enumerate() {
             let (name, rank) = self.columns.get(column).map_or(("", OTHER), |(rank, name)| (name, *rank));
-            record.add(rank, name, &text_of(cell), Speaker::of_field(name), Some(column));
+            record.add(rank, name, &String::from_utf8_lossy(cell), Speaker::of_field(name));
         }
     }
 
@@ -69,16 +100,12 @@ impl Table {
         let name = |column: usize| {
             self.columns.get(column).map_or_else(|| column.to_string(), |(_, name)| name.clone())
         };
-        row.iter().enumerate().map(|(column, cell)| (name(column), text_of(cell))).collect()
+        row.iter().enumerate().map(|(column, cell)| (name(column), String::from_utf8_lossy(cell))).collect()
     }
 }
 
-fn text_of(cell: &[u8]) -> String {
-    encoding::with_lf(String::from_utf8_lossy(cell).into_owned())
-}
-
 /// Whether a row could be a title or a header, and holds no address or long number.
-pub(super) fn is_labels(row: &ByteRecord) -> bool {
+fn is_labels(row: &ByteRecord) -> bool {
     let digits = |cell: &[u8]| cell.iter().filter(|b| b.is_ascii_digit()).count();
     row.iter().all(|cell| cell.len() <= 80 && !cell.contains(&b'@') && digits(cell) < 7)
 }

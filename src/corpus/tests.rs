@@ -1,11 +1,12 @@
 use std::io::Write;
+use std::path::{Path, PathBuf};
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::progress::Warnings;
-use crate::{ErrorKind, Silent};
+use crate::{ErrorKind, Result, Silent};
 
 const CHAT: [&str; 2] =
     ["Who handles ticket 7?\nZoë Quill does: zq@example.com", "And ticket 8?\nBo Lund does."];
@@ -28,7 +29,9 @@ fn read(name: &str, bytes: impl AsRef<[u8]>) -> Result<Vec<String>> {
 /// Each document's whole text with its number, and the warnings.
 fn documents(name: &str, bytes: impl AsRef<[u8]>) -> (Vec<(u64, String)>, String) {
     let ((_folder, path), warnings, mut all) = (saved(name, bytes), Warnings::default(), Vec::new());
-    let visit = |_: &_, part: &mut Vec<_>, it: &Document| part.push((it.place.number, it.text.to_owned()));
+    let visit = |_: &_, part: &mut Vec<_>, it: &Document| {
+        part.extend(it.is_record.then(|| (it.place.number, it.text.to_owned())))
+    };
     let merge = |all: &mut Vec<_>, mut part| {
         all.append(&mut part);
         Ok(())
@@ -40,14 +43,18 @@ fn documents(name: &str, bytes: impl AsRef<[u8]>) -> (Vec<(u64, String)>, String
 /// The scrubbed copy, in which Zoë's address and number are replaced.
 fn scrubbed(name: &str, bytes: impl AsRef<[u8]>) -> (String, Vec<u8>) {
     let (folder, path) = saved(name, bytes);
-    let find = |text: &str| -> Edits {
-        let found = ["zq@example.com", "2025550143"].into_iter().flat_map(|value| text.match_indices(value));
-        found.map(|(at, value)| (at..at + value.len(), "[x]")).collect()
+    let redact = |document: &Document| {
+        let values = ["zq@example.com", "2025550143"].into_iter();
+        let found = values.flat_map(|value| document.reach.match_indices(value));
+        let mut edits: Vec<Edit> = found.map(|(at, value)| (at..at + value.len(), "[x]")).collect();
+        edits.retain(|(range, _)| document.owns(range.start));
+        edits.sort_by_key(|(range, _)| range.start);
+        Redaction { edits, drop: false }
     };
-    let clean = folder.path().join("clean");
-    Corpus::open(&[path], &Silent).unwrap().scrub(&clean, &find, false, &Silent).unwrap();
-    let [copy] = &files::list(&clean)[..] else { panic!("one file in, one file out") };
-    (files::name_of(copy), std::fs::read(copy).unwrap())
+    let options = ScrubOptions { folder: &folder.path().join("clean"), keep_parquet: false, force: false };
+    let scrubbed = Corpus::open(&[path], &Silent).unwrap().scrub(options, &redact, &Silent).unwrap();
+    let [copy] = &scrubbed.copies[..] else { panic!("one file in, one file out") };
+    (crate::files::name_of(copy), std::fs::read(copy).unwrap())
 }
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
@@ -156,7 +163,7 @@ fn mail_is_decoded_and_scrubbed() {
     let letter =
         |subject, body: &str| format!("From: Bö Lund <bl@example.org>\nSubject: {subject}\n\n{body}");
     let mut letters = [
-        letter("quoted-printable", &("é".repeat(22) + " zq@example.com\nFrom now on, call 202-555-0143.")),
+        letter("quoted-printable", &("é".repeat(22) + " zq@example.com\n>From now on, call 202-555-0143.")),
         letter("base64", "Ask Zoë Quill."),
         letter("7bit", "Nothing here."),
     ];

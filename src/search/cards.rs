@@ -3,17 +3,48 @@
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
-use super::pass::{MAX_BESIDE, Tallies};
+use super::pass::Tallies;
 use super::tally::{self, MAX_SPELLINGS, Spelling, Tally};
 use super::targets::Targets;
 use super::wanted::Wanted;
-use super::{Found, Person};
 use crate::card::{Card, MAX_CONTEXTS, Request, conversation, words};
+use crate::corpus::Place;
 use crate::personal::Personal;
 use crate::{Progress, Result};
 
-/// A value beside more people than this is a help line or a shared mailbox.
+/// A value beside more people than this is a help line, a shared mailbox or a stock reply.
 const MAX_SHARERS: usize = 2;
+/// The kinds that are still a person's own when many have the same, as with an illness or a family's address.
+const SHARED_KINDS: [&str; 4] = ["health", "address", "date", "name"];
+
+/// What a search found. The cards have no keys yet, and their ids may repeat.
+#[derive(Default)]
+pub(crate) struct Found {
+    pub documents: u64,
+    /// One for each request.
+    pub people: Vec<Person>,
+    /// The requesters' own values.
+    pub cards: Vec<Card>,
+    /// What else the corpus seems to say of them.
+    pub proposed: Vec<Card>,
+    /// Values from documents that mention no requester.
+    pub others: Vec<Card>,
+}
+
+#[derive(Default)]
+pub(crate) struct Person {
+    /// How often the request's values appear, and how often its name does.
+    pub mentions: u64,
+    pub name_mentions: u64,
+    pub first: Option<Place>,
+    /// The documents that have either, in order, if they were noted.
+    pub places: Vec<Place>,
+    /// Positions in [`Found::cards`]. Requests for the same value share its card.
+    pub cards: Vec<usize>,
+    pub proposed: usize,
+    /// The ids of the request's details that appear nowhere.
+    pub missing: Vec<String>,
+}
 
 pub(super) fn make(
     requests: &[Request],
@@ -59,7 +90,8 @@ impl<'a> Maker<'a> {
     /// The requester's name as the text spells it; or else as the sheet does; or else empty.
     fn subject(&self, at: usize, request: &Request) -> String {
         let spellings = self.name_tally(at).into_iter().flat_map(|tally| &tally.spellings);
-        let usual = spellings.min_by_key(|name| (name.text.contains([',', '\n']), Reverse(name.mentions)));
+        let usual = spellings.filter(|name| is_plain_name(&name.text));
+        let usual = usual.min_by_key(|name| (name.text.contains([',', '\n']), Reverse(name.mentions)));
         let details = self.targets.details[at].iter().filter_map(|target| self.tallies.targets.get(target));
         let stated = request.name.as_ref().map(|name| name.reveal().as_str());
         let name = usual.map(|name| name.text.as_str()).or(stated).or_else(|| Some(tally::elect(details)?.0));
@@ -75,7 +107,7 @@ impl<'a> Maker<'a> {
         if request.name.is_some() && self.targets.names[at].is_none() {
             warn(&request.id, "the name is a single word, which is not searched for");
         }
-        let mut counted = HashSet::new();
+        let (mut counted, mut listed) = (HashSet::new(), HashSet::new());
         for (detail, target) in request.details.iter().zip(&self.targets.details[at]) {
             let Some(tally) = self.tallies.targets.get(target) else {
                 person.missing.push(detail.id.clone());
@@ -93,52 +125,74 @@ impl<'a> Maker<'a> {
             }
             for spelling in spellings {
                 let detail = self.stated.get(&spelling.text).copied().unwrap_or(detail);
-                let Some(card) = card(&detail.id, &detail.kind, subject, spelling, Some(detail)) else {
+                let Some(mut card) = card(&detail.id, &detail.kind, subject, spelling, Some(detail)) else {
                     warn(
                         &detail.id,
                         "it is in the corpus, but with no text before it and no name to ask with",
                     );
                     continue;
                 };
+                card.request = request.recorded_id();
                 let position = *self.positions.entry(card.secret.clone()).or_insert(self.found.cards.len());
                 self.found.cards.extend((position == self.found.cards.len()).then_some(card));
-                person.cards.extend((!person.cards.contains(&position)).then_some(position));
+                person.cards.extend(listed.insert(position).then_some(position));
             }
         }
         person.first = person.first.or(named.and_then(|tally| tally.first));
+        let targets = self.targets.details[at].iter().chain(&self.targets.names[at]);
+        person.places =
+            targets.filter_map(|target| self.tallies.places.get(target)).flatten().copied().collect();
+        person.places.sort();
+        person.places.dedup();
         person
     }
 
     fn propose(&mut self, requests: &[Request], subjects: &[String], settled: &Wanted) {
         let mut sharers = HashMap::<&String, HashSet<&str>>::new();
-        for (&at, values) in &self.tallies.beside {
+        for (&at, facts) in &self.tallies.beside {
             // Several requests can come from one person.
             let person = if subjects[at].is_empty() { &requests[at].id } else { &subjects[at] };
-            for normal in values.keys() {
+            for normal in facts.values.keys() {
                 sharers.entry(normal).or_default().insert(person);
             }
         }
+        let is_settled = |secret: &str| settled.find(secret).iter().any(|hit| hit.range == (0..secret.len()));
         let mut proposed = HashSet::new();
-        for (&at, values) in &self.tallies.beside {
+        for (&at, facts) in &self.tallies.beside {
             let id = &requests[at].id;
-            if self.tallies.crowded.contains(&at) {
-                self.progress
-                    .warn(&format!("{id}: only the first {MAX_BESIDE} values beside theirs are proposed"));
+            if facts.is_cut {
+                self.progress.warn(&format!(
+                    "{id}: the corpus says more of them than is proposed; search for fewer people at once to see \
+                     more, or scrub with --drop-records"
+                ));
             }
-            for (_, tally) in values.iter().filter(|(normal, _)| sharers[normal].len() <= MAX_SHARERS) {
-                for spelling in &tally.spellings {
-                    let card =
-                        card(&format!("{id}-{}", tally.kind), tally.kind, &subjects[at], spelling, None);
-                    let new = |card: &Card| settled.find(card.secret.reveal()).is_empty();
-                    if let Some(card) = card.filter(|card| new(card) && proposed.insert(card.secret.clone()))
-                    {
-                        self.found.proposed.push(card);
-                        self.found.people[at].proposed += 1;
-                    }
-                }
+            let is_own = |(normal, tally): &(&String, &Tally)| {
+                SHARED_KINDS.contains(&tally.kind) || sharers[normal].len() <= MAX_SHARERS
+            };
+            let mut own: Vec<&Tally> = facts.values.iter().filter(is_own).map(|(_, tally)| tally).collect();
+            // What is likeliest to matter comes first: a reviewer may not read to the end of the notes.
+            own.sort_by_key(|tally| (tally.kind == "note", tally.kind));
+            for (kind, spelling) in
+                own.iter().flat_map(|tally| tally.spellings.iter().map(|one| (tally.kind, one)))
+            {
+                let card = card(&format!("{id}-{kind}"), kind, &subjects[at], spelling, None);
+                let Some(mut card) = card.filter(|card| !is_settled(card.secret.reveal())) else { continue };
+                card.request = requests[at].recorded_id();
+                self.found.people[at].proposed += 1;
+                self.found.proposed.extend(proposed.insert(card.secret.clone()).then_some(card));
             }
         }
     }
+}
+
+/// Whether a name is written out as a question would have it: not in escapes, as an initial or as a user name.
+fn is_plain_name(name: &str) -> bool {
+    let is_unspaced = !name.contains(words::joins);
+    let first = name.split([' ', '.', ',']).next().unwrap_or_default();
+    name.chars().all(|c| {
+        words::joins(c) && !c.is_numeric() || c.is_alphabetic() || c.is_whitespace() || ",.'’-".contains(c)
+    }) && (is_unspaced
+        || (name.contains(char::is_whitespace) && first.chars().count() > 1 && !name.ends_with('.')))
 }
 
 /// A card for one spelling, with what the sheet `stated`. `None` if there is nothing to ask with.

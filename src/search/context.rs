@@ -41,7 +41,9 @@ pub(super) struct Context {
 impl Context {
     pub fn of(mention: &Mention) -> Self {
         let Mention { document, range, .. } = mention;
-        let Document { text, body, lead, .. } = **document;
+        let Document { body, lead, .. } = **document;
+        // A value may be in a hidden field, or run on into the next paragraph.
+        let text = &document.reach[..document.text.len().max(range.end)];
         let (start, value) = (range.start, &text[range.clone()]);
         let previous = mention.previous.filter(|&previous| document.precedes(previous, start));
         let shown = document.before(start);

@@ -2,29 +2,31 @@
 
 use std::ops::Range;
 
-use super::escapes;
+use super::escapes::position;
 
 /// The fewest digits in a phone number that is worth telling from any other number.
 pub(super) const MIN_DIGITS: usize = 7;
 const MAX_GAP_CHARS: usize = 3;
+/// The widest gap, with its white space, in a number that is known.
+const MAX_LOOSE_GAP_BYTES: usize = 60;
 
 pub(super) struct Run<'a> {
     pub text: &'a str,
     pub groups: Vec<Range<usize>>,
 }
 
-/// The runs of at least [`MIN_DIGITS`] digits.
-pub(super) fn runs(text: &str) -> impl Iterator<Item = Run<'_>> {
+/// The runs of at least [`MIN_DIGITS`] digits. `loose` ones also go on over any white space.
+pub(super) fn runs(text: &str, loose: bool) -> impl Iterator<Item = Run<'_>> {
     let (bytes, mut at) = (text.as_bytes(), 0);
     let mut groups = Vec::new();
     std::iter::from_fn(move || {
         loop {
-            let mut next = Some(at + first_digit(&bytes[at..])?);
+            let mut next = Some(at + position(&bytes[at..], |b| b.is_ascii_digit())?);
             groups.clear();
             while let Some(start) = next {
                 at = start + bytes[start..].iter().take_while(|b| b.is_ascii_digit()).count();
                 groups.push(start..at);
-                next = gap(&text[at..]).map(|length| at + length);
+                next = gap(&bytes[at..], loose).map(|length| at + length);
             }
             if groups.iter().map(Range::len).sum::<usize>() >= MIN_DIGITS {
                 return Some(Run { text, groups: std::mem::take(&mut groups) });
@@ -33,19 +35,13 @@ pub(super) fn runs(text: &str) -> impl Iterator<Item = Run<'_>> {
     })
 }
 
-fn first_digit(bytes: &[u8]) -> Option<usize> {
-    // Testing a whole block without a branch lets the compiler use vectors.
-    let has_none = |block: &&[u8; 32]| !block.iter().fold(false, |any, b| any | b.is_ascii_digit());
-    let skipped = 32 * bytes.as_chunks().0.iter().take_while(has_none).count();
-    Some(skipped + bytes[skipped..].iter().position(u8::is_ascii_digit)?)
-}
-
 /// The length of the punctuation that leads to another group, if `rest` starts with any.
-fn gap(rest: &str) -> Option<usize> {
-    let parts =
-        |c| matches!(c, ' ' | '-' | '.' | '/' | '(' | ')' | '\u{a0}' | '\u{2009}'..='\u{2013}' | '\u{202f}');
-    let (length, next) = rest.char_indices().take(MAX_GAP_CHARS + 1).find(|&(_, c)| !parts(c))?;
-    (next.is_ascii_digit() && !rest.starts_with(". ")).then_some(length)
+fn gap(rest: &[u8], loose: bool) -> Option<usize> {
+    let parts = |b: &&u8| b" -./()".contains(b) || (loose && (b.is_ascii_whitespace() || b"_+".contains(b)));
+    let length = rest.iter().take(MAX_LOOSE_GAP_BYTES).take_while(parts).count();
+    let marks = || rest[..length].iter().filter(|b| !loose || !b.is_ascii_whitespace()).count();
+    (rest.get(length)?.is_ascii_digit() && marks() <= MAX_GAP_CHARS && !rest.starts_with(b". "))
+        .then_some(length)
 }
 
 impl Run<'_> {
@@ -67,7 +63,7 @@ impl Run<'_> {
         group == 0
             || group == self.groups.len()
             || self.text[self.groups[group - 1].end..self.groups[group].start]
-                .contains(|c: char| c.is_whitespace() || c == '/')
+                .contains(|c: char| c.is_whitespace() || "/+_".contains(c))
     }
 
     /// Whether a number can begin here, which it cannot just after a country code.
@@ -77,13 +73,21 @@ impl Run<'_> {
         self.breaks_at(group) && !inside
     }
 
-    /// Whether these groups are plain digits inside a word, such as a hash. `x12` is an extension.
+    /// Whether these groups are plain digits inside an identifier, such as a hash. A word may be glued to them.
     pub fn is_in_word(&self, groups: Range<usize>) -> bool {
         let Range { start, end } = self.span(groups.clone());
         let (before, after) = (&self.text[..start], &self.text[end..]);
-        let escape = escapes::end(self.text, start).is_some() || self.text[start..].starts_with('+');
+        let is_word = |text: &str| {
+            text.is_empty()
+                || text.bytes().all(|b| b.is_ascii_alphabetic())
+                    && !text.bytes().all(|b| b.is_ascii_hexdigit())
+                    && text.len() > 2
+        };
+        let is_apart = |c: char| !c.is_ascii_alphanumeric();
+        let lead = before.rsplit(is_apart).next().unwrap_or_default();
+        let trail = after.split(is_apart).next().unwrap_or_default();
+        let is_extension = trail.starts_with('x') || trail.starts_with("ext");
         groups.len() == 1
-            && ((before.ends_with(|c: char| c.is_ascii_alphabetic()) && !escape)
-                || after.starts_with(|c: char| c.is_ascii_alphabetic() && c != 'x'))
+            && !((is_word(lead) || self.text[start..].starts_with('+')) && (is_word(trail) || is_extension))
     }
 }

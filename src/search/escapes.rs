@@ -1,21 +1,110 @@
-//! Escapes that end in a letter, and so would pass for the start of the next word.
+//! The escapes and markup that can stand inside a value or be glued to it.
 
-/// The length of the escape that `text` starts with: a terminal's colour code, or a line break that
-/// is still spelt out, as in the arguments of a tool call.
-fn length(text: &[u8]) -> Option<usize> {
-    match text {
-        [b'\\', b'n' | b'r' | b't', ..] => Some(2),
-        [0x1b, b'[', rest @ ..] => {
-            let settings = rest.iter().take_while(|b| b.is_ascii_digit() || **b == b';').count();
-            matches!(rest.get(settings), Some(b'm' | b'K')).then_some(settings + 3)
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use crate::pattern::pattern;
+
+/// The length of an escape, and what it stands for.
+type Undone = Option<(usize, Cow<'static, str>)>;
+
+/// One level of JSON's, Python's, URLs', HTML's, Markdown's and terminals' escapes, and what each stands for.
+pub(super) fn undone(text: &str) -> Vec<(Range<usize>, Cow<'static, str>)> {
+    let is_special = |b: u8| matches!(b, b'\\' | b'%' | b'&' | b'<' | b'>' | b'*' | b'`' | b'=' | 0x1b);
+    let (mut rewrites, mut at) = (Vec::new(), 0);
+    while let Some(found) = position(&text.as_bytes()[at..], is_special) {
+        at += found;
+        let rest = &text[at..];
+        let undone = match rest.as_bytes() {
+            [b'\\', b'x', ..] => bytes(rest, r"\x"),
+            [b'\\', ..] => backslash(rest),
+            [b'%', ..] => bytes(rest, "%"),
+            [b'&', ..] => entity(rest),
+            [b'<', ..] => tag(rest),
+            // A quoted line of a mail, and a line that its sender's program has wrapped.
+            [b'>', ..] if text[..at].ends_with('\n') => {
+                Some((rest.bytes().take_while(|b| b"> ".contains(b)).count(), "".into()))
+            }
+            [b'=', b'\n', ..] => Some((2, "".into())),
+            [b'=', b'\r', b'\n', ..] => Some((3, "".into())),
+            [b'*' | b'`', ..] => Some((1, "".into())),
+            [0x1b, b'[', settings @ ..] => {
+                let length = settings.iter().take_while(|b| b.is_ascii_digit() || **b == b';').count();
+                matches!(settings.get(length), Some(b'm' | b'K')).then(|| (length + 3, "".into()))
+            }
+            _ => None,
+        };
+        let length = undone.as_ref().map_or(1, |&(length, _)| length);
+        rewrites.extend(undone.map(|(_, new)| (at..at + length, new)));
+        at += length;
+    }
+    rewrites
+}
+
+/// As `Iterator::position`. Testing a whole block without a branch lets the compiler use vectors.
+#[inline(always)]
+pub(super) fn position(bytes: &[u8], is_wanted: impl Fn(u8) -> bool) -> Option<usize> {
+    let has_none = |block: &&[u8; 32]| !block.iter().fold(false, |any, &b| any | is_wanted(b));
+    let skipped = 32 * bytes.as_chunks().0.iter().take_while(has_none).count();
+    Some(skipped + bytes[skipped..].iter().position(|&b| is_wanted(b))?)
+}
+
+fn hex(digits: Option<&str>) -> Option<u32> {
+    u32::from_str_radix(digits.filter(|digits| !digits.starts_with('+'))?, 16).ok()
+}
+
+fn character(length: usize, c: char) -> Undone {
+    Some((length, c.to_string().into()))
+}
+
+fn backslash(rest: &str) -> Undone {
+    let unit = |at: usize| hex(rest.get(at..)?.strip_prefix(r"\u")?.get(..4));
+    match *rest.as_bytes().get(1)? {
+        b'n' | b'f' => Some((2, "\n".into())),
+        b'r' => Some((2, "\r".into())),
+        b't' => Some((2, "\t".into())),
+        b'U' => character(10, char::from_u32(hex(rest.get(2..10))?)?),
+        b'u' => {
+            let units = [unit(0)?, unit(6).unwrap_or(0)].map(|unit| unit as u16);
+            let c = char::decode_utf16(units).next()?.unwrap_or(char::REPLACEMENT_CHARACTER);
+            character(6 * c.len_utf16(), c)
         }
-        _ => None,
+        b => b.is_ascii_punctuation().then(|| character(2, b.into()))?,
     }
 }
 
-/// The end of the escape that `at` is inside or just after.
-pub(super) fn end(text: &str, at: usize) -> Option<usize> {
-    let near = at.saturating_sub(20);
-    let start = near + memchr::memrchr2(b'\\', 0x1b, &text.as_bytes()[near..at])?;
-    length(&text.as_bytes()[start..]).map(|length| start + length).filter(|&end| end >= at)
+/// One character whose bytes are each a `mark` and two hex digits, in UTF-8 or else in Latin-1.
+fn bytes(rest: &str, mark: &str) -> Undone {
+    let width = mark.len() + 2;
+    let byte = |index: usize| hex(rest.get(index * width..)?.strip_prefix(mark)?.get(..2)).map(|b| b as u8);
+    let bytes: Vec<u8> = (0..4).map_while(byte).collect();
+    match bytes.utf8_chunks().next()?.valid().chars().next() {
+        Some(c) => character(c.len_utf8() * width, c),
+        None => character(width, bytes[0].into()),
+    }
+}
+
+fn entity(rest: &str) -> Undone {
+    let name = rest.bytes().skip(1).take(32).take_while(|b| b.is_ascii_alphanumeric() || *b == b'#').count();
+    let written = rest.get(..name + 2).filter(|written| written.ends_with(';'))?;
+    let mut meant = Vec::new();
+    html_escape::decode_html_entities_to_vec(written, &mut meant);
+    String::from_utf8(meant).ok().filter(|meant| meant != written).map(|meant| (written.len(), meant.into()))
+}
+
+/// Only a tag whose attributes are of layout, since others, like `href`, can hold a value.
+fn tag(rest: &str) -> Undone {
+    const INLINE: &str = "a|b|i|u|s|em|strong|span|font|mark|small|code|wbr|abbr|nobr|sup|sub";
+    const BLOCK: &str = "br|p|div|td|th|tr|li|dd|dt|address|h[1-6]";
+    const LAYOUT: &str =
+        r#"(?:\s+(?:class|style|lang|dir|color|face|size|align)=(?:"[^"<>]*"|'[^'<>]*'|[\w#-]+))*"#;
+    static TAGS: LazyLock<[(Regex, &str); 3]> = LazyLock::new(|| {
+        let tag = |names| pattern(&format!(r"(?i)^</?(?:{names}){LAYOUT}\s*/?>"));
+        [(tag(INLINE), ""), (tag(BLOCK), "\n"), (pattern(r"^<!--\s*-->"), "")]
+    });
+    let near = &rest[..rest.floor_char_boundary(400)];
+    TAGS.iter().find_map(|(tag, meant)| Some((tag.find(near)?.end(), Cow::from(*meant))))
 }

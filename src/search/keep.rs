@@ -99,7 +99,7 @@ impl Keep<'_> {
             let wants = |values: &BTreeMap<Drawn, ()>| {
                 values.len() < size || values.last_key_value().is_some_and(|((last, _), ())| hash <= *last)
             };
-            if sample.values().any(wants) && self.requesters.find(document.text).is_empty() {
+            if sample.values().any(wants) && self.requesters.find_in(document).is_empty() {
                 let found = slots.find(document).into_iter();
                 part.extend(found.map(|(kind, range)| (kind, (hash, document.text[range].to_owned()))));
             }

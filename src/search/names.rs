@@ -6,12 +6,12 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::escapes;
-use super::values::NO_BREAK;
+use super::view::View;
 use crate::card::words::{plain, squeezed};
 use crate::pattern::pattern;
 
-const PARTICLES: &str = "al|bin|da|de|del|della|den|der|di|dos|du|el|la|le|ten|van|von";
+pub(super) const PARTICLES: &str =
+    "af|al|bin|bint|da|das|de|del|della|den|der|di|dos|du|el|ibn|la|le|los|ten|ter|van|von|y|zu";
 
 /// Why a name is taken for a value's owner, from the weakest reason up.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,8 +46,8 @@ pub(super) fn owner(before: &str, value: &str, after: &str) -> Option<(String, R
     });
     static NOT_THE_OWNER: LazyLock<Regex> =
         LazyLock::new(|| pattern(r"(?i)\b(hi|hello|dear|hey|in|at|the|a|my|our|your|from|near),? $"));
-    let [before, after] = [before, after].map(|text| text.replace(NO_BREAK, " "));
-    let (before, after) = (before.as_str(), after.as_str());
+    let [before, after] = [before, after].map(|text| View::of(text).text);
+    let (before, after) = (&*before, &*after);
     if before.ends_with('<')
         && let Some(found) = DISPLAYED.captures(before)
     {
@@ -103,22 +103,29 @@ fn spells(local: &str, name: &str) -> bool {
     whole || (first.len() > 1 && local.contains(&first) && local.contains(&last))
 }
 
+/// Each word that is no part of a name, and whether it rules out its whole phrase.
+static OTHER_WORDS: LazyLock<HashMap<&str, bool>> = LazyLock::new(|| {
+    let (common, things) = include_str!("not_names.txt").split_once("\n\n").unwrap_or_default();
+    listed(common).map(|word| (word, false)).chain(listed(things).map(|word| (word, true))).collect()
+});
+
+/// The words of a list, without its comments.
+pub(super) fn listed(list: &str) -> impl Iterator<Item = &str> {
+    list.lines().filter(|line| !line.starts_with('#')).flat_map(str::split_whitespace)
+}
+
+pub(super) fn is_common_word(word: &str) -> bool {
+    OTHER_WORDS.contains_key(plain(word).as_str())
+}
+
 /// Runs of two to four capitalised words that could be a person's name.
-fn candidates(text: &str) -> Vec<Range<usize>> {
+pub(super) fn candidates(text: &str) -> Vec<Range<usize>> {
     static PHRASE: LazyLock<Regex> = LazyLock::new(|| {
         let word = r"\p{Lu}(?:\.|[\pL\pM]*(?:['’-]\pL[\pL\pM]+)*)";
         pattern(&format!(r"{word}(?: (?:(?:{PARTICLES}) )*{word})+"))
     });
-    /// Each word that is no part of a name, and whether it rules out its whole phrase.
-    static OTHER_WORDS: LazyLock<HashMap<&str, bool>> = LazyLock::new(|| {
-        let (common, things) = include_str!("not_names.txt").split_once("\n\n").unwrap_or_default();
-        let words = |text: &'static str| {
-            text.lines().filter(|line| !line.starts_with('#')).flat_map(str::split_whitespace)
-        };
-        words(common).map(|word| (word, false)).chain(words(things).map(|word| (word, true))).collect()
-    });
     let mut names = Vec::new();
-    let starts_word = |at| !text[..at].ends_with(char::is_alphanumeric) || escapes::end(text, at).is_some();
+    let starts_word = |at| !text[..at].ends_with(char::is_alphanumeric);
     for phrase in PHRASE.find_iter(text).filter(|phrase| starts_word(phrase.start())) {
         let words = phrase.as_str().split(' ').scan(phrase.start(), |at, word| {
             let range = *at..*at + word.len();

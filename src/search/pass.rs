@@ -1,38 +1,54 @@
 //! One reading of the corpus.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
-use std::hash::Hash;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use sha2::{Digest, Sha256};
 
 use super::context::Mention;
+use super::facts::{Anchor, Reader, STATEMENTS};
 use super::tally::{Sightings, Tally};
-use super::values;
+use super::values::{self, Value};
+use super::view::View;
 use super::wanted::{Hit, Wanted};
 use crate::card::MAX_CARDS;
-use crate::corpus::{Corpus, Document};
+use crate::corpus::{Corpus, Document, Place};
 use crate::{Error, Progress, Result};
-
-/// How far from a requester's data another value counts as beside it.
-const BESIDE_BYTES: usize = 300;
-/// The most values that are proposed for one requester.
-pub(super) const MAX_BESIDE: usize = 20;
 
 /// Which of the values that belong to no requester to collect.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Others {
     None,
-    /// This many, drawn from the whole corpus, and the same ones each time.
+    /// This many of each kind, drawn from the whole corpus, and the same ones each time.
     Sample(usize),
     All,
+}
+
+/// How much is proposed for one requester.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Quota {
+    /// The most statements, and the most other values.
+    pub facts: usize,
+    /// The most documents that are read for more than values with a personal form.
+    pub documents: usize,
+}
+
+impl Quota {
+    /// The share of each of so many requesters, which bounds the memory and the time that all of them take.
+    pub fn among(requesters: usize) -> Self {
+        let facts = (20_000 / requesters.max(1)).clamp(20, 1_000);
+        Self { facts, documents: 5 * facts }
+    }
 }
 
 pub(super) struct Pass<'a> {
     pub wanted: &'a Wanted,
     pub contexts: usize,
-    /// The first request that asks for each target, when the values beside requesters' data are collected.
+    /// The first request that asks for each target, when facts about the requesters are collected.
     pub owners: &'a [usize],
+    pub quota: Quota,
     pub others: Others,
+    /// Whether to fill [`Tallies::places`].
+    pub places: bool,
     /// Targets that share a document with any of these are noted.
     pub avoid: Option<&'a Wanted>,
 }
@@ -48,10 +64,10 @@ pub(super) fn hash(text: &str) -> [u8; 8] {
 pub(super) struct Tallies {
     pub documents: u64,
     pub targets: HashMap<usize, Tally>,
-    /// By request, then by normal form.
-    pub beside: BTreeMap<usize, BTreeMap<String, Tally>>,
-    /// The requests with more than [`MAX_BESIDE`] values beside them.
-    pub crowded: HashSet<usize>,
+    /// The documents that mention each target.
+    pub places: HashMap<usize, Vec<Place>>,
+    /// By request.
+    pub beside: BTreeMap<usize, Facts>,
     /// By kind.
     pub others: BTreeMap<&'static str, BTreeMap<Drawn, Tally>>,
     pub avoided: HashSet<usize>,
@@ -59,27 +75,42 @@ pub(super) struct Tallies {
     pub tainted: HashSet<[u8; 8]>,
 }
 
+/// What may be one requester's.
 #[derive(Default)]
-struct Part {
-    targets: InOrder<usize>,
-    beside: InOrder<(usize, String)>,
-    others: InOrder<Drawn>,
-    tainted: Vec<[u8; 8]>,
-    avoided: Vec<usize>,
+pub(super) struct Facts {
+    /// By normal form.
+    pub values: BTreeMap<String, Tally>,
+    /// There was more than the quota.
+    pub is_cut: bool,
+    /// How many documents mention them.
+    documents: usize,
+    /// How many of the values are not statements, and how many are.
+    counts: [usize; 2],
 }
 
-/// Each key's kind and sightings, with its position by first mention.
-type InOrder<K> = HashMap<K, (usize, &'static str, Sightings)>;
-
-fn entry<'a, K: Eq + Hash>(map: &'a mut InOrder<K>, key: K, kind: &'static str) -> &'a mut Sightings {
-    let position = map.len();
-    &mut map.entry(key).or_insert_with(|| (position, kind, Sightings::default())).2
+#[derive(Default)]
+struct Part {
+    targets: HashMap<usize, Sightings>,
+    places: Vec<(usize, Place)>,
+    /// For each document in turn, and each requester that it mentions.
+    beside: Vec<(usize, Vec<(Value, Sightings)>)>,
+    others: HashMap<(&'static str, Drawn), Sightings>,
+    tainted: Vec<[u8; 8]>,
+    avoided: Vec<usize>,
 }
 
 impl<'a> Pass<'a> {
     /// One that only looks for what is wanted.
     pub fn new(wanted: &'a Wanted, contexts: usize) -> Self {
-        Self { wanted, contexts, owners: &[], others: Others::None, avoid: None }
+        Self {
+            wanted,
+            contexts,
+            owners: &[],
+            quota: Quota::default(),
+            others: Others::None,
+            places: false,
+            avoid: None,
+        }
     }
 
     pub fn run(&self, stage: &str, corpus: &Corpus, progress: &dyn Progress) -> Result<Tallies> {
@@ -95,77 +126,119 @@ impl<'a> Pass<'a> {
     }
 
     fn visit(&self, known: &Tallies, part: &mut Part, document: &Document) {
-        let hits = self.wanted.find(document.text);
+        let text = document.unlabelled();
+        let view = View::of(&text);
+        let mut hits = self.wanted.find_in_view(&text, &view);
+        hits.retain(|hit| document.owns(hit.range.start));
         let mut ends = HashMap::new();
         for Hit { range, target } in &hits {
-            let mention =
-                Mention { document, range: range.clone(), previous: ends.insert(target, range.end) };
-            entry(&mut part.targets, *target, "").note(&mention, known.targets.get(target), self.contexts);
+            let previous = ends.insert(target, range.end);
+            part.places.extend((previous.is_none() && self.places).then_some((*target, document.place)));
+            let mention = Mention { document, range: range.clone(), previous };
+            part.targets.entry(*target).or_default().note(&mention, known.targets.get(target), self.contexts);
         }
-        if !hits.is_empty() && self.avoid.is_some_and(|avoid| !avoid.find(document.text).is_empty()) {
+        if !hits.is_empty() && self.avoid.is_some_and(|avoid| !avoid.find_in(document).is_empty()) {
             part.avoided.extend(hits.iter().map(|hit| hit.target));
         }
-        if self.others == Others::None && (hits.is_empty() || self.owners.is_empty()) {
-            return;
-        }
-        let mut ends = HashMap::new();
-        for value in values::find(document.text) {
-            let normal = value.normal(document.text);
-            let previous = ends.insert(normal.clone(), value.range.end);
-            let mention = Mention { document, range: value.range.clone(), previous };
-            let hash = hash(&normal);
+        if self.others != Others::None {
+            let labelled = (*text != *document.text).then(|| View::of(document.text));
+            let values = values::find(document.text, labelled.as_ref().unwrap_or(&view));
             if hits.is_empty() {
-                let drawn = (hash, normal);
-                let sample = known.others.get(value.kind);
-                let full = |sample: &&BTreeMap<_, _>| matches!(self.others, Others::Sample(size) if sample.len() >= size);
-                if sample
-                    .filter(full)
-                    .and_then(BTreeMap::last_key_value)
-                    .is_none_or(|(last, _)| drawn <= *last)
-                {
-                    let tally = sample.and_then(|sample| sample.get(&drawn));
-                    entry(&mut part.others, drawn, value.kind).note(&mention, tally, self.contexts);
-                }
-                continue;
+                self.draw(known, part, document, values);
+            } else {
+                part.tainted.extend(values.iter().map(|value| hash(&value.normal)));
             }
-            part.tainted.extend((self.others != Others::None).then_some(hash));
-            let next = hits.partition_point(|hit| hit.range.start < value.range.end);
-            let gap = |hit: &Hit| {
-                hit.range.start.saturating_sub(value.range.end)
-                    + value.range.start.saturating_sub(hit.range.end)
-            };
-            let nearest = hits[next.saturating_sub(1)..].iter().take(2).min_by_key(|hit| gap(hit));
-            let nearest = nearest.filter(|hit| (1..=BESIDE_BYTES).contains(&gap(hit)));
-            if let Some(&owner) = nearest.and_then(|hit| self.owners.get(hit.target)) {
-                let tally = known.beside.get(&owner).and_then(|values| values.get(&normal));
-                entry(&mut part.beside, (owner, normal), value.kind).note(&mention, tally, self.contexts);
+        }
+        if !hits.is_empty() && !self.owners.is_empty() {
+            self.read_facts(known, part, document, &hits);
+        }
+    }
+
+    fn draw(&self, known: &Tallies, part: &mut Part, document: &Document, values: Vec<Value>) {
+        let mut ends = HashMap::new();
+        for Value { range, kind, normal } in values {
+            let drawn = (hash(&normal), normal);
+            let sample = known.others.get(kind);
+            let is_full = |sample: &&BTreeMap<_, _>| matches!(self.others, Others::Sample(size) if sample.len() >= size);
+            if sample
+                .filter(is_full)
+                .and_then(BTreeMap::last_key_value)
+                .is_none_or(|(last, _)| drawn <= *last)
+            {
+                let mention = Mention { document, previous: ends.insert(drawn.0, range.end), range };
+                let tally = sample.and_then(|sample| sample.get(&drawn));
+                part.others.entry((kind, drawn)).or_default().note(&mention, tally, self.contexts);
             }
         }
     }
 
-    fn merge(&self, known: &mut Tallies, part: Part) -> Result<()> {
-        let add = |tally: &mut Tally, (_, kind, sightings)| {
-            tally.kind = kind;
-            tally.add(sightings, self.contexts);
+    fn read_facts(&self, known: &Tallies, part: &mut Part, document: &Document, hits: &[Hit]) {
+        let anchors = hits.iter().filter(|hit| self.wanted.identifies(hit.target)).map(|hit| Anchor {
+            range: hit.range.clone(),
+            owner: self.owners.get(hit.target).copied(),
+            is_name: self.wanted.kind(hit.target) == "name",
+        });
+        let anchors: Vec<Anchor> = anchors.collect();
+        let owners: BTreeSet<usize> = anchors.iter().filter_map(|anchor| anchor.owner).collect();
+        let mut by_owner: BTreeMap<usize, Vec<_>> = owners.iter().map(|&owner| (owner, Vec::new())).collect();
+        let has_room =
+            |owner| known.beside.get(owner).is_none_or(|facts| facts.documents < self.quota.documents);
+        let facts = if owners.is_empty() {
+            Vec::new()
+        } else {
+            Reader::facts(document, &anchors, hits, owners.iter().any(has_room))
         };
-        for (target, seen) in part.targets {
-            add(known.targets.entry(target).or_default(), seen);
+        let mut ends = HashMap::new();
+        for (owner, value) in facts {
+            let theirs = known.beside.get(&owner);
+            let tally = theirs.and_then(|facts| facts.values.get(&value.normal));
+            let previous = ends.insert(value.normal.clone(), value.range.end);
+            let found = by_owner.entry(owner).or_default();
+            // One that is sure to be over the quota needs no context.
+            let is_over = theirs.is_some_and(|facts| facts.counts[class(&value)] >= self.quota.facts)
+                || found.len() > 4 * self.quota.facts;
+            let contexts = if tally.is_none() && is_over { 0 } else { self.contexts };
+            let mut sightings = Sightings::default();
+            sightings.note(&Mention { document, range: value.range.clone(), previous }, tally, contexts);
+            found.push((value, sightings));
         }
-        let mut beside = Vec::from_iter(part.beside);
-        beside.sort_by_key(|(_, (position, ..))| *position);
-        for ((owner, normal), seen) in beside {
-            let values = known.beside.entry(owner).or_default();
-            if values.len() < MAX_BESIDE || values.contains_key(&normal) {
-                add(values.entry(normal).or_default(), seen);
-            } else {
-                known.crowded.insert(owner);
+        part.beside.extend(by_owner);
+    }
+
+    fn merge(&self, known: &mut Tallies, part: Part) -> Result<()> {
+        for (target, sightings) in part.targets {
+            known.targets.entry(target).or_default().add(sightings, self.contexts);
+        }
+        for (target, place) in part.places {
+            known.places.entry(target).or_default().push(place);
+        }
+        for (owner, found) in part.beside {
+            let facts = known.beside.entry(owner).or_default();
+            facts.documents += 1;
+            let is_thorough = facts.documents <= self.quota.documents;
+            facts.is_cut |= !is_thorough;
+            for (value, sightings) in
+                found.into_iter().filter(|(value, _)| is_thorough || values::KINDS.contains(&value.kind))
+            {
+                let count = &mut facts.counts[class(&value)];
+                let is_new = !facts.values.contains_key(&value.normal);
+                if is_new && *count >= self.quota.facts {
+                    facts.is_cut = true;
+                    continue;
+                }
+                *count += usize::from(is_new);
+                facts
+                    .values
+                    .entry(value.normal)
+                    .or_insert_with(|| Tally::of_kind(value.kind))
+                    .add(sightings, self.contexts);
             }
         }
         known.tainted.extend(part.tainted);
         known.avoided.extend(part.avoided);
-        for (drawn, seen) in part.others {
-            let sample = known.others.entry(seen.1).or_default();
-            add(sample.entry(drawn).or_default(), seen);
+        for ((kind, drawn), sightings) in part.others {
+            let sample = known.others.entry(kind).or_default();
+            sample.entry(drawn).or_default().add(sightings, self.contexts);
             if matches!(self.others, Others::Sample(size) if sample.len() > size) {
                 sample.pop_last();
             }
@@ -176,4 +249,9 @@ impl<'a> Pass<'a> {
         }
         Ok(())
     }
+}
+
+/// Its index in [`Facts::counts`].
+fn class(value: &Value) -> usize {
+    usize::from(STATEMENTS.contains(&value.kind))
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::LazyLock;
 
+use phonenumber::metadata::DATABASE;
 use regex::Regex;
 
 use super::digits::{self, MIN_DIGITS, Run};
@@ -14,10 +15,12 @@ const MAX_DIGITS: usize = 18;
 /// With this many digits in common, two numbers are not the same by chance.
 const TELLING_DIGITS: usize = 9;
 
-#[derive(PartialEq, Eq)]
 struct Number {
     /// Without the zeros that only say where the call is from.
     digits: String,
+    /// How many of those zeros it had.
+    zeros: usize,
+    has_plus: bool,
     /// It states its country.
     international: bool,
 }
@@ -26,19 +29,52 @@ impl Number {
     fn parse(text: &str) -> Option<Self> {
         let text = text.split(['x', 'e', 'X', 'E']).next()?.replace("(0)", "");
         let all: String = text.chars().filter(char::is_ascii_digit).collect();
-        let international = text.trim_start_matches('(').starts_with('+') || all.starts_with("00");
+        let has_plus = text.trim_start_matches('(').starts_with('+');
+        let international = has_plus || all.starts_with("00");
         let digits = all.trim_start_matches('0').to_owned();
-        (MIN_DIGITS..=MAX_DIGITS).contains(&digits.len()).then_some(Self { digits, international })
+        (MIN_DIGITS..=MAX_DIGITS).contains(&digits.len()).then_some(Self {
+            zeros: all.len() - digits.len(),
+            digits,
+            has_plus,
+            international,
+        })
     }
 
     /// The length of the country code that it has and `national` lacks, if they are otherwise equal.
     fn code_before(&self, national: &Self) -> Option<usize> {
-        // In Russia and Hungary, a national number starts with a digit that the code replaces.
-        let trunk = [("7", "8"), ("36", "6")].into_iter().find(|(code, _)| self.digits.starts_with(code));
-        let without_trunk = || self.digits.strip_suffix(national.digits.strip_prefix(trunk?.1)?);
-        let code = self.digits.strip_suffix(&national.digits).or_else(without_trunk)?;
-        // Italian numbers keep their zero after the code.
-        (!national.international && code.strip_suffix('0').unwrap_or(code).len() <= 3).then_some(code.len())
+        let code = self.digits.strip_suffix(&national.digits)?;
+        (!national.international && code.len() <= 3).then_some(code.len())
+    }
+
+    /// Whether `other` dials this number, which starts with its country's code, by that country's rules.
+    fn is_dialled_by(&self, other: &Self) -> bool {
+        let country = (1..=3).find_map(|length| {
+            let (code, own) = self.digits.split_at(length);
+            Some((code, own, DATABASE.by_code(&code.parse::<u16>().ok()?)?))
+        });
+        let Some((code, own, regions)) = country else { return false };
+        // Argentina's and Mexico's mobile numbers have a digit after the code that callers often leave out.
+        let significant = |digits: &str| match (code, digits.len()) {
+            ("54" | "52", 11) if digits.starts_with(['9', '1']) => digits[1..].to_owned(),
+            _ => digits.trim_start_matches('0').to_owned(),
+        };
+        let own = significant(own);
+        // The code may follow a prefix for calls abroad, such as 011.
+        let abroad = other.digits.find(code).filter(|&at| at == 0 || (at <= 3 && other.zeros > 0));
+        if abroad.is_some_and(|at| significant(&other.digits[at + code.len()..]) == own) {
+            return true;
+        }
+        let dialled = "0".repeat(other.zeros) + &other.digits;
+        let mut national = regions.iter().filter_map(|region| match region.national_prefix_for_parsing() {
+            Some(prefix) if prefix.find(&dialled)?.start() == 0 => {
+                let rule = region.national_prefix_transform_rule().unwrap_or_default();
+                let has_rule = prefix.captures(&dialled)?.iter().last()?.is_some();
+                Some(prefix.replace(&dialled, if has_rule { rule } else { "" }).into_owned())
+            }
+            _ => Some(dialled.strip_prefix(region.national_prefix()?)?.to_owned()),
+        });
+        !other.has_plus
+            && (significant(&dialled) == own || national.any(|digits| significant(&digits) == own))
     }
 
     /// Whether `seen`, whose first group has `first_group` digits, is a spelling of this number.
@@ -49,10 +85,12 @@ impl Number {
         self.digits == seen.digits
             || seen.code_before(self).is_some_and(|code| seen.international || unmarked(code))
             || self.code_before(seen).is_some() && (self.international || telling)
+            || (self.international && self.is_dialled_by(seen))
+            || (seen.international && seen.is_dialled_by(self))
     }
 }
 
-/// Numbers to look for, by their last seven digits.
+/// Numbers to look for, by their last six digits.
 #[derive(Default)]
 pub(super) struct Book(HashMap<u32, Vec<(Number, usize)>>);
 
@@ -61,7 +99,10 @@ impl Book {
     pub fn add(&mut self, text: &str, target: usize) -> Option<usize> {
         let number = Number::parse(text)?;
         let alike = self.0.entry(ending(0, number.digits.as_bytes())).or_default();
-        let known = alike.iter().find(|(other, _)| *other == number).map(|&(_, target)| target);
+        let known = alike
+            .iter()
+            .find(|(other, _)| other.digits == number.digits && other.international == number.international)
+            .map(|&(_, target)| target);
         known.or_else(|| {
             alike.push((number, target));
             Some(target)
@@ -72,7 +113,7 @@ impl Book {
         if self.0.is_empty() {
             return;
         }
-        for run in digits::runs(text) {
+        for run in digits::runs(text, true) {
             let mut last = 0;
             for (group, end) in run.groups.iter().zip(1_usize..) {
                 last = ending(last, text[group.clone()].as_bytes());
@@ -93,9 +134,9 @@ impl Book {
     }
 }
 
-/// The last seven digits of `earlier` followed by `digits`.
+/// The last six digits of `earlier` followed by `digits`.
 fn ending(earlier: u32, digits: &[u8]) -> u32 {
-    digits.iter().fold(earlier, |last, digit| (last * 10 + u32::from(digit - b'0')) % 10_000_000)
+    digits.iter().fold(earlier, |last, digit| (last * 10 + u32::from(digit - b'0')) % 1_000_000)
 }
 
 /// What a number's spellings share.

@@ -42,7 +42,7 @@ struct Sighting {
 impl Sightings {
     /// `known` is the value's tally so far, which is to end with `contexts` for each spelling.
     pub fn note(&mut self, mention: &Mention, known: Option<&Tally>, contexts: usize) {
-        let spelling = &mention.document.text[mention.range.clone()];
+        let spelling = &*mention.document.spelling(&mention.range);
         let tallied = known.and_then(|tally| tally.spellings.iter().find(|known| known.text == spelling));
         let here = self.0.iter().filter(|sighting| sighting.spelling == spelling).count();
         let wanted =
@@ -61,6 +61,10 @@ impl Sightings {
 }
 
 impl Tally {
+    pub fn of_kind(kind: &'static str) -> Self {
+        Self { kind, ..Self::default() }
+    }
+
     /// Takes in later sightings. The result does not depend on how they were grouped.
     pub fn add(&mut self, sightings: Sightings, contexts: usize) {
         for Sighting { spelling, place, count, context } in sightings.0 {

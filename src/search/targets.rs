@@ -1,10 +1,8 @@
 //! What to look for, and on whose behalf.
 
-use super::values;
 use super::wanted::{List, Wanted};
 use crate::Result;
 use crate::card::{Card, Request};
-use crate::corpus::Edits;
 
 pub(super) struct Targets {
     pub wanted: Wanted,
@@ -48,42 +46,5 @@ impl Targets {
             owners.resize(list.kinds.len(), owner);
         }
         Ok(Self { wanted: list.finish()?, owners, details, names })
-    }
-}
-
-/// Says what to replace in a scrubbed corpus.
-pub(crate) struct Redactor {
-    wanted: Wanted,
-    placeholders: Vec<String>,
-    /// Whether to replace every value that has a personal form, whoever's it is.
-    everyone: bool,
-}
-
-impl Redactor {
-    /// Replaces the values and names of `requests`, `cards` and `past` cards. With no requests it replaces
-    /// everyone's values, and no names.
-    pub fn new(requests: &[Request], cards: &[Card], past: &[Card]) -> Result<Self> {
-        let people = requests.iter().map(asked);
-        let found = cards.iter().chain(past).map(as_person);
-        let found = found.map(|(card, name)| (card, name.filter(|_| !requests.is_empty())));
-        let Targets { wanted, owners, .. } = Targets::new(people.chain(found))?;
-        let placeholders = (0..owners.len()).map(|target| format!("[{}]", wanted.kind(target))).collect();
-        Ok(Self { wanted, placeholders, everyone: requests.is_empty() })
-    }
-
-    pub fn edits(&self, text: &str) -> Edits<'_> {
-        let hits = self.wanted.find(text).into_iter();
-        let mut edits: Edits = hits.map(|hit| (hit.range, self.placeholders[hit.target].as_str())).collect();
-        if self.everyone {
-            let placeholder = |kind| match kind {
-                "email" => "[email]",
-                "phone" => "[phone]",
-                "card" => "[card]",
-                _ => "[iban]",
-            };
-            edits.extend(values::find(text).into_iter().map(|value| (value.range, placeholder(value.kind))));
-            edits.sort_by_key(|(range, _)| range.start);
-        }
-        edits
     }
 }

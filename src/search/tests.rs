@@ -1,6 +1,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::view::View;
 use super::wanted::List;
 use super::*;
 
@@ -12,7 +13,10 @@ fn spellings<'a>(kind: &str, value: &str, text: &'a str) -> Vec<&'a str> {
 }
 
 fn recognised(text: &str) -> Vec<String> {
-    values::find(text).into_iter().map(|value| format!("{} {}", value.kind, &text[value.range])).collect()
+    values::find(text, &View::of(text))
+        .into_iter()
+        .map(|value| format!("{} {}", value.kind, &text[value.range]))
+        .collect()
 }
 
 #[test]
@@ -63,7 +67,7 @@ fn an_address_is_found_in_any_case_and_only_whole() {
 #[test]
 fn names_and_other_text_are_found_as_whole_words() {
     let text = "ß ZOË\nQUILL; Zoe\u{308} Quill's and Quill, Zoë; not Chloë Quill, Zoë Quills or 王芳";
-    let expected = ["ZOË\nQUILL", "Zoe\u{308} Quill", "Quill, Zoë", "Quill, Zoë"];
+    let expected = ["ZOË\nQUILL", "Zoe\u{308} Quill", "Quill, Zoë"];
     assert_eq!(spellings("name", "Zoe Quill", text), expected);
     assert_eq!(spellings("name", "Quill, Zoë", text), expected);
     assert_eq!(spellings("name", "王芳", "请问王芳的电话"), ["王芳"]);
@@ -96,7 +100,10 @@ fn values_are_recognised_by_form_and_checksum() {
 #[test]
 fn no_break_spaces_and_colour_codes_hide_nothing() {
     let copied = "Zoë Quill: GB82 WEST 1234 5698 7654 32, 4111 1111 1111 1111".replace(' ', "\u{a0}");
-    assert_eq!(values::find(&copied).iter().map(|value| value.kind).collect::<Vec<_>>(), ["iban", "card"]);
+    assert_eq!(
+        values::find(&copied, &View::of(&copied)).iter().map(|value| value.kind).collect::<Vec<_>>(),
+        ["iban", "card"]
+    );
     let logged = "\x1b[1;32mZoë Quill\x1b[0m \x1b[4mzq@example.com\x1b[0m \x1b[4m2025550143";
     assert_eq!(spellings("email", "zq@example.com", logged), ["zq@example.com"]);
     assert_eq!(spellings("phone", "202-555-0143", logged), ["2025550143"]);
@@ -148,7 +155,7 @@ proptest! {
 
     #[test]
     fn any_text_gives_values_in_order(text in "(Zoë|Al Bo|ß|ﬁ|王|\u{308}|GB82|202|555|0143|0|ab|[@.+() \n<\"\\\\–-]){0,30}") {
-        let found = values::find(&text);
+        let found = values::find(&text, &View::of(&text));
         prop_assert!(found.windows(2).all(|pair| pair[0].range.end <= pair[1].range.start));
         for values::Value { range, .. } in found {
             let owner = names::owner(&text[..range.start], &text[range.clone()], &text[range.end..]);

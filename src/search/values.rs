@@ -6,13 +6,11 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::digits::{self, Run};
-use super::{email, escapes, phone};
+use super::view::View;
+use super::{email, phone};
 use crate::card::kind::{is_card_number, is_iban};
 use crate::card::words::squeezed;
 use crate::pattern::pattern;
-
-/// Spaces that web pages and word processors put inside names and numbers.
-pub(super) const NO_BREAK: [char; 2] = ['\u{a0}', '\u{202f}'];
 
 /// The kinds that [`find`] tells.
 pub(super) const KINDS: [&str; 4] = ["email", "phone", "card", "iban"];
@@ -43,31 +41,45 @@ const IBAN_LENGTHS: [(usize, &str); 18] = [
 pub(super) struct Value {
     pub range: Range<usize>,
     pub kind: &'static str,
+    /// What its spellings share.
+    pub normal: String,
 }
 
 impl Value {
-    /// What its spellings share.
-    pub fn normal(&self, text: &str) -> String {
-        let text = &text[self.range.clone()];
-        match self.kind {
+    pub fn new(text: &str, range: Range<usize>, kind: &'static str) -> Self {
+        let text = &text[range.clone()];
+        let normal = match kind {
             "email" => email::normal(text),
             "phone" => phone::normal(text),
             _ => squeezed(text),
-        }
+        };
+        Self { range, kind, normal }
     }
 }
 
-/// In order, and without overlaps.
-pub(super) fn find(text: &str) -> Vec<Value> {
-    let mut values: Vec<Value> = email::find(text).map(|range| Value { range, kind: "email" }).collect();
-    values.extend(ibans(text).map(|range| Value { range, kind: "iban" }));
-    for run in digits::runs(text) {
+/// Those in the view of `text`, with their ranges in `text`. They are in order, and do not overlap.
+pub(super) fn find(text: &str, view: &View) -> Vec<Value> {
+    let values = in_view(&view.text)
+        .into_iter()
+        .map(|value| Value { range: view.origin(value.range.clone()), ..value });
+    // "Look at example.org" is an address only to someone who knows of one like it.
+    let is_prose = |value: &Value| {
+        let words: Vec<&str> = text[value.range.clone()].split_whitespace().collect();
+        value.kind == "email" && matches!(words[..], [_, "at" | "At", _])
+    };
+    values.filter(|value| !is_prose(value)).collect()
+}
+
+fn in_view(text: &str) -> Vec<Value> {
+    let mut values: Vec<Value> = email::find(text).map(|range| Value::new(text, range, "email")).collect();
+    values.extend(ibans(text).map(|range| Value::new(text, range, "iban")));
+    for run in digits::runs(text, false) {
         let mut start = usize::from(is_attached(&run));
         while start < run.groups.len() {
             let card = || card(&run, start).map(|end| (end, "card"));
             let phone = || phone::recognise(&run, start).map(|end| (end, "phone"));
             let found = run.starts_at(start).then(|| card().or_else(phone)).flatten();
-            values.extend(found.map(|(end, kind)| Value { range: run.span(start..end), kind }));
+            values.extend(found.map(|(end, kind)| Value::new(text, run.span(start..end), kind)));
             start = found.map_or(start + 1, |(end, _)| end);
         }
     }
@@ -80,10 +92,7 @@ pub(super) fn find(text: &str) -> Vec<Value> {
 fn is_attached(run: &Run) -> bool {
     match run.text.as_bytes()[..run.groups[0].start] {
         [.., before, b':'] => before.is_ascii_digit(),
-        [.., before, b'-' | b'/' | b'_' | b'+'] => {
-            (before.is_ascii_alphanumeric() || b"~+".contains(&before))
-                && escapes::end(run.text, run.groups[0].start - 1).is_none()
-        }
+        [.., before, b'-' | b'/' | b'_' | b'+'] => before.is_ascii_alphanumeric() || b"~+".contains(&before),
         _ => false,
     }
 }
@@ -95,7 +104,7 @@ fn card(run: &Run, start: usize) -> Option<usize> {
     ends.filter(|&end| (14..=19).contains(&run.digits(start..end))).find(|&end| {
         let grouped = run.groups[start..end - 1].iter().all(|group| matches!(group.len(), 4 | 6));
         let alone = run.breaks_at(end) && !run.is_in_word(start..end);
-        grouped && alone && is_card_number(&run.text[run.span(start..end)].replace(NO_BREAK, ""))
+        grouped && alone && is_card_number(&run.text[run.span(start..end)])
     })
 }
 
@@ -105,12 +114,11 @@ fn ibans(text: &str) -> impl Iterator<Item = Range<usize>> {
         let country = start.as_str()[..2].to_uppercase();
         let (length, _) = IBAN_LENGTHS.iter().find(|(_, countries)| countries.contains(&country))?;
         let rest = text[start.start()..].char_indices().take(2 * length);
-        let signs = rest.filter(|(_, c)| *c != ' ' && !NO_BREAK.contains(c));
+        let signs = rest.filter(|(_, c)| *c != ' ');
         let (last, _) = signs.take_while(|(_, c)| c.is_ascii_alphanumeric()).nth(length - 1)?;
         let range = start.start()..start.start() + last + 1;
         let ends = !text[range.end..].starts_with(|c: char| c.is_ascii_alphanumeric());
         let mut groups = text[range.clone()].split_whitespace().rev().skip(1);
-        (ends && groups.all(|group| group.len() >= 4) && is_iban(&text[range.clone()].replace(NO_BREAK, "")))
-            .then_some(range)
+        (ends && groups.all(|group| group.len() >= 4) && is_iban(&text[range.clone()])).then_some(range)
     })
 }

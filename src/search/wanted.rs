@@ -1,11 +1,20 @@
 //! Looks for many known values at once, in a time that hardly depends on how many.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::ops::Range;
 
-use super::literals::{Folded, Literals};
-use super::{email, phone, values};
+use jiff::civil::Date;
+
+use super::fold::{skeleton, with_digraphs};
+use super::literals::{Literal, Literals};
+use super::people::{Name, People};
+use super::view::View;
+use super::{email, phone, postal};
 use crate::Result;
+use crate::card::words::{joins, plain};
+use crate::card::{dates, guess_kind};
+use crate::corpus::Document;
 
 /// A place where a target stands. Targets are numbered from 0 as they are added.
 pub(super) struct Hit {
@@ -17,56 +26,118 @@ pub(super) struct Hit {
 pub(super) struct List {
     /// The kind of each target.
     pub kinds: Vec<String>,
-    emails: HashMap<String, usize>,
-    /// Card numbers and IBANs.
-    accounts: HashMap<String, usize>,
+    emails: email::Book,
     phones: phone::Book,
-    texts: HashMap<Vec<u8>, usize>,
-    spellings: Vec<(String, usize)>,
+    people: People,
+    dates: HashMap<Date, Vec<usize>>,
+    literals: Vec<Literal>,
+    /// The target of each name, date and text, by what its spellings share.
+    known: HashMap<String, usize>,
 }
 
 impl List {
     /// Gives the value's target, which it shares with any earlier spelling of it.
-    pub fn add(&mut self, kind: &str, text: &str) -> usize {
+    pub fn add(&mut self, kind: &str, value: &str) -> usize {
         let next = self.kinds.len();
-        let known = values::find(text).into_iter().find(|value| value.range == (0..text.len()));
-        let target = match known.map(|value| (value.kind, value.normal(text))) {
-            Some(("email", normal)) => Some(*self.emails.entry(normal).or_insert(next)),
-            Some(("card" | "iban", normal)) if kind != "phone" => {
-                Some(*self.accounts.entry(normal).or_insert(next))
+        let view = View::of(value);
+        let text = view.text.trim();
+        let joined = text.replace(['\r', '\n'], "").replace(" @", "@").replace("@ ", "@").replace(" . ", ".");
+        let target = match kind {
+            _ if guess_kind(&joined) == "email" && !joined.contains(['/', ':']) => {
+                self.emails.add(&joined, next)
             }
-            _ if kind == "phone" => self.phones.add(text, next),
-            _ => None,
+            "phone" => self.phones.add(text, next),
+            "name" => self.add_name(value),
+            _ => self.add_date(text),
         };
-        let target = target.unwrap_or_else(|| self.add_text(text));
-        self.kinds.extend((target == next).then(|| kind.to_owned()));
+        let target = target.unwrap_or_else(|| self.add_text(kind, text));
+        self.kinds.extend((target == self.kinds.len()).then(|| kind.to_owned()));
         target
     }
 
-    /// As [`Self::add`], with the surname first or last. A single word fits too many people.
+    /// As [`Self::add`]. A single word fits too many people, and is not added.
     pub fn add_name(&mut self, name: &str) -> Option<usize> {
-        let turned = name.split_once(',').map(|(last, first)| format!("{first} {last}"));
-        let words: Vec<&str> = turned.as_deref().unwrap_or(name).split_whitespace().collect();
-        let unspaced = name.chars().count() > 1 && !name.contains(crate::card::words::joins);
-        let (last, first) = words.split_last().filter(|_| words.len() > 1 || unspaced)?;
-        let target = self.add("name", &words.join(" "));
-        if let Some(given) = first.first() {
-            let others = [name.to_owned(), format!("{last}, {}", first.join(" ")), format!("{given} {last}")];
-            // With a title or an initial in front, the first and last words are no longer the name.
-            let count = if given.ends_with('.') || given.chars().count() < 3 { 2 } else { 3 };
-            self.spellings.extend(others.into_iter().take(count).map(|spelling| (spelling, target)));
-        }
+        let view = View::of(name);
+        let signs: Vec<char> = view.text.chars().filter(|c| c.is_alphabetic()).collect();
+        let target = if signs.len() > 1 && signs.iter().all(|&c| !joins(c)) {
+            self.add_unspaced_name(&view.text, &signs)
+        } else {
+            let name = Name::parse(&view.text)?;
+            let (target, is_new) = self.target(format!("name {}", name.key()));
+            if is_new {
+                self.people.add(&name, target);
+            }
+            target
+        };
+        self.kinds.extend((target == self.kinds.len()).then(|| "name".to_owned()));
         Some(target)
     }
 
-    fn add_text(&mut self, text: &str) -> usize {
-        let target = *self.texts.entry(Folded::of(text).bytes).or_insert(self.kinds.len());
-        self.spellings.push((text.to_owned(), target));
+    /// Chinese, Japanese and Korean names are written with a space or without.
+    fn add_unspaced_name(&mut self, name: &str, signs: &[char]) -> usize {
+        let name = name.trim().trim_end_matches(['様', '氏', '님', '씨']).trim_end_matches("さん").trim_end();
+        let target = self.add_text("name", name);
+        if let Some((first, last)) = name.split_once([' ', ',', '・']) {
+            self.literals.push(Literal { text: format!("{} {first}", last.trim()), target, whole: None });
+        }
+        // In pinyin, a surname is one syllable and a given name is one word.
+        if signs.len() <= 3 && signs.iter().all(|c| ('\u{4e00}'..='\u{9fff}').contains(c)) {
+            let sounds: Vec<&str> =
+                signs.iter().filter_map(|&c| deunicode::deunicode_char(c)).map(str::trim).collect();
+            let pinyin = sounds
+                .split_first()
+                .and_then(|(surname, given)| Name::parse(&format!("{} {surname}", given.concat())));
+            pinyin.inspect(|name| self.people.add(name, target));
+        }
         target
     }
 
-    pub fn finish(self) -> Result<Wanted> {
-        Ok(Wanted { literals: Literals::new(&self.spellings)?, list: self })
+    /// The target that has this key, and whether it is new.
+    fn target(&mut self, key: String) -> (usize, bool) {
+        let next = self.kinds.len();
+        let target = *self.known.entry(key).or_insert(next);
+        (target, target == next)
+    }
+
+    fn add_date(&mut self, text: &str) -> Option<usize> {
+        let readings = dates::parse(text)?;
+        // `02/11/1969` in a text is a spelling of a date that is known already, and not a second date.
+        if let Some(known) =
+            readings.iter().find_map(|date| self.dates.get(date)?.first()).filter(|_| readings.len() > 1)
+        {
+            return Some(*known);
+        }
+        let (target, is_new) = self.target(format!("date {readings:?}"));
+        readings
+            .into_iter()
+            .filter(|_| is_new)
+            .for_each(|date| self.dates.entry(date).or_default().push(target));
+        Some(target)
+    }
+
+    fn add_text(&mut self, kind: &str, text: &str) -> usize {
+        let bones = skeleton(text);
+        // Short texts differ by their punctuation too, as A+ and A- do.
+        let (target, _) =
+            self.target(format!("text {}", if bones.len() < 6 { plain(text) } else { bones.clone() }));
+        let spellings = match kind == "address" || guess_kind(text) == "address" {
+            true => postal::spellings(text),
+            false if text.is_ascii() => vec![(text.to_owned(), false)],
+            false => vec![(text.to_owned(), false), (with_digraphs(text), false)],
+        };
+        let literal = |(text, is_start): (String, bool)| Literal {
+            text,
+            target,
+            whole: is_start.then(|| bones.clone()),
+        };
+        self.literals.extend(spellings.into_iter().map(literal));
+        target
+    }
+
+    pub fn finish(mut self) -> Result<Wanted> {
+        self.people.finish();
+        self.known = HashMap::new();
+        Ok(Wanted { literals: Literals::new(std::mem::take(&mut self.literals))?, list: self })
     }
 }
 
@@ -80,22 +151,63 @@ impl Wanted {
         &self.list.kinds[target]
     }
 
-    /// In order of their starts, the longer first. They may overlap.
+    /// The kind of each target.
+    pub fn kinds(&self) -> &[String] {
+        &self.list.kinds
+    }
+
+    /// Whether a target says who is meant, as a date alone does not.
+    pub fn identifies(&self, target: usize) -> bool {
+        self.kind(target) != "date"
+    }
+
+    /// In order of their starts, the longer first. Those of different targets may overlap.
     pub fn find(&self, text: &str) -> Vec<Hit> {
-        let List { emails, accounts, phones, .. } = &self.list;
-        let mut hits = Vec::new();
-        let mut found = |range, target| hits.push(Hit { range, target });
-        for range in email::find(text) {
-            emails.get(&email::normal(&text[range.clone()])).inspect(|&&target| found(range, target));
-        }
-        if !accounts.is_empty() {
-            for value in values::find(text) {
-                accounts.get(&value.normal(text)).inspect(|&&target| found(value.range, target));
-            }
-        }
-        phones.find(text, &mut found);
-        self.literals.find(text, &mut found);
-        hits.sort_by_key(|hit| (hit.range.start, std::cmp::Reverse(hit.range.end)));
+        self.find_in_view(text, &View::of(text))
+    }
+
+    /// As [`Self::find`], with ranges in [`Document::reach`].
+    pub fn find_in(&self, document: &Document) -> Vec<Hit> {
+        let mut hits = self.find(&document.unlabelled());
+        hits.retain(|hit| document.owns(hit.range.start));
         hits
+    }
+
+    /// As [`Self::find`], for a text whose view is at hand.
+    pub fn find_in_view(&self, text: &str, view: &View) -> Vec<Hit> {
+        let mut hits = Vec::new();
+        self.add_hits(view, &mut hits);
+        if view.is_guess {
+            self.add_hits(&View::literal(text), &mut hits);
+        }
+        hits.sort_by_key(|hit| (hit.range.start, Reverse(hit.range.end)));
+        // A shorter spelling inside a longer one is no other mention, and nor is a name inside an address.
+        let (mut ends, mut values_end) = (HashMap::new(), 0);
+        hits.retain(|Hit { range, target }| {
+            let is_name = self.kind(*target) == "name";
+            let end = ends.entry(*target).or_insert(0);
+            let is_new = range.start >= *end && !(is_name && range.end <= values_end);
+            *end = if is_new { range.end } else { *end };
+            values_end = if self.kind(*target) == "email" { values_end.max(range.end) } else { values_end };
+            is_new
+        });
+        hits
+    }
+
+    fn add_hits(&self, view: &View, hits: &mut Vec<Hit>) {
+        let List { emails, phones, people, dates, .. } = &self.list;
+        let text = &*view.text;
+        let mut found = |range, target| hits.push(Hit { range: view.origin(range), target });
+        emails.find(text, &mut found);
+        phones.find(text, &mut found);
+        people.find(text, &mut found);
+        self.literals.find(text, &mut found);
+        for (range, readings) in (!dates.is_empty()).then(|| dates::find(text)).into_iter().flatten() {
+            readings
+                .iter()
+                .filter_map(|date| dates.get(date))
+                .flatten()
+                .for_each(|&target| found(range.clone(), target));
+        }
     }
 }

@@ -1,79 +1,82 @@
 //! CSV and its relatives.
-//!
-//! The `csv` crate is not used to read sheets: it takes the rest of the file for one cell after an
-//! unclosed quote, misreads `a, "b, c"`, and does not count blank rows. Each would lose a request
-//! or name the wrong row.
 
+use regex::Regex;
+
+use super::record::{Found, Value};
 use super::table::{self, Row};
-use super::{Found, MAX_ROWS, Value, too_many_rows};
 use crate::card::field::Headers;
+use crate::card::limits::{MAX_ROWS, too_many_rows};
+use crate::pattern::pattern;
 use crate::{Error, Result};
 
-/// A line break as the separator reads a file of one column.
-const SEPARATORS: [char; 5] = ['|', '\t', ';', ',', '\n'];
+/// The last is in no text, and so reads a file of one column.
+const SEPARATORS: [u8; 5] = *b"|\t;,\x1f";
+/// How much of a file decides its separator.
+const SAMPLE_BYTES: usize = 256 << 10;
 const FORMULA_STARTS: [char; 6] = ['=', '+', '-', '@', '\t', '\r'];
 
 pub(super) fn read(text: &str, headers: &Headers) -> Result<Found> {
-    let fit = |&separator: &char| {
-        let rows: Vec<Row> = rows(text, separator).take(table::HEADER_ROWS).map_while(Result::ok).collect();
+    let sample = &text[..text.floor_char_boundary(SAMPLE_BYTES)];
+    let fit = |&separator: &u8| {
+        let (standard, _) = standard(sample, separator);
+        let rows: Vec<Row> =
+            rows(&standard, separator).take(table::HEADER_ROWS).map_while(Result::ok).collect();
         table::find_header(&rows, headers).map(|(_, fit)| fit)
     };
-    let separator = SEPARATORS.into_iter().max_by_key(fit).unwrap_or(',');
-    table::read(rows(text, separator).collect::<Result<_>>()?, headers, true)
+    let separator = SEPARATORS.into_iter().max_by_key(fit).unwrap_or(b',');
+    let (standard, is_whole) = standard(text, separator);
+    let rows: Vec<Row> = rows(&standard, separator).collect::<Result<_>>()?;
+    if !is_whole {
+        return Err(Error::input("a quote is opened and not closed")
+            .at(format_args!("row {}", rows.last().map_or(1, |row| row.number)))
+            .hint("inside a quoted cell, write a quote twice"));
+    }
+    table::read(rows, headers, true)
 }
 
 /// The rows that are not blank.
-fn rows(mut rest: &str, separator: char) -> impl Iterator<Item = Result<Row>> {
+fn rows(text: &str, separator: u8) -> impl Iterator<Item = Result<Row>> {
+    let reader = csv::ReaderBuilder::new()
+        .has_headers(false)
+        .flexible(true)
+        .delimiter(separator)
+        .from_reader(text.as_bytes());
     let mut number = 0;
-    let rows = std::iter::from_fn(move || {
-        number += 1;
-        (!rest.is_empty()).then(|| match row(&mut rest, separator) {
-            _ if number > MAX_ROWS => Err(too_many_rows()),
-            Ok(cells) => Ok(Row { number, cells }),
-            Err(error) => Err(error.at(format_args!("row {number}"))),
-        })
+    // Reading text from memory, with rows of any width, has no way to fail.
+    let rows = reader.into_records().map_while(std::result::Result::ok).map(move |record| {
+        // The reader passes over empty lines, which a spreadsheet counts.
+        let start = record.position().map_or(0, |position| position.byte() as usize);
+        number += 1 + text[start..].bytes().take_while(|&b| b == b'\n').count();
+        if number > MAX_ROWS {
+            return Err(too_many_rows());
+        }
+        table::check_width(record.len() - 1).map_err(|error| error.at(format_args!("row {number}")))?;
+        Ok(Row { number, cells: record.iter().map(|cell| Value::text(unguarded(cell))).collect() })
     });
     rows.filter(|row| !row.as_ref().is_ok_and(|row| row.cells.iter().all(Value::is_blank)))
 }
 
-fn row(rest: &mut &str, separator: char) -> Result<Vec<Value>> {
-    let mut cells = Vec::new();
-    loop {
-        cells.push(Value::text(unguarded(&cell(rest, separator)?)));
-        let mut after = rest.chars();
-        let end = after.next();
-        *rest = after.as_str();
-        if matches!(end, None | Some('\n')) {
-            return Ok(cells);
+/// `text` as RFC 4180 has it, where it was typed as `a, "b, c"` or `"Zed" Quill`.
+///
+/// False if it stops in a cell whose quote is not closed, where the reader would swallow the rows that follow.
+fn standard(text: &str, separator: u8) -> (String, bool) {
+    let mark = regex::escape(&char::from(separator).to_string());
+    let untidy: Regex = pattern(&format!(r#"(?m)(^|{mark})(?: *"((?:[^"]|"")*)("?)([^{mark}\n]*)| +)"#));
+    let (mut tidy, mut from) = (String::with_capacity(text.len()), 0);
+    for cell in untidy.captures_iter(text) {
+        let Some((whole, lead)) = cell.get(0).zip(cell.get(1)) else { continue };
+        tidy += &text[from..lead.end()];
+        from = whole.end();
+        let Some(inside) = cell.get(2).map(|inside| inside.as_str()) else { continue };
+        let has_more = !cell[4].trim_start_matches(' ').is_empty();
+        if cell[3].is_empty() || (has_more && inside.contains([char::from(separator), '\n'])) {
+            return (tidy + "?", false);
         }
-        table::check_width(cells.len())?;
+        let inside =
+            if has_more { &text[lead.end()..from].trim_start().replace('"', "\"\"") } else { inside };
+        tidy.extend(["\"", inside, "\""]);
     }
-}
-
-/// Takes one cell from `rest`, up to the separator or line break that ends it.
-fn cell(rest: &mut &str, separator: char) -> Result<String> {
-    let start = rest.trim_start_matches(' ');
-    let bare = &start[..start.find([separator, '\n']).unwrap_or(start.len())];
-    if let Some(inside) = start.strip_prefix('"') {
-        let mut quotes = inside.match_indices('"').map(|(at, _)| at).peekable();
-        let close = std::iter::from_fn(|| quotes.next().map(|at| (at, quotes.next_if_eq(&(at + 1)))))
-            .find_map(|(at, doubled)| doubled.is_none().then_some(at));
-        let after = close.map(|at| (at, inside[at + 1..].trim_start_matches(' ')));
-        match after {
-            Some((at, after)) if after.is_empty() || after.starts_with([separator, '\n']) => {
-                *rest = after;
-                return Ok(inside[..at].replace("\"\"", "\""));
-            }
-            // As in `"Zed" Quill`: the quotes are part of the text.
-            Some((at, _)) if at < bare.len() => {}
-            _ => {
-                return Err(Error::input("a quote is opened and not closed")
-                    .hint("inside a quoted cell, write a quote twice"));
-            }
-        }
-    }
-    *rest = &start[bare.len()..];
-    Ok(bare.to_owned())
+    (tidy + &text[from..], true)
 }
 
 /// `text` as a cell that a spreadsheet will not run as a formula.

@@ -5,9 +5,10 @@ use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 
-use super::{Found, MAX_ROWS, Record, Value, too_many_rows};
+use super::record::{Found, Record, Value};
 use crate::card::conversation::Conversation;
 use crate::card::field::{Column, Field, Headers};
+use crate::card::limits::{MAX_ROWS, too_many_rows};
 use crate::card::words::squeezed;
 use crate::yaml::{self, Node};
 use crate::{Error, Result};
@@ -159,7 +160,7 @@ impl Reader<'_> {
             };
             let mut values = own.clone();
             for (_, id) in values.iter_mut().filter(|(column, _)| column.field == Field::Id) {
-                id.text = crate::card::entry::numbered(&id.text, count);
+                id.text = crate::card::ids::numbered(&id.text, count);
             }
             values.extend(self.values(entries)?);
             self.records.push(Record::new(place.to_owned(), values));

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{Found, Record, Value};
+use super::record::{Found, Record, Value};
 use crate::card::field::{Field, Headers};
-use crate::card::guess_kind;
+use crate::card::kind::guess_kind;
 use crate::{Error, Result};
 
 /// How far down the header may be.
@@ -33,7 +33,7 @@ pub(super) fn find_header(rows: &[Row], headers: &Headers) -> Option<(usize, Fit
         let fields: BTreeSet<Field> =
             row.cells.iter().filter_map(|cell| headers.column(&cell.text)).map(|c| c.field).collect();
         let names = |any: &[Field]| any.iter().any(|field| fields.contains(field));
-        let values = names(&[Field::Secret, Field::Email, Field::Phone, Field::Address]);
+        let values = names(&[Field::Secret, Field::Email, Field::Phone, Field::Address, Field::Identifier]);
         let people = names(&[Field::Subject, Field::Name, Field::LastName]);
         // A row of data can hold the word `phone` or `name`, as its kind.
         let usable = (values || (people && (index == 0 || fields.len() > 1)))

@@ -4,9 +4,10 @@ use std::io::Cursor;
 
 use calamine::{DataRef, Reader, SheetType, SheetVisible, Xlsx};
 
+use super::record::{Found, Value};
 use super::table::{self, Row};
-use super::{Found, MAX_BYTES, MAX_ROWS, Value, too_large, too_many_rows};
 use crate::card::field::Headers;
+use crate::card::limits::{MAX_BYTES, MAX_ROWS, too_large, too_many_rows};
 use crate::{Error, Result};
 
 /// Gaps count, so that a few far-flung cells cannot fill the memory.

@@ -2,6 +2,7 @@
 
 mod cards;
 mod columns;
+mod summary;
 
 use super::console::Console;
 use super::outcome::Outcome;

@@ -1,0 +1,12 @@
+//! The whole of `cards`: from sheets of requests and a corpus to files of cards, a search record and a scrubbed copy.
+
+mod options;
+mod outputs;
+mod record;
+mod report;
+mod run;
+
+pub use options::CardsOptions;
+pub use report::CardsReport;
+pub(crate) use report::{Role, Status};
+pub use run::build_cards;

@@ -1,0 +1,72 @@
+//! The other spellings of a postal address.
+
+use super::fold::{skeleton, with_digraphs};
+
+/// Words that stand for one another.
+const ABBREVIATIONS: &str = "street st str|saint st|road rd|lane ln|avenue ave av|drive dr|boulevard blvd bd|court ct\
+    |place pl|square sq|terrace ter terr|crescent cres|close cl|gardens gdns|grove gr|highway hwy|parkway pkwy\
+    |circle cir|trail trl|way wy|mount mt|fort ft|apartment apt flat unit|suite ste|floor fl|building bldg|north n\
+    |south s|east e|west w|northeast ne|northwest nw|southeast se|southwest sw|strasse str|platz pl|avenida av avda\
+    |calle c|first 1st|second 2nd|third 3rd|fourth 4th|fifth 5th";
+/// The most spellings of one address's words.
+const MAX_SPELLINGS: usize = 64;
+/// A street with fewer letters and digits is too little to tell an address by.
+const MIN_STREET_CHARS: usize = 9;
+
+/// Each spelling, and whether it is only the start of the address: its street, or that and its town.
+pub(super) fn spellings(address: &str) -> Vec<(String, bool)> {
+    let lines: Vec<&str> =
+        address.split([',', ';', '\n']).map(str::trim).filter(|line| !line.is_empty()).collect();
+    let is_street = |line: &&str| {
+        let first = skeleton(line.split(' ').next().unwrap_or_default());
+        let is_room =
+            ["apartment", "apt", "flat", "unit", "suite", "floor", "building"].contains(&first.as_str());
+        !is_room
+            && line.contains(char::is_numeric)
+            && line.contains(char::is_alphabetic)
+            && skeleton(line).len() >= MIN_STREET_CHARS
+    };
+    let mut texts = vec![(address.to_owned(), false)];
+    if let Some(street) = lines.iter().take(2).position(is_street) {
+        for last in street..lines.len() {
+            texts.extend([0, street].map(|first| (lines[first..=last].join(", "), true)));
+        }
+        // A postcode or a state is often left off the end of the town's line.
+        let words: Vec<&str> = lines.get(street + 1).map_or_else(Vec::new, |town| town.split(' ').collect());
+        let towns = (1..words.len()).map(|count| words[..count].join(" "));
+        texts.extend(towns.map(|town| (format!("{}, {town}", lines[..=street].join(", ")), true)));
+    }
+    let whole = skeleton(address);
+    texts.retain(|(text, is_start)| !is_start || skeleton(text) != whole);
+    texts.dedup();
+    let spelt = texts.into_iter().flat_map(|(text, is_start)| {
+        let plain = (!text.is_ascii()).then(|| with_digraphs(&text));
+        let all = [text].into_iter().chain(plain).flat_map(|text| abbreviated(&text));
+        all.map(move |text| (text, is_start))
+    });
+    spelt.collect()
+}
+
+/// `text` itself first.
+fn abbreviated(text: &str) -> Vec<String> {
+    let mut spellings = vec![String::new()];
+    for piece in text.split_inclusive([' ', ',', '\n']) {
+        let word = skeleton(piece);
+        let groups = ABBREVIATIONS.split('|').filter(|group| group.split(' ').any(|known| known == word));
+        let mut others: Vec<String> = groups.flat_map(|group| group.split(' ')).map(str::to_owned).collect();
+        // German joins the word for a street to its name.
+        if let Some(name) =
+            word.strip_suffix("strasse").or(word.strip_suffix("str")).filter(|name| !name.is_empty())
+        {
+            others.extend(["strasse", "str"].map(|end| format!("{name}{end}")));
+        }
+        others.retain(|other| *other != word);
+        let gap = &piece[piece.trim_end_matches([' ', ',', '\n']).len()..];
+        let changed =
+            spellings.iter().flat_map(|start| others.iter().map(move |other| format!("{start}{other}{gap}")));
+        let changed: Vec<String> = changed.take(MAX_SPELLINGS - spellings.len()).collect();
+        spellings.iter_mut().for_each(|start| start.push_str(piece));
+        spellings.extend(changed);
+    }
+    spellings
+}
