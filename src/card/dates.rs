@@ -37,12 +37,12 @@ pub(crate) fn find(text: &str) -> impl Iterator<Item = (Range<usize>, Vec<Date>)
         let forms = [
             format!("{year}{mark}{number}{mark}{number}"),
             format!("{number}{mark}{number}{mark}(?:{year}|[0-9]{{2}})"),
-            format!("[0-9]{{2}} [0-9]{{2}} {year}|{year}[01][0-9][0-3][0-9]"),
+            format!("[0-9]{{2}} [0-9]{{2}} {year}|{year}[01][0-9][0-3][0-9]|[0-3][0-9][0-3][0-9]{year}"),
             format!("{year} ?[年년] ?{number} ?[月월] ?{number} ?[日일]?"),
             format!(
                 "{day}{gap}{of}{month}{gap}{of}{year}|{number}(?:-[A-Za-z]{{3}}-| [A-Z][a-z]{{2}} '?)[0-9]{{2}}"
             ),
-            format!("{month}{gap}(?:the{space}+)?{day}(?:,{space}*|{space}+|[-/]){year}"),
+            format!("{month}{gap}(?:the{space}+)?{day}(?:,{space}*|{space}+|[-/])(?:{year}|'[0-9]{{2}})"),
             format!("{year}[-/ ]{month}[-/ ]{number}"),
         ];
         pattern(&forms.join("|"))
@@ -87,7 +87,12 @@ fn readings(text: &str) -> Vec<Date> {
     let named = month.flatten().map(|index| (index + 1).to_string());
     let orders = match (&numbers[..], &named) {
         _ if month == Some(None) => return Vec::new(),
-        (&[digits], None) if digits.len() == 8 => vec![[&digits[..4], &digits[4..6], &digits[6..]]],
+        (&[digits], None) if digits.len() == 8 => {
+            let (first, second, year) = (&digits[..2], &digits[2..4], &digits[4..]);
+            let orders =
+                [[&digits[..4], &digits[4..6], &digits[6..]], [year, second, first], [year, first, second]];
+            orders.into_iter().filter(|[year, ..]| ("1800".."2100").contains(year)).collect()
+        }
         (&[year, month, day], None) if year.len() == 4 => vec![[year, month, day]],
         (&[first, second, year], None) => vec![[year, second, first], [year, first, second]],
         (&[year, day], Some(month)) if year.len() == 4 => vec![[year, month, day]],

@@ -54,12 +54,11 @@ pub(super) fn reveals_value(label: &str, value: &str) -> bool {
         return true;
     }
     if let Some((local, _)) = value.split_once('@') {
-        let local = words::squeezed(local.split('+').next().unwrap_or(local));
+        let local = words::plain(local.split('+').next().unwrap_or(local));
         // Ids that `cards` makes have the kind in them.
-        return local.len() > 3
-            && !kind::is_known(&local)
-            && local != "keep"
-            && words::reveals(label, &local);
+        let is_telling = words::squeezed(&local).len() > 3 && !kind::is_known(&local) && local != "keep";
+        return is_telling
+            && (words::reveals(label, &local) || words::split(&words::plain(label), &local).len() > 1);
     }
     let digits = |text: &str| text.chars().filter(char::is_ascii_digit).collect::<String>();
     let (in_label, in_value) = (digits(label), digits(value));

@@ -135,7 +135,7 @@ fn removal(format: &Format, bytes: &[u8], span: &Range<usize>) -> Option<Range<u
         Format::Json { .. } | Format::Mail => span.clone(),
         // A row's span ends after the first byte of its line end.
         Format::Table(_) if bytes[span.end - 1] == b'\r' && after.starts_with(b"\n") => {
-            span.start - 1..span.end - 1
+            span.start..span.end + 1
         }
         Format::Table(_) => span.clone(),
         Format::Plain => span.start..span.end + breaks(&mut after.iter()),

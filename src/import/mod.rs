@@ -5,6 +5,8 @@ mod outputs;
 mod record;
 mod report;
 mod run;
+#[cfg(test)]
+mod tests;
 
 pub use options::CardsOptions;
 pub use report::CardsReport;

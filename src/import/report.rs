@@ -1,6 +1,6 @@
 //! What one run found and wrote.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde::Serialize;
 
@@ -152,9 +152,13 @@ impl Row {
         corpus: &Corpus,
         is_complete: bool,
     ) -> Self {
-        let describe = |place: Place| match request.is_revealed_by(&corpus.path(place).to_string_lossy()) {
-            true => format!("a file named after them, {place}"),
-            false => format!("{}, {place}", corpus.path(place).display()),
+        let mut names = HashMap::new();
+        let mut describe = |place: Place| {
+            let name = names.entry(corpus.path(place)).or_insert_with_key(|path| {
+                let name = path.display().to_string();
+                if request.is_revealed_by(&name) { "a file named after them".to_owned() } else { name }
+            });
+            format!("{name}, {place}")
         };
         Self {
             id: request.id.clone(),
@@ -166,7 +170,7 @@ impl Row {
             },
             mentions: person.mentions,
             name_mentions: person.name_mentions,
-            first: person.first.map(describe),
+            first: person.first.map(&mut describe),
             places: person.places.iter().copied().map(describe).collect(),
             cards,
             missing: person.missing.clone(),

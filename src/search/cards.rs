@@ -156,7 +156,6 @@ impl<'a> Maker<'a> {
                 sharers.entry(normal).or_default().insert(person);
             }
         }
-        let is_settled = |secret: &str| settled.find(secret).iter().any(|hit| hit.range == (0..secret.len()));
         let mut proposed = HashSet::new();
         for (&at, facts) in &self.tallies.beside {
             let id = &requests[at].id;
@@ -176,7 +175,7 @@ impl<'a> Maker<'a> {
                 own.iter().flat_map(|tally| tally.spellings.iter().map(|one| (tally.kind, one)))
             {
                 let card = card(&format!("{id}-{kind}"), kind, &subjects[at], spelling, None);
-                let Some(mut card) = card.filter(|card| !is_settled(card.secret.reveal())) else { continue };
+                let Some(mut card) = card.filter(|card| !settled.has(card.secret.reveal())) else { continue };
                 card.request = requests[at].recorded_id();
                 self.found.people[at].proposed += 1;
                 self.found.proposed.extend(proposed.insert(card.secret.clone()).then_some(card));

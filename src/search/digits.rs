@@ -81,7 +81,7 @@ impl Run<'_> {
             text.is_empty()
                 || text.bytes().all(|b| b.is_ascii_alphabetic())
                     && !text.bytes().all(|b| b.is_ascii_hexdigit())
-                    && text.len() > 2
+                    && text.len() > 1
         };
         let is_apart = |c: char| !c.is_ascii_alphanumeric();
         let lead = before.rsplit(is_apart).next().unwrap_or_default();

@@ -11,7 +11,7 @@ use crate::card::words::joins;
 const MAX_LOCAL_CHARS: usize = 64;
 const MAX_DOMAIN_CHARS: usize = 255;
 /// Words that lost markup or a lost space glues to an address.
-const NEIGHBOURS: &str = "email e-mail mail mailto address contact to from cc bcc at via or and user login reply \
+const NEIGHBOURS: &str = "email e-mail mail mailto address contact to from cc bcc at via or and user id login reply \
                           phone tel mobile fax thanks please regards sent date subject http https www";
 
 pub(super) fn find(text: &str) -> impl Iterator<Item = Range<usize>> {
@@ -63,10 +63,13 @@ fn is_inside(space: &str, before: &str, after: &str) -> bool {
 /// Where a known domain may end in what follows an `@`, the nearest first.
 fn domain_ends(after: &str) -> Vec<usize> {
     const GENERIC: [&str; 10] = ["com", "org", "net", "edu", "gov", "int", "info", "biz", "example", "test"];
+    const LONGER: &str = "community company compare computer comcast commbank organic network netbank netflix \
+                          education international intuit";
     let (mut ends, mut previous, mut has_dot, mut spaces) = (Vec::new(), ' ', false, 0);
     for (at, c) in after.char_indices().chain([(after.len(), '\0')]).take(MAX_DOMAIN_CHARS) {
         let rest = &after[at..];
-        let word = |text: &'_ str| text.find(|c: char| !c.is_alphabetic()).unwrap_or(text.len());
+        let word =
+            |text: &'_ str| text.find(|c: char| !(c.is_alphabetic() && joins(c))).unwrap_or(text.len());
         let may_end = || match c {
             // Only a country's code or the like makes it another domain. Anything else is a file type or a sentence.
             '.' => {
@@ -79,7 +82,16 @@ fn domain_ends(after: &str) -> Vec<usize> {
                     || !(label.len() == 2 || goes_on || GENERIC.contains(&&*label.to_lowercase()))
             }
             _ if !joins(c) || c.is_numeric() => true,
-            _ => (previous.is_lowercase() && c.is_uppercase()) || is_neighbour(&rest[..word(rest)]),
+            _ if (previous.is_lowercase() && c.is_uppercase()) || is_neighbour(&rest[..word(rest)]) => true,
+            // Few top-level domains begin with a whole other one, so any other letters are the next word.
+            _ => {
+                let start = after[..at].rfind('.').map_or(0, |dot| dot + 1);
+                let (label, more) = after[start..].split_at(word(&after[start..]));
+                let goes_on = more.strip_prefix('.').is_some_and(|more| more.starts_with(char::is_lowercase));
+                GENERIC.contains(&&after[start..at])
+                    && !goes_on
+                    && !LONGER.split(' ').any(|known| known == label)
+            }
         };
         ends.extend((has_dot && previous.is_alphabetic() && may_end()).then_some(at));
         if c.is_whitespace() && !previous.is_whitespace() {
@@ -123,6 +135,7 @@ fn local_starts(before: &str) -> Vec<usize> {
             || !joins(c) && c.is_alphanumeric()
             || ["..", "--", "=", "&", "+"].iter().any(|mark| glued.ends_with(mark))
             || is_neighbour(word)
+            || (word.bytes().all(|b| b.is_ascii_digit()) && word.len() > 2 && !c.is_numeric())
             || (word.bytes().rev().take_while(u8::is_ascii_digit).count() >= 4 && !c.is_numeric())
             || (glued.ends_with(char::is_lowercase) && c.is_uppercase() && !is_capitalised)
             || (glued.ends_with(['.', '-']) && is_capitalised && c.is_lowercase());

@@ -12,10 +12,18 @@ use crate::pattern::pattern;
 type Undone = Option<(usize, Cow<'static, str>)>;
 
 /// One level of JSON's, Python's, URLs', HTML's, Markdown's and terminals' escapes, and what each stands for.
+///
+/// Backslashes go first and alone, since they leave the escapes inside them half readable, as in `\%C3\%AB`.
 pub(super) fn undone(text: &str) -> Vec<(Range<usize>, Cow<'static, str>)> {
-    let is_special = |b: u8| matches!(b, b'\\' | b'%' | b'&' | b'<' | b'>' | b'*' | b'`' | b'=' | 0x1b);
+    let backslashes = undone_at(text, |rest| memchr::memchr(b'\\', rest));
+    let is_special = |b: u8| matches!(b, b'%' | b'&' | b'<' | b'>' | b'*' | b'`' | b'=' | b'-' | 0x1b);
+    if backslashes.is_empty() { undone_at(text, |rest| position(rest, is_special)) } else { backslashes }
+}
+
+/// `next` finds the next byte that may start an escape.
+fn undone_at(text: &str, next: impl Fn(&[u8]) -> Option<usize>) -> Vec<(Range<usize>, Cow<'static, str>)> {
     let (mut rewrites, mut at) = (Vec::new(), 0);
-    while let Some(found) = position(&text.as_bytes()[at..], is_special) {
+    while let Some(found) = next(&text.as_bytes()[at..]) {
         at += found;
         let rest = &text[at..];
         let undone = match rest.as_bytes() {
@@ -30,6 +38,15 @@ pub(super) fn undone(text: &str) -> Vec<(Range<usize>, Cow<'static, str>)> {
             }
             [b'=', b'\n', ..] => Some((2, "".into())),
             [b'=', b'\r', b'\n', ..] => Some((3, "".into())),
+            // Quoted-printable that was never decoded. Most of its ASCII codes would also fit `tel=2025550143`.
+            [b'=', b'4', b'0', b'a'..=b'z', ..] | [b'=', b'C'..=b'E', _, b'=', ..] => bytes(rest, "="),
+            // A word that is hyphenated at the end of a line.
+            [b'-', b'\n', b'a'..=b'z', ..] if text[..at].ends_with(char::is_lowercase) => {
+                Some((2, "".into()))
+            }
+            [b'-', b'\r', b'\n', b'a'..=b'z', ..] if text[..at].ends_with(char::is_lowercase) => {
+                Some((3, "".into()))
+            }
             [b'*' | b'`', ..] => Some((1, "".into())),
             [0x1b, b'[', settings @ ..] => {
                 let length = settings.iter().take_while(|b| b.is_ascii_digit() || **b == b';').count();
@@ -42,6 +59,17 @@ pub(super) fn undone(text: &str) -> Vec<(Range<usize>, Cow<'static, str>)> {
         at += length;
     }
     rewrites
+}
+
+/// The letters whose UTF-8 was once read as Windows-1252, as in `ZoÃ«`.
+pub(super) fn misread(text: &str) -> Vec<(Range<usize>, Cow<'static, str>)> {
+    let pairs = memchr::memchr_iter(0xc3, text.as_bytes()).filter_map(|at| {
+        let second = text[at..].strip_prefix(['Â', 'Ã', 'Ä', 'Å', 'Ð', 'Ñ'])?.chars().next()?;
+        let pair = at..at + 2 + second.len_utf8();
+        let bytes = encoding_rs::WINDOWS_1252.encode(&text[pair.clone()]).0;
+        Some((pair, String::from_utf8(bytes.into_owned()).ok()?.into()))
+    });
+    pairs.collect()
 }
 
 /// As `Iterator::position`. Testing a whole block without a branch lets the compiler use vectors.
@@ -89,7 +117,11 @@ fn bytes(rest: &str, mark: &str) -> Undone {
 
 fn entity(rest: &str) -> Undone {
     let name = rest.bytes().skip(1).take(32).take_while(|b| b.is_ascii_alphanumeric() || *b == b'#').count();
-    let written = rest.get(..name + 2).filter(|written| written.ends_with(';'))?;
+    let Some(written) = rest.get(..name + 2).filter(|written| written.ends_with(';')) else {
+        // Browsers take a number without its semicolon.
+        let digits = rest.strip_prefix("&#")?.bytes().take_while(u8::is_ascii_digit).count();
+        return character(2 + digits, char::from_u32(rest[2..2 + digits].parse().ok()?)?);
+    };
     let mut meant = Vec::new();
     html_escape::decode_html_entities_to_vec(written, &mut meant);
     String::from_utf8(meant).ok().filter(|meant| meant != written).map(|meant| (written.len(), meant.into()))

@@ -1,5 +1,7 @@
 //! Letters without their case and accents, and the edges of words.
 
+use std::ops::Range;
+
 use unicode_normalization::char::{decompose_compatible, is_combining_mark};
 
 use crate::card::words::joins;
@@ -16,6 +18,8 @@ pub(super) fn fold(c: char, mut take: impl FnMut(char)) {
                 'ß' | 'æ' | 'œ' | 'ø' | 'ł' | 'đ' | 'ð' | 'þ' | 'ı' => {
                     deunicode::deunicode_char(c).unwrap_or_default().chars().for_each(&mut take);
                 }
+                // Katakana, as hiragana.
+                'ァ'..='ヶ' => take(char::from_u32(u32::from(c) - 0x60).unwrap_or(c)),
                 'ς' => take('σ'),
                 c => take(c),
             }
@@ -54,4 +58,14 @@ pub(super) fn is_edge(text: &str, at: usize) -> bool {
             || !joins(after)
             || before.is_numeric() != after.is_numeric()
             || before.is_lowercase() && after.is_uppercase())
+}
+
+/// The longest runs of the characters for which `is_part` holds.
+pub(super) fn runs(text: &str, is_part: fn(char) -> bool) -> impl Iterator<Item = Range<usize>> {
+    let mut at = 0;
+    std::iter::from_fn(move || {
+        let start = at + text[at..].find(is_part)?;
+        at = text[start..].find(|c| !is_part(c)).map_or(text.len(), |length| start + length);
+        Some(start..at)
+    })
 }

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, Input};
 use unicode_normalization::char::is_combining_mark;
 
 use super::fold::{fold, is_edge, skeleton};
+use super::postal::Address;
 use super::sieve::Sieve;
 use crate::card::words::{joins, plain, stands_alone};
 use crate::{Error, Result};
@@ -14,7 +16,9 @@ use crate::{Error, Result};
 /// Up to this much text, the faster automaton takes a few tens of megabytes.
 const MAX_DFA_BYTES: usize = 100_000;
 /// Fewer letters and digits than this come together by chance, so their punctuation counts too.
-const TELLING_CHARS: usize = 8;
+pub(super) const TELLING_CHARS: usize = 8;
+/// A code this long is itself wherever it stands, as in `IBANGB82WEST12345698765432`.
+const UNMISTAKABLE_CHARS: usize = 15;
 /// The most marks, besides white space, that may part two words of a text.
 const MAX_GAP_MARKS: usize = 3;
 
@@ -23,8 +27,8 @@ const MAX_GAP_MARKS: usize = 3;
 pub(super) struct Literal {
     pub text: String,
     pub target: usize,
-    /// For the start of an address, the skeleton of all of it. Followed by another town, it is someone else's.
-    pub whole: Option<String>,
+    /// For the start of an address, all of it.
+    pub address: Option<Arc<Address>>,
 }
 
 pub(super) struct Literals {
@@ -151,14 +155,21 @@ impl Literal {
                             _ => !"\"{}[]".contains(c),
                         })
             };
-            is_edge(text, core.start)
+            let is_glued = || {
+                let is_capitals = |c: char| c.is_ascii_uppercase() || c.is_ascii_digit();
+                is_code
+                    && weight >= UNMISTAKABLE_CHARS
+                    && signs.clone().all(is_capitals)
+                    && self.text.starts_with(char::is_alphabetic)
+            };
+            (is_edge(text, core.start) || is_glued())
                 && is_edge(text, core.end)
                 && text[core.clone()].split(|c| !is_mark(c)).all(is_gap)
         } else {
             stands_alone(text, start, end) && words(seen) == words(&self.text)
         };
-        (fits && !self.is_in_a_longer_number(text, &core) && !self.is_elsewhere(&text[end..]))
-            .then_some(start..end)
+        let range = (fits && !self.is_in_a_longer_number(text, &core)).then_some(start..end)?;
+        self.address.as_ref().map_or(Some(range.clone()), |address| address.around(text, range))
     }
 
     /// As `4821` is in `0.4821`.
@@ -167,12 +178,5 @@ impl Literal {
         self.text.bytes().all(|b| b.is_ascii_digit())
             && (matches!(bytes[..core.start], [.., b'0'..=b'9', b'.'])
                 || matches!(bytes[core.end..], [b'.', b'1'..=b'9', ..]))
-    }
-
-    fn is_elsewhere(&self, after: &str) -> bool {
-        let Some((whole, rest)) = self.whole.as_ref().zip(after.strip_prefix(',')) else { return false };
-        let next = rest.split_whitespace().next().unwrap_or_default();
-        let is_place = next.starts_with(char::is_uppercase) && next.contains(char::is_lowercase);
-        is_place && !whole.contains(&skeleton(next))
     }
 }

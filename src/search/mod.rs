@@ -7,6 +7,7 @@ mod cards;
 mod chat;
 mod context;
 mod digits;
+mod east_asian;
 mod email;
 mod escapes;
 mod facts;

@@ -8,32 +8,32 @@ use regex::Regex;
 
 use crate::pattern::pattern;
 
-const AT: &str = r"@|[\[({<] ?(?:at|@) ?[\])}>]|[ \n_-]at[ \r\n_-]";
-const DOT: &str = r"\s*[\[({<] ?(?:dot|punkt|punto|\.) ?[\])}>]\s*|\s+(?:dot|punkt|punto)\s+|[_-]dot[_-]";
+const AT: &str = r"@|[\[({<] ?(?:at|@|a|ät) ?[\])}>]|[ \t\n_-](?:at|arroba)[ \t\r\n_-]";
+const DOT: &str = r"\s*[\[({<] ?(?:dot|punkt|punto|\.) ?[\])}>]\s*|\s+(?:dot|punkt|punto)\s+| ?[_-]dot[_-] ?";
+/// What a sender is to take out of the address.
+const PADDING: &str = r"[._-]?(?:no[._-]?spam|remove[._-]?(?:this|me))";
 /// No address's local part is longer, even in disguise.
 const LOCAL_BYTES: usize = 100;
 
 /// `@` and `.` for what stands for them in an address.
 pub(super) fn undone(text: &str) -> Vec<(Range<usize>, Cow<'static, str>)> {
-    static SIGN: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("(?i-u){AT}")));
     static DOMAIN: LazyLock<Regex> =
-        LazyLock::new(|| pattern(&format!(r"(?i-u)^\s*[a-z0-9-]+(?:(?:{DOT}|\.| \. )[a-z0-9-]+)+")));
+        LazyLock::new(|| pattern(&format!(r"(?i-u)^\s*[a-z0-9-]+?(?:(?:{DOT}|\.| \. )[a-z0-9-]+)+")));
     static NEXT_SIGN: LazyLock<Regex> =
         LazyLock::new(|| pattern(&format!(r"(?i-u)^[\w+]*\s*(?:{AT})\s*[a-z0-9-]+(?:{DOT}|\.)[a-z]")));
     static DOTS: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("(?i-u){DOT}")));
     let (mut rewrites, mut done) = (Vec::new(), 0);
-    for sign in SIGN.find_iter(text) {
-        let Some(domain) = DOMAIN.find(&text[sign.end()..]).filter(|_| sign.start() >= done) else {
+    for sign in signs(text) {
+        let Some(domain) = DOMAIN.find(&text[sign.end..]).filter(|_| sign.start >= done) else {
             continue;
         };
-        let end = sign.end() + domain.end();
-        let is_word = sign.as_str().starts_with([' ', '\n']);
+        let (written, end) = (&text[sign.clone()], sign.end + domain.end());
+        let is_word = written.starts_with([' ', '\t', '\n']);
         // In "write to me at mira.voss@example.org", it is only a word.
         if is_word && NEXT_SIGN.is_match(&text[end..]) {
             continue;
         }
-        let start =
-            if sign.as_str() == "@" { sign.start() } else { text[..sign.start()].trim_end().len().max(done) };
+        let start = if written == "@" { sign.start } else { text[..sign.start].trim_end().len().max(done) };
         let from = text.ceil_char_boundary(start.saturating_sub(LOCAL_BYTES)).max(done);
         let dots = |range: Range<usize>| {
             DOTS.find_iter(&text[range.clone()])
@@ -48,9 +48,53 @@ pub(super) fn undone(text: &str) -> Vec<(Range<usize>, Cow<'static, str>)> {
         }
         rewrites.extend(local.into_iter().rev().map(|dot| (dot, ".".into())));
         let after = end - domain.as_str().trim_start().len();
-        rewrites.extend((sign.as_str() != "@").then(|| (start..after, "@".into())));
+        rewrites.extend((written != "@").then(|| (start..after, "@".into())));
         rewrites.extend(dots(after..end).map(|dot| (dot, ".".into())));
         done = end;
     }
     rewrites
+}
+
+/// Where [`AT`] matches. All text goes through this, so the pattern is only tried where three bytes allow it.
+fn signs(text: &str) -> impl Iterator<Item = Range<usize>> {
+    static SIGN: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("(?i-u)^(?:{AT})")));
+    let may_start = |first: u8, second: u8, third: u8| {
+        let is_word = (second | 0x20 == b'a') & ((third | 0x20 == b't') | (third | 0x20 == b'r'));
+        let is_bracket = (first | 0x20 == b'{') | (first == b'(') | (first == b'<');
+        (first == b'@') | is_bracket | (is_word & ((first <= b' ') | (first == b'_') | (first == b'-')))
+    };
+    let (bytes, mut at) = (text.as_bytes(), 0);
+    std::iter::from_fn(move || {
+        while at + 2 < bytes.len() {
+            // Without a branch in it, the test of a block compiles to vector instructions.
+            let has_none = |block: &[u8; 34]| {
+                !(0..32).fold(false, |any, i| any | may_start(block[i], block[i + 1], block[i + 2]))
+            };
+            if bytes[at..].first_chunk().is_some_and(has_none) {
+                at += 32;
+                continue;
+            }
+            let mut triples = bytes[at..].windows(3);
+            let start = at + triples.position(|three| may_start(three[0], three[1], three[2]))?;
+            let sign = SIGN.find(&text[start..]).map(|sign| start..start + sign.end());
+            at = sign.as_ref().map_or(start + 1, |sign| sign.end);
+            if sign.is_some() {
+                return sign;
+            }
+        }
+        None
+    })
+}
+
+/// The words in an address that are only there to be taken out, as in `zqNOSPAM@example.com`.
+pub(super) fn padding(text: &str) -> Vec<(Range<usize>, Cow<'static, str>)> {
+    static BEFORE: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("(?i-u){PADDING}$")));
+    static AFTER: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("(?i-u)^{PADDING}[._-]?")));
+    let (mut ranges, mut done) = (Vec::new(), 0);
+    for at in memchr::memchr_iter(b'@', text.as_bytes()) {
+        ranges.extend(BEFORE.find(&text[done..at]).map(|word| done + word.start()..at));
+        done = at + 1 + AFTER.find(&text[at + 1..]).map_or(0, |word| word.end());
+        ranges.extend((done > at + 1).then_some(at + 1..done));
+    }
+    ranges.into_iter().map(|range| (range, "".into())).collect()
 }

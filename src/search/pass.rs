@@ -5,14 +5,17 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use sha2::{Digest, Sha256};
 
 use super::context::Mention;
-use super::facts::{Anchor, Reader, STATEMENTS};
+use super::facts::{self, Anchor};
 use super::tally::{Sightings, Tally};
-use super::values::{self, Value};
+use super::values::{self, STATEMENTS, Value};
 use super::view::View;
 use super::wanted::{Hit, Wanted};
 use crate::card::MAX_CARDS;
 use crate::corpus::{Corpus, Document, Place};
 use crate::{Error, Progress, Result};
+
+/// How much text is parsed for the contexts of one record's facts.
+const CONTEXT_WORK_BYTES: usize = 16 << 20;
 
 /// Which of the values that belong to no requester to collect.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -186,10 +189,12 @@ impl<'a> Pass<'a> {
         let facts = if owners.is_empty() {
             Vec::new()
         } else {
-            Reader::facts(document, &anchors, hits, owners.iter().any(has_room))
+            facts::read(document, &anchors, hits, owners.iter().any(has_room))
         };
         let mut ends = HashMap::new();
-        for (owner, value) in facts {
+        // Taking a context parses the record again, so only the first facts of a very long one get any.
+        let affordable = CONTEXT_WORK_BYTES / document.reach.len().max(1);
+        for (position, (owner, value)) in facts.into_iter().enumerate() {
             let theirs = known.beside.get(&owner);
             let tally = theirs.and_then(|facts| facts.values.get(&value.normal));
             let previous = ends.insert(value.normal.clone(), value.range.end);
@@ -197,7 +202,8 @@ impl<'a> Pass<'a> {
             // One that is sure to be over the quota needs no context.
             let is_over = theirs.is_some_and(|facts| facts.counts[class(&value)] >= self.quota.facts)
                 || found.len() > 4 * self.quota.facts;
-            let contexts = if tally.is_none() && is_over { 0 } else { self.contexts };
+            let contexts =
+                if (tally.is_none() && is_over) || position > affordable { 0 } else { self.contexts };
             let mut sightings = Sightings::default();
             sightings.note(&Mention { document, range: value.range.clone(), previous }, tally, contexts);
             found.push((value, sightings));

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use unicode_normalization::char::is_combining_mark;
 
-use super::fold::{skeleton, with_digraphs};
+use super::fold::{runs, skeleton, with_digraphs};
 use super::names::{PARTICLES, is_common_word};
 use crate::card::words::joins;
 
@@ -48,13 +48,24 @@ impl Name {
             |token: &&&str| token.split('.').all(|part| part.is_empty() || is_among(TITLES, &skeleton(part)));
         tokens.drain(..tokens.iter().take_while(is_title).count().min(tokens.len().saturating_sub(2)));
         let text = tokens.join(" ");
-        let words: Vec<String> = words_in(&text).map(|word| text[word].to_owned()).collect();
+        let words: Vec<String> = runs(&text, is_letter).map(|word| text[word].to_owned()).collect();
         let particles =
             tokens.iter().skip(1).rev().skip(1).take_while(|token| is_among(PARTICLES, &skeleton(token)));
         let joined =
             [1, 1 + particles.count()].map(|count| tokens[tokens.len().saturating_sub(count)..].concat());
         (words.len() > 1 && (tokens.len() > 1 || text.contains(['.', '_'])))
             .then(|| Self { words, joined: joined.into() })
+    }
+
+    /// Its spellings with initials before two surnames, as in `M. J. García López`.
+    pub fn with_two_surnames(&self) -> Vec<String> {
+        let [given @ .., father, mother] = &self.words[..] else { return Vec::new() };
+        if father.chars().count() < 3 || is_among(PARTICLES, &skeleton(father)) {
+            return Vec::new();
+        }
+        let initials =
+            |count| given.iter().take(count).map(|word| format!("{}. ", initial(word))).collect::<String>();
+        (1..=given.len()).map(|count| format!("{}{father} {mother}", initials(count))).collect()
     }
 
     /// What its spellings in a sheet share.
@@ -231,18 +242,21 @@ impl Known {
         is_turned: bool,
     ) -> Option<Range<usize>> {
         let gap = &text[first.end..last.start];
+        if !is_turned && is_nickname(gap) {
+            return Some(first.start..last.end);
+        }
         let is_capital = |range: &Range<usize>| text[range.clone()].starts_with(char::is_uppercase);
         let mut rest = gap;
         // A full stop ends a sentence, unless it follows an initial or has no space after it.
         let is_separator = |marks: &str, follows_initial: bool| {
             let marks_alone = marks.trim();
-            matches!(marks_alone, "" | "_" | "+")
+            matches!(marks_alone, "" | "_" | "+" | "_ _" | "__ __")
                 || matches!(marks, "-" | "'" | ".")
                 || (follows_initial && matches!(marks_alone, "." | ".-"))
                 || (is_turned && matches!(marks_alone, "," | "/"))
         };
         let (mut follows_initial, mut strangers) = (false, 0);
-        for word in words_in(gap) {
+        for word in runs(gap, is_letter) {
             let (written, after) = (&gap[word.clone()], &gap[word.end..]);
             let folded = skeleton(written);
             if !is_separator(&rest[..rest.len() - gap[word.start..].len()], follows_initial) {
@@ -253,7 +267,8 @@ impl Known {
                 *middle == folded
                     || ((follows_initial || middle.len() == 1) && initial(middle) == initial(&folded))
             };
-            let is_particle = is_among(PARTICLES, &folded) || after.starts_with('\'');
+            let is_title = is_turned && is_among(TITLES, &folded);
+            let is_particle = is_title || is_among(PARTICLES, &folded) || after.starts_with('\'');
             if !is_particle && !self.middles.iter().any(is_middle) {
                 let has_middle =
                     self.middles.iter().any(|middle| middle.len() > 1 && !is_among(PARTICLES, middle));
@@ -268,6 +283,7 @@ impl Known {
                     return None;
                 }
             }
+            follows_initial |= is_title;
             rest = after;
         }
         let mut range = first.start..last.end;
@@ -296,6 +312,16 @@ impl Known {
         }
         range
     }
+}
+
+/// Whether what stands between two words of a name is one word in quotes or brackets, as in `Zoë "Zed" Quill`.
+fn is_nickname(gap: &str) -> bool {
+    let inside = gap.strip_prefix(' ').and_then(|gap| {
+        gap.strip_prefix(['"', '“', '„', '\'', '('])?
+            .strip_suffix(' ')?
+            .strip_suffix(['"', '”', '“', '\'', ')'])
+    });
+    inside.is_some_and(|word| word.starts_with(char::is_uppercase) && word.chars().all(is_letter))
 }
 
 /// The capitalised word that follows `at` after a space, unless it is a common one.
@@ -352,15 +378,6 @@ fn with_initial(text: &str, surname: &Range<usize>) -> Vec<(Range<usize>, char)>
 
 fn is_letter(c: char) -> bool {
     c.is_ascii_alphabetic() || (!c.is_ascii() && joins(c) && (c.is_alphabetic() || is_combining_mark(c)))
-}
-
-fn words_in(text: &str) -> impl Iterator<Item = Range<usize>> {
-    let mut at = 0;
-    std::iter::from_fn(move || {
-        let start = at + text[at..].find(is_letter)?;
-        at = text[start..].find(|c| !is_letter(c)).map_or(text.len(), |length| start + length);
-        Some(start..at)
-    })
 }
 
 fn initial(word: &str) -> char {

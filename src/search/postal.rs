@@ -1,6 +1,10 @@
 //! The other spellings of a postal address.
 
-use super::fold::{skeleton, with_digraphs};
+use std::ops::Range;
+
+use unicode_normalization::char::is_combining_mark;
+
+use super::fold::{runs, skeleton, with_digraphs};
 
 /// Words that stand for one another.
 const ABBREVIATIONS: &str = "street st str|saint st|road rd|lane ln|avenue ave av|drive dr|boulevard blvd bd|court ct\
@@ -13,15 +17,85 @@ const MAX_SPELLINGS: usize = 64;
 /// A street with fewer letters and digits is too little to tell an address by.
 const MIN_STREET_CHARS: usize = 9;
 
+const ROOMS: [&str; 8] = ["apartment", "apt", "flat", "unit", "suite", "ste", "floor", "building"];
+/// The widest gap between two words of an address.
+const MAX_GAP_BYTES: usize = 12;
+
+/// The folded words of an address, by which the rest of it is told once its street is found.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Address(Vec<String>);
+
+impl Address {
+    pub fn new(address: &str) -> Self {
+        let mut known = Vec::new();
+        for text in [address.to_owned(), with_digraphs(address)] {
+            let own: Vec<String> = words(&text).map(|word| skeleton(&text[word])).collect();
+            // A postcode is written with its space or without.
+            known.extend(own.windows(2).map(<[String]>::concat).chain(own.iter().cloned()));
+        }
+        known.sort();
+        known.dedup();
+        Self(known)
+    }
+
+    fn has(&self, word: &str) -> bool {
+        self.0.binary_search(&skeleton(word)).is_ok()
+    }
+
+    /// The range of its `street` with the other parts that stand beside it, in any order. `None` if another
+    /// town follows, which makes it someone else's.
+    pub fn around(&self, text: &str, street: Range<usize>) -> Option<Range<usize>> {
+        let is_room = |word: &str| ROOMS.contains(&skeleton(word).as_str());
+        let after = &text[street.end..text.ceil_char_boundary(street.end + 200)];
+        let (mut length, mut previous) = (0, 0..0);
+        for word in words(after) {
+            let (gap, written) = (&after[previous.end..word.start], &after[word.clone()]);
+            let is_joined = gap.len() <= MAX_GAP_BYTES
+                && gap.trim_matches(|c: char| c.is_whitespace() || ".,;|#-/".contains(c)).is_empty();
+            if !is_joined || (gap.ends_with(". ") && !self.has(written) && !is_room(written)) {
+                break;
+            }
+            let is_number_of_room = gap.ends_with('#') || is_room(&after[previous.clone()]);
+            let is_state = written.len() == 2 && written.bytes().all(|b| b.is_ascii_uppercase());
+            let is_proper = !written.starts_with(char::is_lowercase);
+            if self.has(written)
+                && !is_room(written)
+                && (is_number_of_room || (written.len() > 2 && is_proper))
+            {
+                length = word.end;
+            } else if !(is_state || is_room(written) || (self.has(written) && is_proper)) {
+                let is_town = written.starts_with(char::is_uppercase) && written.contains(char::is_lowercase);
+                if previous.end == 0 && gap.starts_with(',') && is_town {
+                    return None;
+                }
+                break;
+            }
+            previous = word;
+        }
+        let from = text.floor_char_boundary(street.start.saturating_sub(24));
+        let before: Vec<_> =
+            words(&text[from..street.start]).map(|word| from + word.start..from + word.end).collect();
+        let start = match &before[..] {
+            [.., room, number] if is_room(&text[room.clone()]) && self.has(&text[number.clone()]) => {
+                room.start
+            }
+            _ => street.start,
+        };
+        Some(start..street.end + length)
+    }
+}
+
+fn words(text: &str) -> impl Iterator<Item = Range<usize>> {
+    runs(text, |c| c.is_alphanumeric() || is_combining_mark(c))
+}
+
 /// Each spelling, and whether it is only the start of the address: its street, or that and its town.
 pub(super) fn spellings(address: &str) -> Vec<(String, bool)> {
     let lines: Vec<&str> =
         address.split([',', ';', '\n']).map(str::trim).filter(|line| !line.is_empty()).collect();
     let is_street = |line: &&str| {
         let first = skeleton(line.split(' ').next().unwrap_or_default());
-        let is_room =
-            ["apartment", "apt", "flat", "unit", "suite", "floor", "building"].contains(&first.as_str());
-        !is_room
+        !ROOMS.contains(&first.as_str())
             && line.contains(char::is_numeric)
             && line.contains(char::is_alphabetic)
             && skeleton(line).len() >= MIN_STREET_CHARS

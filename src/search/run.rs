@@ -1,11 +1,11 @@
 //! The readings of a corpus that one search takes.
 
 use super::cards::{self, Found};
-use super::facts::STATEMENTS;
 use super::keep::{self, Keep};
 use super::pass::{Others, Pass, Quota, Tallies};
 use super::tally;
 use super::targets::Targets;
+use super::values::STATEMENTS;
 use crate::card::{Card, Request, words};
 use crate::corpus::Corpus;
 use crate::personal::Personal;

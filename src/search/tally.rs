@@ -1,5 +1,7 @@
 //! What is known of one value: its spellings, what precedes them, and whose it seems to be.
 
+use std::collections::HashMap;
+
 use super::context::{Context, Mention};
 use super::names::Reason;
 use crate::card::words::squeezed;
@@ -116,6 +118,7 @@ pub(super) fn elect<'a>(tallies: impl IntoIterator<Item = &'a Tally>) -> Option<
     let strongest = votes.iter().map(|(_, reason)| *reason).max()?;
     let votes = votes.into_iter().filter(|(_, reason)| *reason == strongest);
     let votes: Vec<(String, &str)> = votes.map(|(name, _)| (squeezed(name), name.as_str())).collect();
-    let share = |key: &String| votes.iter().filter(|(other, _)| other == key).count();
-    votes.iter().find(|(key, _)| 2 * share(key) > votes.len()).map(|&(_, name)| (name, strongest))
+    let mut shares = HashMap::<&String, usize>::new();
+    votes.iter().for_each(|(key, _)| *shares.entry(key).or_default() += 1);
+    votes.iter().find(|(key, _)| 2 * shares[key] > votes.len()).map(|&(_, name)| (name, strongest))
 }

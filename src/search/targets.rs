@@ -26,8 +26,18 @@ fn asked(request: &Request) -> (&[Card], Option<&str>) {
 impl Targets {
     /// Those of the requests, then those of `settled` cards, which have no owner.
     pub fn of(requests: &[Request], settled: &[&Card]) -> Result<Self> {
-        let mut targets =
-            Self::new(requests.iter().map(asked).chain(settled.iter().copied().map(as_person)))?;
+        let own = Self::new(requests.iter().map(asked))?;
+        if settled.is_empty() {
+            return Ok(own);
+        }
+        // A card has a value as the corpus spells it. Without its town or country, that fits other people's too.
+        let further = settled.iter().map(|&card| {
+            let (secret, subject) = as_person(card);
+            (if own.wanted.has(card.secret.reveal()) { &[] } else { secret }, subject)
+        });
+        let further: Vec<_> = further.collect();
+        drop(own);
+        let mut targets = Self::new(requests.iter().map(asked).chain(further))?;
         targets.owners.retain(|&owner| owner < requests.len());
         Ok(targets)
     }

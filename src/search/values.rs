@@ -15,6 +15,9 @@ use crate::pattern::pattern;
 /// The kinds that [`find`] tells.
 pub(super) const KINDS: [&str; 4] = ["email", "phone", "card", "iban"];
 
+/// The kinds of a statement in free text.
+pub(super) const STATEMENTS: [&str; 2] = ["health", "note"];
+
 /// The countries that have IBANs, by their length.
 const IBAN_LENGTHS: [(usize, &str); 18] = [
     (15, "NO"),

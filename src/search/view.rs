@@ -10,7 +10,7 @@ use unicode_normalization::UnicodeNormalization;
 use super::{escapes, munging};
 
 /// How many escapes may be inside one another, as JSON in a string in a URL are.
-const MAX_NESTING: usize = 4;
+const MAX_NESTING: usize = 6;
 
 /// A range of a text, and what stands for it.
 pub(super) type Rewrite = (Range<usize>, Cow<'static, str>);
@@ -36,10 +36,13 @@ impl<'a> View<'a> {
         while nesting < MAX_NESTING && view.rewrite(escapes::undone(&view.text)) {
             nesting += 1;
         }
+        nesting += usize::from(view.rewrite(escapes::misread(&view.text)));
         let plain = plain_characters(&view.text, "");
         let had_invisible = plain.iter().any(|(_, new)| new.is_empty());
         view.rewrite(plain);
-        view.is_guess = view.rewrite(munging::undone(&view.text)) || had_invisible || nesting > 0;
+        let was_munged = view.rewrite(munging::undone(&view.text));
+        let was_padded = view.rewrite(munging::padding(&view.text));
+        view.is_guess = was_munged || was_padded || had_invisible || nesting > 0;
         view
     }
 
@@ -88,6 +91,10 @@ fn plain_characters(text: &str, invisible: &'static str) -> Vec<Rewrite> {
             at += encoding_rs::Encoding::ascii_valid_up_to(&text.as_bytes()[at..]);
         }
         let Some(c) = text[at..].chars().next() else { return rewrites };
+        let is_between = |is_like: fn(char) -> bool| {
+            text[..at].trim_end_matches(' ').ends_with(is_like)
+                && text[at + c.len_utf8()..].trim_start_matches(' ').starts_with(is_like)
+        };
         let new: Option<Cow<str>> = match c {
             '\u{ad}'
             | '\u{34f}'
@@ -102,6 +109,8 @@ fn plain_characters(text: &str, invisible: &'static str) -> Vec<Rewrite> {
             '\u{2010}'..='\u{2015}' | '\u{2043}' | '\u{2212}' | '\u{fe58}' | '\u{fe63}' => Some("-".into()),
             // Japanese keyboards type the mark of a long vowel for a hyphen.
             'ー' | 'ｰ' if text[..at].ends_with(char::is_numeric) => Some("-".into()),
+            '·' | '•' | '・' | '･' | '∙' if is_between(char::is_numeric) => Some("-".into()),
+            '。' | '｡' if is_between(|c| c.is_ascii_lowercase()) => Some(".".into()),
             '’' | '‘' | 'ʼ' => Some("'".into()),
             '\u{fb00}'..='\u{fb06}'
             | '\u{fe50}'..='\u{fe6f}'

@@ -3,14 +3,17 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use jiff::civil::Date;
 
 use super::fold::{skeleton, with_digraphs};
-use super::literals::{Literal, Literals};
+use super::literals::{Literal, Literals, TELLING_CHARS};
 use super::people::{Name, People};
+use super::postal::Address;
+use super::values::STATEMENTS;
 use super::view::View;
-use super::{email, phone, postal};
+use super::{east_asian, email, phone, postal};
 use crate::Result;
 use crate::card::words::{joins, plain};
 use crate::card::{dates, guess_kind};
@@ -60,12 +63,13 @@ impl List {
         let view = View::of(name);
         let signs: Vec<char> = view.text.chars().filter(|c| c.is_alphabetic()).collect();
         let target = if signs.len() > 1 && signs.iter().all(|&c| !joins(c)) {
-            self.add_unspaced_name(&view.text, &signs)
+            self.add_unspaced_name(&view.text)
         } else {
             let name = Name::parse(&view.text)?;
             let (target, is_new) = self.target(format!("name {}", name.key()));
             if is_new {
                 self.people.add(&name, target);
+                self.add_spellings(name.with_two_surnames(), target);
             }
             target
         };
@@ -74,22 +78,21 @@ impl List {
     }
 
     /// Chinese, Japanese and Korean names are written with a space or without.
-    fn add_unspaced_name(&mut self, name: &str, signs: &[char]) -> usize {
-        let name = name.trim().trim_end_matches(['様', '氏', '님', '씨']).trim_end_matches("さん").trim_end();
+    fn add_unspaced_name(&mut self, name: &str) -> usize {
+        let name = east_asian::bare(name);
         let target = self.add_text("name", name);
-        if let Some((first, last)) = name.split_once([' ', ',', '・']) {
-            self.literals.push(Literal { text: format!("{} {first}", last.trim()), target, whole: None });
-        }
-        // In pinyin, a surname is one syllable and a given name is one word.
-        if signs.len() <= 3 && signs.iter().all(|c| ('\u{4e00}'..='\u{9fff}').contains(c)) {
-            let sounds: Vec<&str> =
-                signs.iter().filter_map(|&c| deunicode::deunicode_char(c)).map(str::trim).collect();
-            let pinyin = sounds
-                .split_first()
-                .and_then(|(surname, given)| Name::parse(&format!("{} {surname}", given.concat())));
-            pinyin.inspect(|name| self.people.add(name, target));
+        self.add_spellings(east_asian::turned(name), target);
+        for (given, surname) in east_asian::romanised(name) {
+            let orders = [format!("{given} {surname}"), format!("{surname} {given}")];
+            Name::parse(&orders[0]).inspect(|name| self.people.add(name, target));
+            // These match with a space or a hyphen between the given name's syllables too.
+            self.add_spellings(orders.into_iter().filter(|order| order.len() > TELLING_CHARS), target);
         }
         target
+    }
+
+    fn add_spellings(&mut self, texts: impl IntoIterator<Item = String>, target: usize) {
+        self.literals.extend(texts.into_iter().map(|text| Literal { text, target, address: None }));
     }
 
     /// The target that has this key, and whether it is new.
@@ -118,19 +121,19 @@ impl List {
     fn add_text(&mut self, kind: &str, text: &str) -> usize {
         let bones = skeleton(text);
         // Short texts differ by their punctuation too, as A+ and A- do.
-        let (target, _) =
-            self.target(format!("text {}", if bones.len() < 6 { plain(text) } else { bones.clone() }));
-        let spellings = match kind == "address" || guess_kind(text) == "address" {
-            true => postal::spellings(text),
-            false if text.is_ascii() => vec![(text.to_owned(), false)],
-            false => vec![(text.to_owned(), false), (with_digraphs(text), false)],
-        };
-        let literal = |(text, is_start): (String, bool)| Literal {
-            text,
-            target,
-            whole: is_start.then(|| bones.clone()),
-        };
-        self.literals.extend(spellings.into_iter().map(literal));
+        let (target, _) = self.target(format!("text {}", if bones.len() < 6 { plain(text) } else { bones }));
+        if kind == "address" || guess_kind(text) == "address" {
+            let address = Arc::new(Address::new(text));
+            let literal = |(text, is_start): (String, bool)| Literal {
+                text,
+                target,
+                address: is_start.then(|| Arc::clone(&address)),
+            };
+            self.literals.extend(postal::spellings(text).into_iter().map(literal));
+        } else {
+            let digraphs = (!text.is_ascii()).then(|| with_digraphs(text));
+            self.add_spellings(digraphs.into_iter().chain([text.to_owned()]), target);
+        }
         target
     }
 
@@ -156,14 +159,19 @@ impl Wanted {
         &self.list.kinds
     }
 
-    /// Whether a target says who is meant, as a date alone does not.
+    /// Whether a target says who is meant, as a date or an illness alone does not.
     pub fn identifies(&self, target: usize) -> bool {
-        self.kind(target) != "date"
+        self.kind(target) != "date" && !STATEMENTS.contains(&self.kind(target))
     }
 
     /// In order of their starts, the longer first. Those of different targets may overlap.
     pub fn find(&self, text: &str) -> Vec<Hit> {
         self.find_in_view(text, &View::of(text))
+    }
+
+    /// Whether all of `text` is a spelling of a target.
+    pub fn has(&self, text: &str) -> bool {
+        self.find(text).iter().any(|hit| hit.range == (0..text.len()))
     }
 
     /// As [`Self::find`], with ranges in [`Document::reach`].

@@ -2,5 +2,8 @@
 
 mod cards;
 mod conversations;
+mod facts;
+mod scrub;
+mod search_record;
 #[cfg(feature = "engine")]
 mod whole_job;
