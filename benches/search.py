@@ -29,6 +29,8 @@ def person(number: int) -> dict[str, str]:
         "name": f"{first} {last}".title(),
         "email": f"{first}.{last}@{parts[0]}mail.example",
         "phone": f"({200 + number % 799}) 1{number // 799 % 100:02}-{number // 79900:02}{number % 97:02}",
+        "address": f"{number % 300 + 1} {last.title()} Road, {first.title()}ton",
+        "born": f"{1940 + number % 61}-{number % 12 + 1:02}-{number % 28 + 1:02}",
     }
 
 
@@ -86,18 +88,27 @@ def main() -> None:
         return
 
     print("| search | seconds | CPU seconds | MB/s | peak MB |\n|---|---|---|---|---|")
-    for count, columns, options in [
-        (1000, ["email"], []),
-        (10_000, ["email"], []),
-        (1000, ["name", "email", "phone"], []),
-        (1000, ["email"], ["--keep", "keep.yaml"]),
+    contact, absent = ["name", "email", "phone"], range(PEOPLE, PEOPLE + 1000)
+    for numbers, columns, options in [
+        (range(1000), contact, []),
+        (range(1000), ["name"], ["--review", "review.yaml"]),
+        (range(1000), ["email"], []),
+        (range(1000), ["email"], ["--keep", "keep.yaml"]),
+        (range(1000), [*contact, "address", "born"], []),
+        (range(10_000), contact, []),
+        (absent, [*contact, "address"], []),
     ]:
-        people = [person(number) for number in range(count)]
+        people = [person(number) for number in numbers]
         with (work / "requests.csv").open("w", newline="") as out:
             csv.writer(out).writerows([columns, *([who[column] for column in columns] for who in people)])
-        label = " ".join([f"{count:,} requests with {', '.join(columns)}", *options[:1]])
+        whose = "absent people" if numbers is absent else "requests"
+        label = " ".join([f"{len(people):,} {whose} with {', '.join(columns)}", *options[:1]])
+        (work / "cards.yaml").unlink(missing_ok=True)
         command = [binary, "cards", "requests.csv", "--corpus", "chats.jsonl", "--force", "--json", *options]
-        found = [row["mentions"] for row in json.loads(measure(label, command, work, args.runs))["requests"]]
+        rows = json.loads(measure(label, command, work, args.runs))["requests"]
+        found = [row["mentions"] for row in rows]
+        if numbers is absent and any(row["status"] != "not_found" for row in rows):
+            sys.exit("someone was found who is not in the corpus")
         if columns == ["email"] and found != [mentions.get(who["email"], 0) for who in people]:
             sys.exit("the mentions found are not those that were planted")
 

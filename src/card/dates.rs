@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use jiff::civil::Date;
+use jiff::ToSpan;
+use jiff::civil::{Date, date};
 use regex::Regex;
 
 use super::words::plain;
@@ -71,6 +72,13 @@ pub(crate) fn parse(text: &str) -> Option<Vec<Date>> {
         return None;
     }
     find(text).next().filter(|(range, _)| *range == (0..text.len())).map(|(_, readings)| readings)
+}
+
+/// The day that a cell of a column of dates holds, if a spreadsheet has saved it as its number for that day.
+pub(super) fn of_serial(cell: &str) -> Option<Date> {
+    let days = cell.trim().split(['.', ',']).next().filter(|days| days.len() == 5)?.parse::<u16>().ok()?;
+    // A time of day is a fraction of it. A shorter number is more likely a year.
+    date(1899, 12, 30).checked_add(i32::from(days).days()).ok()
 }
 
 /// The day first, where that and the month first are both possible.

@@ -42,9 +42,11 @@ pub(super) fn of(record: &Record, warn: &dyn Fn(&str)) -> Result<Vec<(String, St
         for value in undamaged(cell)?.split([';', '\n']).map(str::trim).filter(|value| !value.is_empty()) {
             // An export may give a day the time of midnight.
             let day = dates::find(value).next().filter(|(day, _)| kind == "date" && day.start == 0);
-            let value = day.map_or(value, |(day, _)| &value[day]);
+            let serial = dates::of_serial(value).filter(|_| kind == "date").map(|day| day.to_string());
+            let value = serial.as_deref().unwrap_or(day.map_or(value, |(day, _)| &value[day]));
+            let is_year = kind == "date" && value.len() < "1/1/70".len();
             let is_one_word = kind == "name" && !value.contains(' ') && value.starts_with(words::joins);
-            if is_one_word || words::squeezed(value).len() < MIN_IDENTIFIER_BYTES {
+            if is_one_word || is_year || words::squeezed(value).len() < MIN_IDENTIFIER_BYTES {
                 warn(&format!("a value of the kind {kind} is not used: it is too short to tell anyone by"));
             } else {
                 found.push((kind.to_owned(), value.to_owned()));

@@ -28,6 +28,9 @@ struct Readings {
 
 impl Readings {
     fn of(cell: &str) -> Self {
+        if let Some(day) = dates::of_serial(cell) {
+            return Self { days: vec![day], is_day_first: None };
+        }
         let Some((range, mut days)) = dates::find(cell).next() else { return Self::default() };
         let text = &cell[range];
         // A year of two digits is in this century.

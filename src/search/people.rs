@@ -203,7 +203,8 @@ impl People {
     }
 
     fn keys(&self, word: &str) -> Vec<String> {
-        let mut keys = spellings(word);
+        // A word in another alphabet can only sound like a name in the Latin one.
+        let mut keys = if is_foreign(word) && !self.has_foreign { Vec::new() } else { spellings(word) };
         if word.starts_with(char::is_uppercase) && (self.has_foreign || is_foreign(word)) {
             keys.push(format!("{SOUND}{}{}", u8::from(!is_foreign(word)), sound(word)));
         }
@@ -422,8 +423,11 @@ fn sound(word: &str) -> String {
         ("z", "s"),
     ];
     let latin: String = word.chars().filter_map(deunicode::deunicode_char).collect();
-    let mut letters: Vec<char> =
-        SAME.iter().fold(skeleton(&latin), |word, (a, b)| word.replace(a, b)).chars().collect();
+    let unify = |word: String, &(spelt, same): &(&str, &str)| {
+        let has_letters = spelt.bytes().all(|letter| word.bytes().any(|b| b == letter));
+        if has_letters { word.replace(spelt, same) } else { word }
+    };
+    let mut letters: Vec<char> = SAME.iter().fold(skeleton(&latin), unify).chars().collect();
     letters.dedup();
     // Alexander is Aleksandr.
     letters.into_iter().collect::<String>().replace("der", "dr")

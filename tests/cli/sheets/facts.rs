@@ -144,6 +144,18 @@ fn a_column_is_searched_or_named_and_an_unclear_request_is_skipped() {
 }
 
 #[test]
+fn a_date_that_a_spreadsheet_saved_as_a_number_is_read_and_a_bare_year_is_not() {
+    let sheet = "id,name,born,received\nR1,Mira Voss,25530,46156.5\nR2,Bo Lund,1980,";
+    let folder =
+        scene(&[("requests.csv", sheet), ("corpus.jsonl", &chat(&["In 1980?", "No, 23 Nov 1969."]))]);
+    run(folder.path(), &format!("{IMPORT} --search-record s.json"))
+        .exits(0)
+        .says("row 3: a value of the kind date is not used");
+    assert_eq!(listed(folder.path(), "cards.yaml"), ["R1-date|Mira Voss|23 Nov 1969"]);
+    assert!(text(folder.path(), "s.json").contains(r#""received": "2026-05-14""#));
+}
+
+#[test]
 fn a_corpus_that_was_only_partly_read_is_a_finding() {
     let files = [
         ("requests.csv", "id,email\nR1,mira@example.org"),
