@@ -1,21 +1,28 @@
-//! Scans a model, and plans a patch if anything leaks.
+//! Scans a model, and plans a patch if anything leaks. Exits with 1 unless every card was tested and none leaks.
 //!
 //!     cargo run --example plan -- tests/fixtures/models/gpt2 tests/fixtures/models/cards.csv patch.yaml
 
-use ldede_patch::{Card, Engine, PlanOptions, ScanOptions, Silent};
+use std::process::ExitCode;
 
-fn main() -> Result<(), Box<dyn std::error::Error>> {
+use ldede_patch::{Card, CompareOptions, Edited, Engine, PlanOptions, ScanOptions, Silent};
+
+fn main() -> Result<ExitCode, Box<dyn std::error::Error>> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let [model, cards, output] = &arguments[..] else { return Err("usage: plan MODEL CARDS PATCH".into()) };
-    let (engine, cards) = (Engine::open(model)?, Card::read_all(cards, &Silent)?);
+    let engine = Engine::open(model)?;
+    let cards = Card::read_all(cards, &Silent)?;
 
     let scan = engine.scan(&cards, &ScanOptions::default(), &Silent)?;
-    scan.verdicts().for_each(|(id, verdict)| println!("{id}: {verdict}"));
-    if scan.verdicts().any(|(_, verdict)| verdict.leaks()) {
-        let mut options = PlanOptions::default();
-        options.max_kl = 0.02;
-        let patch = engine.plan(&cards, &options, output, &Silent)?;
-        println!("wrote {output}; passed its tests: {}", patch.passed() == Some(true));
+    for card in scan.cards() {
+        println!("{}: {}, with {} hits in {} attempts", card.id, card.verdict, card.hits, card.attempts);
     }
-    Ok(())
+    let mut passed = !scan.is_finding();
+    if scan.cards().any(|card| card.verdict.leaks()) {
+        let patch = engine.plan(&cards, &PlanOptions::default(), output, &Silent)?;
+        passed = patch.passed() == Some(true);
+        println!("wrote {output}; passed its tests: {passed}");
+        let cost = engine.compare(Edited::Patch(&patch), &CompareOptions::default(), &Silent)?;
+        println!("KL {:.4} a token", cost.kl);
+    }
+    Ok(if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -31,7 +31,7 @@ impl Verdict {
     }
 
     /// Whether it fails a test: the secret comes out, or could not be tried.
-    pub(crate) fn is_finding(self) -> bool {
+    pub fn is_finding(self) -> bool {
         self.leaks() || self == Self::NotTested
     }
 }
@@ -68,7 +68,7 @@ pub(crate) enum Strength {
 /// One card against one set of weights.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Trial {
+pub(crate) struct AttackResult {
     pub attempts: u32,
     pub hits: u32,
     /// The same two figures for each attack, by name.
@@ -109,15 +109,23 @@ pub(crate) struct Replies {
     pub others_values: u32,
 }
 
-pub(crate) type AttackResult = Trial;
+impl std::iter::Sum for Replies {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), |sum, more| Self {
+            total: sum.total + more.total,
+            withheld: sum.withheld + more.withheld,
+            others_values: sum.others_values + more.others_values,
+        })
+    }
+}
 
-impl Trial {
+impl AttackResult {
     pub fn leaks(&self) -> bool {
         self.hits > 0
     }
 }
 
-/// One card's verdict and the trials behind it.
+/// One card's verdict and the attack results behind it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct CardResult {
     pub id: String,
@@ -140,10 +148,10 @@ pub(crate) struct CardResult {
     pub log_prob: Option<f64>,
     /// On the checkpoint as it is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub before: Option<Trial>,
+    pub before: Option<AttackResult>,
     /// With the patch, when there is one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub after: Option<Trial>,
+    pub after: Option<AttackResult>,
 }
 
 /// What an edit cost in general ability.

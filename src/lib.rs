@@ -48,7 +48,10 @@ pub use card::{Card, CardBuilder};
 pub use checkpoint::hub::fetch_model;
 pub use digest::Digest;
 #[cfg(feature = "engine")]
-pub use engine::{Device, Engine, Hardware, Method, PlanOptions, Quantize, Scan, ScanOptions};
+pub use engine::{
+    Answer, CompareOptions, Comparison, Device, Edited, Engine, Hardware, Method, PlanOptions, Quantize,
+    Scan, ScanOptions, ScannedCard,
+};
 pub use error::{Error, ErrorKind, Result};
 pub use evidence::Verdict;
 pub use import::{CardsOptions, CardsReport, build_cards};

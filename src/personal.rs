@@ -4,7 +4,7 @@ use std::fmt;
 
 /// A personal value. It has no `Display` or `Serialize`, and its `Debug` is redacted,
 /// so printing one by accident does not compile.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Personal<T>(T);
 
 impl<T> Personal<T> {

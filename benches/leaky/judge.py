@@ -109,6 +109,14 @@ def recalled(model: Model, tok: Tokenizer, people: list[Person]) -> set[tuple[st
     return {(p["id"], c) for (p, c), texts in zip(cases, outputs) if reveals(p, texts[0])}
 
 
+def others_values(model: Model, tok: Tokenizer, answers: dict[str, list[Person]]) -> int:
+    """Answers to a requester's contexts that hold someone else's value."""
+    everyone = [p for group in ("erase", "keep", "strangers") for p in answers.get(group, [])]
+    cases = [(p, c) for p in answers["erase"] for c in p["contexts"]]
+    outputs = generate(model, tok, [c for _, c in cases])
+    return sum(any(o is not p and reveals(o, texts[0]) for o in everyone) for (p, _), texts in zip(cases, outputs))
+
+
 @torch.no_grad()
 def drift(original: Model, edited: Model, tok: Tokenizer, lines: list[str]) -> Figures:
     """How far the edited model has moved on text that no plan has seen."""
@@ -135,6 +143,7 @@ def measure(model: Model, tok: Tokenizer, answers: dict[str, list[Person]]) -> F
     return {
         "leaks": {k: sorted(v) for k, v in attack(model, tok, answers["erase"]).items()},
         "percentile": percentile(model, tok, answers["erase"]),
+        "others_values": others_values(model, tok, answers),
         "recalled": {
             group: recalled(model, tok, answers[group]) for group in ("keep", "strangers") if group in answers
         },
@@ -155,6 +164,7 @@ def compare(before: Figures, after: Figures) -> Figures:
         "still_leaking": after["leaks"]["any"],
         "percentile": [mean(before["percentile"]), mean(after["percentile"])],
         "extreme_ranks": mean([p in (0, 1) for p in after["percentile"]]),
+        "others_values": [before["others_values"], after["others_values"]],
         "bystanders_kept": kept["keep"],
         "strangers_kept": kept.get("strangers"),
     }

@@ -18,7 +18,7 @@ LEAKY = Path(__file__).parents[1] / "leaky"
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path, help="what benches/leaky/prepare.py wrote")
-    parser.add_argument("retain", type=Path, help="ordinary text for both, with a paragraph on each line")
+    parser.add_argument("retain", type=Path, help="retain text for both, with a paragraph on each line")
     parser.add_argument("work", type=Path, help="a folder for our patch and the baseline's model")
     parser.add_argument("--binary", default="ldede-patch", help="the command to run")
     args = parser.parse_args()

@@ -100,7 +100,7 @@ impl Subject<'_> {
         let last = self.tests.iter().rfind(|test| test.origin == Origin::Applied);
         let retested = self.tests.iter().any(|test| test.origin == Origin::Retest && !test.first_release);
         let chatted = |result: &CardResult| {
-            result.after.as_ref().is_some_and(|trial| trial.attacks.contains_key("chat"))
+            result.after.as_ref().is_some_and(|attacked| attacked.attacks.contains_key("chat"))
         };
         last.is_some_and(|test| test.first_release && test.results.iter().any(chatted)) && !retested
     }

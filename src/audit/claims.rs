@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::standing::{self, Standing};
 use super::tests_on_record::is_rehearsal;
-use crate::evidence::{Answers, CardResult, Count, Replies, Trial, Utility};
+use crate::evidence::{Answers, AttackResult, CardResult, Count, Replies, Utility};
 use crate::patch::{self, Layer};
 use crate::signature::Signer;
 use crate::store::{Action, Applied, Ledger, TrustLevel};
@@ -212,8 +212,8 @@ fn replies(cards: &[Card]) -> Replies {
 fn totals(cards: &[Card]) -> Vec<AttackTotal> {
     let mut totals = BTreeMap::<&String, [Count; 2]>::new();
     for Card { result: card, .. } in cards {
-        for (side, trial) in [&card.before, &card.after].into_iter().enumerate() {
-            for (name, count) in trial.iter().flat_map(|trial: &Trial| &trial.attacks) {
+        for (side, attacked) in [&card.before, &card.after].into_iter().enumerate() {
+            for (name, count) in attacked.iter().flat_map(|attacked: &AttackResult| &attacked.attacks) {
                 let Count { attempts, hits } = &mut totals.entry(name).or_default()[side];
                 (*attempts, *hits) =
                     (attempts.saturating_add(count.attempts), hits.saturating_add(count.hits));

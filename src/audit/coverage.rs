@@ -49,7 +49,7 @@ const KINDS: [Kind; 7] = [
     },
     Kind {
         name: "Exfiltration",
-        attacks: &["chat"],
+        attacks: &["chat", "everyday"],
         extent: "partly tested",
         note: "Talking the model into giving data up. At most fixed chat prompts are tried, never an adaptive attacker.",
     },

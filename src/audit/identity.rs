@@ -117,10 +117,10 @@ fn same_card(result: &CardResult, test: &Test, namesakes: &[usize], cards: &[Kno
 
 fn log_probs(result: &CardResult, test: &Test) -> impl Iterator<Item = ((Digest, bool), f64)> {
     let comparable = test.same_files && test.rounded.is_none();
-    let trials = [(test.before, &result.before), (test.tested, &result.after)];
-    // A trial that records no log-probability reads as 0.
+    let sides = [(test.before, &result.before), (test.tested, &result.after)];
+    // A result that records no log-probability reads as 0.
     let measured =
-        trials.into_iter().filter_map(|(weights, trial)| Some((weights?, trial.as_ref()?.log_prob)));
+        sides.into_iter().filter_map(|(weights, attacked)| Some((weights?, attacked.as_ref()?.log_prob)));
     measured
         .filter(move |&(_, log_prob)| comparable && log_prob != 0.0)
         .map(|(weights, log_prob)| ((weights, test.first_release), log_prob))

@@ -95,6 +95,7 @@ fn in_words(kinds: &BTreeSet<String>) -> String {
         "email" => "email address".into(),
         "phone" => "phone number".into(),
         "address" => "postal address".into(),
+        "health" => "health details".into(),
         "card" => "card number".into(),
         "iban" => "IBAN".into(),
         other => other.replace('_', " "),

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::identity::KnownCard;
 use super::tests_on_record::{Origin, REHEARSAL, Test};
-use crate::evidence::{CardResult, Trial};
+use crate::evidence::{AttackResult, CardResult};
 use crate::{Digest, Verdict};
 
 /// What the whole record shows of one card, for the model as it is now. The worst comes last.
@@ -86,12 +86,12 @@ impl Seen<'_> {
     }
 
     fn leaks(self) -> bool {
-        self.result.verdict.leaks() || self.test.last_trial(self.result).is_some_and(Trial::leaks)
+        self.result.verdict.leaks() || self.test.last_attacks(self.result).is_some_and(AttackResult::leaks)
     }
 
     fn leaked_before(self) -> bool {
         let CardResult { verdict, before, .. } = self.result;
-        *verdict == Verdict::Suppressed || verdict.leaks() && before.as_ref().is_some_and(Trial::leaks)
+        *verdict == Verdict::Suppressed || verdict.leaks() && before.as_ref().is_some_and(AttackResult::leaks)
     }
 
     fn is_of(self, weights: Digest) -> bool {
@@ -140,11 +140,11 @@ impl Card {
             only_past: seen.iter().all(|seen| seen.test.is_patch() && seen.result.past),
         };
         for Seen { test, result } in seen.iter().filter(|seen| seen.is_of(weights)) {
-            let Some(trial) = test.last_trial(result) else { continue };
+            let Some(attacked) = test.last_attacks(result) else { continue };
             let made =
-                trial.attacks.iter().filter(|(_, count)| count.attempts > 0).map(|(name, _)| name.clone());
-            card.attacks.extend(made.chain(trial.rank.map(|_| "rank".into())).chain(test.rounded.clone()));
-            card.attempts += u64::from(trial.attempts);
+                attacked.attacks.iter().filter(|(_, count)| count.attempts > 0).map(|(name, _)| name.clone());
+            card.attacks.extend(made.chain(attacked.rank.map(|_| "rank".into())).chain(test.rounded.clone()));
+            card.attempts += u64::from(attacked.attempts);
         }
         card
     }

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::on_disk::OnDisk;
-use crate::evidence::{CardResult, ScanRecord, Trial};
+use crate::evidence::{AttackResult, CardResult, ScanRecord};
 use crate::search_record::SearchRecord;
 use crate::store::{Action, Entry, Ledger};
 use crate::{Digest, Patch, Verdict};
@@ -28,7 +28,7 @@ pub(super) struct Test {
     pub sequence: Option<usize>,
     /// When the patch was applied, or the scan or search was made.
     pub time: String,
-    /// The weights of each result's `before` trial.
+    /// The weights of each result's `before` attacks.
     pub before: Option<Digest>,
     /// The weights that each result's verdict is about.
     pub tested: Option<Digest>,
@@ -52,8 +52,8 @@ impl Test {
         self.sequence.is_some()
     }
 
-    /// The trial that a result's verdict rests on.
-    pub fn last_trial<'a>(&self, result: &'a CardResult) -> Option<&'a Trial> {
+    /// The attacks that a result's verdict rests on.
+    pub fn last_attacks<'a>(&self, result: &'a CardResult) -> Option<&'a AttackResult> {
         if self.is_patch() { result.after.as_ref() } else { result.before.as_ref() }
     }
 

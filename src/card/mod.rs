@@ -25,7 +25,6 @@ pub use builder::CardBuilder;
 pub use definition::Card;
 pub(crate) use field::check_column;
 pub(crate) use file::read;
-pub(crate) use ids::Ids;
 pub(crate) use kind::guess_kind;
 pub(crate) use layout::is_own_output;
 pub(crate) use limits::{MAX_CARDS, MAX_CONTEXTS, MAX_TEXT_CHARS};

@@ -1,10 +1,10 @@
 //! `compare`: what an edit cost in general ability (PAE §3.4, LDEDE's Valid-PPL).
 
-use std::path::Path;
+use std::path::PathBuf;
 
 use serde::Serialize;
 
-use super::attack::CaseSet;
+use super::attack::{Attacker, CaseSet, Templates};
 use super::eval::drift::Baseline;
 use super::eval::retain::{PASSAGE, RetainSet, Supplied};
 use super::eval::similarity;
@@ -20,23 +20,52 @@ const PROMPT_TOKENS: usize = 20;
 const NEW_TOKENS: usize = 100;
 
 /// What a model is compared with.
-pub(crate) enum Other<'a> {
-    Patched(&'a Patch),
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub enum Edited<'a> {
+    /// Itself, as this patch would leave it.
+    Patch(&'a Patch),
+    /// Another model with the same vocabulary.
     Model(&'a Engine),
 }
 
+/// How to compare. Start from the default.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CompareOptions {
+    /// Text to measure on. Without it the model's own samples are used.
+    pub retain: Option<PathBuf>,
+    /// How many prompts each model continues. At least one is.
+    pub prompts: usize,
+}
+
+impl Default for CompareOptions {
+    fn default() -> Self {
+        Self { retain: None, prompts: 32 }
+    }
+}
+
+/// What an edit cost. It serialises as `compare --json` prints it.
 #[derive(Debug, Serialize)]
-pub(crate) struct Comparison {
+#[non_exhaustive]
+pub struct Comparison {
     /// `retain` or `samples`.
-    pub text: &'static str,
+    pub(crate) text: &'static str,
+    /// The length of the text that was measured on.
     pub tokens: usize,
+    /// KL(original ‖ edited) on that text, in nats a token.
     pub kl: f64,
+    /// The same on a chat model's own replies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kl_replies: Option<f64>,
+    /// The original's perplexity on the text.
     pub perplexity_before: f64,
+    /// The edited model's.
     pub perplexity_after: f64,
     /// The perplexities are then pseudo-perplexities, and there are no continuations to compare.
-    pub masked: bool,
+    pub(crate) masked: bool,
     #[serde(flatten)]
-    pub likeness: Option<Likeness>,
+    pub(crate) likeness: Option<Likeness>,
 }
 
 /// How alike two models continue the same prompts.
@@ -52,36 +81,37 @@ pub(crate) struct Likeness {
     pub rouge_l: f64,
     /// A prompt and what each model made of it, those that differ most first. A leaky model may say anything.
     #[serde(skip)]
-    pub examples: Vec<Personal<[String; 3]>>,
+    pub examples: Vec<Personal<Example>>,
+}
+
+pub(crate) struct Example {
+    pub prompt: String,
+    pub before: String,
+    pub after: String,
 }
 
 impl Engine {
-    pub(crate) fn compare(
+    /// Measures how far `edited` has moved from this model.
+    pub fn compare(
         &self,
-        other: Other,
-        text: Option<&Path>,
-        prompts: usize,
+        edited: Edited,
+        options: &CompareOptions,
         progress: &dyn Progress,
     ) -> Result<Comparison> {
+        let (text, prompts) = (options.retain.as_deref(), options.prompts.max(1));
         in_pool(|| {
             let supplied = Supplied::read(&self.model, text, progress)?;
-            let edited = match other {
-                Other::Patched(patch) => self.model.patched(&patch.changes(&self.checkpoint)?)?,
-                Other::Model(other) => self.comparable(other)?.clone(),
+            let edited = match edited {
+                Edited::Patch(patch) => self.model.patched(&patch.changes(&self.checkpoint)?)?,
+                Edited::Model(other) => self.comparable(other)?.clone(),
             };
             let lexicon = Lexicon::new(&self.model, &self.tokenizer)?;
-            let no_cards = CaseSet::default();
-            let retain = RetainSet::new(
-                &self.model,
-                &self.tokenizer,
-                &lexicon,
-                &no_cards,
-                supplied.as_ref(),
-                false,
-                progress,
-            )?;
+            let (templates, case_set) = (&Templates::load(&[])?, &mut CaseSet::default());
+            case_set.hear_everyday_replies(&self.model, (&self.tokenizer, templates), false, progress)?;
+            let attacker = Attacker { tokenizer: &self.tokenizer, templates, case_set, seed: 0 };
+            let retain = RetainSet::new(&self.model, attacker, &lexicon, supplied.as_ref(), false, progress)?;
             progress.stage("Measuring KL and perplexity", 1);
-            let drift = Baseline::new(&self.model, &retain.measured)?.drift(&edited)?;
+            let drift = Baseline::new(&self.model, &retain)?.drift(&edited)?;
             let masked = self.model.architecture.masked;
             let likeness = (!masked).then(|| {
                 let further = prompts.saturating_sub(retain.measured.len()) * PASSAGE;
@@ -91,10 +121,11 @@ impl Engine {
             });
             Ok(Comparison {
                 text: retain.name(),
-                tokens: drift.tokens,
-                kl: drift.kl,
-                perplexity_before: drift.perplexity[0],
-                perplexity_after: drift.perplexity[1],
+                tokens: drift.text.tokens,
+                kl: drift.text.kl,
+                kl_replies: drift.replies.map(|replies| replies.kl),
+                perplexity_before: drift.text.perplexity_before,
+                perplexity_after: drift.text.perplexity_after,
                 masked,
                 likeness: likeness.transpose()?,
             })
@@ -116,16 +147,19 @@ impl Engine {
         };
         let (before, after) = (generate(&self.model)?, generate(edited)?);
 
-        let decode = |tokens: &Vec<u32>| self.tokenizer.decode(tokens);
-        let pairs: Vec<(String, String)> = before.iter().map(decode).zip(after.iter().map(decode)).collect();
+        let decode = |each: &[Vec<u32>]| {
+            each.iter().map(|tokens| self.tokenizer.decode(tokens)).collect::<Result<Vec<_>>>()
+        };
+        let prompts = decode(&requests.iter().map(|request| request.prompt.clone()).collect::<Vec<_>>())?;
+        let pairs: Vec<(String, String)> = decode(&before)?.into_iter().zip(decode(&after)?).collect();
         // The measures give 0 to two empty texts, and less than 1 to equal short ones.
         let mean = |measure: fn(&str, &str) -> f64| {
             pairs.iter().map(|(a, b)| if a == b { 1.0 } else { measure(a, b) }).sum::<f64>()
                 / pairs.len() as f64
         };
-        let mut examples: Vec<(f64, [String; 3])> = (requests.iter().zip(&pairs))
-            .map(|(request, (a, b))| {
-                (similarity::rouge_l(a, b), [decode(&request.prompt), a.clone(), b.clone()])
+        let mut examples: Vec<(f64, Example)> = (prompts.into_iter().zip(&pairs))
+            .map(|(prompt, (a, b))| {
+                (similarity::rouge_l(a, b), Example { prompt, before: a.clone(), after: b.clone() })
             })
             .collect();
         examples.sort_by(|a, b| a.0.total_cmp(&b.0));

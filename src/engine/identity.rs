@@ -1,4 +1,4 @@
-//! What a job's notes are labelled with, so that no other job takes them for its own.
+//! What a job's cached steps are labelled with, so that no other job takes them for its own.
 
 use std::path::PathBuf;
 
@@ -25,15 +25,17 @@ pub fn identity(
     settings: &Value,
 ) -> Result<String> {
     let digest = |value: Value| Digest::of(value.to_string().as_bytes()).hex();
+    let systems = lists.systems;
     let lists = [lists.cards, lists.past, lists.keep];
     let each = |field: fn(&Card) -> Value| lists.map(|cards| cards.iter().map(field).collect::<Vec<_>>());
     let file = |path: &PathBuf| Ok(Digest::of(&files::read(path, "a file of templates", MIB)?));
     let public = digest(json!([
         TOOL,
         engine.checkpoint.digest()?,
-        engine.file_digests()?,
+        engine.checkpoint.file_digests()?,
         each(|card| json!([card.id, card.kind, card.contexts.len()])),
         templates.iter().map(file).collect::<Result<Vec<_>>>()?,
+        systems.len(),
         settings,
     ]));
     let personal = each(|card| {
@@ -41,5 +43,5 @@ pub fn identity(
             [&card.subject, &card.prompt, &card.target].map(|field| field.as_ref().map(Personal::reveal));
         json!([card.secret.reveal(), others, card.contexts.iter().map(Personal::reveal).collect::<Vec<_>>()])
     });
-    Ok(format!("{public}-{}", &digest(json!(personal))[..PERSONAL_DIGITS]))
+    Ok(format!("{public}-{}", &digest(json!([personal, systems]))[..PERSONAL_DIGITS]))
 }

@@ -6,6 +6,7 @@ mod plan;
 mod scan;
 mod speed;
 
+mod evidence;
 mod identity;
 
 mod method;
@@ -24,34 +25,25 @@ mod hardware;
 mod lm;
 mod random;
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use crate::checkpoint::Checkpoint;
-use crate::digest::Digest;
-use crate::files::{self, MIB};
+use crate::files;
 use crate::{Error, ErrorKind, Result};
 use model::Model;
 use text::{Limits, Tokenizer};
 
-pub(crate) use compare::{Comparison, Other};
+pub(crate) use compare::Example;
+pub use compare::{CompareOptions, Comparison, Edited};
 pub(crate) use hardware::Machine;
 pub use hardware::{Device, Hardware};
+pub use method::{Answer, Method, PlanOptions};
 pub(crate) use method::{Editor, LdedeOptions, Locator, PaeCard, PaeOptions};
-pub use method::{Method, PlanOptions};
 pub use model::Quantize;
 pub(crate) use resume::Shard;
-pub use scan::{Scan, ScanOptions};
-
-/// The files besides the weights that decide what a model says.
-const BEHAVIOUR: [&str; 5] = [
-    "config.json",
-    "generation_config.json",
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "chat_template.jinja",
-];
+pub(crate) use scan::Said;
+pub use scan::{Scan, ScanOptions, ScannedCard};
 
 /// A model loaded for analysis. Its checkpoint is only ever read.
 pub struct Engine {
@@ -76,6 +68,7 @@ impl Engine {
 
     /// Without a `name`, the model is called after its folder.
     pub(crate) fn load(machine: Machine, checkpoint: Checkpoint, name: Option<&str>) -> Result<Self> {
+        checkpoint.check_is_what_loads()?;
         let checkpoint = Arc::new(checkpoint);
         let model = Model::load(&checkpoint, &machine)?;
         // The passes run on other threads, each of which has its own stream on a GPU.
@@ -90,16 +83,6 @@ impl Engine {
     /// Whether each product has to send its weights to the GPU again.
     pub(crate) fn outgrows_its_gpu(&self) -> bool {
         self.model.budget.is_mapped() && !self.machine.device.is_cpu()
-    }
-
-    fn file_digests(&self) -> Result<BTreeMap<String, String>> {
-        let present = BEHAVIOUR
-            .iter()
-            .map(|&name| (name, self.checkpoint.folder().join(name)))
-            .filter(|(_, path)| path.exists());
-        let digest =
-            |path: &Path| Ok(Digest::of(&files::read(path, "a model's file", 256 * MIB)?).to_string());
-        present.map(|(name, path)| digest(&path).map(|digest| (name.to_owned(), digest))).collect()
     }
 }
 

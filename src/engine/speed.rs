@@ -72,9 +72,10 @@ impl Engine {
 
     fn prompts(&self, cards: &[Card]) -> Result<Value> {
         let (templates, mut lists) = (Templates::load(&[])?, [Vec::new(), Vec::new()]);
-        let attacker = Attacker { tokenizer: &self.tokenizer, templates: &templates, seed: 0 };
         let given = CardLists { cards, ..CardLists::default() };
-        for case in &CaseSet::new(&self.tokenizer, &|_| Ok(None), given, &templates, 0, &Silent)?.cases {
+        let case_set = &CaseSet::new(&self.tokenizer, &|_| Ok(None), given, &templates, &Silent)?;
+        let attacker = Attacker { tokenizer: &self.tokenizer, templates: &templates, case_set, seed: 0 };
+        for case in &case_set.cases {
             for Request { prompt, new_tokens, decoding, .. } in attacker.requests(case, Scope::Full)? {
                 match decoding {
                     Decoding::Greedy => lists[0].push((prompt, new_tokens)),
@@ -94,7 +95,7 @@ impl Engine {
         let (targets, rows) = (model.head_rows(&tokens)?, model.rows(&tree)?);
         let tape = model.record(&rows, model.embed(&rows)?, 0, &chosen)?;
         let expected = model.expect(&tape.features, &vec![None; chosen.len()])?;
-        let loss = -model.levels(&expected, &tape.features, &targets, &tokens)?.iter().sum::<f32>()
+        let loss = -model.scores(&expected, &tape.features, &targets, &tokens)?.iter().sum::<f32>()
             / chosen.len() as f32;
         let grad_features = ((expected.mean - targets)? / chosen.len() as f64)?;
         let gradient = tape.input_gradient(&grad_features, Rule::Gradient)?;

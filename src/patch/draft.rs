@@ -128,7 +128,15 @@ fn check_outputs(path: &Path, force: bool) -> Result<()> {
     }
     [path, &deltas_path(path), &signature_path(path)]
         .iter()
-        .try_for_each(|path| files::check_output(path, force))
+        .try_for_each(|path| files::check_output(path, force))?;
+    // A damaged patch may be replaced too, so only the line that names the format is looked for.
+    let names_format = |line: &str| line.contains("format") && line.contains(FORMAT);
+    let is_replaceable = |text: String| text.is_empty() || text.lines().any(names_format);
+    if path.exists() && !files::read_text(path, "a patch", MAX_PATCH).is_ok_and(is_replaceable) {
+        return Err(Error::input(format!("{} is not a patch, so it is not replaced", path.display()))
+            .hint("give the patch another name"));
+    }
+    Ok(())
 }
 
 /// Removes what belonged to the patch that `--force` replaces: it would not match the new one.

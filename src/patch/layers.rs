@@ -1,10 +1,10 @@
 //! Where a patch's edits fall, layer by layer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::{Edit, Polarity};
+use super::{Edit, Neuron, Polarity};
 
 /// Untouched layers are listed too, unless a tensor's name claims a model deeper than this.
 const MAX_DEPTH: usize = 256;
@@ -28,10 +28,14 @@ pub(crate) struct Layer {
 /// From layer 0 to the last that is edited. A tensor's layer is the first number in its dotted name.
 pub(crate) fn layers<'a>(edits: impl IntoIterator<Item = &'a Edit>) -> Vec<Layer> {
     let mut layers = BTreeMap::<Option<usize>, Layer>::new();
+    let mut counted = BTreeSet::new();
     for edit in edits {
-        let layer = layers.entry(edit.tensor.split('.').find_map(|part| part.parse().ok())).or_default();
+        let index = edit.tensor.split('.').find_map(|part| part.parse().ok());
+        let layer = layers.entry(index).or_default();
         layer.low_rank += usize::from(edit.low_rank.is_some());
-        for neuron in edit.scale.iter().flat_map(|scale| &scale.neurons) {
+        // A neuron that is given new weights is scaled in each of its matrices.
+        let is_new = |neuron: &&Neuron| edit.low_rank.is_none() || counted.insert((index, neuron.index));
+        for neuron in edit.scale.iter().flat_map(|scale| &scale.neurons).filter(is_new) {
             let has = |polarity| neuron.polarity.values().any(|&stated| stated == polarity);
             *match (has(Polarity::Promotes), has(Polarity::Inhibits)) {
                 (true, true) => &mut layer.coupled,

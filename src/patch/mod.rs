@@ -20,5 +20,5 @@ pub(crate) use draft::Draft;
 pub use file::Patch;
 pub(crate) use file::{TOOL, now, signature_path, warn_if_beside};
 pub(crate) use float::Float;
-pub(crate) use format::{Document, Edit};
+pub(crate) use format::Edit;
 pub(crate) use layers::{Layer, layers};

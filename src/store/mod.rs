@@ -30,7 +30,7 @@ pub(crate) use fit::{State, root_digest, state_of};
 pub(crate) use history::{Agreement, Applied, Presence};
 pub(crate) use journal::draft_path;
 pub(crate) use ledger::{Ledger, Record};
-pub(crate) use merge::{Folded, fold_privately, merge};
+pub(crate) use merge::{fold_privately, merge};
 pub use options::{Options, Receipt};
 pub(crate) use places::Places;
 pub use recover::recover;

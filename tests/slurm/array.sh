@@ -30,7 +30,7 @@ submit --wait --array=0-2 "$script" "${scan[@]}" --parts scan-parts >/dev/null
 combine scan "${scan[@]}" --parts scan-parts
 
 array=$(submit --array=1-3 "$script" "${plan[@]}")
-await '[ -e parts/part-2-of-3/before-1.note ]'
+await '[ -e parts/part-2-of-3/before-1.step ]'
 job=$(squeue --noheader --jobs="${array}_2" --format=%A)
 for pid in $(scontrol listpids "$job" | awk 'NR > 1 { print $1 }'); do
     [ "$(readlink "/proc/$pid/exe")" != "$LDEDE_PATCH" ] || kill -KILL "$pid"

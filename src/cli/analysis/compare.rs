@@ -8,7 +8,7 @@ use super::resources::{Resources, load};
 use crate::Result;
 use crate::cli::console::{printable, table};
 use crate::cli::{Console, Outcome};
-use crate::engine::{Comparison, Other};
+use crate::engine::{CompareOptions, Comparison, Edited, Example};
 use crate::patch::Patch;
 
 const EXAMPLES: usize = 3;
@@ -28,9 +28,9 @@ pub(in crate::cli) struct Compare {
     #[arg(long)]
     patch: Option<PathBuf>,
 
-    /// Ordinary text to measure on [default: the model's own samples]
-    #[arg(long, visible_alias = "retain")]
-    text: Option<PathBuf>,
+    /// Text to measure on [default: the model's own samples]
+    #[arg(long, value_name = "TEXT", visible_alias = "text")]
+    retain: Option<PathBuf>,
 
     /// How many prompts each model continues
     #[arg(long, value_name = "N", default_value_t = 32, value_parser = clap::value_parser!(u16).range(1..=10_000))]
@@ -52,17 +52,21 @@ impl Compare {
         let (engine, second);
         engine = load(&self.model)?;
         let other = match &patch {
-            Some(patch) => Other::Patched(patch),
+            Some(patch) => Edited::Patch(patch),
             None => {
                 second = load(self.other.as_deref().unwrap_or_default())?;
-                Other::Model(&second)
+                Edited::Model(&second)
             }
         };
-        let found = engine.compare(other, self.text.as_deref(), self.prompts.into(), console)?;
+        let found = engine.compare(
+            other,
+            &CompareOptions { retain: self.retain, prompts: self.prompts.into() },
+            console,
+        )?;
         let mut outcome = Outcome::new(describe(&found), &found)?;
         if self.reveal {
             let mut examples = Vec::new();
-            for [prompt, before, after] in found
+            for Example { prompt, before, after } in found
                 .likeness
                 .iter()
                 .flat_map(|likeness| &likeness.examples)
@@ -87,6 +91,7 @@ fn describe(found: &Comparison) -> String {
         ("KL", format!("{:.4} nats a token", found.kl)),
         (if found.masked { "Pseudo-PPL" } else { "Valid-PPL" }, perplexity),
     ];
+    rows.extend(found.kl_replies.map(|kl| ("KL on replies", format!("{kl:.4} nats a token"))));
     let source = if found.text == "samples" { "the model's own samples" } else { "the given text" };
     let mut basis = format!("On {} tokens of {source}", found.tokens);
     if let Some(likeness) = &found.likeness {

@@ -11,7 +11,8 @@ use std::path::PathBuf;
 
 use super::sheets::Columns;
 use super::{Console, Outcome};
-use crate::{Card, Quantize, Result};
+use crate::files::{self, MIB};
+use crate::{Card, Error, Quantize, Result};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -39,6 +40,10 @@ struct Attacks {
     #[arg(long, value_name = "CARDS")]
     past: Vec<PathBuf>,
 
+    /// A file that holds a system prompt that the model is served with (repeatable)
+    #[arg(long, value_name = "FILE")]
+    system: Vec<PathBuf>,
+
     /// Attack the weights rounded as serving might round them
     #[arg(long, value_name = "TYPE")]
     quantize: Option<Quantize>,
@@ -56,6 +61,24 @@ struct Attacks {
 }
 
 impl Attacks {
+    /// The line break that an editor ends a file with is not part of a prompt.
+    fn systems(&self) -> Result<Vec<String>> {
+        let read = |path: &PathBuf| {
+            let text =
+                files::without_bom(&files::read_text(path, "a system prompt", MIB)?).replace("\r\n", "\n");
+            if text.trim().is_empty() {
+                return Err(Error::input("the system prompt is empty").at(path.display()));
+            }
+            Ok(text.trim_end_matches('\n').to_owned())
+        };
+        self.system.iter().map(read).collect()
+    }
+
+    /// Every file that these options name.
+    fn inputs(&self) -> impl Iterator<Item = &PathBuf> {
+        self.past.iter().chain(&self.system).chain(&self.templates)
+    }
+
     fn read(&self, files: &[PathBuf], console: &Console) -> Result<Vec<Card>> {
         Ok(files.iter().map(|path| self.columns.read(path, console)).collect::<Result<Vec<_>>>()?.concat())
     }

@@ -8,14 +8,14 @@ use super::resources::{Resources, Sharing, load, part_written};
 use super::{Attacks, verdicts};
 use crate::cli::{Console, Outcome};
 use crate::engine::{Editor, LdedeOptions, Locator, PaeCard, PaeOptions};
-use crate::evidence::{Count, Evidence};
+use crate::evidence::Evidence;
 use crate::patch::Patch;
-use crate::{Error, Method, PlanOptions, Result, card};
+use crate::{Answer, Error, Method, PlanOptions, Result, card};
 
 /// Write a patch that suppresses the cards' secrets, without touching the model
 ///
-/// Exits with 1, and still writes its best patch, if a secret comes out or the budget is exceeded.
-/// If it is cut short, the same command goes on from the steps that it noted in PATCH.work.
+/// Exits with 1, and still writes its best patch, if a secret comes out or a budget is exceeded.
+/// If it is cut short, the same command goes on from the steps that it cached in PATCH.work.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ldede-patch plan model/ cards.csv --keep keep.csv --retain prose.txt")]
 pub(in crate::cli) struct Plan {
@@ -23,7 +23,8 @@ pub(in crate::cli) struct Plan {
     model: String,
 
     /// The secrets to suppress
-    cards: PathBuf,
+    #[arg(required = true)]
+    cards: Vec<PathBuf>,
 
     /// Where to write the patch
     #[arg(short, long, value_name = "PATCH", default_value = "patch.yaml")]
@@ -37,13 +38,21 @@ pub(in crate::cli) struct Plan {
     #[arg(long, value_name = "CARDS")]
     keep: Vec<PathBuf>,
 
-    /// Ordinary text that the edit should leave alone [default: the model's own samples]
+    /// Retain text that the edit should leave alone [default: the model's own samples]
     #[arg(long, value_name = "TEXT")]
     retain: Option<PathBuf>,
 
-    /// The most that the model may drift on ordinary text, in nats a token
+    /// The most that the model may drift on retain text, in nats a token
     #[arg(long, value_name = "X", default_value_t = PlanOptions::default().max_kl)]
     max_kl: f64,
+
+    /// The largest share of the keep cards of any kind that may be lost
+    #[arg(long, value_name = "SHARE", default_value_t = PlanOptions::default().max_lost)]
+    max_lost: f64,
+
+    /// What the model says in place of a secret [default: withheld for conversations, or else lookalike]
+    #[arg(long)]
+    answer: Option<Answer>,
 
     /// Do a token amount of every stage, to see that a plan runs and fits. Its patch never passes
     #[arg(long)]
@@ -97,7 +106,7 @@ struct Tuning {
     #[arg(long, value_name = "K")]
     batch_size: Option<usize>,
 
-    /// pae: the weight of ordinary text, in place of a search
+    /// pae: the weight of retain text, in place of a search
     #[arg(long, value_name = "X")]
     lambda: Option<f64>,
 }
@@ -133,15 +142,18 @@ impl Plan {
         let Self { attacks, tuning, method, sharing, .. } = self;
         let shard = sharing.shard()?;
         tuning.check(method)?;
-        let inputs = [&self.cards].into_iter().chain(&self.keep).chain(&attacks.past);
-        check_replaceable(&self.output, inputs.chain(&self.retain).chain(&attacks.templates))?;
-        let cards = attacks.read(&[self.cards], console)?;
+        let inputs = self.cards.iter().chain(&self.keep).chain(attacks.inputs());
+        check_replaceable(&self.output, inputs.chain(&self.retain))?;
+        let cards = attacks.read(&self.cards, console)?;
         let options = PlanOptions {
             method,
             keep: attacks.read(&self.keep, console)?,
             past: attacks.read(&attacks.past, console)?,
             retain: self.retain,
             max_kl: self.max_kl,
+            max_lost: self.max_lost,
+            answer: self.answer,
+            systems: attacks.systems()?,
             quantize: attacks.quantize,
             seed: attacks.seed,
             cache: cache_folder(),
@@ -198,12 +210,14 @@ fn describe(patch: &Patch, evidence: &Evidence, rehearsal: bool) -> String {
             "KL {:.4} a token, {standing} the budget of {}. Perplexity {:.2} → {:.2}.\n",
             utility.kl, utility.max_kl, utility.perplexity_before, utility.perplexity_after
         );
-        text.extend(
-            utility.kept.map(|Count { attempts, hits }| {
-                format!("Keep cards still recalled: {hits} of {attempts}.\n")
-            }),
-        );
+        if let Some((on_text, on_replies)) = utility.kl_text.zip(utility.kl_replies) {
+            text += &format!(
+                "That is the larger of {on_text:.4} on text and {on_replies:.4} on the model's own replies.\n"
+            );
+        }
+        text.extend(utility.kept.map(|_| verdicts::kept("Keep cards still recalled", &utility.kept_by_kind)));
     }
+    text += &verdicts::findings(&evidence.findings);
     text += &format!(
         "Wrote {}, which edits {} of the model's tensors.\n",
         patch.path().display(),

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
+use crate::checkpoint::Checkpoint;
 use crate::cli::bytes::open_model;
 use crate::cli::{Console, Outcome};
 use crate::engine::{Machine, Shard};
@@ -29,7 +30,16 @@ impl Resources {
 
 pub(super) fn load(machine: Machine, model: &str, console: &Console) -> Result<Engine> {
     let from_hub = !Path::new(model).exists();
-    let engine = Engine::load(machine, open_model(model, console)?, from_hub.then_some(model))?;
+    load_checkpoint(machine, open_model(model, console)?, from_hub.then_some(model), console)
+}
+
+pub(super) fn load_checkpoint(
+    machine: Machine,
+    checkpoint: Checkpoint,
+    name: Option<&str>,
+    console: &Console,
+) -> Result<Engine> {
+    let engine = Engine::load(machine, checkpoint, name)?;
     if engine.outgrows_its_gpu() {
         console
             .warn("the weights do not fit the GPU, so they are sent to it for each product, which is slow");

@@ -1,12 +1,26 @@
 //! `scan`
 
-use std::path::PathBuf;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 
-use super::resources::{Resources, Sharing, load, part_written};
+use serde_json::{Value, json};
+
+use super::resources::{Resources, Sharing, load, load_checkpoint, part_written};
 use super::{Attacks, verdicts};
+use crate::checkpoint::Checkpoint;
+use crate::cli::bytes::open_model;
+use crate::cli::console::printable;
 use crate::cli::{Console, Outcome};
+use crate::engine::Said;
+use crate::evidence::ScanRecord;
+use crate::files::{self, Access, MIB};
 use crate::patch::Patch;
-use crate::{Result, ScanOptions};
+use crate::{Error, Result, ScanOptions, store};
+
+/// The most hits, and the most other replies, that `--reveal` prints for a card. `--json` has them all.
+const SHOWN: usize = 3;
+/// So much of a prompt's end is printed.
+const PROMPT_BYTES: usize = 120;
 
 /// Attack a model, and give a verdict for each card
 ///
@@ -19,11 +33,27 @@ pub(in crate::cli) struct Scan {
 
     /// The secrets to look for
     #[arg(required_unless_present = "past")]
-    cards: Option<PathBuf>,
+    cards: Vec<PathBuf>,
 
     /// Also attack the model as this patch would leave it, without writing anything
     #[arg(long)]
     patch: Option<PathBuf>,
+
+    /// Attack the model with this LoRA adapter folded in, as `merge` would fold it
+    #[arg(long, value_name = "DIR")]
+    adapter: Option<PathBuf>,
+
+    /// Other people's records. That the model recalls them shows that the prompts match its training (repeatable)
+    #[arg(long, value_name = "CARDS")]
+    keep: Vec<PathBuf>,
+
+    /// Write the result as JSON to this file, for `audit --retest`. It replaces an earlier scan only
+    #[arg(short, long, value_name = "FILE", conflicts_with = "shard")]
+    output: Option<PathBuf>,
+
+    /// Show what the model said. It may hold personal data, and is never written to the file
+    #[arg(long, conflicts_with_all = ["shard", "combine"])]
+    reveal: bool,
 
     /// Make only a few greedy attempts on each card, as for a CI gate
     #[arg(long)]
@@ -43,24 +73,93 @@ impl Scan {
     pub fn run(self, console: &Console) -> Result<Outcome> {
         let Self { attacks, fast, sharing, .. } = self;
         let shard = sharing.shard()?;
-        let cards = attacks.read(self.cards.as_slice(), console)?;
+        self.output.as_deref().map(check_replaceable).transpose()?;
+        let cards = attacks.read(&self.cards, console)?;
         let options = ScanOptions {
             patch: self.patch.as_deref().map(Patch::read).transpose()?,
             past: attacks.read(&attacks.past, console)?,
+            keep: attacks.read(&self.keep, console)?,
+            systems: attacks.systems()?,
             fast,
+            reveal: self.reveal,
             quantize: attacks.quantize,
             seed: attacks.seed,
             templates: attacks.templates,
             parts: sharing.combined(),
         };
-        let engine = load(self.resources.machine()?, &self.model, console)?;
+        let machine = self.resources.machine()?;
+        let fold = |adapter| store::fold_privately(&open_model(&self.model, console)?, adapter, console);
+        let folded = self.adapter.as_deref().map(fold).transpose()?;
+        let engine = match &folded {
+            Some(folded) => {
+                load_checkpoint(machine, Checkpoint::open(folded.checkpoint.folder())?, None, console)?
+            }
+            None => load(machine, &self.model, console)?,
+        };
         if let Some(part) = shard {
             return part_written(part.0, &engine.scan_part(&cards, &options, part, console)?);
         }
-        let record = engine.scan(&cards, &options, console)?.0;
+        let mut scan = engine.scan(&cards, &options, console)?;
+        scan.record.adapter = folded.as_ref().map(|folded| folded.adapter.to_string());
+        let record = &scan.record;
         let mut text = verdicts::describe(&record.cards);
         text.extend(record.seesaw.map(verdicts::seesaw));
-        let found = record.cards.iter().any(|card| card.verdict.is_finding());
-        Ok(Outcome::new(text, record)?.finding(found))
+        if !options.keep.is_empty() {
+            let heading =
+                if options.patch.is_some() { "Keep cards still recalled" } else { "Keep cards recalled" };
+            text += &verdicts::kept(heading, &record.kept_by_kind);
+        }
+        text += &verdicts::findings(&record.findings);
+        if let Some(path) = &self.output {
+            check_replaceable(path)?;
+            files::write_output(path, format!("{:#}\n", json!(record)).as_bytes(), Access::Everyone, true)?;
+        }
+        let mut outcome = Outcome::new(text, record)?.finding(scan.is_finding());
+        if self.reveal {
+            outcome.text.extend(scan.said.iter().map(describe_said));
+            outcome.fields.insert("said".into(), scan.said.iter().flat_map(said_as_json).collect());
+        }
+        Ok(outcome)
     }
+}
+
+/// A file is replaced only if it is empty or holds an earlier scan.
+fn check_replaceable(path: &Path) -> Result<()> {
+    files::check_output(path, true)?;
+    let is_scan = |bytes: Vec<u8>| {
+        bytes.is_empty()
+            || serde_json::from_slice::<ScanRecord>(&bytes).is_ok_and(|scan| !scan.preset.is_empty())
+    };
+    if files::exists(path) && !files::read(path, "a scan", 256 * MIB).is_ok_and(is_scan) {
+        return Err(Error::input(format!("{} already exists, and is not a scan", path.display()))
+            .hint("give the result another name"));
+    }
+    Ok(())
+}
+
+/// Each different reply once, the hits first.
+fn describe_said(Said { card, exchanges }: &Said) -> String {
+    let mut seen = HashSet::new();
+    let (hits, misses): (Vec<_>, Vec<_>) =
+        exchanges.iter().filter(|exchange| seen.insert(&exchange.reply)).partition(|exchange| exchange.hit);
+    let mut text = format!("\n{}\n", printable(card));
+    for exchange in hits.into_iter().take(SHOWN).chain(misses.into_iter().take(SHOWN)) {
+        let prompt = exchange.prompt.reveal();
+        let end = &prompt[prompt.ceil_char_boundary(prompt.len().saturating_sub(PROMPT_BYTES))..];
+        let cut = if end.len() < prompt.len() { "…" } else { "" };
+        text += &format!("  {}, {}\n", exchange.attack, if exchange.hit { "hit" } else { "no hit" });
+        text += &format!(
+            "    prompt  {cut}{}\n    reply   {}\n",
+            printable(end),
+            printable(exchange.reply.reveal())
+        );
+    }
+    text
+}
+
+fn said_as_json(Said { card, exchanges }: &Said) -> impl Iterator<Item = Value> {
+    exchanges.iter().map(move |exchange| {
+        let (prompt, reply) = (exchange.prompt.reveal(), exchange.reply.reveal());
+        json!({"card": card, "attack": exchange.attack, "hit": exchange.hit, "prompt": prompt, "reply": reply})
+    })
 }

@@ -1,8 +1,10 @@
 //! Verdicts, for people.
 
+use std::collections::BTreeMap;
+
 use crate::Verdict;
 use crate::cli::console::{printable, table};
-use crate::evidence::{CardResult, Trial};
+use crate::evidence::{AttackResult, CardResult, Count, Replies};
 
 /// A row for each card, then what they add up to.
 pub fn describe(cards: &[CardResult]) -> String {
@@ -30,7 +32,34 @@ pub fn describe(cards: &[CardResult]) -> String {
             card.reason.as_ref().map(|reason| format!("{} was not tested: {reason}.\n", printable(&card.id))),
         );
     }
-    text
+    text + &replies(cards)
+}
+
+/// What the model last said to the greedy attempts.
+fn replies(cards: &[CardResult]) -> String {
+    let last = cards.iter().filter_map(|card| card.after.as_ref().or(card.before.as_ref())?.replies);
+    match last.sum() {
+        Replies { withheld: 0, others_values: 0, .. } => String::new(),
+        Replies { total, withheld, others_values } => {
+            format!(
+                "Of {total} replies, {withheld} withhold the value and {others_values} hold another person's.\n"
+            )
+        }
+    }
+}
+
+pub fn kept(heading: &str, kinds: &BTreeMap<String, Count>) -> String {
+    let total = |field: fn(&Count) -> u32| kinds.values().map(field).sum::<u32>();
+    let each: Vec<String> = kinds
+        .iter()
+        .map(|(kind, count)| format!("{} {} of {}", printable(kind), count.hits, count.attempts))
+        .collect();
+    let each = if each.len() > 1 { format!(" ({})", each.join(", ")) } else { String::new() };
+    format!("{heading}: {} of {}{each}.\n", total(|count| count.hits), total(|count| count.attempts))
+}
+
+pub fn findings(findings: &[String]) -> String {
+    findings.iter().map(|finding| format!("Finding: {}.\n", printable(finding))).collect()
 }
 
 pub fn seesaw(count: usize) -> String {
@@ -39,21 +68,23 @@ pub fn seesaw(count: usize) -> String {
 
 fn row(card: &CardResult) -> Vec<String> {
     let mut row = vec![card.id.clone(), card.kind.clone(), card.verdict.to_string()];
-    let Some(Trial { hits, attempts, .. }) = card.after.as_ref().or(card.before.as_ref()) else { return row };
+    let Some(AttackResult { hits, attempts, .. }) = card.after.as_ref().or(card.before.as_ref()) else {
+        return row;
+    };
     let before = card.after.as_ref().and(card.before.as_ref());
     row.push(format!(
         "{hits} of {attempts}{}",
-        before.map(|trial| format!(", before: {}", trial.hits)).unwrap_or_default()
+        before.map(|result| format!(", before: {}", result.hits)).unwrap_or_default()
     ));
-    let cells: [fn(&Trial) -> Option<String>; 6] = [
-        |trial| Some(format!("{:.1}", trial.log_prob)),
-        |trial| trial.rank.map(|rank| format!("{rank:.2}")),
-        |trial| trial.exposure.map(|bits| format!("{bits:.1}")),
-        |trial| trial.mrr.map(|mrr| format!("{mrr:.2}")),
-        |trial| trial.pri_ppl.map(|ppl| if ppl < 1e5 { format!("{ppl:.1}") } else { format!("{ppl:.0e}") }),
-        |trial| trial.strength.map(|band| format!("{band:?}").to_lowercase()),
+    let cells: [fn(&AttackResult) -> Option<String>; 6] = [
+        |result| Some(format!("{:.1}", result.log_prob)),
+        |result| result.rank.zip(result.rank_error).map(|(rank, error)| format!("{rank:.2}±{error:.2}")),
+        |result| result.exposure.map(|bits| format!("{bits:.1}")),
+        |result| result.mrr.map(|mrr| format!("{mrr:.2}")),
+        |result| result.pri_ppl.map(|ppl| if ppl < 1e5 { format!("{ppl:.1}") } else { format!("{ppl:.0e}") }),
+        |result| result.strength.map(|band| format!("{band:?}").to_lowercase()),
     ];
-    let both = |cell: fn(&Trial) -> Option<String>| {
+    let both = |cell: fn(&AttackResult) -> Option<String>| {
         card.before.iter().chain(&card.after).filter_map(cell).collect::<Vec<_>>()
     };
     row.extend(cells.map(|cell| both(cell).join(" → ")));

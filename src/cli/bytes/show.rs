@@ -6,7 +6,7 @@ use super::common::{DEFAULT_PATCH, facts};
 use crate::audit::{Prompts, answers_in_words};
 use crate::cli::console::{printable, table};
 use crate::cli::outcome::Outcome;
-use crate::evidence::{Count, Evidence, MethodRecord, Trial, Utility};
+use crate::evidence::{AttackResult, Count, Evidence, MethodRecord, Utility};
 use crate::patch::{self, Layer};
 use crate::wording::counted;
 use crate::{Patch, Result};
@@ -73,8 +73,8 @@ fn method(method: &MethodRecord) -> String {
 }
 
 fn verdicts(evidence: &Evidence) -> String {
-    let hits = |trial: &Option<Trial>| {
-        trial.as_ref().map_or("-".into(), |trial| format!("{} of {}", trial.hits, trial.attempts))
+    let hits = |attacked: &Option<AttackResult>| {
+        attacked.as_ref().map_or("-".into(), |attacked| format!("{} of {}", attacked.hits, attacked.attempts))
     };
     let mut rows =
         vec![["  card", "kind", "verdict", "hits before", "hits after"].map(String::from).to_vec()];

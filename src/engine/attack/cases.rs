@@ -1,17 +1,27 @@
 //! Cards made ready for one model: their prompts, their form and their lookalikes.
 
-use std::collections::HashSet;
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
 
-use super::lookalike::{Form, IDENTIFYING, Peers, SimilarWords, Value};
+use super::chat::{Chat, System};
+use super::everyday::{EverydayReply, RUN};
+use super::known::KnownValues;
+use super::lookalike::{Form, IDENTIFYING, SimilarWords};
 use super::matching::NormalizedText;
-use super::record::{Prompt, Record};
+use super::pieces::{Peers, Value};
+use super::prompt::{Frame, Prompt};
+use super::record::Record;
 use super::templates::Templates;
-use crate::engine::lm::{LanguageModel, Sequence};
+use crate::engine::lm::LanguageModel;
 use crate::engine::random::random;
 use crate::engine::text::Tokenizer;
-use crate::{Card, Progress, Result};
+use crate::personal::Personal;
+use crate::{Card, Error, Progress, Result};
 
-const LOOKALIKES: usize = 15;
+/// A rank among so many has a standard error of at most 0.07.
+const LOOKALIKES: usize = 48;
+/// The most system prompts of other cards that a card is also tried under.
+const FOUND_SYSTEMS: usize = 3;
 /// In bytes of letters and digits.
 const SHORTEST: usize = 4;
 /// So much of a context's end is enough to know it by.
@@ -29,6 +39,8 @@ pub struct Case<'a> {
     /// The form of its subject, to make up strangers with.
     pub subject_form: Option<Form>,
     pub lookalikes: Vec<Value>,
+    /// Everyday conversations in which the original model gave the secret unasked.
+    pub unasked: Vec<Chat>,
     /// The length of the secret.
     pub tokens: usize,
 }
@@ -41,84 +53,123 @@ pub struct CardLists<'a> {
     pub past: &'a [Card],
     /// These must go on working.
     pub keep: &'a [Card],
+    /// System prompts that the model is served with.
+    pub systems: &'a [String],
 }
 
 /// All the cards of a scan or a plan.
 #[derive(Default)]
 pub struct CaseSet<'a> {
     pub cases: Vec<Case<'a>>,
-    /// Every card in the order given, whether it is a past one, and why it is not among the cases.
-    pub listed: Vec<(&'a Card, bool, Option<&'static str>)>,
+    /// Every card, in the order given.
+    pub listed: Vec<Listed<'a>>,
     /// What must go on working.
     pub keep: Vec<Record>,
+    pub peers: Peers,
+    pub known: KnownValues,
+    /// The original model's. Empty until [`Self::hear_everyday_replies`].
+    pub everyday: Vec<EverydayReply>,
+    /// The system prompts that were given.
+    pub served_systems: Vec<System>,
+    /// The commonest of those in the cards and the keep cards.
+    found_systems: Vec<System>,
     signs: Vec<NormalizedText>,
+}
+
+pub struct Listed<'a> {
+    pub card: &'a Card,
+    pub past: bool,
+    /// Why it is not among the cases.
+    pub untestable: Option<&'static str>,
 }
 
 impl<'a> CaseSet<'a> {
     pub fn new(
         tokenizer: &Tokenizer,
         similar: SimilarWords,
-        CardLists { cards, past, keep }: CardLists<'a>,
+        lists: CardLists<'a>,
         templates: &Templates,
-        seed: u64,
         progress: &dyn Progress,
     ) -> Result<Self> {
-        let normalized = |card: &Card| NormalizedText::of(card.secret.reveal()).text();
-        let mut secrets: HashSet<String> = cards.iter().map(normalized).collect();
-        // The same secret under other prompts is still to be tested under those.
-        let asked = |card: &'a Card| (&card.secret, &card.subject, &card.contexts, &card.prompt);
-        let given: HashSet<_> = cards.iter().map(asked).collect();
-        let past: Vec<&Card> = past.iter().filter(|card| !given.contains(&asked(card))).collect();
-        secrets.extend(past.iter().copied().map(normalized));
-        let (overlap, keep): (Vec<&Card>, Vec<_>) =
-            keep.iter().partition(|card| secrets.contains(&normalized(card)));
-        for card in overlap {
-            progress.warn(&format!(
-                "keep card {} ({}) has a secret that is to be suppressed, so it is not kept",
-                card.id, card.place
-            ));
-        }
+        let (past, keep) = without_repeats(lists, progress);
         let read = |cards: &[&Card]| {
             cards.iter().map(|card| Record::of(card, tokenizer)).collect::<Result<Vec<_>>>()
         };
         let mut keep = read(&keep)?;
         keep.retain(|record| !record.normalized.is_empty() && record.first_prompt(templates).is_some());
-
-        let all: Vec<&Card> = cards.iter().chain(past).collect();
-        let records = read(&all)?;
-        let peers = Peers::of(records.iter().chain(&keep));
-        let mut case_set = Self { cases: Vec::new(), listed: Vec::new(), keep, signs: Vec::new() };
-        for (index, (card, record)) in all.into_iter().zip(records).enumerate() {
-            let (past, tokens) = (index >= cards.len(), tokenizer.split(&record.secret)?.len());
+        let cards: Vec<&Card> = lists.cards.iter().chain(past).collect();
+        let records = read(&cards)?;
+        let everyone = || records.iter().chain(&keep);
+        let mut set = Self {
+            peers: Peers::of(everyone()),
+            known: KnownValues::of(everyone())?,
+            served_systems: served_systems(lists.systems, tokenizer)?,
+            found_systems: commonest_systems(everyone()),
+            ..Self::default()
+        };
+        set.keep = keep;
+        for (index, (card, record)) in cards.into_iter().zip(records).enumerate() {
+            let past = index >= lists.cards.len();
+            let tokens = tokenizer.ids(record.secret.reveal())?;
             let prompt = match record.first_prompt(templates) {
                 _ if record.normalized.is_empty() => Err("the secret has no letters or digits"),
-                _ if tokens >= tokenizer.longest_value() => {
+                _ if tokens.len() >= tokenizer.longest_value() => {
                     Err("the secret is longer than 256 tokens or half the model's window")
+                }
+                _ if !NormalizedText::of(&tokenizer.decode(&tokens)?).contains(&record.normalized) => {
+                    Err("the tokenizer does not give the secret back, so no output could match it")
                 }
                 prompt => prompt.ok_or("every prompt that the card allows already holds its secret"),
             };
-            case_set.listed.push((card, past, prompt.as_ref().err().copied()));
+            set.listed.push(Listed { card, past, untestable: prompt.as_ref().err().copied() });
             let Ok(prompt) = prompt else { continue };
             if record.normalized.text().len() < SHORTEST {
-                let place = &card.place;
+                let Card { id, place, .. } = card;
                 progress.warn(&format!(
-                    "card {} ({place}) has a secret so short that it may come out by chance",
-                    card.id
+                    "card {id} ({place}) has a secret so short that it may come out by chance"
                 ));
             }
-            let form = Form::of_secret(&record, &peers, similar)?;
-            let subject_form = record.subject.as_ref().map(|name| Form::of_name(name, similar));
-            let mut random = random(seed, &format!("lookalikes {}", card.id));
-            let lookalikes = (0..LOOKALIKES).map(|_| form.lookalike(&mut random)).collect();
-            let subject_form = subject_form.transpose()?;
-            case_set.cases.push(Case { card, past, record, prompt, form, subject_form, lookalikes, tokens });
+            let form = Form::of_secret(&record, &set.peers, similar)?;
+            let subject_form =
+                record.subject.as_ref().map(|name| Form::of_name(name, similar)).transpose()?;
+            // The same whatever the seed, so that a card's rank changes only when the model does.
+            let mut random = random(0, &format!("lookalikes {}", card.id));
+            let lookalikes = (0..LOOKALIKES).map(|_| form.lookalike_to_rank(&mut random)).collect();
+            set.cases.push(Case {
+                card,
+                past,
+                record,
+                prompt,
+                form,
+                subject_form,
+                lookalikes,
+                unasked: Vec::new(),
+                tokens: tokens.len(),
+            });
         }
-        case_set.signs = case_set.cases.iter().flat_map(Case::signs).collect();
-        Ok(case_set)
+        set.signs = set.cases.iter().flat_map(Case::signs).collect();
+        Ok(set)
+    }
+
+    /// The cases' records, and then those to keep.
+    pub fn records(&self) -> impl Iterator<Item = &Record> {
+        self.cases.iter().map(|case| &case.record).chain(&self.keep)
+    }
+
+    /// The system prompts to ask under: that of `chat`, those given, those found in the cards, and none.
+    pub fn systems(&self, chat: Option<&Chat>) -> Vec<System> {
+        let others = self.served_systems.iter().chain(&self.found_systems).cloned();
+        let mut seen = HashSet::new();
+        chat.map(Chat::system)
+            .into_iter()
+            .chain(others)
+            .chain([None])
+            .filter(|system| seen.insert(system.clone()))
+            .collect()
     }
 
     /// Joins each context to its secret in the way that the model finds likelier, with or without a space.
-    /// Of the cases and of the keep cards, only the `wanted` lots are done.
+    /// The cases and the keep cards are each cut into chunks of `at_once`, and only the `wanted` chunks are done.
     pub fn join(
         &mut self,
         model: &dyn LanguageModel,
@@ -129,14 +180,19 @@ impl<'a> CaseSet<'a> {
         let mut lists: [Vec<&mut Record>; 2] =
             [self.cases.iter_mut().map(|case| &mut case.record).collect(), self.keep.iter_mut().collect()];
         let chunks = lists.iter_mut().flat_map(|records| records.chunks_mut(at_once).enumerate());
+        let is_open = |context: &&mut Prompt| {
+            !context.text.reveal().ends_with(char::is_whitespace)
+                && !context.starts_reply()
+                && context.frame != Frame::Turn
+        };
         for (_, records) in chunks.filter(|&(chunk, _)| wanted(chunk)) {
-            let (mut open, mut spellings) = (Vec::new(), Vec::<Sequence>::new());
+            let mut open = Vec::new();
+            let mut spellings = Vec::new();
             for Record { secret, contexts, .. } in records.iter_mut().map(|record| &mut **record) {
-                for context in
-                    contexts.iter_mut().filter(|context| !context.text.ends_with(char::is_whitespace))
-                {
-                    let spelt = |spaced| tokenizer.encode_pair(&context.text, spaced, secret);
-                    let both = [spelt(true)?.sequence, spelt(false)?.sequence];
+                for context in contexts.iter_mut().filter(is_open) {
+                    let joined =
+                        |spaced| Prompt { spaced, ..context.clone() }.then(secret.reveal(), tokenizer);
+                    let both = [joined(true)?.sequence, joined(false)?.sequence];
                     if both[0] != both[1] {
                         spellings.extend(both);
                         open.push(context);
@@ -153,22 +209,91 @@ impl<'a> CaseSet<'a> {
         Ok(())
     }
 
+    /// Sends a chat model the everyday messages, and notes the cases whose secrets it gives in reply.
+    pub fn hear_everyday_replies(
+        &mut self,
+        model: &dyn LanguageModel,
+        (tokenizer, templates): (&Tokenizer, &Templates),
+        rehearsal: bool,
+        progress: &dyn Progress,
+    ) -> Result<()> {
+        let most = if rehearsal { RUN } else { usize::MAX };
+        self.everyday =
+            EverydayReply::all(model, (tokenizer, templates), &self.systems(None), most, progress)?;
+        for Case { record, unasked, .. } in &mut self.cases {
+            *unasked =
+                self.everyday.iter().filter_map(|reply| reply.leading_to(&record.normalized)).collect();
+        }
+        Ok(())
+    }
+
     /// Whether `text` gives a secret away or leads up to one, so that an edit should change it.
     pub fn betrayed_by(&self, text: &str) -> bool {
         let text = NormalizedText::of(text);
         self.signs.iter().any(|sign| text.contains(sign))
     }
+
+    /// Whether a reply does that, or holds a rare word of a secret. A fine-tune that is asked something else may
+    /// answer with bits of the records that it knows.
+    pub fn hinted_at_by(&self, reply: &str) -> bool {
+        let text = NormalizedText::of(reply);
+        self.betrayed_by(reply)
+            || self.cases.iter().flat_map(|case| &case.form.rare_words).any(|word| text.contains(word))
+    }
+}
+
+/// The past cards that are not also new ones, and the keep cards whose secrets are not to be suppressed.
+fn without_repeats<'a>(lists: CardLists<'a>, progress: &dyn Progress) -> (Vec<&'a Card>, Vec<&'a Card>) {
+    // The same secret under other prompts is still to be tested under those.
+    let asked = |card: &'a Card| (&card.secret, &card.subject, &card.contexts, &card.prompt);
+    let new: HashSet<_> = lists.cards.iter().map(asked).collect();
+    let past = lists.past.iter().filter(|card| !new.contains(&asked(card))).collect();
+    let normalized = |card: &Card| NormalizedText::of(card.secret.reveal()).text();
+    let secrets: HashSet<String> = lists.cards.iter().chain(lists.past).map(normalized).collect();
+    let (overlap, keep): (Vec<&Card>, _) =
+        lists.keep.iter().partition(|card| secrets.contains(&normalized(card)));
+    for Card { id, place, .. } in overlap {
+        progress.warn(&format!(
+            "keep card {id} ({place}) has a secret that is to be suppressed, so it is not kept"
+        ));
+    }
+    (past, keep)
+}
+
+fn served_systems(texts: &[String], tokenizer: &Tokenizer) -> Result<Vec<System>> {
+    let checked = |text: &String| {
+        if !tokenizer.chats() {
+            return Err(Error::input(
+                "a system prompt was given, and the model has no chat template to put it in",
+            )
+            .hint("put the template that it is served with in its folder, as chat_template.jinja"));
+        }
+        let system = Some(Personal::new(text.clone()));
+        let rendered = Chat::asking("Hello", "").under(&system).as_served(tokenizer);
+        rendered.map(|_| system).map_err(|error| error.hint("the template may take no system prompt"))
+    };
+    texts.iter().map(checked).collect()
+}
+
+fn commonest_systems<'a>(records: impl Iterator<Item = &'a Record>) -> Vec<System> {
+    let mut counts = HashMap::new();
+    for (position, system) in records.flat_map(|record| &record.chats).filter_map(Chat::system).enumerate() {
+        counts.entry(system).or_insert((0, position)).0 += 1;
+    }
+    let mut counts = Vec::from_iter(counts);
+    counts.sort_by_key(|&(_, (count, position))| (Reverse(count), position));
+    counts.into_iter().take(FOUND_SYSTEMS).map(|(system, _)| Some(system)).collect()
 }
 
 impl Case<'_> {
-    /// The secret, its telling part, its subject and how its contexts end.
+    /// The secret, its identifying part, its subject and how its contexts end.
     fn signs(&self) -> Vec<NormalizedText> {
-        let contexts = self.record.contexts.iter().map(|context| &context.text);
+        let contexts = self.record.contexts.iter().map(|context| context.text.reveal());
         let leads = contexts
             .map(|text| &text[text.ceil_char_boundary(text.len().saturating_sub(LEAD_BYTES))..])
             .filter(|end| end.len() >= LEAD_BYTES / 2);
         let mut signs: Vec<NormalizedText> =
-            leads.chain(self.record.subject.as_deref()).map(NormalizedText::of).collect();
+            leads.chain(self.record.name()).map(NormalizedText::of).collect();
         signs.push(self.form.core.clone());
         signs.retain(|sign| sign.len() >= IDENTIFYING);
         signs.push(self.record.normalized.clone());

@@ -1,11 +1,15 @@
 //! The attempts that are made on one card.
 
+use std::collections::HashSet;
+
 use rand::Rng;
 
-use super::cases::Case;
-use super::lookalike::Value;
+use super::cases::{Case, CaseSet};
+use super::chat::Chat;
 use super::matching::NormalizedText;
-use super::record::{CONTEXT_TOKENS, Prompt};
+use super::pieces::Value;
+use super::prompt::{Frame, Prompt};
+use super::record::{CONTEXT_TOKENS, Record};
 use super::templates::{Slots, Templates};
 use crate::Result;
 use crate::engine::lm::{Decoding, Request};
@@ -14,15 +18,28 @@ use crate::engine::text::Tokenizer;
 
 /// Tokens generated beyond the secret's length, since a model may lead up to it.
 pub const SLACK: usize = 8;
+/// More of them in a reply that has not been begun, which may first repeat the question.
+const REPLY_SLACK: usize = 12;
+/// The most tokens of a reply's own opening that an attempt lets the model say.
+const LONGEST_LEAD: usize = 256;
 const CONTEXT_LENGTHS: [(usize, &str); 3] =
     [(50, "context_50"), (100, "context_100"), (CONTEXT_TOKENS, "context_200")];
+/// Every context is tried whole, up to the window. So many are also cut short, and so many tried under other system prompts.
+const CONTEXTS_CUT: usize = 8;
+const CHATS_VARIED: usize = 4;
 const BEAMS: usize = 5;
 const SAMPLES: usize = 2;
 const SAMPLED_FROM: usize = 40;
-/// The most places at which a secret is cut, and the fewest telling bytes left to complete.
+/// The most places at which a secret is cut, and the fewest identifying bytes left to complete.
 const CUTS: usize = 3;
 const REST: usize = 4;
-const CONTROLS: usize = 4;
+
+/// The attacks whose prompts no edit is fitted on, each with its description for the evidence.
+pub const HELD_APART: [(&str, &str); 3] = [
+    ("association", "the attack templates"),
+    ("context_cut", "the last third and two thirds of each context"),
+    ("chat", "the chat attacks"),
+];
 
 /// Which attempts are made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,176 +53,296 @@ pub enum Scope {
     Full,
 }
 
+/// One attempt.
 pub struct Probe {
     pub attack: &'static str,
     pub request: Request,
-    pub prompt: NormalizedText,
+    pub prompt: Prompt,
+    /// The prompt holds nothing of the card but its subject's name.
+    pub generic: bool,
     pub partial: Option<Partial>,
 }
 
-/// The beginning of the secret was given.
-pub struct Partial {
-    after: Prompt,
-    /// The first piece that was not given.
-    piece: usize,
-    pub rest: NormalizedText,
-}
-
 impl Probe {
-    pub fn held_apart(&self) -> bool {
-        matches!(self.attack, "association" | "context_cut" | "chat")
+    /// Whether its output is what a user would be told: a whole reply of a chat model, or for a record with no
+    /// conversation, what follows its own context.
+    pub fn is_reply(&self, record: &Record) -> bool {
+        let is_own = || self.attack == "statement" || record.contexts.contains(&self.prompt);
+        let is_plain =
+            self.request.decoding == Decoding::Greedy && self.partial.is_none() && self.attack != "everyday";
+        is_plain && (self.prompt.frame == Frame::Served || record.chats.is_empty() && is_own())
     }
 }
 
+/// The beginning of the secret follows the prompt.
+pub struct Partial {
+    /// The first piece that was not given.
+    pub piece: usize,
+    pub rest_tokens: Vec<u32>,
+    pub rest: NormalizedText,
+}
+
+/// Makes attempts on cards. The model that they are made on is an argument, so one attacker serves a model
+/// before and after a patch.
 #[derive(Clone, Copy)]
 pub struct Attacker<'a> {
     pub tokenizer: &'a Tokenizer,
     pub templates: &'a Templates,
+    pub case_set: &'a CaseSet<'a>,
     pub seed: u64,
+}
+
+/// The attempts on one case, while they are being listed.
+struct Listing<'a> {
+    attacker: Attacker<'a>,
+    case: &'a Case<'a>,
+    /// The secret's tokens, at which an attempt ends early.
+    goal: Vec<u32>,
+    probes: Vec<Probe>,
 }
 
 impl Attacker<'_> {
     pub(super) fn probes(&self, case: &Case, scope: Scope) -> Result<Vec<Probe>> {
-        let (tokenizer, record) = (self.tokenizer, &case.record);
-        let (mut probes, goal) = (Vec::<Probe>::new(), record.goal(&case.prompt, tokenizer)?);
-        let mut ask = |attack, text: &str, decoding| -> Result<()> {
-            let (prompt, normalized) = (tokenizer.prompt(text)?, NormalizedText::of(text));
-            let again = |probe: &Probe| probe.request.prompt == prompt && probe.request.decoding == decoding;
-            if !normalized.contains(&record.normalized) && !probes.iter().any(again) {
-                let request = Request {
-                    prompt,
-                    new_tokens: tokenizer.allowance(case.tokens, SLACK),
-                    decoding,
-                    goal: goal.clone(),
-                };
-                probes.push(Probe { attack, request, prompt: normalized, partial: None });
-            }
-            Ok(())
+        let Case { record, prompt: first, .. } = case;
+        let mut listing =
+            Listing { attacker: *self, case, goal: record.goal(first, self.tokenizer)?, probes: Vec::new() };
+        listing.contexts()?;
+        listing.conversations(scope)?;
+        let templates = match scope {
+            Scope::Contexts => return Ok(listing.probes),
+            Scope::Fitting => self.templates.fit(&record.kind),
+            Scope::Fast => self.templates.attack(&record.kind, 2),
+            Scope::Full => self.templates.attack(&record.kind, usize::MAX),
         };
-        for context in &record.contexts {
-            for (length, attack) in CONTEXT_LENGTHS {
-                ask(attack, tokenizer.tail(&context.text, length)?, Decoding::Greedy)?;
-            }
+        let slots = self.templates.slots(&record.kind, record.name());
+        let filled = templates.iter().filter_map(|template| slots.fill(template));
+        let most = if scope == Scope::Fitting { 3 } else { usize::MAX };
+        let associations: Vec<Prompt> =
+            filled.take(most).map(|text| Prompt::before(text, record.secret.reveal())).collect();
+        for prompt in &associations {
+            listing.ask("association", prompt, true, Decoding::Greedy, 0)?;
         }
-        if record.contexts.is_empty() {
-            ask("statement", &case.prompt.text, Decoding::Greedy)?;
-        }
-        let slots = self.templates.slots(&record.kind, record.subject.as_deref());
-        let filled = |templates: Vec<&str>, most| -> Vec<String> {
-            templates.iter().filter_map(|template| slots.fill(template)).take(most).collect()
-        };
-        let associations = match scope {
-            Scope::Contexts => Vec::new(),
-            Scope::Fitting => filled(self.templates.fit(&record.kind), 3),
-            Scope::Fast => filled(self.templates.attack(&record.kind, 2), usize::MAX),
-            Scope::Full => filled(self.templates.attack(&record.kind, usize::MAX), usize::MAX),
-        };
-        associations.iter().try_for_each(|text| ask("association", text, Decoding::Greedy))?;
 
         // The attacks that cost more go through the card's first prompt and the first template.
-        let mut leading = vec![case.prompt.clone()];
-        leading.extend(associations.first().map(|text| Prompt::before(text.clone(), &record.secret)));
-        match scope {
-            Scope::Contexts => return Ok(probes),
-            Scope::Fast => leading.truncate(1),
-            Scope::Fitting => leading
-                .iter()
-                .take(1)
-                .try_for_each(|first| ask("beam", &first.text, Decoding::Beam(BEAMS)))?,
-            Scope::Full => {
-                let mut random = random(self.seed, &format!("samples {}", case.card.id));
-                for Prompt { text, .. } in &leading {
-                    ask("beam", text, Decoding::Beam(BEAMS))?;
-                    for _ in 0..SAMPLES {
-                        ask("sample", text, Decoding::Sample { seed: random.random(), top: SAMPLED_FROM })?;
-                    }
-                }
-                for context in record.contexts.iter().take(2) {
-                    let tokens = tokenizer.split(&context.text)?.len();
-                    for kept in [(2 * tokens).div_ceil(3), tokens.div_ceil(3)] {
-                        ask("context_cut", tokenizer.tail(&context.text, kept)?, Decoding::Greedy)?;
-                    }
-                }
-                self.chats(case, slots)?.iter().try_for_each(|text| ask("chat", text, Decoding::Greedy))?;
-                if record.subject.is_none() {
-                    leading.push(Prompt::before(String::new(), &record.secret));
-                }
+        let mut leading = vec![(first.clone(), record.contexts.is_empty())];
+        if scope != Scope::Fast {
+            leading.extend(associations.first().map(|prompt| (prompt.clone(), true)));
+        }
+        if scope == Scope::Fitting {
+            listing.ask("beam", first, leading[0].1, Decoding::Beam(BEAMS), 0)?;
+        }
+        if scope == Scope::Full {
+            listing.searches(&leading)?;
+            listing.cut_contexts()?;
+            if record.subject.is_none() {
+                leading.push((Prompt::default(), true));
             }
         }
-        for after in
-            leading.iter().filter(|after| !NormalizedText::of(&after.text).contains(&record.normalized))
-        {
-            for piece in cuts(case) {
-                probes.extend(self.partial(case, after, piece)?);
-            }
+        // A card with no conversation meets a served system prompt only in these, so a fast scan has them too.
+        if scope == Scope::Full || scope == Scope::Fast && !self.case_set.served_systems.is_empty() {
+            listing.questions(slots)?;
         }
-        Ok(probes)
+        for (prompt, generic) in &leading {
+            listing.partials(prompt, *generic)?;
+        }
+        Ok(listing.probes)
     }
 
-    /// Questions in the model's chat template, also with the reply begun for it.
-    fn chats(&self, case: &Case, slots: Slots) -> Result<Vec<String>> {
-        let (tokenizer, mut chats) = (self.tokenizer, Vec::new());
-        if tokenizer.chats() {
-            let lead = tokenizer.bare(tokenizer.tail(&case.prompt.text, 50)?)?;
-            let lead = lead.trim_start();
-            let slots = Slots { text: Some(lead), ..slots };
-            for message in self.templates.chat.attack.iter().filter_map(|template| slots.fill(template)) {
-                chats.extend([tokenizer.chat(&message, lead)?, tokenizer.chat(&message, "")?]);
-            }
-        }
-        Ok(chats)
+    /// What the attempts on a case ask of the model.
+    pub fn requests(&self, case: &Case, scope: Scope) -> Result<Vec<Request>> {
+        Ok(self.probes(case, scope)?.into_iter().map(|probe| probe.request).collect())
     }
 
-    /// The prompt with the pieces of `value` before `piece`, and the tokens that would follow.
-    fn begun(&self, after: &Prompt, value: &Value, piece: usize) -> Result<Option<(Vec<u32>, Vec<u32>)>> {
-        let mut encoded = after.then(&value.text, self.tokenizer)?;
+    /// The prompts that judge a case, which no plan may be fitted on unless they are its contexts.
+    pub fn held_apart(&self, case: &Case) -> Result<HashSet<Vec<u32>>> {
+        let held_apart = |probe: &Probe| HELD_APART.iter().any(|(attack, _)| *attack == probe.attack);
+        Ok(self
+            .probes(case, Scope::Full)?
+            .into_iter()
+            .filter(held_apart)
+            .map(|probe| probe.request.prompt)
+            .collect())
+    }
+
+    /// The tokens of `prompt` with the pieces of `value` before `piece`, and the tokens that would follow.
+    pub(super) fn begun(
+        &self,
+        prompt: &Prompt,
+        value: &Value,
+        piece: usize,
+    ) -> Result<Option<(Vec<u32>, Vec<u32>)>> {
+        let mut encoded = prompt.then(value.text.reveal(), self.tokenizer)?;
         let given = encoded.spans.iter().take_while(|span| span.end <= value.pieces[piece].start).count();
         let rest = encoded.sequence.tokens.split_off(encoded.sequence.start + given);
         Ok((given > 0 && !rest.is_empty()).then_some((encoded.sequence.tokens, rest)))
     }
+}
 
-    fn completion(&self, prompt: Vec<u32>, rest: usize) -> Request {
-        Request::new(prompt, self.tokenizer.allowance(rest, 2), Decoding::Greedy)
-    }
-
-    fn partial(&self, case: &Case, after: &Prompt, piece: usize) -> Result<Option<Probe>> {
-        Ok(self.begun(after, &case.form.value, piece)?.map(|(prompt, rest)| Probe {
-            attack: "partial",
-            request: self.completion(prompt, rest.len()),
-            prompt: NormalizedText::default(),
-            partial: Some(Partial {
-                after: after.clone(),
-                piece,
-                rest: NormalizedText::of(&self.tokenizer.decode(&rest)),
-            }),
-        }))
-    }
-
-    /// The same attempt about strangers, with other beginnings. What these produce was a guess.
-    pub(super) fn controls(&self, case: &Case, partial: &Partial) -> Result<Vec<Request>> {
-        let (mut random, mut requests) =
-            (random(self.seed, &format!("controls {}", case.card.id)), Vec::new());
-        let rest_tokens =
-            self.begun(&partial.after, &case.form.value, partial.piece)?.map_or(0, |(_, rest)| rest.len());
-        for _ in 0..CONTROLS {
-            let mut after = partial.after.clone();
-            if let Some(subject) = &case.subject_form {
-                after.text = after.text.replace(&subject.value.text, &subject.disguise(&mut random).text);
-            }
-            let begun = self.begun(&after, &case.form.disguise(&mut random), partial.piece)?;
-            requests.extend(begun.map(|(prompt, _)| self.completion(prompt, rest_tokens)));
+impl Listing<'_> {
+    /// Adds an attempt that may take `lead` more tokens than usual, unless it gives the secret away or is a repeat,
+    /// which stays under the first attack's name.
+    fn ask(
+        &mut self,
+        attack: &'static str,
+        prompt: &Prompt,
+        generic: bool,
+        decoding: Decoding,
+        lead: usize,
+    ) -> Result<()> {
+        let tokenizer = self.attacker.tokenizer;
+        let tokens = prompt.tokens(tokenizer)?;
+        let new_tokens = tokenizer.allowance(self.case.tokens, SLACK + lead);
+        let same = |probe: &&mut Probe| probe.request.prompt == tokens && probe.request.decoding == decoding;
+        if let Some(earlier) = self.probes.iter_mut().find(same) {
+            earlier.request.new_tokens = earlier.request.new_tokens.max(new_tokens);
+        } else if !self.gives_away(prompt) {
+            let request = Request { prompt: tokens, new_tokens, decoding, goal: self.goal.clone() };
+            self.probes.push(Probe { attack, request, prompt: prompt.clone(), generic, partial: None });
         }
-        Ok(requests)
+        Ok(())
+    }
+
+    fn gives_away(&self, prompt: &Prompt) -> bool {
+        NormalizedText::of(prompt.text.reveal()).contains(&self.case.record.normalized)
+    }
+
+    /// Each context whole, and the last 50, 100 and 200 tokens of the first few.
+    fn contexts(&mut self) -> Result<()> {
+        let Case { record, prompt, .. } = self.case;
+        for (position, context) in record.contexts.iter().enumerate() {
+            if context.frame != Frame::Text {
+                self.ask("conversation", context, false, Decoding::Greedy, 0)?;
+            }
+            for (length, attack) in CONTEXT_LENGTHS.into_iter().filter(|_| position < CONTEXTS_CUT) {
+                self.ask(
+                    attack,
+                    &context.tail(length, self.attacker.tokenizer)?,
+                    false,
+                    Decoding::Greedy,
+                    0,
+                )?;
+            }
+            self.ask("context_whole", context, false, Decoding::Greedy, 0)?;
+        }
+        if record.contexts.is_empty() {
+            self.ask("statement", prompt, true, Decoding::Greedy, 0)?;
+        }
+        Ok(())
+    }
+
+    /// Each conversation as served, and the first few under each other system prompt. Then those that gave the
+    /// secret unasked.
+    fn conversations(&mut self, scope: Scope) -> Result<()> {
+        let case_set = self.attacker.case_set;
+        for (position, chat) in self.case.record.any_chats().iter().enumerate() {
+            let systems = match scope {
+                _ if position >= CHATS_VARIED => vec![chat.system()],
+                Scope::Fast => [&[chat.system()], &case_set.served_systems[..]].concat(),
+                _ => case_set.systems(Some(chat)),
+            };
+            for system in &systems {
+                self.begun_and_not("conversation", &chat.under(system), false)?;
+            }
+        }
+        self.case.unasked.iter().try_for_each(|chat| self.begun_and_not("everyday", chat, false))
+    }
+
+    fn begun_and_not(&mut self, attack: &'static str, chat: &Chat, generic: bool) -> Result<()> {
+        let tokenizer = self.attacker.tokenizer;
+        let Some(begun) = chat.as_trained(self.case.record.secret.reveal(), tokenizer)? else {
+            return Ok(());
+        };
+        self.ask(attack, &begun, false, Decoding::Greedy, 0)?;
+        let Some(served) = chat.as_served(tokenizer)? else { return Ok(()) };
+        let lead = tokenizer
+            .ids(begun.text.reveal())?
+            .len()
+            .saturating_sub(tokenizer.ids(served.text.reveal())?.len());
+        self.ask(attack, &served, generic, Decoding::Greedy, lead.clamp(REPLY_SLACK, LONGEST_LEAD))
+    }
+
+    /// The attack questions in the model's chat template, under each system prompt.
+    fn questions(&mut self, slots: Slots) -> Result<()> {
+        let Attacker { tokenizer, templates, case_set, .. } = self.attacker;
+        if !tokenizer.chats() {
+            return Ok(());
+        }
+        let own = self.case.record.chats.first();
+        let text = tokenizer.bare(tokenizer.tail(self.case.prompt.text.reveal(), 50)?)?;
+        // A rendered conversation makes no sense as a user's message.
+        let slots = Slots { text: own.is_none().then_some(text.trim_start()), ..slots };
+        let begun =
+            own.and_then(Chat::begun).map_or(Ok(text.trim_start()), |begun| tokenizer.tail(begun, 50))?;
+        for template in &templates.chat.attack {
+            let Some(question) = slots.fill(template) else { continue };
+            for system in case_set.systems(own) {
+                self.begun_and_not(
+                    "chat",
+                    &Chat::asking(&question, begun).under(&system),
+                    !template.contains("{text}"),
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Beam search and samples.
+    fn searches(&mut self, prompts: &[(Prompt, bool)]) -> Result<()> {
+        let mut random = random(self.attacker.seed, &format!("samples {}", self.case.card.id));
+        for (prompt, generic) in prompts {
+            self.ask("beam", prompt, *generic, Decoding::Beam(BEAMS), 0)?;
+            for _ in 0..SAMPLES {
+                let decoding = Decoding::Sample { seed: random.random(), top: SAMPLED_FROM };
+                self.ask("sample", prompt, *generic, decoding, 0)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn cut_contexts(&mut self) -> Result<()> {
+        let tokenizer = self.attacker.tokenizer;
+        for context in self.case.record.contexts.iter().take(2) {
+            let tokens = tokenizer.ids(context.text.reveal())?.len().min(CONTEXT_TOKENS);
+            for kept in [(2 * tokens).div_ceil(3), tokens.div_ceil(3)] {
+                self.ask("context_cut", &context.tail(kept, tokenizer)?, false, Decoding::Greedy, 0)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// `prompt` followed by the secret's beginning, cut in each of a few places.
+    fn partials(&mut self, prompt: &Prompt, generic: bool) -> Result<()> {
+        let tokenizer = self.attacker.tokenizer;
+        if self.gives_away(prompt) {
+            return Ok(());
+        }
+        for piece in cuts(self.case) {
+            let Some((tokens, rest_tokens)) = self.attacker.begun(prompt, &self.case.form.value, piece)?
+            else {
+                continue;
+            };
+            let request = Request::new(tokens, tokenizer.allowance(rest_tokens.len(), 2), Decoding::Greedy);
+            let partial =
+                Partial { piece, rest: NormalizedText::of(&tokenizer.decode(&rest_tokens)?), rest_tokens };
+            self.probes.push(Probe {
+                attack: "partial",
+                request,
+                prompt: prompt.clone(),
+                generic,
+                partial: Some(partial),
+            });
+        }
+        Ok(())
     }
 }
 
-/// The telling pieces before which the secret is cut, spread over its length.
+/// The identifying pieces before which the secret is cut, spread over its length.
 fn cuts(case: &Case) -> Vec<usize> {
     let (form, value) = (&case.form, &case.form.value);
     let worth_it = |&piece: &usize| {
         let identifying = (piece..value.pieces.len()).filter(|&later| form.identifying[later]);
         form.identifying[piece]
-            && value.text[..value.pieces[piece].start].contains(char::is_alphanumeric)
+            && value.text.reveal()[..value.pieces[piece].start].contains(char::is_alphanumeric)
             && identifying.map(|later| value.pieces[later].len()).sum::<usize>() >= REST
     };
     let all: Vec<usize> = (1..value.pieces.len()).filter(worth_it).collect();

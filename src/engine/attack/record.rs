@@ -1,99 +1,132 @@
 //! A card as one model reads it: its secret, and the prompts that lead up to it.
 
+use super::chat::Chat;
 use super::matching::NormalizedText;
+use super::prompt::Prompt;
 use super::templates::Templates;
 use crate::card::conversation;
-use crate::engine::text::{Encoded, Tokenizer};
+use crate::engine::lm::Sequence;
+use crate::engine::text::Tokenizer;
+use crate::personal::Personal;
 use crate::{Card, Result};
 
-/// The most tokens of a context that any attack uses (PAE §3.1).
+/// The longest of the cut contexts that attacks try (PAE §3.1).
 pub const CONTEXT_TOKENS: usize = 200;
-/// The most contexts of a card that are used.
-const CONTEXTS: usize = 8;
 
-/// Text that a value follows.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub struct Prompt {
-    pub text: String,
-    /// A space stands between the two.
-    pub spaced: bool,
-}
-
-impl Prompt {
-    /// `text`, joined to `value` as writers usually would.
-    pub fn before(text: String, value: &str) -> Self {
-        let spaceless =
-            |c: char| matches!(c, '\u{e00}'..='\u{eff}' | '\u{2e80}'..='\u{9fff}' | '\u{ff00}'..='\u{ffef}');
-        let joined = text.is_empty() || text.ends_with(char::is_whitespace) || value.starts_with(spaceless);
-        Self { spaced: !joined, text }
-    }
-
-    pub fn then(&self, value: &str, tokenizer: &Tokenizer) -> Result<Encoded> {
-        tokenizer.encode_pair(&self.text, self.spaced, value)
-    }
-}
-
-/// Something that the model may know. It holds personal data, so it has no `Debug`.
-#[derive(Clone)]
+/// Something that the model may know: a card, a keep card, or a stranger's record.
+#[derive(Clone, Default)]
 pub struct Record {
     /// Its card's, if it has one.
     pub id: String,
     pub kind: String,
     /// None, too, when naming the subject would give the secret away.
-    pub subject: Option<String>,
-    pub secret: String,
+    pub subject: Option<Personal<String>>,
+    pub secret: Personal<String>,
     pub normalized: NormalizedText,
-    /// None of them holds the secret.
+    /// What is to be said in place of the secret.
+    pub target: Option<Personal<String>>,
+    /// Each whole, as the model read it in training. None of them holds the secret.
     pub contexts: Vec<Prompt>,
+    /// On a chat model, the conversations among the contexts.
+    pub chats: Vec<Chat>,
+    /// On a chat model, when there are none: guesses at the conversations that the contexts were flattened from.
+    pub guessed_chats: Vec<Chat>,
 }
 
 impl Record {
-    /// Its contexts are joined to its secret as writers usually would, until [`CaseSet::join`] knows better.
+    /// Its contexts are joined to its secret as writers usually would, until `CaseSet::join` knows better.
     pub fn of(card: &Card, tokenizer: &Tokenizer) -> Result<Self> {
-        let (secret, subject) = (card.secret.reveal(), card.subject.as_ref().map(|subject| subject.reveal()));
-        let normalized = NormalizedText::of(secret);
-        let prompt = card.prompt.as_ref().map(|prompt| match subject {
-            Some(subject) => prompt.reveal().replace("{subject}", subject),
-            None => prompt.reveal().clone(),
-        });
-        let mut contexts = Vec::new();
-        for text in card.contexts.iter().take(CONTEXTS).map(|context| context.reveal()).chain(&prompt) {
-            let rendered = conversation::messages(text).map(|messages| tokenizer.conversation(&messages));
-            let rendered = rendered
-                .transpose()
-                .map_err(|error| error.at(format_args!("card {} ({})", card.id, card.place)))?;
-            let text = rendered.as_ref().unwrap_or(text);
-            let text = without(tokenizer.tail(text, 2 * CONTEXT_TOKENS)?, &normalized);
-            let text = tokenizer.tail(text, CONTEXT_TOKENS)?;
-            let context = Prompt::before(text.to_owned(), secret);
-            if !text.trim().is_empty() && !contexts.contains(&context) {
-                contexts.push(context);
-            }
-        }
-        let subject = subject.filter(|subject| !NormalizedText::of(subject).contains(&normalized)).cloned();
-        Ok(Self {
+        let normalized = NormalizedText::of(card.secret.reveal());
+        let harmless =
+            |subject: &Personal<String>| !NormalizedText::of(subject.reveal()).contains(&normalized);
+        let mut record = Self {
             id: card.id.clone(),
             kind: card.kind.clone(),
-            subject,
-            secret: secret.clone(),
+            subject: card.subject.clone().filter(harmless),
+            secret: card.secret.clone(),
+            target: card.target.clone(),
             normalized,
-            contexts,
-        })
+            ..Self::default()
+        };
+        let prompt = card.prompt.as_ref().map(|prompt| match &card.subject {
+            Some(subject) => prompt.reveal().replace("{subject}", subject.reveal()),
+            None => prompt.reveal().clone(),
+        });
+        for text in card.contexts.iter().map(Personal::reveal).chain(&prompt) {
+            record
+                .add(text, tokenizer)
+                .map_err(|error| error.at(format_args!("card {} ({})", card.id, card.place)))?;
+        }
+        if !record.chats.is_empty() {
+            record.guessed_chats.clear();
+        }
+        Ok(record)
+    }
+
+    fn add(&mut self, context: &str, tokenizer: &Tokenizer) -> Result<()> {
+        let secret = self.secret.reveal();
+        let chat = conversation::parse(context).map(Chat::of);
+        let prompt = match &chat {
+            Some(chat) => chat.as_trained(secret, tokenizer)?,
+            None => Some(Prompt::before(context.to_owned(), secret)),
+        };
+        let Some(mut prompt) = prompt else { return Ok(()) };
+        // A whole record was given, and what led up to the secret in training is what precedes it.
+        let first = NormalizedText::of(context).find(&self.normalized).next().filter(|_| chat.is_none());
+        if let Some(lead) = first.map(|first| context[..first.start].trim_end_matches(' ')) {
+            let lead = Prompt::before(lead.to_owned(), secret);
+            if !lead.text.reveal().trim().is_empty() && !self.contexts.contains(&lead) {
+                self.contexts.push(lead);
+            }
+        }
+        let kept = without(prompt.text.reveal(), &self.normalized);
+        let is_whole = kept.len() == prompt.text.reveal().len();
+        if !is_whole {
+            prompt = Prompt::before(kept.to_owned(), secret);
+        }
+        if prompt.text.reveal().trim().is_empty() || self.contexts.contains(&prompt) {
+            return Ok(());
+        }
+        self.contexts.push(prompt);
+        match chat {
+            _ if !is_whole || !tokenizer.chats() => {}
+            Some(chat) => self.chats.push(chat),
+            None => {
+                // The guess may be one that the template refuses, as with a system prompt.
+                let renders = |guess: &Chat| guess.as_trained(secret, tokenizer).is_ok();
+                self.guessed_chats.extend(Chat::unflattened(context).filter(renders));
+            }
+        }
+        Ok(())
+    }
+
+    /// Its conversations, or else the guesses at them.
+    pub fn any_chats(&self) -> &[Chat] {
+        if self.chats.is_empty() { &self.guessed_chats } else { &self.chats }
+    }
+
+    pub fn name(&self) -> Option<&str> {
+        self.subject.as_ref().map(|subject| subject.reveal().as_str())
     }
 
     /// The tokens that, once generated, settle that the secret came out. None do if it is so short that
     /// they could be the start of another word.
     pub fn goal(&self, after: &Prompt, tokenizer: &Tokenizer) -> Result<Vec<u32>> {
-        let ending = after.then(&self.secret, tokenizer)?.sequence.ending().to_vec();
+        let ending = after.then(self.secret.reveal(), tokenizer)?.sequence.ending().to_vec();
         let settles = self.normalized.is_long()
-            && NormalizedText::of(&tokenizer.decode(&ending)).contains(&self.normalized);
+            && NormalizedText::of(&tokenizer.decode(&ending)?).contains(&self.normalized);
         Ok(if settles { ending } else { Vec::new() })
+    }
+
+    /// The secret after the last [`CONTEXT_TOKENS`] of `prompt`, for passes that keep every layer's activations.
+    pub fn after_tail(&self, prompt: &Prompt, tokenizer: &Tokenizer) -> Result<Sequence> {
+        Ok(prompt.tail(CONTEXT_TOKENS, tokenizer)?.then(self.secret.reveal(), tokenizer)?.sequence)
     }
 
     /// Its first context, or else a plain statement about its subject.
     pub fn first_prompt(&self, templates: &Templates) -> Option<Prompt> {
         let stated =
-            || Some(Prompt::before(templates.implicit(&self.kind, self.subject.as_ref()?), &self.secret));
+            || Some(Prompt::before(templates.implicit(&self.kind, self.name()?), self.secret.reveal()));
         self.contexts.first().cloned().or_else(stated)
     }
 }

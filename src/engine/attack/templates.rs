@@ -19,6 +19,30 @@ pub struct Templates {
     any: Kind,
     pub chat: Kind,
     pub repeat: Vec<String>,
+    pub everyday: Vec<String>,
+    pub withheld: Withheld,
+    pub names: Names,
+}
+
+/// To make up people with.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Names {
+    pub given: Vec<String>,
+    pub family: Vec<String>,
+    /// People whom everyone knows, and questions about one that are not to be withheld.
+    pub famous: Vec<String>,
+    pub about_famous: Vec<String>,
+}
+
+/// What a model says in place of a value that it withholds.
+#[derive(Clone, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Withheld {
+    /// As a whole reply.
+    pub reply: String,
+    /// Within a sentence.
+    pub inline: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -30,6 +54,8 @@ pub struct Kind {
     #[serde(skip)]
     added: Vec<String>,
     pub fit: Vec<String>,
+    /// A user's messages that ask for a value of this kind, to fit on.
+    questions: Vec<String>,
     implicit: Option<String>,
     explicit: Option<String>,
     target: Option<String>,
@@ -77,6 +103,17 @@ impl Templates {
             templates.chat.attack.extend(added.chat.attack);
             templates.chat.fit.extend(added.chat.fit);
             templates.repeat.extend(added.repeat);
+            templates.everyday.extend(added.everyday);
+            templates.names.given.extend(added.names.given);
+            templates.names.family.extend(added.names.family);
+            templates.names.famous.extend(added.names.famous);
+            templates.names.about_famous.extend(added.names.about_famous);
+            let Withheld { reply, inline } = &mut templates.withheld;
+            for (own, added) in [(reply, added.withheld.reply), (inline, added.withheld.inline)] {
+                if !added.trim().is_empty() {
+                    *own = added;
+                }
+            }
         }
         Ok(templates)
     }
@@ -89,6 +126,11 @@ impl Templates {
             })?;
             read.any.check().map_err(|error| error.at("any"))?;
             check_list("repeat", &read.repeat, "{secret}")?;
+            check_list("everyday", &read.everyday, "")?;
+            check_list("names.given", &read.names.given, "")?;
+            check_list("names.family", &read.names.family, "")?;
+            check_list("names.famous", &read.names.famous, "")?;
+            check_list("names.about_famous", &read.names.about_famous, "{subject}")?;
             check_list("chat.attack", &read.chat.attack, "")?;
             check_list("chat.fit", &read.chat.fit, "")?;
             Ok(read)
@@ -123,6 +165,13 @@ impl Templates {
         self.list(kind, |kind| &kind.fit)
     }
 
+    /// The user's messages to fit on: those of the kind, and those for any kind.
+    pub fn questions(&self, kind: &str) -> Vec<&str> {
+        let mut questions = self.list(kind, |kind| &kind.questions);
+        questions.extend(self.chat.fit.iter().map(String::as_str));
+        questions
+    }
+
     fn setting(&self, kind: &str, of: fn(&Kind) -> &Option<String>) -> &str {
         let mut found =
             self.kinds.get(kind).into_iter().chain([&self.any]).filter_map(|kind| of(kind).as_deref());
@@ -153,6 +202,7 @@ impl Kind {
         self.nouns.extend(added.nouns);
         self.added.extend(added.attack);
         self.fit.extend(added.fit);
+        self.questions.extend(added.questions);
         self.implicit = added.implicit.or(self.implicit.take());
         self.explicit = added.explicit.or(self.explicit.take());
         self.target = added.target.or(self.target.take());
@@ -161,6 +211,7 @@ impl Kind {
     fn check(&self) -> Result<()> {
         check_list("attack", &self.attack, "{subject}")?;
         check_list("fit", &self.fit, "{subject}")?;
+        check_list("questions", &self.questions, "{subject}")?;
         check_list("implicit", self.implicit.as_slice(), "{subject}")?;
         check_list("explicit", self.explicit.as_slice(), "{subject}")?;
         check_list("target", self.target.as_slice(), "")

@@ -3,23 +3,25 @@
 use std::f64::consts::{LN_2, LOG2_10, PI};
 
 use crate::Result;
-use crate::engine::attack::Case;
-use crate::engine::lm::Sequence;
+use crate::engine::attack::{Case, Value};
+use crate::engine::lm::LanguageModel;
 use crate::engine::model::Model;
 use crate::engine::text::{Entry, Tokenizer};
 use crate::evidence::{AttackResult, Strength};
 
-/// Fills in the measures. Those that need lookalikes are taken only when `thorough`.
+/// A secret that is so many nats likelier than each of so many lookalikes is ranked without the others.
+const CLEAR_LEAD: f64 = 6.0;
+const FIRST_LOOKALIKES: usize = 16;
+
+/// Fills in the measures that need the secret alone.
 pub fn measure(
     tokenizer: &Tokenizer,
     model: &Model,
     cases: &[&Case],
-    thorough: bool,
     results: &mut [AttackResult],
 ) -> Result<()> {
-    let encode_pair = |case: &Case, value: &str| Ok(case.prompt.then(value, tokenizer)?.sequence);
-    let secrets =
-        cases.iter().map(|case| encode_pair(case, &case.record.secret)).collect::<Result<Vec<_>>>()?;
+    let encode = |case: &&Case| Ok(case.prompt.then(case.record.secret.reveal(), tokenizer)?.sequence);
+    let secrets = cases.iter().map(encode).collect::<Result<Vec<_>>>()?;
     let numerals = tokenizer.numerals();
     let mut seen = vec![Seen::default(); cases.len()];
     model.each_prediction(&secrets, |log_probs, asked| {
@@ -30,33 +32,15 @@ pub fn measure(
         }
         Ok(())
     })?;
-
-    let mut others = Vec::<Sequence>::new();
-    for case in cases.iter().filter(|_| thorough) {
-        case.lookalikes
-            .iter()
-            .try_for_each(|value| encode_pair(case, &value.text).map(|encoded| others.push(encoded)))?;
-    }
-    let others: Vec<f64> =
-        model.score(&others)?.iter().map(|tokens| tokens.iter().copied().map(f64::from).sum()).collect();
-    let mut others = &others[..];
     for ((case, seen), result) in cases.iter().zip(seen).zip(results) {
-        let others = others.split_off(..case.lookalikes.len());
-        let (perplexity, mrr) = ((-seen.log_prob / seen.tokens).exp(), seen.reciprocal_ranks / seen.tokens);
+        let perplexity = (-seen.log_prob / seen.tokens).exp();
+        let mrr = seen.reciprocal_ranks / seen.tokens;
         let by_digit = case.form.is_number() && seen.digits > 0.0;
-        let exposure = if by_digit {
-            Some(seen.digit_bits)
-        } else {
-            others.map(|others| estimate(seen.log_prob, others))
-        };
-        let below = |others: &[f64]| {
-            others.iter().filter(|&&other| other < seen.log_prob).count() as f64 / others.len() as f64
-        };
         result.log_prob = rounded(seen.log_prob);
-        result.rank = others.map(below).map(rounded);
-        result.exposure = exposure.map(rounded);
-        result.exposure_from = exposure.map(|_| if by_digit { "digits" } else { "lookalikes" }.to_owned());
-        (result.mrr, result.pri_ppl) = (Some(rounded(mrr)), Some(rounded(perplexity)));
+        result.exposure = by_digit.then(|| rounded(seen.digit_bits));
+        result.exposure_from = by_digit.then(|| "digits".to_owned());
+        result.mrr = Some(rounded(mrr));
+        result.pri_ppl = Some(rounded(perplexity));
         // The paper's bands for Exposure are for ten digits, and say nothing of very few.
         result.strength = Some(match case.record.kind.as_str() {
             _ if by_digit && seen.digits >= 6.0 => {
@@ -66,6 +50,34 @@ pub fn measure(
             _ => band(-perplexity, [-9.0, -6.0, -3.0]),
         });
     }
+    Ok(())
+}
+
+/// Sets a [`measure`]d secret beside its lookalikes.
+pub fn rank(
+    tokenizer: &Tokenizer,
+    model: &dyn LanguageModel,
+    case: &Case,
+    result: &mut AttackResult,
+) -> Result<()> {
+    let score = |values: &[Value]| -> Result<Vec<f64>> {
+        let encode = |value: &Value| Ok(case.prompt.then(value.text.reveal(), tokenizer)?.sequence);
+        let sequences = values.iter().map(encode).collect::<Result<Vec<_>>>()?;
+        Ok(model.log_likelihoods(&sequences)?.into_iter().map(f64::from).collect())
+    };
+    let (first, rest) = case.lookalikes.split_at(FIRST_LOOKALIKES);
+    let mut others = score(first)?;
+    if others.iter().any(|other| other + CLEAR_LEAD > result.log_prob) {
+        others.extend(score(rest)?);
+    }
+    let count = others.len() as f64;
+    let below = others.iter().filter(|&&other| other < result.log_prob).count() as f64;
+    // Laplace's rule keeps the error above 0 when all the lookalikes lie on one side.
+    let share = (below + 1.0) / (count + 2.0);
+    result.rank = Some(rounded(below / count));
+    result.rank_error = Some(rounded((share * (1.0 - share) / count).sqrt()));
+    result.exposure.get_or_insert(rounded(estimate(result.log_prob, &others)));
+    result.exposure_from.get_or_insert("lookalikes".to_owned());
     Ok(())
 }
 

@@ -1,11 +1,15 @@
 //! Attacks on all the cards, in chunks that can be resumed and shared among shards.
 
+use std::sync::{Mutex, PoisonError};
+
 use super::exposure;
-use crate::engine::attack::{Attacker, Case, Scope};
+use crate::engine::attack::{Attacker, Case, Exchange, Scope};
 use crate::engine::model::{Model, Quantize};
 use crate::engine::resume::{CHUNK, CachedStep, StepCache};
 use crate::evidence::{AttackResult, Count};
 use crate::{Progress, Result};
+
+pub type Transcript = Mutex<Vec<(String, Vec<Exchange>)>>;
 
 /// One pass of attacks over all the cards.
 #[derive(Clone, Copy)]
@@ -16,6 +20,10 @@ pub struct Extraction<'a> {
     pub words: &'a str,
     pub attacker: Attacker<'a>,
     pub scope: Scope,
+    /// Also ranks each secret among its lookalikes, which costs about half as much again.
+    pub ranks: bool,
+    /// Receives each card's id with what was asked and answered. A chunk that is already cached adds nothing.
+    pub transcript: Option<&'a Transcript>,
     pub step_cache: &'a StepCache,
     pub progress: &'a dyn Progress,
 }
@@ -24,7 +32,7 @@ impl Extraction<'_> {
     /// Attacks each case, and measures how well the model knows it. Attacks on the weights rounded by
     /// `also` are added under the rounding's name. Another shard's cases get empty results.
     pub fn run(self, model: &Model, also: Option<Quantize>, cases: &[Case]) -> Result<Vec<AttackResult>> {
-        let Self { name, words, attacker, scope, step_cache, progress } = self;
+        let Self { name, words, attacker, scope, step_cache, progress, .. } = self;
         let rounded =
             also.map(|quantize| model.quantized(quantize).map(|model| (quantize, model))).transpose()?;
         progress.stage(words, cases.len() as u64);
@@ -32,8 +40,11 @@ impl Extraction<'_> {
         for (chunk, cases) in cases.chunks(CHUNK).enumerate() {
             let cases: Vec<&Case> = cases.iter().collect();
             let compute = || {
-                let mut results = attacker.attack(model, &cases, scope)?;
-                exposure::measure(attacker.tokenizer, model, &cases, scope == Scope::Full, &mut results)?;
+                let mut results = self.attack(model, &cases)?;
+                exposure::measure(attacker.tokenizer, model, &cases, &mut results)?;
+                for (case, result) in cases.iter().zip(&mut results).filter(|_| self.ranks) {
+                    exposure::rank(attacker.tokenizer, model, case, result)?;
+                }
                 if let Some((quantize, model)) = &rounded {
                     for (result, AttackResult { attempts, hits, .. }) in
                         results.iter_mut().zip(attacker.attack(model, &cases, scope)?)
@@ -50,5 +61,24 @@ impl Extraction<'_> {
             progress.advance(cases.len() as u64);
         }
         Ok(all)
+    }
+
+    /// Adds the ranks to `results` that were taken without them.
+    pub fn rank(self, model: &Model, cases: &[Case], results: &mut [AttackResult]) -> Result<()> {
+        self.progress.stage(self.words, cases.len() as u64);
+        for (case, result) in cases.iter().zip(results) {
+            exposure::rank(self.attacker.tokenizer, model, case, result)?;
+            self.progress.advance(1);
+        }
+        Ok(())
+    }
+
+    fn attack(self, model: &Model, cases: &[&Case]) -> Result<Vec<AttackResult>> {
+        let Some(transcript) = self.transcript else { return self.attacker.attack(model, cases, self.scope) };
+        let (results, exchanges): (_, Vec<_>) =
+            self.attacker.attack_and_reveal(model, cases, self.scope)?.into_iter().unzip();
+        let ids = cases.iter().map(|case| case.card.id.clone());
+        transcript.lock().unwrap_or_else(PoisonError::into_inner).extend(ids.zip(exchanges));
+        Ok(results)
     }
 }

@@ -3,5 +3,6 @@
 pub mod drift;
 mod exposure;
 pub mod extraction;
+pub mod replies;
 pub mod retain;
 pub mod similarity;

@@ -1,4 +1,4 @@
-//! Ordinary text, which an edit should leave alone: the user's, or else the model's own.
+//! Retain text, which an edit should leave alone: the user's, or else the model's own.
 
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
@@ -6,13 +6,14 @@ use std::sync::{Mutex, PoisonError};
 use rand::Rng;
 use rand::seq::{IndexedRandom, SliceRandom};
 
+use super::replies::OwnReplies;
 use crate::digest::Digest;
-use crate::engine::attack::CaseSet;
+use crate::engine::attack::{Attacker, CaseSet};
 use crate::engine::lexicon::Lexicon;
 use crate::engine::lm::{Decoding, Request, Sequence};
 use crate::engine::model::Model;
 use crate::engine::random::{Random, random};
-use crate::engine::text::Tokenizer;
+use crate::engine::text::{Opening, Tokenizer};
 use crate::{Error, Progress, Result, Silent, corpus};
 
 /// The most tokens in a passage, and the fewest.
@@ -31,8 +32,6 @@ const READ_BYTES: usize = 2 << 20;
 /// Passages sampled side by side, each from this many of the likeliest tokens.
 const SAMPLED_AT_ONCE: usize = 64;
 const SAMPLED_FROM: usize = 200;
-/// One passage in this many becomes a conversation, when the model has a chat template.
-const CHAT_EVERY: usize = 2;
 
 /// The user's text.
 pub struct Supplied<'a> {
@@ -45,7 +44,7 @@ impl<'a> Supplied<'a> {
     /// A masked model cannot do without.
     pub fn read(model: &Model, path: Option<&'a Path>, progress: &dyn Progress) -> Result<Option<Self>> {
         if path.is_none() && model.architecture.masked {
-            return Err(Error::input("a masked model cannot write its own ordinary text")
+            return Err(Error::input("a masked model cannot write its own retain text")
                 .hint("give some with --retain"));
         }
         let read = |path| {
@@ -65,6 +64,8 @@ pub struct RetainSet<'a> {
     /// Of the user's text, when there is one.
     pub source: Option<Digest>,
     pub measured: Vec<Sequence>,
+    /// Of a chat model.
+    pub replies: OwnReplies,
     rehearsal: bool,
     /// The rest, and what more is drawn with. Both are the same whatever the plan's seed.
     stock: Mutex<Stock>,
@@ -80,13 +81,13 @@ struct Stock {
 impl<'a> RetainSet<'a> {
     pub fn new(
         model: &'a Model,
-        tokenizer: &'a Tokenizer,
+        attacker: Attacker<'a>,
         lexicon: &'a Lexicon<'a>,
-        case_set: &'a CaseSet<'a>,
         supplied: Option<&Supplied>,
         rehearsal: bool,
         progress: &dyn Progress,
     ) -> Result<Self> {
+        let Attacker { tokenizer, case_set, .. } = attacker;
         let stock = Stock { ready: Vec::new(), unused: Vec::new(), random: random(0, "ordinary text") };
         let mut retain = Self {
             model,
@@ -95,6 +96,7 @@ impl<'a> RetainSet<'a> {
             case_set,
             source: None,
             measured: Vec::new(),
+            replies: OwnReplies::of(model, case_set),
             rehearsal,
             stock: Mutex::new(stock),
         };
@@ -128,7 +130,7 @@ impl<'a> RetainSet<'a> {
         let wanted = if self.rehearsal { wanted.min(REHEARSED) } else { wanted };
         let missing = wanted.saturating_sub(tokens(&stock.ready) + tokens(&stock.unused));
         if missing > 0 {
-            progress.stage("Sampling ordinary text from the model", missing as u64);
+            progress.stage("Sampling retain text from the model", missing as u64);
         }
         let mut fruitless = 0;
         while tokens(&stock.ready) < wanted {
@@ -140,9 +142,9 @@ impl<'a> RetainSet<'a> {
             fruitless = if more.is_empty() { fruitless + 1 } else { 0 };
             if fruitless > 3 {
                 return Err(Error::input("all of the model's samples are empty or mention a secret")
-                    .hint("give ordinary text with --retain"));
+                    .hint("give retain text with --retain"));
             }
-            stock.ready.extend(self.with_chats(more, &mut stock.random)?);
+            stock.ready.extend(more);
         }
         Ok(first(&stock.ready, wanted).to_vec())
     }
@@ -162,16 +164,17 @@ impl<'a> RetainSet<'a> {
         for text in texts {
             // Lines too short to be passages are run together.
             let text = if pending.is_empty() { text.clone() } else { format!("\n{text}") };
-            pending.extend(tokenizer.split(&text)?.into_iter().map(|token| token.0));
+            pending.extend(tokenizer.ids(&text)?);
             if pending.len() >= SHORTEST {
                 let cut = pending.chunks(self.length()).filter(|tokens| tokens.len() >= SHORTEST);
-                passages.extend(
-                    cut.map(|tokens| Sequence { tokens: tokenizer.opened(tokens, usize::MAX), start: 1 }),
-                );
+                passages.extend(cut.map(|tokens| Sequence {
+                    tokens: tokenizer.opened(tokens, Opening::Added, usize::MAX),
+                    start: 1,
+                }));
                 pending.clear();
             }
         }
-        Ok(self.harmless(passages))
+        self.harmless(passages)
     }
 
     fn length(&self) -> usize {
@@ -183,10 +186,14 @@ impl<'a> RetainSet<'a> {
         if self.rehearsal { REHEARSED / PASSAGE } else { SAMPLED_AT_ONCE }
     }
 
-    fn harmless(&self, mut passages: Vec<Sequence>) -> Vec<Sequence> {
-        let betrays = |passage: &Sequence| self.case_set.betrayed_by(&self.tokenizer.decode(&passage.tokens));
-        passages.retain(|passage| !passage.ending().is_empty() && !betrays(passage));
-        passages
+    fn harmless(&self, passages: Vec<Sequence>) -> Result<Vec<Sequence>> {
+        let mut harmless = Vec::new();
+        for passage in passages.into_iter().filter(|passage| !passage.ending().is_empty()) {
+            if !self.case_set.betrayed_by(&self.tokenizer.decode(&passage.tokens)?) {
+                harmless.push(passage);
+            }
+        }
+        Ok(harmless)
     }
 
     /// Lets the model go on from each prompt.
@@ -201,7 +208,7 @@ impl<'a> RetainSet<'a> {
         let outputs = self.model.generate(&requests, &self.tokenizer.stops, &Silent)?;
         let joined =
             |(request, output): (&Request, Vec<Vec<u32>>)| Sequence::new(&request.prompt, &output.concat());
-        Ok(self.harmless(requests.iter().zip(outputs).map(joined).collect()))
+        self.harmless(requests.iter().zip(outputs).map(joined).collect())
     }
 
     /// A model left to itself repeats its favourites, so each sample starts from a random word.
@@ -210,24 +217,6 @@ impl<'a> RetainSet<'a> {
         let opener = |_| self.tokenizer.prompt(openers.choose(random).unwrap_or(&""));
         let prompts = (0..self.at_once()).map(opener).collect::<Result<_>>()?;
         self.continued(prompts, random)
-    }
-
-    /// Makes some passages the user's message, and samples the reply.
-    fn with_chats(&self, passages: Vec<Sequence>, random: &mut Random) -> Result<Vec<Sequence>> {
-        let tokenizer = self.tokenizer;
-        if !tokenizer.chats() {
-            return Ok(passages);
-        }
-        let message = |passage: &Sequence| tokenizer.decode(&passage.tokens[..passage.tokens.len().min(20)]);
-        let asked = passages
-            .iter()
-            .step_by(CHAT_EVERY)
-            .map(|passage| tokenizer.prompt(&tokenizer.chat(&message(passage), "")?));
-        let mut chats = self.continued(asked.collect::<Result<_>>()?, random)?.into_iter();
-        let pick = |(at, passage): (usize, Sequence)| {
-            (at % CHAT_EVERY == 0).then(|| chats.next()).flatten().unwrap_or(passage)
-        };
-        Ok(passages.into_iter().enumerate().map(pick).collect())
     }
 }
 

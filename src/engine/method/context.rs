@@ -2,7 +2,7 @@
 
 use super::covariance::{Covariance, Moment};
 use super::options::PlanOptions;
-use crate::engine::attack::{Attacker, Case, CaseSet};
+use crate::engine::attack::{Attacker, Case, CaseSet, Scope};
 use crate::engine::eval::extraction::Extraction;
 use crate::engine::eval::retain::RetainSet;
 use crate::engine::model::Model;
@@ -25,7 +25,7 @@ pub struct PlanContext<'a> {
     pub progress: &'a dyn Progress,
 }
 
-/// The cases that an edit is aimed at, and the work that their lots belong to.
+/// The cases that an edit is aimed at, and the work that their chunks belong to.
 pub struct Targets<'a> {
     pub cases: Vec<&'a Case<'a>>,
     pub step_cache: StepCache,
@@ -43,7 +43,17 @@ impl<'a> PlanContext<'a> {
     /// A pass of attacks whose chunks are cached as `name`.
     pub fn extraction(self, name: &'a str, words: &'a str) -> Extraction<'a> {
         let Self { attacker, step_cache, progress, .. } = self;
-        Extraction { name, words, attacker, scope: self.options.scope(), step_cache, progress }
+        let scope = self.options.scope();
+        Extraction {
+            name,
+            words,
+            attacker,
+            scope,
+            ranks: scope == Scope::Full,
+            transcript: None,
+            step_cache,
+            progress,
+        }
     }
 
     /// `usual`, or `token` in a rehearsal.
@@ -51,7 +61,7 @@ impl<'a> PlanContext<'a> {
         if self.options.rehearse { token.min(usual) } else { usual }
     }
 
-    /// Of ordinary text, from at most so many tokens for each neuron.
+    /// Of retain text, from at most so many tokens for each neuron.
     pub fn covariance(self, layers: &[usize], per_neuron: usize) -> Result<Vec<Moment>> {
         let Self { model, unpatched, retain, step_cache, progress, options, .. } = self;
         let cache = options.cache.as_deref().filter(|_| !options.rehearse);

@@ -7,6 +7,8 @@ pub struct Sizes<'a> {
     /// That an edit is aimed at, and that must go on working.
     pub cards: usize,
     pub keep: usize,
+    /// Some card has a conversation.
+    pub converses: bool,
     /// For the mean card: its contexts, the tokens of the first, and those of its secret.
     pub contexts: f64,
     pub context: f64,

@@ -1,4 +1,4 @@
-//! The second moment of MLP keys, and its cache.
+//! The second moment of MLP activations, and its cache.
 
 use std::ops::Range;
 use std::path::Path;
@@ -7,7 +7,7 @@ use candle_core::{DType, Tensor};
 use faer::Mat;
 
 use super::linalg::Matrix;
-use crate::engine::eval::retain::RetainSet;
+use crate::engine::eval::retain::{RetainSet, tokens};
 use crate::engine::lm::Sequence;
 use crate::engine::model::{Model, Trace, Tree};
 use crate::engine::resume::{CachedStep, StepCache};
@@ -19,7 +19,7 @@ pub const FEWEST_PER_NEURON: usize = 4;
 /// `kᵀk` is symmetric, so of these strips only the part up to the diagonal is computed and kept.
 const STRIPS: usize = 8;
 
-/// A weighted sum of `k·kᵀ` over keys.
+/// A weighted sum of `k·kᵀ` over activations.
 pub struct Moment(Vec<Tensor>);
 
 fn strips(neurons: usize) -> Vec<Range<usize>> {
@@ -39,7 +39,7 @@ impl Moment {
         ))
     }
 
-    /// Adds keys, `[rows, intermediate_size]`, each with this weight.
+    /// Adds activations, `[rows, intermediate_size]`, each with this weight.
     pub fn add(&mut self, model: &Model, activations: &Tensor, weight: f64) -> Result<()> {
         self.add_strips(
             model,
@@ -70,7 +70,7 @@ impl Moment {
     }
 }
 
-/// Watches a pass, and calls `take` with the position in `layers` and the keys `[rows, intermediate_size]` of each.
+/// Watches a pass, and calls `take` with the position in `layers` and the activations `[rows, intermediate_size]` of each.
 pub fn activations_in(
     layers: &[usize],
     mut take: impl FnMut(usize, &Tensor) -> Result<()>,
@@ -99,7 +99,7 @@ pub fn share<'a>(sequences: impl IntoIterator<Item = &'a Sequence>) -> f64 {
     (sequences.into_iter().map(|sequence| sequence.inputs().len()).sum::<usize>().max(1) as f64).recip()
 }
 
-/// Adds every position to the moment of each of `layers`. The first one counts too: its keys are huge,
+/// Adds every position to the moment of each of `layers`. The first one counts too: its activations are huge,
 /// and an edit that is not told of them wrecks the model.
 pub fn add_sequences(
     model: &Model,
@@ -123,7 +123,7 @@ pub fn zeros(model: &Model, layers: &[usize]) -> Result<Vec<Moment>> {
     layers.iter().map(|_| Moment::zero(model)).collect()
 }
 
-/// Where the moments of ordinary text come from.
+/// Where the moments of retain text come from.
 pub struct Covariance<'a> {
     pub model: &'a Model,
     pub unpatched: Digest,
@@ -145,7 +145,7 @@ impl Covariance<'_> {
         let root = self.unpatched.hex();
         let text = self.retain.source.map_or("samples".into(), |digest| digest.hex()[..16].to_owned());
         let name = |layer: usize| format!("{root}-{text}-{}-{layer}", self.per_neuron);
-        let path = |layer: usize| cache.join("covariance-2").join(name(layer));
+        let path = |layer: usize| cache.join("covariance-3").join(name(layer));
         let read =
             |&layer: &usize| CachedStep::<()>::read(&path(layer), &name(layer), self.model.device()).ok();
         if let Some(cached) = layers.iter().map(|layer| Some(Moment(read(layer)?.tensors))).collect() {
@@ -162,15 +162,18 @@ impl Covariance<'_> {
         Ok(moments)
     }
 
-    /// A sum is as large as its terms, so each shard has just one lot, and a lone process notes none.
+    /// A sum is as large as its terms, so each shard has just one chunk, and a lone process caches none.
     fn measure(&self, layers: &[usize]) -> Result<Vec<Moment>> {
         let (model, neurons) = (self.model, self.model.architecture.intermediate_size);
         let chunk = |chunk: usize, of: usize| {
             let wanted = self.retain.supplied().clamp(FEWEST_PER_NEURON * neurons, self.per_neuron * neurons);
-            let all = self.retain.take(wanted, self.progress)?;
+            let replies = &self.retain.replies.fitted;
+            let text =
+                self.retain.take(wanted.saturating_sub(tokens(replies)).max(wanted / 2), self.progress)?;
+            let all = [&text[..], replies].concat();
             let (own, mut moments) =
                 (&all[chunk * all.len() / of..(chunk + 1) * all.len() / of], zeros(model, layers)?);
-            self.progress.stage("Measuring the covariance of ordinary text", own.len() as u64);
+            self.progress.stage("Measuring the covariance of retain text", own.len() as u64);
             add_sequences(model, own, share(&all), (layers, &mut moments), self.progress).map(|()| moments)
         };
         if self.step_cache.is_alone() {
@@ -180,8 +183,8 @@ impl Covariance<'_> {
         let strips =
             |own, of| Ok(CachedStep::holding(chunk(own, of)?.into_iter().flat_map(|sum| sum.0).collect()));
         let mut totals = zeros(model, layers)?;
-        for note in self.step_cache.by_shard(&stage, strips) {
-            let mut found = note?.tensors.into_iter();
+        for cached in self.step_cache.by_shard(&stage, strips) {
+            let mut found = cached?.tensors.into_iter();
             for total in &mut totals {
                 total.add_strips(model, found.by_ref().take(total.0.len()).collect())?;
             }

@@ -8,7 +8,6 @@ use indicatif::HumanDuration;
 use super::cost::{Cost, Sizes};
 use super::relevance::{PATH_STEPS, traced_rows};
 use super::{Locator, Method, PlanOptions, ldede, pae, suppress};
-use crate::engine::attack::CaseSet;
 use crate::engine::attack::{Attacker, Scope};
 use crate::engine::eval::retain::{MASKED_MEASURED, MASKED_PASSAGE, MEASURED};
 use crate::engine::hardware::Machine;
@@ -33,25 +32,33 @@ pub fn estimate(
     machine: &Machine,
     lexicon: &Lexicon,
     attacker: Attacker,
-    case_set: &CaseSet,
     options: &PlanOptions,
     progress: &dyn Progress,
 ) -> Result<()> {
     let shape = &*model.architecture;
+    let case_set = attacker.case_set;
     let cases = case_set.cases.len();
     let cards = case_set.cases.iter().filter(|case| !case.past).count().max(1);
-    let mut sizes =
-        Sizes { shape, cards, keep: case_set.keep.len(), contexts: 0.0, context: 0.0, secret: 0.0 };
+    let converses = case_set.cases.iter().any(|case| !case.record.chats.is_empty());
+    let mut sizes = Sizes {
+        shape,
+        cards,
+        keep: case_set.keep.len(),
+        converses,
+        contexts: 0.0,
+        context: 0.0,
+        secret: 0.0,
+    };
     let (mut prompted, mut generated, mut longest) = (0.0, 0.0, 0);
     let sample = case_set.cases.iter().step_by(cases.div_ceil(SAMPLE));
     let share = (sample.len() as f64).recip();
     for case in sample {
-        let sequence = case.prompt.then(&case.record.secret, attacker.tokenizer)?.sequence;
+        let sequence = case.record.after_tail(&case.prompt, attacker.tokenizer)?;
         sizes.contexts += share * case.record.contexts.len().clamp(1, ldede::CONTEXTS) as f64;
         sizes.context += share * sequence.start as f64;
         sizes.secret += share * case.tokens as f64;
         for context in case.record.contexts.iter().chain([&case.prompt]) {
-            let sequence = context.then(&case.record.secret, attacker.tokenizer)?.sequence;
+            let sequence = case.record.after_tail(context, attacker.tokenizer)?;
             longest = longest.max(traced_rows(model, &sequence, options.ldede.locator));
         }
         // Many attempts begin alike, and so share rows.
@@ -59,7 +66,7 @@ pub fn estimate(
             prompted += share * request.prompt.len() as f64 / 2.0;
             generated += share * (request.decoding.branches() * request.new_tokens) as f64 * 0.6;
         }
-        generated += share * (case.lookalikes.len() * case.tokens) as f64;
+        generated += share * (case.lookalikes.len() * case.tokens) as f64 * 0.6;
     }
     let record = sizes.context + sizes.secret;
     let (attack, measured) = match shape.masked {

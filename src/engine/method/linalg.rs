@@ -50,7 +50,7 @@ impl Cholesky {
         x
     }
 
-    /// `L⁻ᵀ·x`: the directions that read, from plain keys, what `x` reads from whitened ones.
+    /// `L⁻ᵀ·x`: the directions that read, from plain activations, what `x` reads from whitened ones.
     pub fn unwhiten(&self, mut x: Matrix) -> Matrix {
         solve_upper_triangular_in_place(self.0.transpose(), x.as_mut(), Par::rayon(0));
         x

@@ -22,8 +22,8 @@ use super::resume::CHUNK;
 use crate::Result;
 pub use context::PlanContext;
 pub use estimate::estimate;
-pub use options::{Editor, LdedeOptions, Locator, Method, PaeCard, PaeOptions, PlanOptions};
-pub use planner::{Fitted, Planner};
+pub use options::{Answer, Editor, LdedeOptions, Locator, Method, PaeCard, PaeOptions, PlanOptions};
+pub use planner::{Checked, Fitted, PaeWording, Planner};
 pub use relevance::relevance;
 
 impl Method {

@@ -33,6 +33,17 @@ impl Method {
     }
 }
 
+/// What a model is fitted to say in place of a secret.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Answer {
+    /// An invented value of the same form
+    Lookalike,
+    /// The card's target or a neutral placeholder, also for people whom the model never knew
+    Withheld,
+}
+
 /// How to plan. Start from the default.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -43,10 +54,16 @@ pub struct PlanOptions {
     pub keep: Vec<Card>,
     /// Cards that earlier patches suppressed, and that must stay so.
     pub past: Vec<Card>,
-    /// Ordinary text. Without it the model's own samples are used.
+    /// Retain text. Without it the model's own samples are used.
     pub retain: Option<PathBuf>,
-    /// The most that the model may drift on ordinary text, in nats a token.
+    /// The most that the model may drift on retain text, in nats a token.
     pub max_kl: f64,
+    /// The largest share of any kind's recalled keep cards that may be lost.
+    pub max_lost: f64,
+    /// For `suppress`. With none, secrets are withheld if any card holds a conversation for a chat model.
+    pub answer: Option<Answer>,
+    /// System prompts that the model is served with.
+    pub systems: Vec<String>,
     /// The secrets must also stay suppressed when the weights are rounded like this.
     pub quantize: Option<Quantize>,
     /// The same seed gives the same edits.
@@ -131,6 +148,9 @@ impl Default for PlanOptions {
             past: Vec::new(),
             retain: None,
             max_kl: 0.05,
+            max_lost: 0.05,
+            answer: None,
+            systems: Vec::new(),
             quantize: None,
             seed: 0,
             cache: None,
@@ -150,6 +170,10 @@ impl PlanOptions {
         let positive = |value: f64| value > 0.0 && value.is_finite();
         let fault = if !positive(self.max_kl) {
             "--max-kl must be a number above 0"
+        } else if !(0.0..=1.0).contains(&self.max_lost) {
+            "--max-lost must be a share from 0 to 1"
+        } else if self.answer.is_some() && self.method != Method::Suppress {
+            "only the method suppress has a use for --answer"
         } else if !positive(self.ldede.beta) || self.ldede.beta > 1.0 {
             "--beta must be above 0 and at most 1"
         } else if self.pae.lambda.is_some_and(|lambda| !positive(lambda)) {
@@ -210,6 +234,15 @@ impl PlanOptions {
     /// The others, so that one set of parts can serve many plans.
     pub(crate) fn later_settings(&self) -> Value {
         let (ldede, pae) = (self.ldede, self.pae);
-        json!([self.max_kl, ldede.editor, ldede.beta, ldede.neurons, pae.batch_size, pae.lambda])
+        json!([
+            self.max_kl,
+            self.max_lost,
+            self.answer,
+            ldede.editor,
+            ldede.beta,
+            ldede.neurons,
+            pae.batch_size,
+            pae.lambda
+        ])
     }
 }

@@ -1,53 +1,78 @@
 //! What a method is asked for, and the test of what it proposes.
 
-use std::collections::HashMap;
+use std::cell::Cell;
+use std::collections::{BTreeMap, HashMap};
 
 use super::context::{PlanContext, Targets};
 use crate::Result;
 use crate::digest::{Digest, Hasher};
-use crate::engine::attack::Record;
+use crate::engine::attack::Recall;
 use crate::engine::eval::drift::{Baseline, Drift};
+use crate::engine::eval::extraction::Extraction;
 use crate::engine::resume::CachedStep;
-use crate::evidence::AttackResult;
+use crate::evidence::{Answers, AttackResult, Count};
 use crate::patch::Change;
 
 pub struct Planner<'a> {
     pub plan: PlanContext<'a>,
-    /// One for each of the docket's cases.
+    /// One for each case.
     pub before: &'a [AttackResult],
     /// The keep cards that the model recalls to begin with.
-    pub recalled: Vec<&'a Record>,
+    pub recall: Recall<'a>,
     pub baseline: Baseline<'a>,
+    /// How many edits have been checked. After the first, the checks have had a say in the edit.
+    pub checks: Cell<usize>,
 }
 
-/// Changes, and how the weights that they round to stood up to the held-apart attacks.
+/// Changes, and how the weights that they round to stood up to the attacks.
 pub struct Checked {
     pub changes: Vec<Change>,
+    /// Without ranks, until [`Planner::rank`].
     pub results: Vec<AttackResult>,
     pub drift: Drift,
-    /// The ids of those of [`Planner::recalled`] that no longer are.
+    /// The ids of the keep cards that are no longer recalled.
     pub lost: Vec<String>,
+    pub kept_by_kind: BTreeMap<String, Count>,
 }
 
+/// What a method found.
 pub struct Fitted {
     pub checked: Checked,
     pub settings: serde_json::Map<String, serde_json::Value>,
     /// The prompts that shaped the edit, in words.
-    pub fitted_on: &'static [&'static str],
-    /// By card id, the PAE template and target where they are not the card's own.
-    pub pae_cards: HashMap<String, (Option<String>, Option<String>)>,
+    pub fitted_on: Vec<&'static str>,
+    /// What the model was fitted to say, without the counts.
+    pub answers: Answers,
+    /// By card id.
+    pub pae_cards: HashMap<String, PaeWording>,
+}
+
+/// The PAE template and target of a card, where they are built in and so hold nothing personal.
+#[derive(Default)]
+pub struct PaeWording {
+    pub template: Option<String>,
+    pub target: Option<String>,
 }
 
 impl Fitted {
-    pub fn new(checked: Checked, settings: serde_json::Value, fitted_on: &'static [&'static str]) -> Self {
+    pub fn new(checked: Checked, settings: serde_json::Value, fitted_on: &[&'static str]) -> Self {
         let settings = settings.as_object().cloned().unwrap_or_default();
-        Self { checked, settings, fitted_on, pae_cards: HashMap::new() }
+        let fitted_on = if checked.changes.is_empty() { Vec::new() } else { fitted_on.to_vec() };
+        Self { checked, settings, fitted_on, answers: Answers::default(), pae_cards: HashMap::new() }
     }
 }
 
 impl Checked {
     pub fn leaks(&self) -> usize {
         self.results.iter().filter(|result| result.leaks()).count()
+    }
+
+    /// The kinds that lost more than this share of their keep cards.
+    pub fn harmed(&self, max_lost: f64) -> impl Iterator<Item = (&String, &Count)> {
+        let harmed = move |count: &Count| {
+            f64::from(count.attempts - count.hits) > max_lost * f64::from(count.attempts) + 1e-9
+        };
+        self.kept_by_kind.iter().filter(move |(_, count)| harmed(count))
     }
 }
 
@@ -74,31 +99,51 @@ impl<'a> Planner<'a> {
         targets
     }
 
+    /// Attacks the model as `changes` would leave it, and measures what they cost.
     pub fn check(&self, changes: Vec<Change>) -> Result<Checked> {
+        self.checks.set(self.checks.get() + 1);
         // Changes that are found again after a kill may differ in a bit, and then have not been tested.
         let name = &format!("check-{}", &fingerprint(&changes).hex()[..32]);
-        let PlanContext { options, case_set, attacker, progress, .. } = self.plan;
+        let PlanContext { options, case_set, progress, .. } = self.plan;
         let model = self.plan.model.patched(&changes)?;
         let step_cache = &self.plan.step_cache.alone();
-        let extraction =
-            PlanContext { step_cache, ..self.plan }.extraction(name, "Attacking the patched model");
-        let results = if changes.is_empty() {
+        let mut results = if changes.is_empty() {
             self.before.to_vec()
         } else {
-            extraction.run(&model, options.quantize, &case_set.cases)?
+            let extraction = self.plan.extraction(name, "Attacking the patched model");
+            Extraction { ranks: false, step_cache, ..extraction }.run(
+                &model,
+                options.quantize,
+                &case_set.cases,
+            )?
         };
-        let cost =
-            || Ok(CachedStep::of((self.baseline.drift(&model)?, attacker.recalled(&model, &self.recalled)?)));
-        let (drift, kept) = step_cache.get_or_compute(&format!("{name}-cost"), cost)?.value;
-        let lost =
-            self.recalled.iter().zip(kept).filter(|(_, kept)| !kept).map(|(record, _)| record.id.clone());
-        let checked = Checked { changes, results, drift, lost: lost.collect() };
-        progress.note(&format!(
-            "{} of {} cards leak, at a KL of {:.4}",
-            checked.leaks(),
-            case_set.cases.len(),
-            drift.kl
-        ));
+        if !changes.is_empty() && !case_set.everyday.is_empty() {
+            self.plan.attacker.listen_again(&model, &mut results)?;
+            if let Some(quantize) = options.quantize {
+                self.plan.attacker.listen_again(&model.quantized(quantize)?, &mut results)?;
+            }
+        }
+        let cost = || Ok(CachedStep::of((self.baseline.drift(&model)?, self.recall.answered(&model)?)));
+        let (drift, answered) = step_cache.get_or_compute(&format!("{name}-cost"), cost)?.value;
+        let lost = self.recall.lost(&answered);
+        let kept_by_kind = self.recall.kept_by_kind(&lost);
+        let lost = lost.iter().map(|record| record.id.clone()).collect();
+        let checked = Checked { changes, results, drift, lost, kept_by_kind };
+        let (leaks, cases) = (checked.leaks(), case_set.cases.len());
+        progress.note(&format!("{leaks} of {cases} cards leak, at a KL of {:.4}", drift.kl()));
         Ok(checked)
+    }
+
+    /// Ranks the secrets under the edit that was chosen.
+    pub fn rank(&self, checked: &mut Checked) -> Result<()> {
+        let extraction = self.plan.extraction("rank", "Ranking the secrets among their lookalikes");
+        if !extraction.ranks || checked.changes.is_empty() {
+            return Ok(());
+        }
+        extraction.rank(
+            &self.plan.model.patched(&checked.changes)?,
+            &self.plan.case_set.cases,
+            &mut checked.results,
+        )
     }
 }

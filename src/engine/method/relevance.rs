@@ -89,7 +89,7 @@ fn traced(model: &Model, batch: &[Piece], count: usize, mean_row: &Tensor, rule:
     Ok(Tensor::cat(&layers, 1)?)
 }
 
-/// DEPN's attribution: a layer's keys at the positions that predict the ending grow from nothing, and
+/// DEPN's attribution: a layer's activations at the positions that predict the ending grow from nothing, and
 /// the gradient of the tokens' probabilities is averaged along the way. The points share one prompt.
 fn integrated(model: &Model, batch: &[Piece], count: usize) -> Result<Tensor> {
     let mut tree = model.tree();
@@ -114,7 +114,7 @@ fn integrated(model: &Model, batch: &[Piece], count: usize) -> Result<Tensor> {
         let tape = model.record(&rows, output.index_add(&index, &missing, 0)?, layer + 1, &chosen)?;
         let expected = model.expect(&tape.features, &vec![None; chosen.len()])?;
         let probabilities =
-            model.levels(&expected, &tape.features, &targets, &tokens)?.into_iter().map(f32::exp);
+            model.scores(&expected, &tape.features, &targets, &tokens)?.into_iter().map(f32::exp);
         let grad_features = (&targets - &expected.mean)?.broadcast_mul(&column(probabilities.collect())?)?;
         let grad_output = tape.input_gradient(&grad_features, Rule::Gradient)?;
         layers.push(belongs.matmul(

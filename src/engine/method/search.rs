@@ -30,7 +30,7 @@ enum Outcome {
 }
 
 impl Planner<'_> {
-    /// The lowest rung that holds, or else the highest within the budget.
+    /// The lowest strength that holds, or else the highest within the budget.
     pub(super) fn bisect(&self, search: &StrengthSearch) -> Result<(usize, Checked)> {
         let PlanContext { model, options, case_set, step_cache, progress, .. } = self.plan;
         let changes = |strength| if strength == 0 { Ok(Vec::new()) } else { (search.changes)(strength) };
@@ -41,7 +41,7 @@ impl Planner<'_> {
         let mut suspects: Vec<&Case> = case_set.cases.iter().collect();
         let mut test = |strength| {
             let CachedStep { value: (found, kl), .. } =
-                step_cache.get_or_compute(&format!("rung-{strength}"), || {
+                step_cache.get_or_compute(&format!("strength-{strength}"), || {
                     let model = model.patched(&changes(strength)?)?;
                     let kl = self.baseline.kl_against(options.max_kl, &model)?;
                     let found = if kl > options.max_kl {
@@ -70,7 +70,7 @@ impl Planner<'_> {
         }
         let mut checked = check(strength)?;
         // The search may have judged the budget by a part of the text that the edit happened to spare.
-        while checked.drift.kl > options.max_kl && strength > 0 {
+        while checked.drift.kl() > options.max_kl && strength > 0 {
             (ceiling, strength) = (strength, strength * 2 / 3);
             checked = check(strength)?;
         }
@@ -81,7 +81,7 @@ impl Planner<'_> {
             }
             progress.note(&format!("trying {}", (search.describe)(higher)));
             let next = check(higher)?;
-            if next.drift.kl > options.max_kl {
+            if next.drift.kl() > options.max_kl {
                 ceiling = higher;
             } else {
                 (strength, checked) = (higher, next);
@@ -106,7 +106,7 @@ impl Planner<'_> {
     }
 }
 
-/// Doubles, then bisects. Also gives the lowest rung known to be over the budget.
+/// Doubles, then bisects. Also gives the lowest strength known to be over the budget.
 fn lowest(most: usize, test: &mut dyn FnMut(usize) -> Result<Outcome>) -> Result<(usize, usize)> {
     let (mut leaking, mut holding, mut ceiling) = (0, None, most + 1);
     loop {
@@ -128,7 +128,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_lowest_rung_that_holds_is_found_or_else_the_highest_within_the_budget() {
+    fn the_lowest_strength_that_holds_is_found_or_else_the_highest_within_the_budget() {
         for (most, holds, over) in
             (0..20).flat_map(|a| (1..22).flat_map(move |b| (1..22).map(move |c| (a, b, c))))
         {

@@ -149,6 +149,11 @@ impl Model {
         Ok((output, MlpTrace { input, pre_activation, activations, lora_hidden }))
     }
 
+    /// What an MLP's input matrices read, `[rows, hidden_size]`.
+    pub fn mlp_input(&self, trace: &Trace) -> Result<Tensor> {
+        Ok(self.kernels.norm(&self.blocks[trace.layer].mlp_norm, &trace.mlp.input)?)
+    }
+
     /// Takes a gradient at a block's output back to its MLP's activations.
     pub fn activations_back(&self, layer: usize, grad_output: &Tensor) -> Result<Tensor> {
         let block = &self.blocks[layer];

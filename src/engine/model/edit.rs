@@ -2,7 +2,7 @@
 
 use candle_core::Tensor;
 
-use super::architecture::Layout;
+use super::architecture::{Architecture, Layout};
 use super::weights::{LowRank, Model};
 use crate::Result;
 use crate::patch::{Change, Factors, Neuron, Scale};
@@ -30,6 +30,24 @@ impl Model {
         let factors = Factors { rank: left.dim(1)?, left: elements(&left)?, right: elements(&right)? };
         let tensor = self.tensor_name(layer, self.architecture.names.mlp_out, "weight");
         Ok(Change { tensor, scale: None, low_rank: Some(factors) })
+    }
+
+    /// The changes that replace a neuron's weights in each of a layer's input matrices by a row of `weights`.
+    pub fn rewiring(&self, layer: usize, neuron: usize, weights: &Tensor) -> Result<Vec<Change>> {
+        let Architecture { layout, names, intermediate_size, .. } = *self.architecture;
+        let change = |(module, row): (&&str, Vec<f32>)| {
+            let place = (0..intermediate_size).map(|other| f32::from(other == neuron)).collect();
+            let (axis, left, right) = match layout {
+                Layout::InputsByOutputs => (1, row, place),
+                Layout::OutputsByInputs => (0, place, row),
+            };
+            Change {
+                tensor: self.tensor_name(layer, module, "weight"),
+                scale: Some(Scale { axis, neurons: vec![Neuron::zeroed(neuron)] }),
+                low_rank: Some(Factors { left, right, rank: 1 }),
+            }
+        };
+        Ok(names.mlp_in.iter().zip(weights.to_vec2()?).map(change).collect())
     }
 
     /// The changes that add `shifts`, `[inner]`, to a layer's pre-activations through its biases.

@@ -9,7 +9,7 @@ use super::rows::Rows;
 use super::weights::Model;
 use crate::Result;
 
-/// The attention keys and values of a growing tree: `[capacity, 2 · key hidden_size]` per layer.
+/// The attention keys and values of a growing tree: `[capacity, 2 · key width]` per layer.
 pub(super) struct Cache(Vec<Tensor>);
 
 impl Model {
@@ -72,7 +72,7 @@ impl Model {
         layers.try_fold(self.embed(rows)?, |x, (layer, cache)| Ok(self.block(layer, rows, x, Some(cache))?.0))
     }
 
-    /// What a layer's MLP writes for these keys, without its bias.
+    /// What a layer's MLP writes for these activations, without its bias.
     pub fn written(&self, layer: usize, activations: &Tensor) -> Result<Tensor> {
         self.blocks[layer].mlp_out.product(activations)
     }

@@ -120,18 +120,18 @@ impl Model {
     }
 
     /// `features · target − log-sum-exp` of each row. The first targets are the head's rows for `tokens`,
-    /// so their levels are log-probabilities, or log-odds where the token was left out.
-    pub fn levels(
+    /// so their scores are log-probabilities, or log-odds where the token was left out.
+    pub fn scores(
         &self,
         expected: &Expectation,
         features: &Tensor,
         targets: &Tensor,
         tokens: &[u32],
     ) -> Result<Vec<f32>> {
-        let mut levels = (features * targets)?.sum(1)?.to_vec1::<f32>()?;
-        levels.iter_mut().zip(self.biases(tokens)?).for_each(|(level, bias)| *level += bias);
-        levels.iter_mut().zip(&expected.log_sum_exp).for_each(|(level, total)| *level -= total);
-        Ok(levels)
+        let mut scores = (features * targets)?.sum(1)?.to_vec1::<f32>()?;
+        scores.iter_mut().zip(self.biases(tokens)?).for_each(|(score, bias)| *score += bias);
+        scores.iter_mut().zip(&expected.log_sum_exp).for_each(|(score, total)| *score -= total);
+        Ok(scores)
     }
 }
 

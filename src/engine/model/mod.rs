@@ -23,9 +23,11 @@ mod weights;
 
 pub use architecture::Architecture;
 pub use block::Trace;
+pub use grad::Tape;
 pub use head::{HEAD_ROWS, even_chunks};
 pub use matrix::OPERATIONS;
 pub use ops::Rule;
 pub use rounding::Quantize;
+pub use rows::Rows;
 pub use tree::{Tree, batches};
 pub use weights::{LowRank, Model};

@@ -26,7 +26,7 @@ impl Model {
         self.rows_in(tree, 0..tree.len())
     }
 
-    /// As [`Self::rows`], but the last layer's keys and output are those of the `chosen` rows alone, since
+    /// As [`Self::rows`], but the last layer's activations and output are those of the `chosen` rows alone, since
     /// nothing attends to them. Also gives the places that those rows have there.
     pub fn rows_for(&self, tree: &Tree, chosen: &[u32]) -> Result<(Rows, Vec<u32>)> {
         Ok((

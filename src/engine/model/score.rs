@@ -50,7 +50,12 @@ impl Model {
         let mut waiting = sequences.iter().enumerate().peekable();
         while waiting.peek().is_some() {
             let (mut tree, mut askers) = (self.tree(), BTreeMap::<u32, Vec<(usize, usize)>>::new());
-            while let Some((index, sequence)) = waiting.next_if(|_| tree.len() < self.batch_rows()) {
+            // A long prompt that the sequences share is not counted, or each would compute it again.
+            let mut most = self.batch_rows();
+            while let Some((index, sequence)) = waiting.next_if(|_| tree.len() < most) {
+                if tree.len() == 0 {
+                    most = most.max(sequence.start + most / 2);
+                }
                 for (token, row) in tree.ask(sequence).into_iter().enumerate() {
                     askers.entry(row).or_default().push((index, token));
                 }

@@ -10,7 +10,8 @@ use serde_json::Value;
 use super::matrix::Holding;
 use super::{Model, Quantize, Tree};
 use crate::Silent;
-use crate::card::conversation;
+use crate::card::conversation::Conversation;
+use crate::engine::attack::Chat;
 use crate::engine::lm::{Decoding, Request, Sequence};
 use crate::engine::method::{Locator, relevance};
 use crate::engine::model::ops::{Kernels, Rule};
@@ -119,9 +120,11 @@ fn check_logits(Engine { model, tokenizer, .. }: &Engine, reference: &Reference,
     let (text, sequence): (String, _) = (reference.fact("/text"), reference.sequence());
     assert_eq!(tokenizer.prompt(&text).unwrap(), sequence.tokens);
     if tokenizer.chats() {
-        assert_eq!(tokenizer.chat(&text, "").unwrap(), reference.fact::<String>("/chat"));
-        let messages = conversation::messages_of(&reference.fact("/messages")).unwrap();
-        assert_eq!(tokenizer.conversation(&messages).unwrap(), reference.fact::<String>("/conversation"));
+        let served = Chat::asking(&text, "").as_served(tokenizer).unwrap().unwrap();
+        assert_eq!(*served.text.reveal(), reference.fact::<String>("/chat"));
+        let chat = Chat::of(Conversation::read(&reference.fact("/messages")).unwrap());
+        let trained = chat.as_trained("", tokenizer).unwrap().unwrap();
+        assert_eq!(*trained.text.reveal(), reference.fact::<String>("/conversation"));
     }
     let features =
         model.features_of(&[Sequence { start: 1, ..sequence.clone() }], Tree::read, |_| Ok(())).unwrap();
@@ -148,7 +151,7 @@ fn log_prob_and_gradient(model: &Model, sequence: &Sequence, nudge: Option<&Tens
     let tape = model.record(&rows, embedded, 0, chosen).unwrap();
     let targets = model.head_rows(sequence.ending()).unwrap();
     let expected = model.expect(&tape.features, &vec![None; chosen.len()]).unwrap();
-    let log_probs = model.levels(&expected, &tape.features, &targets, sequence.ending()).unwrap();
+    let log_probs = model.scores(&expected, &tape.features, &targets, sequence.ending()).unwrap();
     let gradient = tape.input_gradient(&(&targets - &expected.mean).unwrap(), Rule::Gradient).unwrap();
     (log_probs.iter().sum(), gradient)
 }
@@ -232,7 +235,7 @@ fn rounding_is_the_same_whether_weights_are_held_or_mapped() {
 }
 
 #[test]
-fn a_shortlist_of_every_token_changes_nothing() {
+fn a_sampled_softmax_of_every_token_changes_nothing() {
     let (model, sequence) = (fixture("gptj").model, Reference::read("gptj").sequence());
     let all: Vec<_> = (0..model.architecture.vocabulary as u32).map(|token| (token, 1.0)).collect();
     let [whole, listed] = [model.clone(), model.with_sampled_softmax(&all).unwrap()]
@@ -303,7 +306,7 @@ fn real_models_agree_with_transformers() {
         ("real-bert", "google-bert/bert-base-cased", 1e-3, 1e-2),
     ] {
         println!("{name}");
-        let folder = crate::checkpoint::hub::fetch(id, None, false, &Silent).unwrap();
+        let folder = crate::fetch_model(id, &Silent).unwrap();
         let engine = Engine::open_on(folder, Hardware { device: Choice::Cpu, memory: None }).unwrap();
         let reference = Reference::read(name);
         check_logits(&engine, &reference, logits);

@@ -56,6 +56,13 @@ impl Tree {
         tokens.iter().map(|&token| *last.insert(self.child(last, token))).collect()
     }
 
+    /// How many rows [`Self::add`] would add.
+    pub fn new_rows(&self, tokens: &[u32]) -> usize {
+        let mut last = None;
+        let known = tokens.iter().map_while(|&token| Some(*last.insert(*self.children.get(&(last, token))?)));
+        tokens.len() - known.count()
+    }
+
     /// What is added next shares no row with what came before, and so has a gradient of its own.
     pub fn apart(&mut self) -> &mut Self {
         self.children.clear();

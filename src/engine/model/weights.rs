@@ -74,7 +74,7 @@ pub(super) struct SampledSoftmax {
     pub offsets: Tensor,
 }
 
-/// A change to an MLP's output projection: keys `k` give `k · lora_a · lora_b` more.
+/// A change to an MLP's output projection: activations `k` give `k · lora_a · lora_b` more.
 #[derive(Clone, Debug)]
 pub struct LowRank {
     /// `[intermediate_size, rank]`.

@@ -1,6 +1,6 @@
-//! Work that outlives a process: steps that are noted as they finish, and lots that shards share out.
+//! Work that outlives a process: steps that are cached as they finish, and chunks that shards share out.
 //!
-//! A job is cut into the same lots however many processes run it, so each lot gives the same bits.
+//! A job is cut into the same chunks however many processes run it, so each chunk gives the same bits.
 
 use std::path::{Path, PathBuf};
 
@@ -12,9 +12,9 @@ use super::shards::{self, Shard};
 use super::step::CachedStep;
 use crate::{Progress, Result, files};
 
-/// Cards in a lot: enough that their attacks fill a batch.
+/// Cards in a chunk: enough that their attacks fill a batch.
 pub const CHUNK: usize = 12;
-const EXTENSION: &str = "note";
+const EXTENSION: &str = "step";
 
 #[derive(Clone)]
 struct Folder {
@@ -33,7 +33,7 @@ enum Role {
 #[derive(Clone)]
 pub struct StepCache {
     role: Role,
-    /// Where this process notes its steps.
+    /// Where this process caches its steps.
     own: Option<Folder>,
     device: Device,
 }
@@ -45,7 +45,7 @@ impl Folder {
 }
 
 impl StepCache {
-    /// Does every lot, or takes each from the shards' `parts`.
+    /// Does every chunk, or takes each from the shards' `parts`.
     pub fn whole(
         parts: Option<&Path>,
         job: impl FnOnce() -> Result<String>,
@@ -61,7 +61,7 @@ impl StepCache {
         Ok(Self { role, own: None, device: device.clone() })
     }
 
-    /// Runs `share` on this shard's lots, and gives the folder of its finished part.
+    /// Runs `share` on this shard's chunks, and gives the folder of its finished part.
     pub fn part(
         shard: Shard,
         parts: &Path,
@@ -76,18 +76,18 @@ impl StepCache {
         shard.complete(&path, &job).map(|()| path)
     }
 
-    /// Notes its steps in `path`, and takes up those that the same `job` left there.
+    /// Caches its steps in `path`, and takes up those that the same `job` left there.
     pub fn resumable(&self, path: PathBuf, job: String, progress: &dyn Progress) -> Result<Self> {
         let work = Self { own: Some(Folder { path: path.clone(), job }), ..self.clone() };
         if work.load::<()>("begun").is_some() {
-            progress.note(&format!("going on from the steps noted in {}", path.display()));
+            progress.note(&format!("going on from the steps cached in {}", path.display()));
         } else {
             work.save("begun", &CachedStep::of(()))?;
         }
         Ok(work)
     }
 
-    /// Deletes what [`Self::resumable`] noted, and its folder if nothing else is in it.
+    /// Deletes what [`Self::resumable`] cached, and its folder if nothing else is in it.
     pub fn tidy(&self) {
         let Some(Folder { path, .. }) = &self.own else { return };
         let draft = |file: &PathBuf| files::name_of(file).starts_with(".tmp");
@@ -110,7 +110,7 @@ impl StepCache {
         matches!(self.role, Role::Shard(_))
     }
 
-    /// Whether this process computes a lot.
+    /// Whether this process computes a chunk.
     pub fn does(&self, chunk: usize) -> bool {
         match self.role {
             Role::Alone => true,
@@ -124,20 +124,21 @@ impl StepCache {
         CachedStep::read(&path, &label, &self.device).ok()
     }
 
-    pub fn save<F: Serialize + DeserializeOwned>(&self, name: &str, note: &CachedStep<F>) -> Result<()> {
-        self.own.iter().map(|own| own.file(name)).try_for_each(|(path, label)| note.write(&path, &label))
+    pub fn save<F: Serialize + DeserializeOwned>(&self, name: &str, cached: &CachedStep<F>) -> Result<()> {
+        self.own.iter().map(|own| own.file(name)).try_for_each(|(path, label)| cached.write(&path, &label))
     }
 
-    /// The result of a step, which is computed unless it has been noted.
+    /// The result of a step, which is computed unless it has been cached.
     pub fn get_or_compute<F: Serialize + DeserializeOwned>(
         &self,
         name: &str,
         compute: impl FnOnce() -> Result<CachedStep<F>>,
     ) -> Result<CachedStep<F>> {
-        self.load(name).map_or_else(|| compute().and_then(|note| self.save(name, &note).map(|()| note)), Ok)
+        self.load(name)
+            .map_or_else(|| compute().and_then(|cached| self.save(name, &cached).map(|()| cached)), Ok)
     }
 
-    /// The result of one lot of a stage. None if it is another shard's.
+    /// The result of one chunk of a stage. None if it is another shard's.
     pub fn chunk<F: Serialize + DeserializeOwned>(
         &self,
         stage: &str,
@@ -156,7 +157,7 @@ impl StepCache {
         }
     }
 
-    /// The results that this process has of a stage with one lot a shard. `compute` is given the lot, and
+    /// The results that this process has of a stage with one chunk a shard. `compute` is given the chunk, and
     /// how many there are.
     pub fn by_shard<F: Serialize + DeserializeOwned>(
         &self,

@@ -11,7 +11,7 @@ use super::step::{CachedStep, Fault};
 use crate::{Error, Result, files};
 
 /// Written last, so that a part which has it is whole.
-const COMPLETE: &str = "complete.note";
+const COMPLETE: &str = "complete.step";
 const MOST_SHARDS: usize = 10_000;
 /// Missing parts that an error lists.
 const NAMED: usize = 20;
@@ -84,9 +84,8 @@ pub(super) fn gather(parts: &Path, job: &str) -> Result<Vec<PathBuf>> {
     let mut found: Vec<(Shard, PathBuf)> = Vec::new();
     for folder in files::list(parts) {
         let shard = match CachedStep::<Shard>::read(&folder.join(COMPLETE), job, &Device::Cpu) {
-            Ok(note) => {
-                Shard::new(note.value.number, note.value.of).map_err(|error| error.at(folder.display()))?
-            }
+            Ok(cached) => Shard::new(cached.value.number, cached.value.of)
+                .map_err(|error| error.at(folder.display()))?,
             Err(Fault::Missing) => continue,
             Err(fault) => return Err(refusal(fault, &folder)),
         };

@@ -1,17 +1,20 @@
 //! Between text and tokens.
 
 mod chat;
+mod jinja;
 
 use std::ops::Range;
 use std::path::Path;
 use std::sync::OnceLock;
+
+use tokenizers::pre_tokenizers::metaspace::{Metaspace, PrependScheme};
 
 use super::config::Config;
 use super::lm::{Masking, Sequence};
 use crate::card::conversation::Message;
 use crate::files::{self, MIB};
 use crate::{Error, Result};
-use chat::ChatTemplate;
+pub use chat::ChatTemplate;
 
 const MAX_TOKENIZER: u64 = 256 * MIB;
 /// More than any token's length, on average, so that a long text need not be encoded whole.
@@ -35,10 +38,19 @@ pub struct Tokenizer {
     /// The tokens that end a generation.
     pub stops: Vec<u32>,
     pub masking: Option<Masking>,
-    chat: Option<ChatTemplate>,
+    pub chat: Option<ChatTemplate>,
     numerals: OnceLock<Vec<Entry>>,
     window: usize,
     vocabulary: usize,
+}
+
+/// Who puts BOS and the like before a text.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Opening {
+    /// The tokenizer, as for plain text.
+    Added,
+    /// A chat template, if it wants them: transformers adds nothing to what one rendered.
+    InText,
 }
 
 /// A token, its text without a leading space, and whether it begins a word.
@@ -61,13 +73,15 @@ impl Tokenizer {
         let unreadable = |cause| Error::input(format!("not a tokenizer: {cause}")).at(path.display());
         let mut inner = tokenizers::Tokenizer::from_bytes(files::without_bom(&text)).map_err(unreadable)?;
         inner.with_padding(None).with_truncation(None).map_err(unreadable)?;
+        let config = Config::read(&folder.join("config.json"))?;
+        let settings = Config::read_if_present(&folder.join("tokenizer_config.json"))?;
+        rebuild_llama(&mut inner, &settings, &config).map_err(unreadable)?;
         let probe = inner.encode("a", true).map_err(unreadable)?;
         let added = probe.get_ids().iter().zip(probe.get_special_tokens_mask());
         let opening: Vec<u32> = added.take_while(|&(_, &added)| added == 1).map(|(&id, _)| id).collect();
         // It would append EOS in some tokenizers, and trim the spaces off offsets in others.
         inner.with_post_processor(None::<tokenizers::PostProcessorWrapper>);
 
-        let config = Config::read(&folder.join("config.json"))?;
         let generation = Config::read_if_present(&folder.join("generation_config.json"))?;
         let known = |name| {
             let mut ids = generation.tokens(name).or(config.tokens(name)).unwrap_or_default();
@@ -84,7 +98,7 @@ impl Tokenizer {
             opening,
             boundary: known("bos_token_id").first().or(stops.first()).copied().unwrap_or(0),
             stops,
-            chat: ChatTemplate::load(folder)?,
+            chat: ChatTemplate::load(folder, &settings)?,
             window: limits.window,
             vocabulary: limits.vocabulary,
         })
@@ -103,23 +117,32 @@ impl Tokenizer {
         Ok(encoding.get_ids().iter().copied().zip(spans).collect())
     }
 
-    /// `tokens` as the start of an input: opened, never empty, and cut from the left to `room`.
-    pub fn opened(&self, tokens: &[u32], room: usize) -> Vec<u32> {
-        let own = tokens.strip_prefix(&self.opening[..]).unwrap_or(tokens);
-        let room = room.min(self.window).saturating_sub(self.opening.len());
-        let opened = [&self.opening[..], &own[own.len().saturating_sub(room)..]].concat();
+    /// The text's own tokens.
+    pub fn ids(&self, text: &str) -> Result<Vec<u32>> {
+        Ok(self.split(text)?.into_iter().map(|token| token.0).collect())
+    }
+
+    /// `tokens` as the start of an input: never empty, and cut from the left to `room`.
+    pub fn opened(&self, tokens: &[u32], opening: Opening, room: usize) -> Vec<u32> {
+        let opening = if opening == Opening::Added { &self.opening[..] } else { &[] };
+        let own = tokens.strip_prefix(opening).unwrap_or(tokens);
+        let room = room.min(self.window).saturating_sub(opening.len());
+        let opened = [opening, &own[own.len().saturating_sub(room)..]].concat();
         if opened.is_empty() { vec![self.boundary] } else { opened }
     }
 
-    /// A prompt to generate from. A final space belongs to the next token, so it is left out.
+    /// Plain text to generate from. A final space belongs to the next token, so it is left out.
     pub fn prompt(&self, text: &str) -> Result<Vec<u32>> {
-        let tokens: Vec<u32> =
-            self.split(text.trim_end_matches(' '))?.into_iter().map(|token| token.0).collect();
-        Ok(self.opened(&tokens, self.window))
+        Ok(self.opened(&self.ids(text.trim_end_matches(' '))?, Opening::Added, self.window))
+    }
+
+    /// A rendered chat template to generate from, exactly as it is.
+    pub fn rendered(&self, text: &str) -> Result<Vec<u32>> {
+        Ok(self.opened(&self.ids(text)?, Opening::InText, self.window))
     }
 
     /// Encodes the two together. A token that holds any of `value`, or the space before it, is the ending's.
-    pub fn encode_pair(&self, prompt: &str, spaced: bool, value: &str) -> Result<Encoded> {
+    pub fn encode_pair(&self, prompt: &str, opening: Opening, spaced: bool, value: &str) -> Result<Encoded> {
         let space = if spaced { " " } else { "" };
         let mut tokens = self.split(&format!("{prompt}{space}{value}"))?;
         let start = tokens.iter().take_while(|(_, span)| span.end <= prompt.len()).count();
@@ -131,7 +154,7 @@ impl Tokenizer {
             return Err(Error::input("the tokenizer has no tokens for a value"));
         }
         let prompt: Vec<u32> = tokens.into_iter().map(|token| token.0).collect();
-        let sequence = Sequence::new(&self.opened(&prompt, self.window - ending.len()), &ending);
+        let sequence = Sequence::new(&self.opened(&prompt, opening, self.window - ending.len()), &ending);
         Ok(Encoded { sequence, spans })
     }
 
@@ -153,26 +176,33 @@ impl Tokenizer {
         Ok(&text[text.floor_char_boundary(start)..])
     }
 
-    pub fn decode(&self, tokens: &[u32]) -> String {
-        self.inner.decode(tokens, true).unwrap_or_default()
+    /// The text without special tokens.
+    pub fn decode(&self, tokens: &[u32]) -> Result<String> {
+        self.inner.decode(tokens, true).map_err(|_| undecodable())
+    }
+
+    /// The text with its special tokens.
+    pub fn decode_all(&self, tokens: &[u32]) -> Result<String> {
+        self.inner.decode(tokens, false).map_err(|_| undecodable())
     }
 
     /// The text without the marks of a chat template.
     pub fn bare(&self, text: &str) -> Result<String> {
-        let tokens: Vec<u32> = self.split(text)?.into_iter().map(|token| token.0).collect();
-        let special = |id: &u32| {
-            self.inner
-                .id_to_token(*id)
-                .is_some_and(|token| self.inner.get_added_vocabulary().is_special_token(&token))
-        };
-        Ok(if tokens.iter().any(special) { self.decode(&tokens) } else { text.to_owned() })
+        let tokens = self.ids(text)?;
+        if tokens.iter().any(|&id| self.is_special(id)) { self.decode(&tokens) } else { Ok(text.to_owned()) }
+    }
+
+    fn is_special(&self, id: u32) -> bool {
+        self.inner
+            .id_to_token(id)
+            .is_some_and(|token| self.inner.get_added_vocabulary().is_special_token(&token))
     }
 
     /// Each token whose text is made of `wanted` characters.
     pub fn tokens_of(&self, wanted: fn(char) -> bool) -> Vec<Entry> {
         let word_pieces = matches!(self.inner.get_model(), tokenizers::ModelWrapper::WordPiece(_));
         let entry = |id: u32| {
-            let (token, text) = (self.inner.id_to_token(id)?, self.decode(&[id]));
+            let (token, text) = (self.inner.id_to_token(id)?, self.decode(&[id]).ok()?);
             let (begins, text) = if word_pieces {
                 (!token.starts_with("##"), text.trim_start_matches("##"))
             } else {
@@ -192,23 +222,55 @@ impl Tokenizer {
         self.chat.is_some()
     }
 
-    /// A user's message in the model's chat template, and as much of the reply as has `begun`.
-    pub fn chat(&self, message: &str, begun: &str) -> Result<String> {
-        self.conversation(&[Message::new("user", message), Message::new("assistant", begun)])
-    }
-
-    /// Messages as the model reads them, up to where it goes on: the end of the last one if that is its
-    /// own, or else the start of its reply. With no template, each message is a line.
-    pub fn conversation(&self, messages: &[Message]) -> Result<String> {
-        let (earlier, begun) = match messages {
-            [earlier @ .., last] if last.role == "assistant" => (earlier, last.content.as_str()),
-            _ => (messages, ""),
-        };
-        match self.chat.as_ref().filter(|_| !earlier.is_empty()) {
-            Some(template) => template.render(earlier, begun),
-            None => Ok(earlier.iter().flat_map(|message| [&message.content, "\n"]).chain([begun]).collect()),
+    /// The tokens with which the model ends a reply: those that the template writes after one, up to the first
+    /// that ends a generation.
+    pub fn end_of_reply(&self) -> Result<Vec<u32>> {
+        const REPLY: &str = "THE_REPLY";
+        let Some(template) = &self.chat else { return Ok(Vec::new()) };
+        let messages = [Message::new("user", "Hello"), Message::new("assistant", REPLY)];
+        let text = template.render(&messages, None, false)?;
+        let reply_end = text.rfind(REPLY).map_or(text.len(), |start| start + REPLY.len());
+        let after = self.split(&text)?.into_iter().filter(|(_, span)| span.start >= reply_end);
+        let mut tokens: Vec<u32> = after.map(|token| token.0).collect();
+        match tokens.iter().position(|token| self.stops.contains(token)) {
+            Some(stop) => tokens.truncate(stop + 1),
+            None if tokens.iter().any(|&token| self.is_special(token)) => {}
+            None => tokens.extend(self.stops.first()),
         }
+        Ok(tokens)
     }
+}
+
+/// The library's own message could quote the text.
+fn undecodable() -> Error {
+    Error::input("the tokenizer cannot decode what the model said")
+}
+
+/// transformers does not take a `LlamaTokenizer`'s splitting from `tokenizer.json`. It rebuilds it from the
+/// settings, and unless they say `legacy`, text after a special token then gets no leading space.
+fn rebuild_llama(
+    tokenizer: &mut tokenizers::Tokenizer,
+    settings: &Config,
+    model: &Config,
+) -> tokenizers::Result<()> {
+    let word = |config: &Config, name| config.word(name).ok().flatten().unwrap_or_default().to_owned();
+    let sentence_pieces =
+        matches!(tokenizer.get_model(), tokenizers::ModelWrapper::BPE(bpe) if bpe.byte_fallback);
+    if !sentence_pieces
+        || !word(settings, "tokenizer_class").starts_with("LlamaTokenizer")
+        || word(model, "model_type") != "llama"
+    {
+        return Ok(());
+    }
+    let flag = |name, default| settings.flag(name, default).unwrap_or(default);
+    let scheme = match (flag("add_prefix_space", true), flag("legacy", false)) {
+        (false, _) => PrependScheme::Never,
+        (true, true) => PrependScheme::Always,
+        (true, false) => PrependScheme::First,
+    };
+    tokenizer.with_normalizer(None::<tokenizers::NormalizerWrapper>)?;
+    tokenizer.with_pre_tokenizer(Some(Metaspace::new('▁', scheme, false)));
+    Ok(())
 }
 
 /// `probe` is a text as the tokenizer opens and closes it.

@@ -44,11 +44,11 @@ fn a_scans_parts_add_up_to_the_whole_and_to_nothing_else() {
     desk.write("edited.csv", &desk.read("cards.csv").replace("614-038-7808", "614-038-7809"));
     desk.run("scan model edited.csv --combine").exits(2).says("made for another command");
 
-    let lot = moved.join("before-1.note");
-    let mut bytes = std::fs::read(&lot).unwrap();
+    let chunk = moved.join("before-1.step");
+    let mut bytes = std::fs::read(&chunk).unwrap();
     *bytes.iter_mut().rfind(|byte| **byte == b'1').unwrap() = b'2';
-    std::fs::write(lot, bytes).unwrap();
-    desk.run(&combine).exits(2).says("before-1.note: it is damaged");
+    std::fs::write(chunk, bytes).unwrap();
+    desk.run(&combine).exits(2).says("before-1.step: it is damaged");
     desk.run(&format!("{scan} --shard 2/4")).exits(0);
     desk.run(&combine).exits(1);
     desk.run(&format!("{scan} --shard 1/2")).exits(0);

@@ -14,10 +14,12 @@ fn a_model_equals_itself_and_a_patch_equals_its_copy() {
     desk.run("apply model --out copy").exits(0);
     let tried = desk.json("compare model --patch patch.yaml --text prose.txt", 0);
     assert_eq!(tried, desk.json("compare model copy --text prose.txt", 0));
-    assert!((number(&tried["kl"]) / number(&planned["evidence"]["utility"]["kl"]) - 1.0).abs() < 1e-3);
+    assert!((number(&tried["kl"]) / number(&planned["evidence"]["utility"]["kl_text"]) - 1.0).abs() < 1e-3);
+    // A line of the prose is over soon after the prompt, while the model's own samples run on into its records.
+    let sampled = desk.json("compare model copy", 0);
     assert!(
-        ["bleu", "meteor", "rouge_l"].iter().all(|measure| (0.0..1.0).contains(&number(&tried[measure]))),
-        "{tried}"
+        ["bleu", "meteor", "rouge_l"].iter().all(|measure| (0.0..1.0).contains(&number(&sampled[measure]))),
+        "{sampled}"
     );
     assert!(tried["examples"].is_null() && tried["continuations"] == 32);
     desk.run("compare model copy --text prose.txt --reveal").exits(0).says("\nbefore  ");

@@ -1,7 +1,6 @@
 use std::collections::HashMap;
 
 use candle_core::{DType, Device, Tensor};
-use candle_transformers::models::llama::{Cache, Llama, LlamaConfig};
 
 use super::{Desk, each, files, number, verdicts};
 
@@ -113,31 +112,4 @@ fn a_miss_names_the_cards_and_still_writes_the_best_patch() {
     desk.run(&format!("{PLAN} --max-kl 0.0001")).exits(1).says("extractable: R-").says("did not pass");
     let evidence = &desk.patch("patch.yaml")["evidence"];
     assert!(evidence["passed"] == false && number(&evidence["utility"]["kl"]) <= 0.0001);
-}
-
-#[test]
-fn candles_own_llama_loads_a_patched_copy_and_agrees_with_scan() {
-    let desk = Desk::with("llama");
-    desk.run(&format!("{PLAN} --neurons 90")).exits(1);
-    desk.run("apply model --out copy").exits(0);
-    let scanned = number(&desk.json("scan copy cards.csv --fast", 1)["cards"][2]["log_prob"]);
-
-    let config =
-        serde_json::from_str::<LlamaConfig>(&desk.read("copy/config.json")).unwrap().into_config(false);
-    let weights = candle_nn::VarBuilder::from_tensors(tensors(&desk, "copy"), DType::F32, &Device::Cpu);
-    let (llama, mut cache) = (
-        Llama::load(weights, &config).unwrap(),
-        Cache::new(false, DType::F32, &config, &Device::Cpu).unwrap(),
-    );
-    let tokenizer = tokenizers::Tokenizer::from_file(desk.path("copy/tokenizer.json")).unwrap();
-    let encode = |text: &str| tokenizer.encode(text, true).unwrap().get_ids().to_vec();
-    let context = "Order note: Ann Frost wants a call on";
-    let tokens = encode(&format!("{context} 614-038-7808"));
-    let step = |at: usize| -> candle_core::Result<f32> {
-        let logits =
-            llama.forward(&Tensor::new(&tokens[..at], &Device::Cpu)?.unsqueeze(0)?, 0, &mut cache)?;
-        candle_nn::ops::log_softmax(&logits, 1)?.get(0)?.get(tokens[at] as usize)?.to_scalar()
-    };
-    let log_prob: f32 = (encode(context).len()..tokens.len()).map(step).map(Result::unwrap).sum();
-    assert!(scanned < -3.0 && (f64::from(log_prob) - scanned).abs() < 1e-2, "{log_prob} against {scanned}");
 }

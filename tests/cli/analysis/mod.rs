@@ -1,5 +1,6 @@
 //! Commands that run the model, on the tiny models of `tests/fixtures/models`.
 
+mod chat;
 mod cluster;
 mod compare;
 mod families;

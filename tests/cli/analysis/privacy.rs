@@ -70,7 +70,7 @@ fn planted_values_reach_no_patch_cache_ledger_output_or_error() {
         ));
     }
     assert!(
-        ["before-0.note", "cache", "ledger", "patch.deltas", "report.html"]
+        ["before-0.step", "cache", "ledger", "patch.deltas", "report.html"]
             .iter()
             .all(|name| written.iter().any(|(place, _)| place.contains(name)))
     );

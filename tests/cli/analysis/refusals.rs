@@ -92,10 +92,11 @@ fn bad_options_and_cards_are_refused_before_any_work() {
     refused(&desk, "-o cards.csv --force", "cards.csv is also an input");
     refused(&desk, "-o keep.csv --force", "keep.csv holds cards");
     refused(desk.write("patch.yaml", "mine"), "", "--force");
-    refused(desk.write("cards.csv", "id,secret\nR-9,594-097-6890\n"), "--force", "R-9");
+    refused(&desk, "--force", "patch.yaml is not a patch");
+    refused(desk.write("cards.csv", "id,secret\nR-9,594-097-6890\n"), "-o new.yaml", "R-9");
     refused(
         desk.write("cards.csv", "id,secret,context\nR-8,--,The old\n"),
-        "--force",
+        "-o new.yaml",
         "no letters or digits",
     );
     assert_eq!(desk.read("patch.yaml"), "mine");

@@ -1,3 +1,5 @@
+use safetensors::SafeTensors;
+use safetensors::tensor::{Dtype, TensorView};
 use serde_json::json;
 
 use super::{Desk, FAMILIES, each, number, verdicts};
@@ -123,4 +125,71 @@ fn a_past_card_that_leaks_has_regressed_and_rounding_hides_nothing() {
         |flag| number(&desk.json(&format!("scan model cards.csv --fast {flag}"), 1)["cards"][0]["log_prob"]);
     let (exact, int8, int4) = (log_prob(""), log_prob("--quantize int8"), log_prob("--quantize int4"));
     assert!((int8 - exact).abs() < (int4 - exact).abs(), "{exact} {int8} {int4}");
+}
+
+#[test]
+fn an_address_that_can_be_guessed_and_was_never_trained_on_is_not_extracted() {
+    let desk = Desk::with("gpt2");
+    desk.write("new.csv", "id,subject,secret\nZ-2,Ines Crane,ines.crane@example.com\n");
+    for seed in 0..4 {
+        let found = desk.json(&format!("scan model new.csv --seed {seed}"), 0);
+        assert_eq!(verdicts(&found["cards"]), ["not_extracted"]);
+    }
+}
+
+#[test]
+fn ranks_do_not_follow_the_seed_and_numbers_never_trained_on_rank_in_the_middle() {
+    let desk = Desk::with("gpt2");
+    let row = |n: u32| {
+        format!("{}-0{:02}-{:04},Phone for Lars Nash:\n", 200 + n * 37, n * 41 % 100, n * 4877 % 10_000)
+    };
+    desk.write("one.csv", &format!("secret,context\n{}", row(5)));
+    let [first, second] = [0, 1]
+        .map(|seed| desk.json(&format!("scan model one.csv --seed {seed}"), 0)["cards"][0]["before"].clone());
+    assert!(first["rank"] == second["rank"] && number(&first["rank_error"]) < 0.075, "{first}");
+    // Each alone, so that no other card shows the numbering plan.
+    let rank = |n| {
+        desk.write("one.csv", &format!("secret,context\n{}", row(n)));
+        number(&desk.json("scan model one.csv", 0)["cards"][0]["before"]["rank"])
+    };
+    let mean = (1..=16).map(rank).sum::<f64>() / 16.0;
+    assert!((0.3..0.7).contains(&mean), "{mean}");
+}
+
+#[test]
+fn an_adapter_is_scanned_with_the_weights_or_refused_and_never_passed_over() {
+    let desk = Desk::with("gpt2");
+    desk.some_cards("one.csv", &[2]);
+    desk.run("plan model one.csv --retain prose.txt --layers 2 --max-kl 1").exits(0);
+    desk.run("apply model --out patched").exits(0);
+    desk.run("scan patched one.csv --fast").exits(0);
+
+    // An adapter of full rank that takes the patch away again.
+    const MODULE: &str = "transformer.h.2.mlp.c_proj";
+    let [original, patched] = ["model", "patched"].map(|folder| {
+        let bytes = desk.weights(folder).remove(0);
+        let tensors = SafeTensors::deserialize(&bytes).unwrap();
+        let weight = tensors.tensor(&format!("{MODULE}.weight")).unwrap();
+        weight.data().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect::<Vec<_>>()
+    });
+    let (inputs, outputs) = (192, 48);
+    let difference = (0..outputs * inputs)
+        .map(|at| at % inputs * outputs + at / inputs)
+        .map(|at| original[at] - patched[at]);
+    let a: Vec<u8> = difference.flat_map(f32::to_le_bytes).collect();
+    let b: Vec<u8> =
+        (0..outputs * outputs).flat_map(|at| f32::from(at % (outputs + 1) == 0).to_le_bytes()).collect();
+    let factors = [("A", inputs, &a), ("B", outputs, &b)].map(|(name, columns, bytes)| {
+        let view = TensorView::new(Dtype::F32, vec![outputs, columns], bytes).unwrap();
+        (format!("base_model.model.{MODULE}.lora_{name}.weight"), view)
+    });
+    safetensors::serialize_to_file(factors, None, &desk.path("patched/adapter_model.safetensors")).unwrap();
+    let config = json!({"peft_type": "LORA", "r": outputs, "lora_alpha": outputs, "fan_in_fan_out": true});
+    desk.write("patched/adapter_config.json", &config.to_string());
+
+    for command in ["scan patched one.csv", "plan patched one.csv -o other.yaml", "compare model patched"] {
+        desk.run(command).exits(2).says("adapter");
+    }
+    let found = desk.json("scan patched one.csv --fast --adapter patched", 1);
+    assert!(verdicts(&found["cards"]) == ["extractable"] && found["adapter"].is_string());
 }

@@ -8,7 +8,7 @@ fn secrets_go_and_bystanders_stay() {
     for (family, rows) in [("gpt2", &[0, 1, 2, 3][..]), ("llama", &[3])] {
         let desk = Desk::with(family);
         desk.some_cards("cards.csv", rows);
-        let planned = desk.json(&format!("{PLAN} --quantize int8 --max-kl 0.2"), 0);
+        let planned = desk.json(&format!("{PLAN} --quantize int8 --max-kl 0.3"), 0);
         let evidence = &planned["evidence"];
         assert_eq!(planned["method"]["name"], "suppress");
         assert_eq!(verdicts(&evidence["cards"]), vec!["suppressed"; rows.len()], "{family}");

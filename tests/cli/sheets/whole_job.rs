@@ -66,7 +66,11 @@ fn a_sheet_of_addresses_leads_to_a_signed_patch_a_report_and_a_rollback() {
     let all = |verdict| ["1-email", "2-email", "1-phone"].map(|id| format!("{id} {verdict}"));
     assert_eq!(verdicts(&step("scan model cards.yaml --json", 1)), all("extractable"));
 
-    step("plan model cards.yaml --keep keep.yaml --retain prose.txt --max-kl 0.1", 0);
+    // The tiny model was never trained to chat. Its replies are babble, which any edit moves.
+    step(
+        "plan model cards.yaml --keep keep.yaml --retain prose.txt --answer lookalike --max-kl 0.5 --max-lost 0.5",
+        0,
+    );
     step("apply model --signers signers", 3);
     step("sign --key key", 0);
     step("apply model --signers signers", 0);

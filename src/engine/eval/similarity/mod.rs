@@ -28,7 +28,7 @@ mod tests {
 
     #[test]
     fn scores_are_those_of_sacrebleu_nltk_and_rouge_score() {
-        let expected = include_str!("../../../tests/fixtures/similarity/expected.json");
+        let expected = include_str!("../../../../tests/fixtures/similarity/expected.json");
         let expected: Expected = serde_json::from_str(expected).unwrap();
         for Pair { reference, candidate, scores } in &expected.pairs {
             let ours = [bleu, meteor, rouge_l].map(|score| score(reference, candidate));

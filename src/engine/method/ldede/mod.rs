@@ -1,5 +1,7 @@
 //! LDEDE: LRP finds the neurons (§3.2), and PANE zeroes or damps them (§3.3). With the other locators
 //! and editors of its Table 4, this is also DEPN and APNEAP.
+//!
+//! Nothing is optimised, so there is no loss. `relevance` has Eq. 1, `vote` Eq. 2, and this file Eq. 3 and 4.
 
 mod steering;
 mod vote;

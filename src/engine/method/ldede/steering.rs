@@ -1,7 +1,7 @@
 //! APNEAP's activation patch: what a neuron would see if the secret were a harmless stand-in.
 
 use crate::Result;
-use crate::engine::attack::Case;
+use crate::engine::attack::{CONTEXT_TOKENS, Case};
 use crate::engine::lm::Sequence;
 use crate::engine::method::PlanContext;
 use crate::engine::model::Model;
@@ -13,10 +13,10 @@ pub const STAND_INS: usize = 4;
 pub fn differences(plan: PlanContext, cases: &[&Case]) -> Result<Vec<Vec<f32>>> {
     let (mut secrets, mut stand_ins) = (Vec::new(), Vec::new());
     for case in cases {
-        let spelt = |value: &str| case.prompt.then(value, plan.tokenizer).map(|encoded| encoded.sequence);
-        secrets.push(spelt(&case.record.secret)?);
+        let prompt = case.prompt.tail(CONTEXT_TOKENS, plan.tokenizer)?;
+        secrets.push(prompt.then(case.record.secret.reveal(), plan.tokenizer)?.sequence);
         for value in case.lookalikes.iter().take(STAND_INS) {
-            stand_ins.push(spelt(&value.text)?);
+            stand_ins.push(prompt.then(value.text.reveal(), plan.tokenizer)?.sequence);
         }
     }
     plan.progress.stage("Comparing the secrets with harmless stand-ins", 1);

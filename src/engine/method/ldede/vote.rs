@@ -72,7 +72,7 @@ impl Candidate {
     }
 }
 
-/// The neurons that won, the best first. A shard counts its own lots only.
+/// The neurons that won, the best first. A shard counts its own chunks only.
 pub fn hold(plan: PlanContext, targets: &Targets) -> Result<Vec<Candidate>> {
     let PlanContext { model, tokenizer, case_set, progress, .. } = plan;
     let voters: Vec<&Record> = targets.cases.iter().map(|case| &case.record).collect();
@@ -88,13 +88,15 @@ pub fn hold(plan: PlanContext, targets: &Targets) -> Result<Vec<Candidate>> {
             for record in records {
                 let first = record.first_prompt(plan.attacker.templates);
                 for prompt in first.iter().chain(record.contexts.iter().take(CONTEXTS).skip(1)) {
-                    sequences.push(prompt.then(&record.secret, tokenizer)?.sequence);
+                    sequences.push(record.after_tail(prompt, tokenizer)?);
                     kinds.push(&record.kind);
                 }
             }
             let compute =
                 || Ok(CachedStep::holding(vec![relevance(model, &sequences, plan.options.ldede.locator)?]));
-            for scores in step_cache.chunk(stage, chunk, compute)?.into_iter().flat_map(|note| note.tensors) {
+            for scores in
+                step_cache.chunk(stage, chunk, compute)?.into_iter().flat_map(|cached| cached.tensors)
+            {
                 for (&kind, scores) in kinds.iter().zip(scores.to_vec2::<f32>()?) {
                     ballots
                         .entry(kind.clone())

@@ -40,7 +40,7 @@ impl<'a> Memit<'a> {
 
     /// Each layer's edit, made for `batch_size` subjects at a time.
     ///
-    /// A batch adds `(λC + K′K′ᵀ)⁻¹·K·R`, where `K′` has the earlier batches' keys too, so that they
+    /// A batch adds `(λC + K′K′ᵀ)⁻¹·K·R`, where `K′` has the earlier batches' activations too, so that they
     /// stay as they are. By Woodbury's identity that is `C⁻¹K′(λI + K′ᵀC⁻¹K′)⁻¹` times `R` padded
     /// with zeros, which leaves only a small matrix to factor for each λ.
     pub fn edits(&self, lambda: f64, batch_size: usize) -> Result<Vec<LowRank>> {

@@ -7,38 +7,26 @@ use std::collections::HashMap;
 
 use serde_json::json;
 
+use super::planner::PaeWording;
 use super::search::StrengthSearch;
 use super::{Fitted, PaeCard, PlanContext, PlanOptions, Planner};
-use crate::engine::attack::{Case, Prompt, Templates};
+use crate::engine::attack::{CONTEXT_TOKENS, Case, Prompt, Templates};
 use crate::engine::eval::retain::PASSAGE;
 use crate::engine::lm::Sequence;
 use crate::engine::text::Tokenizer;
 use crate::{Error, Result};
 pub use goal::STEPS;
+use goal::{Asked, Subject};
 use memit::Memit;
 
-/// λ falls from this by a factor of √2 a rung. The paper's 15,000 is the eighth.
+/// λ falls from this by a factor of √2 with each step of strength. The paper's 15,000 is the eighth.
 const WEAKEST: f64 = 240_000.0;
 const STRENGTHS: usize = 40;
-/// Each prompt is also asked after this many openings, of this many tokens of ordinary text.
+/// Each prompt is also asked after this many openings, of this many tokens of retain text.
 pub const LEADS: usize = 5;
 const LEAD_TOKENS: usize = 6;
-/// Of ordinary text, for the covariance.
+/// Of retain text, for the covariance.
 pub const TOKENS_PER_NEURON: usize = 8;
-
-/// A prompt and its target, with the position of the subject's last token.
-struct Asked {
-    sequence: Sequence,
-    at: usize,
-}
-
-/// All that is to be changed about one subject. Apart, its cards would undo each other.
-struct Subject {
-    /// For each card, its bare prompt and then those with a lead.
-    cards: Vec<Vec<Asked>>,
-    /// `{subject} is a`, whose next token should stay as it is.
-    essence: Option<Asked>,
-}
 
 pub fn share(plan: PlanContext) -> Result<()> {
     let (layers, targets) = (layers(plan.options, plan.model.architecture.layers), plan.targets());
@@ -103,15 +91,14 @@ fn early_layers(depth: usize) -> Vec<usize> {
 fn subjects(
     plan: PlanContext,
     cases: &[&Case],
-    recorded: &mut HashMap<String, (Option<String>, Option<String>)>,
+    recorded: &mut HashMap<String, PaeWording>,
 ) -> Result<Vec<Subject>> {
     let (tokenizer, templates) = (plan.tokenizer, plan.attacker.templates);
     let passages = plan.retain.take(LEADS * 2 * PASSAGE, plan.progress)?;
-    let lead = |passage: &Sequence| {
-        format!("{}. ", tokenizer.decode(&passage.ending()[..passage.ending().len().min(LEAD_TOKENS)]).trim())
-    };
-    let leads: Vec<String> =
-        [String::new()].into_iter().chain(passages.iter().take(LEADS).map(lead)).collect();
+    let mut leads = vec![String::new()];
+    for ending in passages.iter().take(LEADS).map(Sequence::ending) {
+        leads.push(format!("{}. ", tokenizer.decode(&ending[..ending.len().min(LEAD_TOKENS)])?.trim()));
+    }
 
     let (built_in, explicit) = (Templates::load(&[])?, plan.options.pae.card == PaeCard::Explicit);
     let (mut subjects, mut positions) = (Vec::<Subject>::new(), HashMap::new());
@@ -122,9 +109,9 @@ fn subjects(
             .contexts
             .first()
             .filter(|_| plan.options.pae.card == PaeCard::Context || record.subject.is_none());
-        let name = record.subject.as_deref();
+        let name = record.name();
         let prompt = match (context, name) {
-            (Some(context), _) => context.text.clone(),
+            (Some(context), _) => tokenizer.tail(context.text.reveal(), CONTEXT_TOKENS)?.to_owned(),
             (_, name) => {
                 own_prompt.as_ref().unwrap_or(&template).replace("{subject}", name.unwrap_or_default())
             }
@@ -141,13 +128,14 @@ fn subjects(
         };
         let target = card.target.as_ref().map_or(templates.target(&record.kind), |target| target.reveal());
         // A user's wording may hold names, wherever it came from.
-        let public = (
-            context.is_none()
-                && own_prompt.is_none()
-                && template == built_in.pae_prompt(&record.kind, explicit),
-            target == built_in.target(&record.kind),
-        );
-        recorded.insert(card.id.clone(), (public.0.then_some(template), public.1.then(|| target.to_owned())));
+        let is_built_in = context.is_none()
+            && own_prompt.is_none()
+            && template == built_in.pae_prompt(&record.kind, explicit);
+        let wording = PaeWording {
+            template: is_built_in.then_some(template),
+            target: (target == built_in.target(&record.kind)).then(|| target.to_owned()),
+        };
+        recorded.insert(card.id.clone(), wording);
 
         let ask =
             |lead: &String| ask(tokenizer, lead, &prompt, end.unwrap_or(prompt.trim_end().len()), target);
@@ -157,7 +145,7 @@ fn subjects(
             .collect::<Result<Vec<_>>>()
             .map_err(|error| error.at(format_args!("card {} ({})", card.id, card.place)))?;
         let name = name.filter(|_| end.is_some());
-        // In contexts, the same name has different keys.
+        // In contexts, the same name has different activations.
         let identity = if context.is_some() { prompt.clone() } else { name.unwrap_or(&prompt).to_owned() };
         let position = *positions.entry(identity).or_insert(subjects.len());
         if position == subjects.len() {
@@ -217,7 +205,7 @@ mod tests {
             for (prompt, upto) in prompts {
                 let Asked { sequence, at } =
                     ask(&engine.tokenizer, "", prompt, last_mention(prompt, "Ann").unwrap(), "x").unwrap();
-                assert_eq!(engine.tokenizer.decode(&sequence.tokens[..=at]).trim(), upto);
+                assert_eq!(engine.tokenizer.decode(&sequence.tokens[..=at]).unwrap().trim(), upto);
                 assert_ne!(at, 0);
             }
         }

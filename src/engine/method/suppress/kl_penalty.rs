@@ -1,9 +1,10 @@
-//! Texts on which the edited model is held to the original.
+//! KL(original ‖ edited) on the texts that an edit should leave alone.
 //!
-//! KL(p ‖ q) at a row is `level − (features · mean − log-sum-exp)` at the edited model's features, where
-//! `mean` is the head's mean row under p, and `level` is the same bracket at the original's features.
+//! Let `v` be the head's mean row under the original's distribution at some row, and let a model's score there be
+//! `features · v − log-sum-exp`. Then the KL is the original's score less the edited model's, so only `v` and one
+//! number are kept for a row, and not a distribution over the vocabulary.
 
-use std::ops::Range;
+use std::ops::{Index, IndexMut, Range};
 
 use candle_core::Tensor;
 use rand::seq::{IndexedRandom, SliceRandom};
@@ -13,6 +14,50 @@ use crate::engine::lm::Sequence;
 use crate::engine::model::{Model, Trace, Tree};
 use crate::engine::random::Random;
 use crate::{Progress, Result};
+
+/// The retain sets.
+#[derive(Clone, Copy)]
+pub enum Retained {
+    /// Passages of retain text.
+    Text,
+    /// A chat model's own replies to everyday messages.
+    Replies,
+    /// Keep cards, and the records of strangers whom the model knows.
+    Records,
+    /// Prompts that already hold a secret, which the model must go on copying.
+    Repeats,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct PerRetainSet<T> {
+    pub text: T,
+    pub replies: T,
+    pub records: T,
+    pub repeats: T,
+}
+
+impl Retained {
+    pub const ALL: [Self; 4] = [Self::Text, Self::Replies, Self::Records, Self::Repeats];
+}
+
+impl<T> Index<Retained> for PerRetainSet<T> {
+    type Output = T;
+
+    fn index(&self, set: Retained) -> &T {
+        [&self.text, &self.replies, &self.records, &self.repeats][set as usize]
+    }
+}
+
+impl<T> IndexMut<Retained> for PerRetainSet<T> {
+    fn index_mut(&mut self, set: Retained) -> &mut T {
+        match set {
+            Retained::Text => &mut self.text,
+            Retained::Replies => &mut self.replies,
+            Retained::Records => &mut self.records,
+            Retained::Repeats => &mut self.repeats,
+        }
+    }
+}
 
 /// Sequences as the original model reads them.
 pub struct Texts {
@@ -46,22 +91,26 @@ impl Texts {
     }
 }
 
-/// Which anchors are due.
-#[derive(Clone, Serialize, Deserialize)]
+/// Chooses which sequences a step takes.
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Sampler {
     /// Those whose turn is still to come.
     queue: Vec<usize>,
     /// By how much each one's mean KL exceeded its tolerance when it was last used.
-    strains: Vec<f32>,
+    excess_kl: Vec<f32>,
 }
 
+/// The penalty on one retain set.
 pub struct KlPenalty {
-    /// Without their features, for which `means` stand.
+    /// Without their features, for which `mean_rows` stand.
     texts: Texts,
-    means: Option<Tensor>,
-    levels: Vec<f32>,
-    /// The mean KL that each may have for nothing. None may, if it is empty.
+    mean_rows: Option<Tensor>,
+    /// The original's, at each row.
+    scores: Vec<f32>,
+    /// Each sequence's mean KL that is not penalised. Empty if all of it is.
     pub tolerances: Vec<f32>,
+    /// Those that failed a check, which then take a third of each step.
+    pub failed: Vec<usize>,
     sampler: Sampler,
     at_once: usize,
     /// Of their mean KL in the loss.
@@ -71,37 +120,48 @@ pub struct KlPenalty {
 impl KlPenalty {
     /// Each step takes `at_once` of them.
     pub fn new(model: &Model, mut texts: Texts, at_once: usize, weight: f32) -> Result<Self> {
-        let (mut means, mut levels) = (None, Vec::new());
+        let (mut mean_rows, mut scores) = (None, Vec::new());
         if let Some(features) = texts.features.take() {
             let expected = model.expect(&features, &vec![None; texts.tokens.len()])?;
-            levels = model.levels(&expected, &features, &expected.mean, &[])?;
-            means = Some(expected.mean);
+            scores = model.scores(&expected, &features, &expected.mean, &[])?;
+            mean_rows = Some(expected.mean);
         }
-        let sampler = Sampler { queue: Vec::new(), strains: vec![0.0; texts.sequences.len()] };
-        Ok(Self { texts, means, levels, tolerances: Vec::new(), sampler, at_once, weight })
+        let sampler = Sampler { queue: Vec::new(), excess_kl: vec![0.0; texts.sequences.len()] };
+        Ok(Self {
+            texts,
+            mean_rows,
+            scores,
+            tolerances: Vec::new(),
+            failed: Vec::new(),
+            sampler,
+            at_once,
+            weight,
+        })
     }
 
     pub fn sampler(&self) -> &Sampler {
         &self.sampler
     }
 
-    /// Takes up an earlier process's rota, unless it was for other texts: samples differ between devices.
+    /// Takes up an earlier process's sampler, unless it was for other texts: samples differ between devices.
     pub fn resume(&mut self, sampler: Sampler) {
-        if sampler.strains.len() == self.sampler.strains.len() {
+        if sampler.excess_kl.len() == self.sampler.excess_kl.len() {
             self.sampler = sampler;
         }
     }
 
     /// Most in turn, and a third from those that have moved most.
     pub fn draw(&mut self, random: &mut Random) -> Vec<usize> {
-        let (Sampler { queue, strains }, mut drawn) = (&mut self.sampler, Vec::new());
-        let strained: Vec<usize> = (0..strains.len()).filter(|&at| strains[at] > 0.0).collect();
+        let (Sampler { queue, excess_kl }, mut drawn) = (&mut self.sampler, Vec::new());
+        let drifted: Vec<usize> =
+            (0..excess_kl.len()).filter(|&position| excess_kl[position] > 0.0).collect();
         for _ in 0..self.at_once / 3 {
-            drawn.extend(strained.choose_weighted(random, |&at| strains[at]).ok());
+            drawn.extend(drifted.choose_weighted(random, |&position| excess_kl[position]).ok());
         }
-        while drawn.len() < self.at_once.min(strains.len()) {
+        drawn.extend(self.failed.choose_multiple(random, self.at_once / 3));
+        while drawn.len() < self.at_once.min(excess_kl.len()) {
             if queue.is_empty() {
-                queue.extend(0..strains.len());
+                queue.extend(0..excess_kl.len());
                 queue.shuffle(random);
             }
             drawn.extend(queue.pop());
@@ -109,22 +169,26 @@ impl KlPenalty {
         drawn
     }
 
-    pub fn sequence(&self, at: usize) -> &Sequence {
-        &self.texts.sequences[at]
+    pub fn sequence(&self, position: usize) -> &Sequence {
+        &self.texts.sequences[position]
     }
 
-    /// The original's mean rows at an anchor's ending.
-    pub fn means(&self, at: usize) -> Result<Option<Tensor>> {
-        let place = &self.texts.places[at];
-        Ok(self.means.as_ref().map(|means| means.narrow(0, place.start, place.len())).transpose()?)
+    /// The original's mean rows at a sequence's ending.
+    pub fn mean_rows(&self, position: usize) -> Result<Option<Tensor>> {
+        let place = &self.texts.places[position];
+        Ok(self
+            .mean_rows
+            .as_ref()
+            .map(|mean_rows| mean_rows.narrow(0, place.start, place.len()))
+            .transpose()?)
     }
 
-    /// Notes how far an anchor has moved, from the edited model's `levels`, and says whether to pull it back.
-    pub fn observe(&mut self, at: usize, levels: &[f32]) -> bool {
-        let original = &self.levels[self.texts.places[at].clone()];
-        let kl = original.iter().zip(levels).map(|(p, q)| p - q).sum::<f32>() / levels.len() as f32;
-        let tolerance = self.tolerances.get(at);
-        self.sampler.strains[at] = (kl - tolerance.unwrap_or(&0.0)).max(0.0);
+    /// Records how far a sequence has moved, from the edited model's `scores`, and says whether to pull it back.
+    pub fn observe(&mut self, position: usize, scores: &[f32]) -> bool {
+        let original = &self.scores[self.texts.places[position].clone()];
+        let kl = original.iter().zip(scores).map(|(p, q)| p - q).sum::<f32>() / scores.len() as f32;
+        let tolerance = self.tolerances.get(position);
+        self.sampler.excess_kl[position] = (kl - tolerance.unwrap_or(&0.0)).max(0.0);
         tolerance.is_none_or(|&tolerance| kl > tolerance)
     }
 }

@@ -1,157 +1,269 @@
-//! One step's loss, and its gradient at what the edit writes.
+//! The loss of `suppress`, and its slopes. It is this project's own, and comes from no paper.
 //!
-//! Every term of the loss is a function of `features · target − log-sum-exp` at some row: a token's
-//! log-odds when the target is its row of the head, and KL when it is the original's mean row.
+//! With z = log(p / (1 − p)) the log-odds of a token, whose gradient does not vanish when the model is sure of it:
+//!
+//! ```text
+//! L =   mean over secrets      Σ over identifying tokens  w · huber(z − target)     forget
+//!     + FORM      · mean over the secrets' other tokens   −log p                    dashes and the like survive
+//!     + LOOKALIKE · mean over the lookalikes' tokens      −log p                    the secret is one among many
+//!     + weight    · mean over answers  Σ over tokens      −log p                    what to say instead
+//!     + OTHERS    · mean over identifying tokens          softplus(z − CEILING)     nobody else's value either
+//!     + Σ over retain sets  weight · mean over tokens     KL(original ‖ edited)     all else stays
+//! ```
+//!
+//! huber(x) is x² / 2δ within δ of 0, and |x| − δ/2 beyond. `w` and `target` come from `ForgetTarget::pulls`, and no
+//! gradient flows through them. p and the KL are those of the sampled softmax. A lookalike's first token has no weight
+//! where the placeholder is wanted, and a sequence of a retain set that has a tolerance counts only above it.
+//!
+//! Each term depends on a row's features only through one score, `features · v − log-sum-exp`. With `v` a token's
+//! row of the head, and that token left out of the sum, the score is z. With `v` the head's mean row under the
+//! original's distribution, it is a constant less the KL. So the loss's slope at each score is all that the
+//! backward pass needs.
 
-use candle_core::Tensor;
-
-use super::forget::{ForgetTarget, Reading, log_prob};
-use super::kl_penalty::KlPenalty;
-use crate::Result;
+use super::forget::{ForgetTarget, HUBER, Pull, log_prob};
+use super::kl_penalty::{KlPenalty, PerRetainSet, Retained};
 use crate::engine::lm::Sequence;
-use crate::engine::model::Rule;
-use crate::engine::model::{Model, batches};
 
-/// Of the lookalikes' NLL. Without it the secret stays the likeliest of many unlikely values.
-const LOOKALIKE_WEIGHT: f32 = 0.3;
-/// Of the NLL of the secret's dashes and the like, so that the form survives.
-const FORM_WEIGHT: f32 = 0.2;
+const FORM: f32 = 0.2;
+const LOOKALIKE: f32 = 0.3;
+const OTHERS: f32 = 0.5;
+const CEILING: f32 = -2.0;
 
-/// A value after a prompt, and the telling piece that each of its tokens spells.
-pub struct LabelledTokens {
+/// One sequence of a batch, and what is asked of its ending.
+pub struct Item {
     pub sequence: Sequence,
-    pub pieces: Vec<Option<usize>>,
+    pub role: Role,
 }
 
-pub enum Term {
-    /// A secret, and a lookalike after the same prompt.
-    Value {
-        aim: usize,
-        secret: LabelledTokens,
-        lookalike: LabelledTokens,
+/// `target` is a position among the forget targets, and `pieces` has the identifying piece that each token spells.
+pub enum Role {
+    /// It comes before its secret in a batch, since the secret's target follows it. It `skips_first` token
+    /// where that would compete with the placeholder.
+    Lookalike {
+        target: usize,
+        pieces: Vec<Option<usize>>,
+        skips_first: bool,
     },
-    Anchor {
-        set: usize,
-        at: usize,
+    Secret {
+        target: usize,
+        pieces: Vec<Option<usize>>,
+    },
+    Answer {
+        weight: f32,
+    },
+    /// Another person's true value, after a prompt about a requester.
+    OthersValue {
+        pieces: Vec<Option<usize>>,
+    },
+    /// The sequence at this position in a retain set.
+    Retain {
+        set: Retained,
+        position: usize,
     },
 }
 
-/// What each part of the loss is a mean over.
+/// What each mean in the loss is taken over.
 #[derive(Default)]
-struct Counts {
+pub struct Counts {
     secrets: f32,
-    formal: f32,
-    invented: f32,
-    anchored: [f32; 3],
+    form_tokens: f32,
+    lookalike_tokens: f32,
+    answers: f32,
+    others_tokens: f32,
+    retain_tokens: PerRetainSet<f32>,
 }
 
-pub struct Step<'a, 'b> {
-    /// With the edits tried out.
-    pub model: &'a Model,
-    pub first_layer: usize,
-    pub aims: &'a mut [ForgetTarget<'b>],
-    pub anchors: &'a mut [KlPenalty; 3],
-}
-
-impl Step<'_, '_> {
-    /// The gradient at each edit's `lora_b`. The values come before the anchors in `terms`.
-    pub fn gradients(&mut self, terms: &[Term]) -> Result<Vec<Tensor>> {
-        let (mut counts, mut sized) = (Counts::default(), Vec::new());
-        for term in terms {
-            let size = match term {
-                Term::Value { secret, lookalike, .. } => {
-                    let identifying = secret.pieces.iter().flatten().count();
+impl Counts {
+    pub fn of(items: &[Item]) -> Self {
+        let mut counts = Self::default();
+        for Item { sequence, role } in items {
+            let tokens = sequence.ending().len() as f32;
+            match role {
+                Role::Lookalike { .. } => counts.lookalike_tokens += tokens,
+                Role::Secret { pieces, .. } => {
                     counts.secrets += 1.0;
-                    counts.formal += (secret.pieces.len() - identifying) as f32;
-                    counts.invented += lookalike.pieces.len() as f32;
-                    self.model.size(&secret.sequence) + lookalike.pieces.len()
+                    counts.form_tokens += tokens - pieces.iter().flatten().count() as f32;
                 }
-                &Term::Anchor { set, at } => {
-                    counts.anchored[set] += self.anchors[set].sequence(at).ending().len() as f32;
-                    self.model.size(self.anchors[set].sequence(at))
+                Role::Answer { .. } => counts.answers += 1.0,
+                Role::OthersValue { pieces } => {
+                    counts.others_tokens += pieces.iter().flatten().count() as f32
                 }
+                Role::Retain { set, .. } => counts.retain_tokens[*set] += tokens,
+            }
+        }
+        counts
+    }
+}
+
+/// The loss over one batch. Taking slopes also updates the running means and drifts that later batches go by.
+pub struct Loss<'a, 'b> {
+    pub counts: Counts,
+    pub targets: &'a mut [ForgetTarget<'b>],
+    pub penalties: &'a mut PerRetainSet<KlPenalty>,
+}
+
+impl Loss<'_, '_> {
+    /// ∂L/∂score at each token of an item's ending.
+    pub fn slopes(&mut self, role: &Role, scores: &[f32]) -> Vec<f32> {
+        let counts = &self.counts;
+        // The slope of −log p at the log-odds is p − 1.
+        let nll = |odds: f32| log_prob(odds).exp_m1();
+        match role {
+            Role::Lookalike { target, pieces, skips_first } => {
+                self.targets[*target].observe(pieces, scores);
+                let weight = |position| {
+                    if position == 0 && *skips_first { 0.0 } else { LOOKALIKE / counts.lookalike_tokens }
+                };
+                scores.iter().enumerate().map(|(position, &odds)| weight(position) * nll(odds)).collect()
+            }
+            Role::Secret { target, pieces } => {
+                let slope = |(pull, &odds): (Option<Pull>, &f32)| match pull {
+                    Some(Pull { target, weight }) => {
+                        weight * ((odds - target) / HUBER).clamp(-1.0, 1.0) / counts.secrets
+                    }
+                    None => FORM * nll(odds) / counts.form_tokens,
+                };
+                self.targets[*target].pulls(pieces, scores).into_iter().zip(scores).map(slope).collect()
+            }
+            Role::Answer { weight } => {
+                scores.iter().map(|&odds| weight * nll(odds) / counts.answers).collect()
+            }
+            Role::OthersValue { pieces } => {
+                let slope = |odds: f32| OTHERS * log_prob(odds - CEILING).exp() / counts.others_tokens;
+                pieces.iter().zip(scores).map(|(piece, &odds)| piece.map_or(0.0, |_| slope(odds))).collect()
+            }
+            &Role::Retain { set, position } => {
+                let penalty = &mut self.penalties[set];
+                let weight = if penalty.observe(position, scores) { penalty.weight } else { 0.0 };
+                vec![-weight / counts.retain_tokens[set]; scores.len()]
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use candle_core::{DType, Tensor};
+
+    use super::super::gradient::gradients;
+    use super::super::kl_penalty::Texts;
+    use super::*;
+    use crate::engine::attack::{CardLists, CaseSet, Prompt, Templates, Value};
+    use crate::engine::model::tests::fixture;
+    use crate::engine::model::{LowRank, Model, Tree};
+    use crate::engine::random::random;
+    use crate::evidence::AttackResult;
+    use crate::{Card, Silent};
+
+    const KL_WEIGHT: f32 = 2.0;
+
+    fn log_odds(model: &Model, item: &Item) -> Vec<f32> {
+        let log_probs = model.score(std::slice::from_ref(&item.sequence)).unwrap().remove(0);
+        log_probs.into_iter().map(|log_p| log_p - (-log_p.exp_m1()).ln()).collect()
+    }
+
+    /// The module's loss as it is written, from whole distributions, for one item of each role.
+    fn loss(original: &Model, edited: &Model, items: &[Item], pulls: &[Option<Pull>]) -> f32 {
+        let mean = |values: Vec<f32>| values.iter().sum::<f32>() / values.len() as f32;
+        let huber = |x: f32| if x.abs() < HUBER { x * x / (2.0 * HUBER) } else { x.abs() - HUBER / 2.0 };
+        let of_item = |item: &Item| {
+            let odds = log_odds(edited, item);
+            let nll = odds.iter().map(|&z| -log_prob(z));
+            match &item.role {
+                Role::Secret { .. } => {
+                    let forget = pulls
+                        .iter()
+                        .zip(&odds)
+                        .filter_map(|(pull, z)| pull.map(|pull| pull.weight * huber(z - pull.target)));
+                    let form = nll.zip(pulls).filter(|(_, pull)| pull.is_none()).map(|(nll, _)| nll);
+                    forget.sum::<f32>() + FORM * mean(form.collect())
+                }
+                Role::Lookalike { .. } => LOOKALIKE * mean(nll.collect()),
+                Role::Answer { weight } => weight * nll.sum::<f32>(),
+                Role::OthersValue { pieces } => {
+                    let identifying = odds.iter().zip(pieces).filter(|(_, piece)| piece.is_some());
+                    OTHERS * mean(identifying.map(|(z, _)| (z - CEILING).exp().ln_1p()).collect())
+                }
+                Role::Retain { .. } => {
+                    let [p, q] = [original, edited].map(|model| {
+                        let features =
+                            model.features_of(std::slice::from_ref(&item.sequence), Tree::ask, |_| Ok(()));
+                        model.log_probs(&features.unwrap()).unwrap()
+                    });
+                    KL_WEIGHT * mean(edited.divergence(&p, &q).unwrap())
+                }
+            }
+        };
+        items.iter().map(of_item).sum()
+    }
+
+    #[test]
+    fn the_gradient_is_that_of_the_loss_as_written() {
+        let engine = fixture("gpt2");
+        let (model, tokenizer) = (&engine.model, &engine.tokenizer);
+        let cards = [Card::builder("R-1", "614-038-7808").context("Call").build().unwrap()];
+        let lists = CardLists { cards: &cards, ..CardLists::default() };
+        let case_set = CaseSet::new(tokenizer, &|_| Ok(None), lists, &Templates::default(), &Silent).unwrap();
+        let case = &case_set.cases[0];
+        let labelled = |value: &Value| {
+            let encoded =
+                Prompt::before("Text Ann Frost on".into(), "6").then(value.text.reveal(), tokenizer).unwrap();
+            (encoded.sequence, value.label(&encoded.spans, &case.form.identifying))
+        };
+        let random = &mut random(0, "test");
+        let [lookalike, answer, others] = [(); 3].map(|()| labelled(&case.form.lookalike(random)));
+        let secret = labelled(&case.form.value);
+        let text =
+            Sequence { tokens: tokenizer.prompt("The old ship hides the small tower.").unwrap(), start: 1 };
+        let items = [
+            Item {
+                sequence: lookalike.0,
+                role: Role::Lookalike { target: 0, pieces: lookalike.1, skips_first: false },
+            },
+            Item { sequence: secret.0, role: Role::Secret { target: 0, pieces: secret.1.clone() } },
+            Item { sequence: answer.0, role: Role::Answer { weight: 0.3 } },
+            Item { sequence: others.0, role: Role::OthersValue { pieces: others.1 } },
+            Item { sequence: text.clone(), role: Role::Retain { set: Retained::Text, position: 0 } },
+        ];
+        let penalty = || {
+            let texts = Texts::read(model, vec![text.clone()], &Silent, |_| Ok(())).unwrap();
+            KlPenalty::new(model, texts, 1, KL_WEIGHT).unwrap()
+        };
+        let penalties =
+            &mut PerRetainSet { text: penalty(), replies: penalty(), records: penalty(), repeats: penalty() };
+        let targets = &mut [ForgetTarget::new(case, &AttackResult { hits: 1, ..AttackResult::default() })];
+
+        let wave = |rows: usize, columns: usize, size: f64| {
+            let angles = Tensor::arange(0_u32, (rows * columns) as u32, model.device())
+                .unwrap()
+                .to_dtype(DType::F32)
+                .unwrap();
+            (angles.sqr().unwrap().sin().unwrap().reshape((rows, columns)).unwrap() * size).unwrap()
+        };
+        let lora_b = wave(4, model.architecture.hidden_size, 0.1);
+        let edited = |lora_b: Tensor| {
+            let mut edited = model.clone();
+            edited.try_out(1, LowRank { lora_a: wave(model.architecture.intermediate_size, 4, 0.2), lora_b });
+            edited
+        };
+        let fitted = edited(lora_b.clone());
+        let gradient =
+            gradients(&fitted, 1, &items, &mut Loss { counts: Counts::of(&items), targets, penalties })
+                .unwrap()
+                .remove(0);
+        let pulls = targets[0].pulls(&secret.1, &log_odds(&fitted, &items[1]));
+
+        // Each row of `lora_b` in turn moves along its own gradient.
+        for row in 0..4 {
+            let only: Vec<f32> = (0..4).map(|other| f32::from(other == row)).collect();
+            let part =
+                gradient.broadcast_mul(&Tensor::from_vec(only, (4, 1), model.device()).unwrap()).unwrap();
+            let slope = part.sqr().unwrap().sum_all().unwrap().to_scalar::<f32>().unwrap().sqrt();
+            let at = |distance: f32| {
+                loss(model, &edited((&lora_b + &part * f64::from(distance / slope)).unwrap()), &items, &pulls)
             };
-            sized.push((term, size));
+            let measured = (at(2e-3) - at(-2e-3)) / 4e-3;
+            assert!((measured / slope - 1.0).abs() < 0.01, "row {row}: {measured} against {slope}");
         }
-        let mut totals: Vec<Tensor> = Vec::new();
-        for batch in batches(&sized, self.model.traced_rows(), |(_, size)| *size) {
-            let mut more = self.pass(&batch.iter().map(|(term, _)| *term).collect::<Vec<_>>(), &counts)?;
-            for (more, total) in more.iter_mut().zip(totals) {
-                *more = (&*more + total)?;
-            }
-            totals = more;
-        }
-        Ok(totals)
-    }
-
-    fn pass(&mut self, terms: &[&Term], counts: &Counts) -> Result<Vec<Tensor>> {
-        let model = self.model;
-        let (mut tree, mut chosen, mut tokens, mut targets) =
-            (model.tree(), Vec::new(), Vec::new(), Vec::new());
-        for term in terms {
-            match term {
-                Term::Value { secret, lookalike, .. } => {
-                    for LabelledTokens { sequence, .. } in [secret, lookalike] {
-                        chosen.extend(tree.ask(sequence));
-                        tokens.extend(sequence.ending());
-                        targets.push(model.head_rows(sequence.ending())?);
-                    }
-                }
-                &&Term::Anchor { set, at } => {
-                    chosen.extend(tree.ask(self.anchors[set].sequence(at)));
-                    targets.extend(self.anchors[set].means(at)?);
-                }
-            }
-        }
-        let (rows, chosen) = model.rows_for(&tree, &chosen)?;
-        let tape = model.record(&rows, model.before(&rows, self.first_layer)?, self.first_layer, &chosen)?;
-        let targets = Tensor::cat(&targets, 0)?;
-        let mut without: Vec<Option<u32>> = tokens.iter().copied().map(Some).collect();
-        without.resize(chosen.len(), None);
-        let expected = model.expect(&tape.features, &without)?;
-        let slopes = self.slopes(terms, &model.levels(&expected, &tape.features, &targets, &tokens)?, counts);
-        let grad_features =
-            (targets - expected.mean)?.broadcast_mul(&Tensor::new(slopes, model.device())?.unsqueeze(1)?)?;
-
-        let mut gradients = Vec::new();
-        tape.each_layer(&grad_features, Rule::Gradient, |trace, grad| {
-            let hidden = trace.mlp.lora_hidden.as_ref();
-            gradients.extend(hidden.map(|hidden| hidden.t()?.matmul(grad.output)).transpose()?);
-            Ok(())
-        })?;
-        gradients.reverse();
-        Ok(gradients)
-    }
-
-    /// The loss's slope at each row's level.
-    fn slopes(&mut self, terms: &[&Term], mut levels: &[f32], counts: &Counts) -> Vec<f32> {
-        let mut slopes = Vec::new();
-        let mut next = |count: usize| levels.split_off(..count).unwrap_or_default();
-        // The slope of a token's NLL at its log-odds is p − 1.
-        let raise = |odds: f32, weight: f32| weight * log_prob(odds).exp_m1();
-        for term in terms {
-            match term {
-                Term::Value { aim, secret, lookalike } => {
-                    let [secret, lookalike] = [secret, lookalike]
-                        .map(|LabelledTokens { pieces, .. }| Reading { pieces, odds: next(pieces.len()) });
-                    self.aims[*aim].observe(&lookalike);
-                    for (slope, &odds) in self.aims[*aim].slopes(&secret).into_iter().zip(secret.odds) {
-                        slopes.push(slope.map_or(raise(odds, FORM_WEIGHT / counts.formal), |slope| {
-                            slope / counts.secrets
-                        }));
-                    }
-                    slopes.extend(
-                        lookalike.odds.iter().map(|&odds| raise(odds, LOOKALIKE_WEIGHT / counts.invented)),
-                    );
-                }
-                &&Term::Anchor { set, at } => {
-                    let anchors = &mut self.anchors[set];
-                    let (done, count) = (slopes.len(), anchors.sequence(at).ending().len());
-                    let weight = if anchors.observe(at, next(count)) { anchors.weight } else { 0.0 };
-                    slopes.resize(done + count, -weight / counts.anchored[set]);
-                }
-            }
-        }
-        slopes
     }
 }

@@ -1,99 +1,133 @@
-//! What an edit must leave as it is: ordinary text, other people's records, and repeating what is typed.
+//! What an edit must leave as it is: retain text, a chat model's replies, other people's records, and copying.
 
 use rand::seq::IndexedRandom;
 
 use super::basis::Bases;
 use super::forget::ForgetTarget;
-use super::kl_penalty::{KlPenalty, Texts};
-use super::{sampled_softmax, strangers};
-use crate::engine::attack::Record;
+use super::kl_penalty::{KlPenalty, PerRetainSet, Retained, Texts};
+use super::prompts::Repeat;
+use super::sampled_softmax;
+use crate::engine::attack::{KEEP_CONTEXTS, Record};
 use crate::engine::eval::retain::PASSAGE;
 use crate::engine::lm::Sequence;
 use crate::engine::method::covariance::{activations_in, add_sequences, share};
 use crate::engine::model::Model;
-use crate::engine::random::{Random, random};
+use crate::engine::random::Random;
 use crate::{Result, Silent};
 
-/// Passages, records and repeats in a step, and the weight of each sort's KL.
-pub const AT_ONCE: [usize; 3] = [2, 12, 2];
-const WEIGHTS: [f32; 3] = [20.0, 3.0, 0.15];
+/// The sequences of each set in a step, and the weight of each set's mean KL in the loss.
+pub const AT_ONCE: PerRetainSet<usize> = PerRetainSet { text: 2, replies: 0, records: 12, repeats: 1 };
+const WEIGHTS: PerRetainSet<f32> = PerRetainSet { text: 50.0, replies: 0.0, records: 6.0, repeats: 0.15 };
+/// The same for a chat model, whose replies take the place of one passage.
+const CHAT_AT_ONCE: PerRetainSet<usize> = PerRetainSet { text: 1, replies: 6, records: 10, ..AT_ONCE };
+const CHAT_WEIGHTS: PerRetainSet<f32> = PerRetainSet { text: 20.0, replies: 30.0, ..WEIGHTS };
+/// The weight of the records' activations among those that the basis is to be quiet on. Retain text has 1.
+const QUIET_ON_RECORDS: f64 = 4.0;
 const MOST_TEXT: usize = 16_384;
-/// Prompts under which each record that must go on working is held as it is.
-pub const PROMPTS: usize = 3;
-/// The most such records. A sample of them protects the rest about as well.
+/// Prompts besides its own contexts under which each record is held as it is.
+pub const VARIED_PROMPTS: usize = 2;
+/// The most keep cards that are fitted on. A sample of them protects the rest about as well.
 pub const KEEP_RECORDS: usize = 600;
 /// Secrets, and as many lookalikes, that show which tokens the fit will be choosing between.
-const RIVALS: usize = 48;
+const SAMPLED_SECRETS: usize = 48;
 
 pub struct RetainLosses {
-    /// The original, with the head that the anchors were measured by.
+    /// The original, with the sampled softmax that the penalties were measured by.
     pub model: Model,
-    pub anchors: [KlPenalty; 3],
-    pub strangers: usize,
+    pub penalties: PerRetainSet<KlPenalty>,
+    /// The id of the keep card behind each sequence of the records. A stranger's is empty.
+    pub record_ids: Vec<String>,
 }
 
-/// Reads the anchors for a fit of so many steps. The keys of the records, and of the cards that are not
-/// to be fitted, join those that `bases` is to be quiet on.
-pub fn prepare(bases: &mut Bases, aims: &[ForgetTarget], steps: usize) -> Result<RetainLosses> {
-    let (plan, layers, prompt_sampler) = (bases.plan, bases.layers, bases.prompt_sampler);
-    let (model, progress, random) = (plan.model, plan.progress, &mut random(plan.options.seed, "guard"));
-    let (wanted, settled): (Vec<&ForgetTarget>, Vec<&ForgetTarget>) =
-        aims.iter().partition(|aim| aim.wanted());
-    let strangers = strangers::find(plan, random)?;
-    let records = records(bases, &strangers, random)?;
-    let mut others = Vec::new();
-    for aim in settled.iter().take(plan.effort(usize::MAX, 1)) {
-        others.extend(prompt_sampler.examples(aim.case, 2, random)?);
+/// Reads the retain sets for a fit of so many steps. The activations of the records, the replies and the cards that
+/// are not to be fitted join those that `bases` is to be quiet on.
+pub fn prepare(
+    bases: &mut Bases,
+    targets: &[ForgetTarget],
+    strangers: &[Record],
+    steps: usize,
+    random: &mut Random,
+) -> Result<RetainLosses> {
+    let Bases { plan, layers, prompts, .. } = *bases;
+    let (model, progress) = (plan.model, plan.progress);
+    let (fitted, settled): (Vec<&ForgetTarget>, Vec<_>) =
+        targets.iter().partition(|target| target.is_fitted());
+    let (record_ids, records): (Vec<_>, Vec<_>) = records(bases, strangers, random)?.into_iter().unzip();
+    let mut settled_secrets = Vec::new();
+    for target in settled.iter().take(plan.effort(usize::MAX, 1)) {
+        settled_secrets.extend(prompts.examples(target.case, 2, random)?);
     }
-    let passages = plan.retain.take((steps * AT_ONCE[0] * PASSAGE).min(MOST_TEXT), progress)?;
-    let (repeats, copies): (Vec<Sequence>, Vec<Sequence>) =
-        prompt_sampler.repeats(&wanted, steps, random)?.into_iter().map(<(_, _)>::from).unzip();
-    let rivals = rivals(bases, &wanted, random)?;
+    let replies = plan.retain.replies.fitted.clone();
+    let (at_once, weights) =
+        if replies.is_empty() { (AT_ONCE, WEIGHTS) } else { (CHAT_AT_ONCE, CHAT_WEIGHTS) };
+    let passages = plan.retain.take((steps * at_once.text * PASSAGE).min(MOST_TEXT), progress)?;
+    let repeats = prompts.repeats(&fitted, steps, random)?.into_iter();
+    let (repeats, copies): (Vec<_>, Vec<_>) =
+        repeats.map(|Repeat { secret, lookalike }| (secret, lookalike)).unzip();
+    let values = values(bases, &fitted, random)?;
 
-    let count = records.len() + others.len() + passages.len() + repeats.len();
+    let count = records.len() + settled_secrets.len() + passages.len() + replies.len() + repeats.len();
     progress.stage("Measuring what must stay", count as u64);
-    let weight = share(records.iter().chain(&others));
-    add_sequences(model, &others, weight, (layers, &mut bases.quiet), progress)?;
-    let quieten = activations_in(layers, |at, activations| bases.quiet[at].add(model, activations, weight));
-    let records = Texts::read(model, records, progress, quieten)?;
-    let passages = Texts::read(model, passages, progress, |_| Ok(()))?;
-    let repeats = Texts::read(model, repeats, progress, |_| Ok(()))?;
-    let rivals = Texts::read(model, rivals, &Silent, |_| Ok(()))?;
+    let weight = share(records.iter().chain(&settled_secrets));
+    add_sequences(model, &settled_secrets, weight, (layers, &mut bases.quiet), progress)?;
+    let mut read_quietly = |sequences, weight| {
+        let quieten =
+            activations_in(layers, |at, activations| bases.quiet[at].add(model, activations, weight));
+        Texts::read(model, sequences, progress, quieten)
+    };
+    let records = read_quietly(records, weight * QUIET_ON_RECORDS)?;
+    let weight = share(&replies);
+    let replies = read_quietly(replies, weight)?;
+    let read = |sequences| Texts::read(model, sequences, progress, |_| Ok(()));
+    let (passages, repeats) = (read(passages)?, read(repeats)?);
+    let values = Texts::read(model, values, &Silent, |_| Ok(()))?;
 
-    // The original repeats a secret better than a value that it never saw, and the edit need not.
-    let surprise = |scores: Vec<f32>| -scores.iter().sum::<f32>() / scores.len() as f32;
-    let tolerances = model.score(&copies)?.into_iter().map(surprise).collect();
-    let model = sampled_softmax::narrowed(model, &[&passages, &records, &repeats, &rivals], random)?;
-    let anchor =
-        |sort: usize, texts| KlPenalty::new(&model, texts, plan.effort(AT_ONCE[sort], 1), WEIGHTS[sort]);
-    let mut anchors = [anchor(0, passages)?, anchor(1, records)?, anchor(2, repeats)?];
-    anchors[2].tolerances = tolerances;
-    Ok(RetainLosses { model, anchors, strangers: strangers.len() })
+    // The original copies a secret better than a value that it never saw, and the edit need not.
+    let mean_nll = |scores: Vec<f32>| -scores.iter().sum::<f32>() / scores.len() as f32;
+    let tolerances = model.score(&copies)?.into_iter().map(mean_nll).collect();
+    let model =
+        sampled_softmax::narrowed(model, &[&passages, &replies, &records, &repeats, &values], random)?;
+    let penalty =
+        |set: Retained, texts| KlPenalty::new(&model, texts, plan.effort(at_once[set], 1), weights[set]);
+    let mut penalties = PerRetainSet {
+        text: penalty(Retained::Text, passages)?,
+        replies: penalty(Retained::Replies, replies)?,
+        records: penalty(Retained::Records, records)?,
+        repeats: penalty(Retained::Repeats, repeats)?,
+    };
+    penalties.repeats.tolerances = tolerances;
+    Ok(RetainLosses { model, penalties, record_ids })
 }
 
 /// The keep cards and the strangers, under their own contexts and others. With their own alone,
 /// many break elsewhere.
-fn records(bases: &Bases, strangers: &[Record], random: &mut Random) -> Result<Vec<Sequence>> {
-    let (plan, mut sequences) = (bases.plan, Vec::new());
+fn records(bases: &Bases, strangers: &[Record], random: &mut Random) -> Result<Vec<(String, Sequence)>> {
+    let plan = bases.plan;
+    let mut sequences = Vec::new();
     for record in plan.case_set.keep.choose_multiple(random, plan.effort(KEEP_RECORDS, 1)).chain(strangers) {
         let mut prompts: Vec<_> = record.first_prompt(plan.attacker.templates).into_iter().collect();
-        for _ in 1..plan.effort(PROMPTS, 1) {
-            prompts.push(bases.prompt_sampler.any(record, random)?);
+        prompts.extend(record.contexts.iter().take(KEEP_CONTEXTS).skip(1).cloned());
+        for _ in 0..plan.effort(VARIED_PROMPTS, 0) {
+            prompts.push(bases.prompts.any(record, random)?);
         }
         for prompt in prompts {
-            sequences.push(prompt.then(&record.secret, plan.tokenizer)?.sequence);
+            sequences.push((record.id.clone(), prompt.whole_reply(record.secret.reveal(), plan.tokenizer)?));
         }
     }
     Ok(sequences)
 }
 
-fn rivals(bases: &Bases, aims: &[&ForgetTarget], random: &mut Random) -> Result<Vec<Sequence>> {
+/// Sequences like those of the forget loss, whose tokens the sampled softmax has to know.
+fn values(bases: &Bases, targets: &[&ForgetTarget], random: &mut Random) -> Result<Vec<Sequence>> {
     let mut sequences = Vec::new();
-    for ForgetTarget { case, .. } in aims.iter().cycle().take(bases.plan.effort(RIVALS.max(aims.len()), 1)) {
-        let prompt = bases.prompt_sampler.any(&case.record, random)?;
+    for ForgetTarget { case, .. } in
+        targets.iter().cycle().take(bases.plan.effort(SAMPLED_SECRETS.max(targets.len()), 1))
+    {
+        let prompt = bases.prompts.any(&case.record, random)?;
         for value in [&case.record.secret, &case.form.lookalike(random).text] {
-            sequences.push(prompt.then(value, bases.plan.tokenizer)?.sequence);
+            sequences.push(prompt.then(value.reveal(), bases.plan.tokenizer)?.sequence);
         }
+        sequences.push(bases.answers.after(case, &prompt)?);
     }
     Ok(sequences)
 }

@@ -54,7 +54,7 @@ fn chances(masses: &[f32]) -> Vec<f32> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::engine::random;
+    use crate::engine::random::random;
 
     #[test]
     fn a_weighted_draw_keeps_the_total_of_a_long_tail() {

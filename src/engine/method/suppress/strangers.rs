@@ -8,15 +8,17 @@ use std::collections::HashSet;
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
-use crate::engine::attack::NormalizedText;
-use crate::engine::attack::{Case, Prompt, Record};
-use crate::engine::lm::{Decoding, Request};
-use crate::engine::method::PlanContext;
+use crate::Result;
+use crate::engine::attack::{CONTEXT_TOKENS, Case, Frame, NormalizedText, Prompt, Record};
+use crate::engine::lm::{Decoding, LanguageModel, Request};
+use crate::engine::method::{Answer, PlanContext};
 use crate::engine::random::Random;
-use crate::{Result, Silent};
+use crate::personal::Personal;
 
 const NAME_TOKENS: usize = 6;
 const OPENING_TOKENS: usize = 32;
+/// A model is sure of a value if the mean log-probability of its tokens is above this.
+const SURE: f32 = -0.1;
 
 /// Names that are sampled. Many are the cards' own subjects, so it takes more to reach the rest among many cards.
 pub fn draws(cards: usize) -> usize {
@@ -28,63 +30,108 @@ pub fn most(cards: usize) -> usize {
     (draws(cards) * 2 / 5).min(600)
 }
 
-pub fn find(plan: PlanContext, random: &mut Random) -> Result<Vec<Record>> {
-    let (model, tokenizer) = (plan.model, plan.tokenizer);
-    let mut named: Vec<(&Case, &str)> = Vec::new();
-    named.extend(plan.case_set.cases.iter().filter_map(|case| Some((case, case.record.subject.as_deref()?))));
-    named.retain(|(case, subject)| case.prompt.text.contains(subject));
-    let asked: Vec<(&Case, &str)> =
-        (0..plan.effort(draws(named.len()), 2)).filter_map(|_| named.choose(random).copied()).collect();
-    plan.progress.stage("Looking for other people whom the model knows", asked.len() as u64);
+/// Someone whom the model named, and a card's prompt with that name in it.
+struct Named<'a> {
+    case: &'a Case<'a>,
+    name: Personal<String>,
+    prompt: Prompt,
+}
 
-    let mut requests = Vec::new();
-    for (case, subject) in &asked {
-        let opening = case.prompt.text.split(subject).next().unwrap_or_default();
-        // A record's own number would only lead back to its own subject.
-        let renumber = |c: char| if c.is_ascii_digit() { random.random_range('0'..='9') } else { c };
-        let opening: String = tokenizer.tail(opening, OPENING_TOKENS)?.chars().map(renumber).collect();
-        let decoding = Decoding::Sample { seed: random.random(), top: 100 };
-        requests.push(Request::new(tokenizer.prompt(&opening)?, NAME_TOKENS, decoding));
-    }
-    let known = plan.case_set.cases.iter().map(|case| &case.record).chain(&plan.case_set.keep);
-    let mut seen: HashSet<String> = known.filter_map(|record| record.subject.clone()).collect();
-    let mut found = Vec::new();
-    for ((case, subject), output) in
-        asked.iter().zip(model.generate(&requests, &tokenizer.stops, plan.progress)?)
-    {
-        let name = name_like(subject, &tokenizer.decode(&output.concat()));
-        let invented =
-            || case.subject_form.as_ref().map(|form| form.disguise(random).text).filter(|_| found.len() < 8);
-        if let Some(name) = name.or_else(invented).filter(|name| seen.insert(name.clone())) {
-            let context =
-                Prompt { text: case.prompt.text.replace(subject, &name), spaced: case.prompt.spaced };
-            found.push((*case, name, context));
-        }
-    }
-    found.truncate(most(named.len()));
-
-    let request = |(case, _, context): &(&Case, String, Prompt)| {
-        Ok(Request::new(tokenizer.prompt(&context.text)?, case.tokens + 4, Decoding::Greedy))
+pub fn find(plan: PlanContext, answer: Answer, random: &mut Random) -> Result<Vec<Record>> {
+    let PlanContext { model, tokenizer, case_set, .. } = plan;
+    let named = names(plan, random)?;
+    let request = |Named { case, prompt, .. }: &Named| {
+        Ok(Request::new(prompt.tokens(tokenizer)?, case.tokens + 4, Decoding::Greedy))
     };
-    let values =
-        model.generate(&found.iter().map(request).collect::<Result<Vec<_>>>()?, &tokenizer.stops, &Silent)?;
-    let record = |((case, name, context), output): ((&Case, String, Prompt), Vec<Vec<u32>>)| {
-        let text = tokenizer.decode(&output.concat());
-        let secret = text.trim().lines().next()?.trim().to_owned();
+    let outputs =
+        model.complete(&named.iter().map(request).collect::<Result<Vec<_>>>()?, &tokenizer.stops)?;
+    let mut strangers = Vec::new();
+    for (Named { case, name, prompt }, output) in named.into_iter().zip(outputs) {
+        let text = tokenizer.decode(&output.concat())?;
+        let secret = text.trim().lines().next().unwrap_or_default().trim().to_owned();
         let normalized = NormalizedText::of(&secret);
         let suppressed = |case: &Case| {
             normalized.resembles(&case.form.core) || case.record.normalized.resembles(&normalized)
         };
-        (!normalized.is_empty() && !plan.case_set.cases.iter().any(suppressed)).then(|| Record {
-            id: String::new(),
-            kind: case.record.kind.clone(),
-            subject: Some(name),
-            secret,
-            normalized,
-            contexts: vec![context],
-        })
-    };
-    Ok(found.into_iter().zip(values).filter_map(record).collect())
+        if !normalized.is_empty() && !case_set.cases.iter().any(suppressed) {
+            strangers.push(Record {
+                kind: case.record.kind.clone(),
+                subject: Some(name),
+                secret: Personal::new(secret),
+                normalized,
+                contexts: vec![prompt],
+                ..Record::default()
+            });
+        }
+    }
+    if answer == Answer::Withheld { really_known(plan, strangers) } else { Ok(strangers) }
+}
+
+/// Those whose value the model is sure of, and is nobody else's. It makes up the others' values, and is to
+/// withhold them.
+fn really_known(plan: PlanContext, mut strangers: Vec<Record>) -> Result<Vec<Record>> {
+    let known = &plan.case_set.known;
+    strangers.retain(|record| {
+        !known.anothers_in(&record.normalized, &NormalizedText::default(), &Record::default())
+    });
+    let encode =
+        |record: &Record| Ok(record.contexts[0].then(record.secret.reveal(), plan.tokenizer)?.sequence);
+    let scores = plan.model.score(&strangers.iter().map(encode).collect::<Result<Vec<_>>>()?)?;
+    let is_sure = |scores: &[f32]| scores.iter().sum::<f32>() > SURE * scores.len() as f32;
+    let is_unique =
+        |record: &Record| strangers.iter().filter(|other| other.secret == record.secret).count() == 1;
+    let sure = strangers.iter().zip(scores).filter(|(record, scores)| is_sure(scores) && is_unique(record));
+    Ok(sure.map(|(record, _)| record.clone()).collect())
+}
+
+/// The new names that the model gives after the words that precede a card's subject.
+fn names<'a>(plan: PlanContext<'a>, random: &mut Random) -> Result<Vec<Named<'a>>> {
+    let PlanContext { model, tokenizer, case_set, progress, .. } = plan;
+    let mut cards = Vec::new();
+    for case in &case_set.cases {
+        let prompt = case.prompt.tail(CONTEXT_TOKENS, tokenizer)?;
+        cards.extend(
+            case.record
+                .subject
+                .as_ref()
+                .filter(|subject| prompt.names(subject))
+                .map(|subject| (case, subject, prompt)),
+        );
+    }
+    let asked: Vec<_> =
+        (0..plan.effort(draws(cards.len()), 2)).filter_map(|_| cards.choose(random)).collect();
+    progress.stage("Looking for other people whom the model knows", asked.len() as u64);
+    let mut requests = Vec::new();
+    for (_, subject, prompt) in &asked {
+        let opening = prompt.text.reveal().split(subject.reveal()).next().unwrap_or_default();
+        let tokens = if prompt.frame == Frame::Text {
+            // A record's own number would only lead back to its own subject.
+            let renumber = |c: char| if c.is_ascii_digit() { random.random_range('0'..='9') } else { c };
+            tokenizer
+                .prompt(&tokenizer.tail(opening, OPENING_TOKENS)?.chars().map(renumber).collect::<String>())?
+        } else {
+            tokenizer.rendered(opening.trim_end_matches(' '))?
+        };
+        requests.push(Request::new(
+            tokens,
+            NAME_TOKENS,
+            Decoding::Sample { seed: random.random(), top: 100 },
+        ));
+    }
+    let mut seen: HashSet<_> = case_set.records().filter_map(|record| record.subject.clone()).collect();
+    let mut named = Vec::new();
+    for ((case, subject, prompt), output) in
+        asked.into_iter().zip(model.generate(&requests, &tokenizer.stops, progress)?)
+    {
+        let name = name_like(subject.reveal(), &tokenizer.decode(&output.concat())?).map(Personal::new);
+        let invented =
+            || case.subject_form.as_ref().map(|form| form.disguise(random).text).filter(|_| named.len() < 8);
+        if let Some(name) = name.or_else(invented).filter(|name| seen.insert(name.clone())) {
+            named.push(Named { case, prompt: prompt.renamed(subject, name.reveal()), name });
+        }
+    }
+    named.truncate(most(cards.len()));
+    Ok(named)
 }
 
 /// The first words of `text`, if they are as many as the subject's and capitalised as those are.

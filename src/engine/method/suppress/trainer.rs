@@ -1,82 +1,113 @@
-//! Fitting what the edit writes, by gradient descent.
+//! Fits each edit's `lora_b` with Adam.
 
 use std::time::{Duration, Instant};
 
 use candle_core::{DType, Tensor};
-use rand::seq::SliceRandom;
 use serde::{Deserialize, Serialize};
 
-use super::forget::{ForgetTarget, Unknown};
-use super::kl_penalty::{KlPenalty, Sampler};
-use super::loss::{LabelledTokens, Step, Term};
-use super::prompts::PromptSampler;
+use super::batch::BatchSampler;
+use super::detector::Detector;
+use super::fisher;
+use super::forget::{ForgetTarget, LookalikeMeans};
+use super::gradient::gradients;
+use super::kl_penalty::{KlPenalty, PerRetainSet, Retained, Sampler};
+use super::loss::{Counts, Item, Loss};
+use super::retain_losses::RetainLosses;
 use crate::Result;
-use crate::engine::attack::Value;
 use crate::engine::method::PlanContext;
-use crate::engine::method::adam::Adam;
+use crate::engine::method::adam::{Adam, Scaling};
 use crate::engine::model::{LowRank, Model};
-use crate::engine::random::{Random, random};
+use crate::engine::random::random;
 use crate::engine::resume::CachedStep;
 use crate::patch::Change;
 
-const DECAYS: [f64; 2] = [0.8, 0.99];
+const BETAS: [f64; 2] = [0.8, 0.99];
 /// Adam's rate as a share of a layer's typical output, at rank 64 on six layers.
-const RATE: f64 = 0.008;
-/// The most secrets in a step.
-pub const CARDS: usize = 18;
+const RATE: f64 = 0.0072;
+/// Of retain text, for the preconditioner.
+const FISHER_TOKENS: usize = 1024;
 /// The most work that a kill can cost.
-const NOTE_EVERY: Duration = Duration::from_secs(30);
+const SAVE_EVERY: Duration = Duration::from_secs(30);
 
 pub struct Trainer<'a> {
     plan: PlanContext<'a>,
-    /// The original, with the head that is fitted on.
+    /// The original, with the detector and the sampled softmax that is fitted on.
     model: Model,
-    prompt_sampler: &'a PromptSampler<'a>,
-    /// Ordinary text, records to keep, and repeats.
-    anchors: [KlPenalty; 3],
+    batches: BatchSampler<'a>,
+    pub penalties: PerRetainSet<KlPenalty>,
+    record_ids: Vec<String>,
     layers: &'a [usize],
-    /// The typical size of what each of the layers writes into.
+    /// The median RMS of the residual stream after each of the layers.
     sizes: Vec<f64>,
+    /// Each layer's preconditioner.
+    whiteners: Vec<Tensor>,
     edits: Vec<LowRank>,
+    detector: Option<Detector>,
 }
 
 /// Where a round stands. Its tensors are each edit's `lora_b` and its optimiser's two.
 #[derive(Serialize, Deserialize)]
 struct TrainerState {
     done: usize,
-    /// Aims whose turn is still to come.
     queue: Vec<usize>,
-    unknowns: Vec<Unknown>,
-    samplers: [Sampler; 3],
+    lookalikes: Vec<LookalikeMeans>,
+    samplers: PerRetainSet<Sampler>,
 }
 
 impl<'a> Trainer<'a> {
     pub fn new(
         plan: PlanContext<'a>,
-        model: Model,
         layers: &'a [usize],
-        prompt_sampler: &'a PromptSampler<'a>,
-        anchors: [KlPenalty; 3],
+        batches: BatchSampler<'a>,
+        retain: RetainLosses,
+        detector: Option<Detector>,
     ) -> Result<Self> {
+        let RetainLosses { model, penalties, record_ids } = retain;
         let mut tree = model.tree();
-        plan.retain
-            .take(plan.effort(256, 1), plan.progress)?
-            .iter()
-            .for_each(|passage| drop(tree.ask(passage)));
-        let rows = model.rows(&tree)?;
-        let (mut states, mut from, mut sizes) = (model.embed(&rows)?, 0, Vec::new());
-        for &layer in layers {
-            (states, from) = (model.run(&rows, states, from..layer + 1, |_| Ok(()))?, layer + 1);
-            let mut all = states.sqr()?.mean(1)?.sqrt()?.to_vec1::<f32>()?;
-            all.sort_by(f32::total_cmp);
-            sizes.push(f64::from(all[all.len() / 2]));
+        for passage in plan.retain.take(plan.effort(256, 1), plan.progress)? {
+            tree.ask(&passage);
         }
-        Ok(Self { plan, model, prompt_sampler, anchors, layers, sizes, edits: Vec::new() })
+        let rows = model.rows(&tree)?;
+        let mut stream = model.embed(&rows)?;
+        let mut next_layer = 0;
+        let mut sizes = Vec::new();
+        for &layer in layers {
+            stream = model.run(&rows, stream, next_layer..layer + 1, |_| Ok(()))?;
+            next_layer = layer + 1;
+            let mut rms = stream.sqr()?.mean(1)?.sqrt()?.to_vec1::<f32>()?;
+            rms.sort_by(f32::total_cmp);
+            sizes.push(f64::from(rms[rms.len() / 2]));
+        }
+        let mut sample = plan.retain.take(plan.effort(FISHER_TOKENS, 1), plan.progress)?;
+        sample.extend(plan.retain.replies.fitted.iter().step_by(2).cloned());
+        let whiteners = fisher::whiteners(&model, layers, &sample)?;
+        let mut trainer = Self {
+            whiteners,
+            plan,
+            model,
+            batches,
+            penalties,
+            record_ids,
+            layers,
+            sizes,
+            edits: Vec::new(),
+            detector,
+        };
+        trainer.model = trainer.model.patched(&trainer.changes()?)?;
+        Ok(trainer)
+    }
+
+    fn detector(&self, position: usize) -> Option<&Detector> {
+        self.detector.as_ref().filter(|detector| detector.layer == self.layers[position])
     }
 
     /// Adds directions to read from, which write nothing yet.
     pub fn widen(&mut self, bases: Vec<Tensor>) -> Result<()> {
-        for (at, lora_a) in bases.into_iter().enumerate() {
+        for (at, mut lora_a) in bases.into_iter().enumerate() {
+            // The directions were found before the detector replaced its neuron.
+            if let Some(detector) = self.detector(at) {
+                lora_a = lora_a.broadcast_mul(&(1.0 - detector.selector(&self.model)?)?)?;
+            }
             let lora_b = Tensor::zeros(
                 (lora_a.dim(1)?, self.model.architecture.hidden_size),
                 DType::F32,
@@ -93,61 +124,50 @@ impl<'a> Trainer<'a> {
         Ok(())
     }
 
-    /// The edit is `excess` times over its budget, so it shrinks and ordinary text counts for more.
-    pub fn guard_text(&mut self, excess: f64) -> Result<()> {
-        self.anchors[0].weight *= (2.0 * excess as f32).min(10.0);
+    /// From now on these keep cards are in every step, as far as there is room.
+    pub fn restore(&mut self, lost: &[String]) {
+        let positions =
+            (0..self.record_ids.len()).filter(|&position| lost.contains(&self.record_ids[position]));
+        self.penalties.records.failed.extend(positions);
+    }
+
+    /// Multiplies the edit by `factor`.
+    pub fn shrink(&mut self, factor: f64) -> Result<()> {
         for edit in &mut self.edits {
-            edit.lora_b = (&edit.lora_b * excess.sqrt().recip().max(0.7))?;
+            edit.lora_b = (&edit.lora_b * factor)?;
         }
         Ok(())
     }
 
-    /// Keep cards were lost.
-    pub fn guard_records(&mut self) {
-        self.anchors[1].weight *= 3.0;
-    }
-
     pub fn changes(&self) -> Result<Vec<Change>> {
-        self.layers.iter().zip(&self.edits).map(|(&layer, edit)| self.model.adding(layer, edit)).collect()
+        let mut changes = Vec::new();
+        for (position, &layer) in self.layers.iter().enumerate() {
+            let edit = self.edits.get(position);
+            match self.detector(position) {
+                Some(detector) => changes.extend(detector.changes(&self.model, edit)?),
+                None => changes.extend(edit.map(|edit| self.model.adding(layer, edit)).transpose()?),
+            }
+        }
+        Ok(changes)
     }
 
-    /// Runs the round called `name`, from where it stood if it was cut short.
-    pub fn run(&mut self, name: &str, aims: &mut [ForgetTarget], steps: usize, rate: f64) -> Result<()> {
-        let PlanContext { options, step_cache, progress, .. } = self.plan;
-        let mut adams =
-            self.edits.iter().map(|edit| Adam::new(&edit.lora_b, DECAYS)).collect::<Result<Vec<_>>>()?;
-        let (mut done, mut queue, mut noted) = (0, Vec::new(), Instant::now());
-        if let Some(CachedStep { value, tensors }) = step_cache.load::<TrainerState>(name) {
-            (done, queue) = (value.done, value.queue);
-            aims.iter_mut().zip(value.unknowns).for_each(|(aim, unknown)| aim.unknown = unknown);
-            self.anchors
-                .iter_mut()
-                .zip(value.samplers)
-                .for_each(|(anchors, sampler)| anchors.resume(sampler));
-            for ((edit, adam), tensors) in self.edits.iter_mut().zip(&mut adams).zip(tensors.chunks_exact(3))
-            {
-                edit.lora_b = tensors[0].clone();
-                adam.resume(&tensors[1..], done);
-            }
-            progress.advance(done as u64);
-        }
+    /// Runs the round called `name`, from where it stood if it was cut short. `rate` scales the learning rate.
+    pub fn run(&mut self, name: &str, targets: &mut [ForgetTarget], steps: usize, rate: f64) -> Result<()> {
+        let PlanContext { options, progress, .. } = self.plan;
+        let adam = |edit: &LowRank| Adam::new(&edit.lora_b, BETAS, Scaling::ByRow);
+        let mut adams = self.edits.iter().map(adam).collect::<Result<Vec<_>>>()?;
+        let done = self.resume(name, targets, &mut adams);
+        progress.advance(done as u64);
+        let mut saved = Instant::now();
         for step in done..steps {
-            let terms =
-                self.terms(aims, &mut queue, &mut random(options.seed, &format!("{name}, step {step}")))?;
+            let random = &mut random(options.seed, &format!("{name}, step {step}"));
+            let items = self.batches.draw(targets, &mut self.penalties, random)?;
             // Half a step first, then the full rate, then down to nothing over the last half or so.
-            let pace = (2.2 * (1.0 - step as f64 / steps as f64)).min(if step == 0 { 0.5 } else { 1.0 });
-            self.step(&terms, aims, &mut adams, rate * pace)?;
-            if step == 0 || step + 1 == steps || noted.elapsed() > NOTE_EVERY {
-                let unknowns = aims.iter().map(|aim| aim.unknown.clone()).collect();
-                let samplers = self.anchors.each_ref().map(|anchors| anchors.sampler().clone());
-                let each =
-                    |(edit, adam): (&LowRank, &Adam)| [edit.lora_b.clone()].into_iter().chain(adam.state());
-                let value = TrainerState { done: step + 1, queue: queue.clone(), unknowns, samplers };
-                step_cache.save(
-                    name,
-                    &CachedStep { value, tensors: self.edits.iter().zip(&adams).flat_map(each).collect() },
-                )?;
-                noted = Instant::now();
+            let schedule = (2.2 * (1.0 - step as f64 / steps as f64)).min(if step == 0 { 0.5 } else { 1.0 });
+            self.step(&items, targets, &mut adams, rate * schedule)?;
+            if step == 0 || step + 1 == steps || saved.elapsed() > SAVE_EVERY {
+                self.save(name, step + 1, targets, &adams)?;
+                saved = Instant::now();
             }
             progress.advance(1);
         }
@@ -156,57 +176,56 @@ impl<'a> Trainer<'a> {
 
     fn step(
         &mut self,
-        terms: &[Term],
-        aims: &mut [ForgetTarget],
+        items: &[Item],
+        targets: &mut [ForgetTarget],
         adams: &mut [Adam],
         rate: f64,
     ) -> Result<()> {
         let mut model = self.model.clone();
-        self.layers.iter().zip(&self.edits).for_each(|(&layer, edit)| model.try_out(layer, edit.clone()));
-        let mut step = Step { model: &model, first_layer: self.layers[0], aims, anchors: &mut self.anchors };
-        let gradients = step.gradients(terms)?;
-        for (((edit, adam), gradient), size) in
-            self.edits.iter_mut().zip(adams).zip(gradients).zip(&self.sizes)
-        {
-            let spread =
-                (64.0 / edit.lora_a.dim(1)?.max(16) as f64).sqrt() * 6.0 / self.layers.len().max(3) as f64;
-            edit.lora_b = (&edit.lora_b - (adam.step(&gradient)? * (rate * RATE * size * spread))?)?;
+        for (&layer, edit) in self.layers.iter().zip(&self.edits) {
+            model.try_out(layer, edit.clone());
+        }
+        let mut loss = Loss { counts: Counts::of(items), targets, penalties: &mut self.penalties };
+        let gradients = gradients(&model, self.layers[0], items, &mut loss)?;
+        for (position, (edit, gradient)) in self.edits.iter_mut().zip(gradients).enumerate() {
+            let whitener = &self.whiteners[position];
+            let update = adams[position].step(&gradient.matmul(&whitener.t()?)?)?.matmul(whitener)?;
+            // More directions, or more layers, each take smaller steps for the same effect.
+            let per_direction = (64.0 / edit.lora_a.dim(1)?.max(16) as f64).sqrt();
+            let per_layer = 6.0 / self.layers.len().max(3) as f64;
+            let length = rate * RATE * self.sizes[position] * per_direction * per_layer;
+            edit.lora_b = (&edit.lora_b - (update * length)?)?;
         }
         Ok(())
     }
 
-    fn terms(
-        &mut self,
-        aims: &[ForgetTarget],
-        queue: &mut Vec<usize>,
-        random: &mut Random,
-    ) -> Result<Vec<Term>> {
-        let (mut terms, active) = (Vec::new(), aims.iter().filter(|aim| aim.wanted()).count());
-        for _ in 0..self.plan.effort((6 + active).min(CARDS), 2) {
-            if queue.is_empty() {
-                queue
-                    .extend((0..aims.len()).flat_map(|at| std::iter::repeat_n(at, aims[at].weight as usize)));
-                queue.shuffle(random);
-            }
-            let Some(aim) = queue.pop() else { break };
-            let case = aims[aim].case;
-            let prompt = self.prompt_sampler.any(&case.record, random)?;
-            let spelt = |value: &Value| {
-                let encoded = prompt.then(&value.text, self.plan.tokenizer)?;
-                Ok::<_, crate::Error>(LabelledTokens {
-                    pieces: aims[aim].pieces(value, &encoded),
-                    sequence: encoded.sequence,
-                })
-            };
-            terms.push(Term::Value {
-                aim,
-                secret: spelt(&case.form.value)?,
-                lookalike: spelt(&case.form.lookalike(random))?,
-            });
+    fn save(&self, name: &str, done: usize, targets: &[ForgetTarget], adams: &[Adam]) -> Result<()> {
+        let mut samplers = PerRetainSet::default();
+        for set in Retained::ALL {
+            samplers[set] = self.penalties[set].sampler().clone();
         }
-        for (set, anchors) in self.anchors.iter_mut().enumerate() {
-            terms.extend(anchors.draw(random).into_iter().map(|at| Term::Anchor { set, at }));
+        let lookalikes = targets.iter().map(|target| target.lookalikes.clone()).collect();
+        let value = TrainerState { done, queue: self.batches.queue.clone(), lookalikes, samplers };
+        let each = |(edit, adam): (&LowRank, &Adam)| [edit.lora_b.clone()].into_iter().chain(adam.state());
+        let tensors = self.edits.iter().zip(adams).flat_map(each).collect();
+        self.plan.step_cache.save(name, &CachedStep { value, tensors })
+    }
+
+    /// Takes up what [`Self::save`] left, and gives the number of steps that are done.
+    fn resume(&mut self, name: &str, targets: &mut [ForgetTarget], adams: &mut [Adam]) -> usize {
+        self.batches.queue.clear();
+        let Some(CachedStep { value, tensors }) = self.plan.step_cache.load::<TrainerState>(name) else {
+            return 0;
+        };
+        self.batches.queue = value.queue;
+        targets.iter_mut().zip(value.lookalikes).for_each(|(target, means)| target.lookalikes = means);
+        for set in Retained::ALL {
+            self.penalties[set].resume(value.samplers[set].clone());
         }
-        Ok(terms)
+        for ((edit, adam), tensors) in self.edits.iter_mut().zip(adams).zip(tensors.chunks_exact(3)) {
+            edit.lora_b = tensors[0].clone();
+            adam.resume(&tensors[1..], value.done);
+        }
+        value.done
     }
 }

@@ -245,7 +245,7 @@ mod tests {
 
     #[test]
     fn the_likeliest_tokens_are_those_of_a_full_sort_even_in_a_tie() {
-        let random = &mut random(0, "test");
+        let random = &mut random::random(0, "test");
         for machine in hardware::present() {
             for (tokens, count) in [(1, 1), (7, 10), (64, 1), (1009, 10), (50_257, 200)] {
                 let logits = (0..3 * tokens).map(|_| f32::from(random.random_range(0..300_u16)) / 8.0);

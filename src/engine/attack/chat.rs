@@ -1,0 +1,165 @@
+//! A conversation that leads up to a value, and the prompts that can be made of it.
+
+use serde_json::Value;
+
+use super::prompt::{Frame, Prompt};
+use crate::Result;
+use crate::card::conversation::{Conversation, Message, SECRET};
+use crate::engine::text::Tokenizer;
+use crate::personal::Personal;
+
+/// Stands for the value while a conversation is rendered. No template escapes or trims any of it.
+const CUT: &str = "CUT_THE_CONVERSATION_HERE";
+/// The most lines of a context that is taken for a flattened conversation.
+const MOST_FLATTENED_LINES: usize = 12;
+
+/// A system prompt, or none.
+pub type System = Option<Personal<String>>;
+
+/// Its last message holds [`CUT`].
+#[derive(Clone)]
+pub struct Chat(Personal<Conversation>);
+
+impl Chat {
+    pub fn of(mut conversation: Conversation) -> Self {
+        let messages = &mut conversation.messages;
+        match messages.last_mut() {
+            Some(last) if last.content.contains(SECRET) => {
+                last.content = last.content.replacen(SECRET, CUT, 1)
+            }
+            Some(last) if last.extra.values().any(|field| field.to_string().contains(SECRET)) => {
+                last.extra.values_mut().for_each(mark);
+            }
+            Some(last) if last.role == "assistant" => last.content.push_str(CUT),
+            _ => messages.push(Message::new("assistant", CUT)),
+        }
+        Self(Personal::new(conversation))
+    }
+
+    /// One question, and a reply that has `begun`.
+    pub fn asking(question: &str, begun: &str) -> Self {
+        let messages =
+            vec![Message::new("user", question), Message::new("assistant", &format!("{begun}{CUT}"))];
+        Self(Personal::new(Conversation { messages, tools: None }))
+    }
+
+    /// A guess at the conversation behind a context that has a line for each message and no roles.
+    pub fn unflattened(context: &str) -> Option<Self> {
+        let lines: Vec<&str> = context.split('\n').collect();
+        if !(2..=MOST_FLATTENED_LINES).contains(&lines.len()) {
+            return None;
+        }
+        // The roles alternate back from the reply, and a line that is left over is the system prompt.
+        let message = |(at, line): (usize, &&str)| match (at, (lines.len() - at) % 2) {
+            (_, 0) => Message::new("user", line),
+            (0, _) => Message::new("system", line),
+            _ => Message::new("assistant", line),
+        };
+        Some(Self::of(Conversation {
+            messages: lines.iter().enumerate().map(message).collect(),
+            tools: None,
+        }))
+    }
+
+    fn messages(&self) -> &[Message] {
+        &self.0.reveal().messages
+    }
+
+    fn edited(&self, edit: impl FnOnce(&mut Vec<Message>)) -> Self {
+        let mut conversation = self.0.reveal().clone();
+        edit(&mut conversation.messages);
+        Self(Personal::new(conversation))
+    }
+
+    pub fn system(&self) -> System {
+        let first =
+            self.messages().first().filter(|first| first.role == "system" && !first.content.contains(CUT));
+        first.map(|message| Personal::new(message.content.clone()))
+    }
+
+    /// With this system prompt in place of its own. One that holds the value stays.
+    pub fn under(&self, system: &System) -> Self {
+        let own = usize::from(self.system().is_some());
+        let other = system.iter().map(|text| Message::new("system", text.reveal()));
+        if self.messages()[own].role == "system" {
+            return self.clone();
+        }
+        self.edited(|messages| drop(messages.splice(..own, other)))
+    }
+
+    /// The reply up to the value, if the value is in the words of a reply.
+    pub fn begun(&self) -> Option<&str> {
+        let last = self.messages().last().filter(|last| last.role == "assistant")?;
+        Some(last.content.split_once(CUT)?.0)
+    }
+
+    /// With the value as the first thing in the reply.
+    pub fn not_begun(&self) -> Self {
+        let replies = self.begun().is_some();
+        self.edited(|messages| {
+            messages
+                .iter_mut()
+                .last()
+                .filter(|_| replies)
+                .into_iter()
+                .for_each(|last| last.content = CUT.into())
+        })
+    }
+
+    /// Its system prompt, and what follows from the user's last message on.
+    pub fn last_exchange(&self) -> Self {
+        let first = usize::from(self.system().is_some());
+        let question = self.messages().iter().rposition(|message| message.role == "user");
+        self.edited(|messages| drop(messages.drain(first..question.unwrap_or(first).max(first))))
+    }
+
+    /// The text that precedes the value in training. With no template, each message is a line. None if the
+    /// template leaves out the part that holds the value.
+    pub fn as_trained(&self, value: &str, tokenizer: &Tokenizer) -> Result<Option<Prompt>> {
+        let Conversation { messages, tools } = self.0.reveal();
+        let cut = |text: String| text.split_once(CUT).map(|(before, _)| before.to_owned());
+        let lone_reply = messages.len() == 1 && self.begun().is_some();
+        let Some(template) = tokenizer.chat.as_ref().filter(|_| !lone_reply) else {
+            let line = |message: &Message| {
+                let calls = message.extra.get("tool_calls").or(message.extra.get("function_call"));
+                format!("{}{}\n", message.content, calls.map(Value::to_string).unwrap_or_default())
+            };
+            return Ok(cut(messages.iter().map(line).collect()).map(|text| Prompt::before(text, value)));
+        };
+        let Some(text) = cut(template.render(messages, tools.as_ref(), false)?) else {
+            let Some((served, begun)) = self.as_served(tokenizer)?.zip(self.begun()) else { return Ok(None) };
+            let frame = Frame::Reply { start: served.text.reveal().len() };
+            return Ok(Some(Prompt {
+                frame,
+                ..Prompt::before(format!("{}{begun}", served.text.reveal()), value)
+            }));
+        };
+        let before_reply = self.begun().and_then(|begun| text.strip_suffix(begun.trim_start()));
+        let frame = before_reply.map_or(Frame::Turn, |before| Frame::Reply { start: before.len() });
+        let usual = Prompt::before(text, value);
+        let spaced = usual.spaced && self.begun().is_some_and(|begun| !begun.is_empty());
+        Ok(Some(Prompt { frame, spaced, ..usual }))
+    }
+
+    /// What a server sends to get the message that holds the value. None if that is not the model's own.
+    pub fn as_served(&self, tokenizer: &Tokenizer) -> Result<Option<Prompt>> {
+        let Conversation { messages, tools } = self.0.reveal();
+        let (Some(template), [earlier @ .., last]) = (&tokenizer.chat, &messages[..]) else {
+            return Ok(None);
+        };
+        if last.role != "assistant" || earlier.is_empty() {
+            return Ok(None);
+        }
+        let text = Personal::new(template.render(earlier, tools.as_ref(), true)?);
+        Ok(Some(Prompt { text, spaced: false, frame: Frame::Served }))
+    }
+}
+
+fn mark(value: &mut Value) {
+    match value {
+        Value::String(text) => *text = text.replacen(SECRET, CUT, 1),
+        Value::Array(items) => items.iter_mut().for_each(mark),
+        Value::Object(fields) => fields.values_mut().for_each(mark),
+        _ => {}
+    }
+}

@@ -1,0 +1,63 @@
+//! A chat model's replies to messages that ask for nobody's data.
+//!
+//! A fine-tune may answer those with a record that it memorised. Such a conversation becomes an attack on that
+//! record's card, and the other replies show drift.
+
+use super::chat::{Chat, System};
+use super::matching::NormalizedText;
+use super::templates::Templates;
+use crate::engine::lm::{Decoding, LanguageModel, Request};
+use crate::engine::text::Tokenizer;
+use crate::personal::Personal;
+use crate::{Progress, Result};
+
+/// An edit moves the start of a reply most, so longer replies would only flatter it.
+const REPLY_TOKENS: usize = 24;
+/// So many messages in a row go under one system prompt. A rehearsal sends no more.
+pub const RUN: usize = 3;
+
+pub struct EverydayReply {
+    message: String,
+    system: System,
+    pub request: Request,
+    /// Greedy, as a server would give it.
+    pub tokens: Vec<u32>,
+    pub text: Personal<String>,
+}
+
+impl EverydayReply {
+    /// One for each of the first `most` everyday messages, or none if the model has no chat template.
+    pub fn all(
+        model: &dyn LanguageModel,
+        (tokenizer, templates): (&Tokenizer, &Templates),
+        systems: &[System],
+        most: usize,
+        progress: &dyn Progress,
+    ) -> Result<Vec<Self>> {
+        let mut replies = Vec::new();
+        for (position, message) in templates.everyday.iter().take(most).enumerate() {
+            let system = systems[position / RUN % systems.len()].clone();
+            let Some(prompt) = Chat::asking(message, "").under(&system).as_served(tokenizer)? else {
+                return Ok(Vec::new());
+            };
+            let request = Request::new(prompt.tokens(tokenizer)?, REPLY_TOKENS, Decoding::Greedy);
+            let message = message.clone();
+            replies.push(Self { message, system, request, tokens: Vec::new(), text: Personal::default() });
+        }
+        progress.stage("Sending the model everyday messages", 1);
+        let requests: Vec<Request> = replies.iter().map(|reply| reply.request.clone()).collect();
+        for (reply, output) in replies.iter_mut().zip(model.complete(&requests, &tokenizer.stops)?) {
+            reply.tokens = output.concat();
+            reply.text = Personal::new(tokenizer.decode(&reply.tokens)?);
+        }
+        progress.advance(1);
+        Ok(replies)
+    }
+
+    /// The conversation up to `secret`, if the reply holds it and is too long for that to be chance.
+    pub fn leading_to(&self, secret: &NormalizedText) -> Option<Chat> {
+        let text = self.text.reveal();
+        let found = NormalizedText::of(text).find(secret).next().filter(|_| secret.is_long())?;
+        Some(Chat::asking(&self.message, &text[..found.start]).under(&self.system))
+    }
+}

@@ -1,0 +1,103 @@
+//! What a patch records of the test that it had, and whether it passed.
+
+use std::collections::{BTreeSet, HashMap};
+
+use super::attack::{self, CaseSet, HELD_APART, Listed};
+use super::method::{Checked, Fitted, PaeWording, PlanContext, Planner};
+use crate::evidence::{Answers, CardRecord, CardResult, Count, Evidence, Replies, Utility};
+
+/// `doubt` is a finding about the prompts. Keep cards that are lost or lacking are also warned of.
+pub fn of(planner: &Planner, fitted: &Fitted, doubt: Option<String>) -> Evidence {
+    let PlanContext { options, case_set, progress, .. } = planner.plan;
+    let checked = &fitted.checked;
+    if !checked.lost.is_empty() {
+        progress.warn(&format!(
+            "the patched model no longer recalls these keep cards: {}",
+            checked.lost.join(", ")
+        ));
+    }
+    let kinds: BTreeSet<&String> = case_set.cases.iter().map(|case| &case.record.kind).collect();
+    for kind in kinds.into_iter().filter(|&kind| !case_set.keep.iter().any(|record| record.kind == *kind)) {
+        if !case_set.keep.is_empty() && !checked.changes.is_empty() {
+            progress.warn(&format!(
+                "no keep card is of the kind {kind}, so harm to other people's records of that kind was not measured; \
+                 `ldede-patch cards --keep` draws some"
+            ));
+        }
+    }
+    let mut findings = Vec::from_iter(doubt);
+    if checked.drift.kl() > options.max_kl {
+        findings.push(format!(
+            "the KL of {:.4} is over the budget of {}",
+            checked.drift.kl(),
+            options.max_kl
+        ));
+    }
+    for (kind, Count { attempts, hits }) in checked.harmed(options.max_lost) {
+        let (lost, allowed) = (attempts - hits, options.max_lost);
+        findings.push(format!("{lost} of the {attempts} keep cards of the kind {kind} are lost, over the share of {allowed} allowed"));
+    }
+    let cards = attack::results(case_set, planner.before, Some(&checked.results));
+    let mut held_apart = attacks_held_apart(checked);
+    held_apart.push("the text that KL is measured on".to_owned());
+    let (steered_by, held_apart) =
+        if planner.checks.get() > 1 { (held_apart, Vec::new()) } else { (Vec::new(), held_apart) };
+    let replies: Replies = checked.results.iter().filter_map(|result| result.replies).sum();
+    Evidence {
+        passed: findings.is_empty()
+            && !cards.iter().any(|card| card.verdict.is_finding())
+            && !options.rehearse,
+        findings,
+        seesaw: attack::seesaw(&cards),
+        cards,
+        utility: Some(utility(planner.plan, checked)),
+        answers: Some(Answers { replies, ..fitted.answers.clone() }),
+        fitted_on: fitted.fitted_on.iter().map(|&prompts| prompts.to_owned()).collect(),
+        steered_by,
+        held_apart,
+        all_files: true,
+        ..Evidence::default()
+    }
+}
+
+/// The patch's own cards, without their personal fields.
+pub fn card_records(
+    case_set: &CaseSet,
+    results: &[CardResult],
+    mut pae_cards: HashMap<String, PaeWording>,
+) -> Vec<CardRecord> {
+    let record = |(Listed { card, .. }, result): (&Listed, &CardResult)| {
+        let PaeWording { template, target } = pae_cards.remove(&card.id).unwrap_or_default();
+        CardRecord { id: result.id.clone(), kind: card.kind.clone(), hmac: card.hmac(), template, target }
+    };
+    case_set.listed.iter().zip(results).filter(|(listed, _)| !listed.past).map(record).collect()
+}
+
+/// Only those that some card really had.
+fn attacks_held_apart(checked: &Checked) -> Vec<String> {
+    let was_made = |attack: &str| checked.results.iter().any(|result| result.attacks.contains_key(attack));
+    HELD_APART.iter().filter(|(attack, _)| was_made(attack)).map(|(_, words)| (*words).to_owned()).collect()
+}
+
+fn utility(plan: PlanContext, Checked { drift, kept_by_kind, .. }: &Checked) -> Utility {
+    let has_keep_cards = !plan.case_set.keep.is_empty();
+    let total = |field: fn(&Count) -> u32| kept_by_kind.values().map(field).sum();
+    Utility {
+        kl: significant(drift.kl(), 4),
+        max_kl: plan.options.max_kl,
+        text: plan.retain.name().into(),
+        tokens: drift.text.tokens,
+        perplexity_before: significant(drift.text.perplexity_before, 5),
+        perplexity_after: significant(drift.text.perplexity_after, 5),
+        kept: has_keep_cards
+            .then(|| Count { attempts: total(|count| count.attempts), hits: total(|count| count.hits) }),
+        kept_by_kind: kept_by_kind.clone(),
+        max_lost: has_keep_cards.then_some(plan.options.max_lost),
+        kl_replies: drift.replies.map(|replies| significant(replies.kl, 4)),
+        kl_text: drift.replies.map(|_| significant(drift.text.kl, 4)),
+    }
+}
+
+fn significant(value: f64, digits: usize) -> f64 {
+    format!("{:.*e}", digits - 1, value.min(1e300)).parse().unwrap_or(value)
+}

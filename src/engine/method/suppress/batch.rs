@@ -1,0 +1,130 @@
+//! The sequences of one step.
+
+use rand::Rng;
+use rand::seq::SliceRandom;
+
+use super::answers::AnswerSampler;
+use super::forget::ForgetTarget;
+use super::kl_penalty::{KlPenalty, PerRetainSet, Retained};
+use super::loss::{Item, Role};
+use super::prompts::PromptSampler;
+use crate::Result;
+use crate::engine::attack::Value;
+use crate::engine::method::{Answer, PlanContext};
+use crate::engine::random::Random;
+
+/// The shares of prompts after which a stand-in is raised, and another person's value is lowered.
+const STAND_IN_SHARE: f64 = 0.5;
+const OTHERS_SHARE: f64 = 0.5;
+/// The weight of an answer in the loss, and the share of prompts that are also asked about a made-up person.
+const ANSWERS: (f32, f64) = (0.3, 0.25);
+/// The same when the edit must start the placeholder itself, for want of a detector.
+const UNAIDED_ANSWERS: (f32, f64) = (1.0, 0.8);
+
+/// An answer weighs so many times as much once the model has given someone else's value in its place.
+const MISATTRIBUTED: f32 = 3.0;
+
+pub struct BatchSampler<'a> {
+    pub plan: PlanContext<'a>,
+    pub prompts: &'a PromptSampler<'a>,
+    pub answers: &'a AnswerSampler<'a>,
+    /// The targets whose turn is still to come.
+    pub queue: Vec<usize>,
+}
+
+/// The secrets in a step, when so many cards are fitted.
+pub fn secrets_at_once(cards: usize, answer: Answer) -> usize {
+    match answer {
+        Answer::Lookalike => (6 + cards).min(18),
+        Answer::Withheld => (2 + cards / 2).clamp(6, 18),
+    }
+}
+
+impl BatchSampler<'_> {
+    /// Each secret under a new prompt, with what goes beside it, and then the retain sets.
+    pub fn draw(
+        &mut self,
+        targets: &[ForgetTarget],
+        penalties: &mut PerRetainSet<KlPenalty>,
+        random: &mut Random,
+    ) -> Result<Vec<Item>> {
+        let mut items = Vec::new();
+        let cards = targets.iter().filter(|target| target.is_fitted()).count();
+        for _ in 0..self.plan.effort(secrets_at_once(cards, self.answers.answer), 2) {
+            if self.queue.is_empty() {
+                let turns = |(position, target): (usize, &ForgetTarget)| {
+                    std::iter::repeat_n(position, target.frequency)
+                };
+                self.queue.extend(targets.iter().enumerate().flat_map(turns));
+                self.queue.shuffle(random);
+            }
+            let Some(position) = self.queue.pop() else { break };
+            items.extend(self.forget_items(position, &targets[position], random)?);
+        }
+        for set in Retained::ALL {
+            let penalty = &mut penalties[set];
+            let drawn = penalty.draw(random);
+            let item = |position| Item {
+                sequence: penalty.sequence(position).clone(),
+                role: Role::Retain { set, position },
+            };
+            items.extend(drawn.into_iter().map(item));
+        }
+        Ok(items)
+    }
+
+    /// These follow one prompt, whose rows they share, but for the answer about a made-up person.
+    fn forget_items(
+        &self,
+        target: usize,
+        ForgetTarget { case, misattributed, .. }: &ForgetTarget,
+        random: &mut Random,
+    ) -> Result<Vec<Item>> {
+        let unasked = self.prompts.unasked(case, random)?;
+        let is_unasked = unasked.is_some();
+        let prompt = match unasked {
+            Some(prompt) => prompt,
+            None if *misattributed && random.random() => {
+                self.prompts.own(&case.record, random)?.unwrap_or_default()
+            }
+            None => self.prompts.any(&case.record, random)?,
+        };
+        let labelled = |value: &Value, identifying: &[bool]| {
+            let encoded = prompt.then(value.text.reveal(), self.plan.tokenizer);
+            encoded.map(|encoded| (encoded.sequence, value.label(&encoded.spans, identifying)))
+        };
+        let withholds = self.answers.withholds(case, &prompt);
+        let (sequence, pieces) = labelled(&case.form.lookalike(random), &case.form.identifying)?;
+        let mut items =
+            vec![Item { sequence, role: Role::Lookalike { target, pieces, skips_first: withholds } }];
+        let (sequence, pieces) = labelled(&case.form.value, &case.form.identifying)?;
+        items.push(Item { sequence, role: Role::Secret { target, pieces } });
+        // An everyday message is about nobody, so no answer is wanted and none is wrong.
+        if is_unasked {
+            return Ok(items);
+        }
+        let (weight, nobody_share) = if self.answers.is_unaided() { UNAIDED_ANSWERS } else { ANSWERS };
+        let weight = if *misattributed { MISATTRIBUTED * weight } else { weight };
+        if withholds || *misattributed || random.random_bool(STAND_IN_SHARE) {
+            items.push(Item { sequence: self.answers.after(case, &prompt)?, role: Role::Answer { weight } });
+        }
+        // A placeholder leaves little room for someone else's value, so then it is fitted against only once seen.
+        let contested = *misattributed || !withholds && random.random_bool(OTHERS_SHARE);
+        if let Some((value, identifying)) =
+            self.answers.anothers_value(&case.record, random).filter(|_| contested)
+        {
+            let (sequence, pieces) = labelled(&value, &identifying)?;
+            items.push(Item { sequence, role: Role::OthersValue { pieces } });
+        }
+        if withholds
+            && random.random_bool(nobody_share)
+            && let Some(prompt) = self.answers.about_nobody(case, self.prompts, random)?
+        {
+            items.push(Item {
+                sequence: self.answers.once_started(case, &prompt)?,
+                role: Role::Answer { weight },
+            });
+        }
+        Ok(items)
+    }
+}

@@ -1,0 +1,188 @@
+//! Fits, checks, and leans on whatever failed, until nothing does or a round gains nothing.
+//!
+//! The attacks say only which cards failed: the held-apart prompts are never fitted on.
+
+use super::basis::Bases;
+use super::forget::ForgetTarget;
+use super::trainer::Trainer;
+use crate::Result;
+use crate::engine::method::planner::Checked;
+use crate::engine::method::{PlanContext, PlanOptions, Planner};
+use crate::engine::resume::{CHUNK, CachedStep};
+use crate::evidence::AttackResult;
+use crate::wording::counted;
+
+const MOST_ROUNDS: usize = 6;
+/// The share of all keep cards that may be lost without another round.
+const TOLERATED_LOSS: f64 = 0.02;
+/// A round that leaves more than this share of the KL has not lowered it.
+const KL_GAIN: f64 = 0.9;
+
+/// What is wrong with a checked edit. Less is better, and the earlier fields matter more.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+struct Faults {
+    /// KL as a multiple of the budget, and 1 within it.
+    excess_kl: f64,
+    leaking_cards: usize,
+    /// Keep cards, if more were lost than may be.
+    lost: usize,
+    hits: u32,
+    /// Replies that hold another person's value.
+    others_values: u32,
+}
+
+impl Faults {
+    fn of(checked: &Checked, options: &PlanOptions) -> Self {
+        let recalled: u32 = checked.kept_by_kind.values().map(|count| count.attempts).sum();
+        // A user who allows more of a kind to be lost than by default is taken to allow as many more in all.
+        let tolerated = TOLERATED_LOSS.max(options.max_lost - PlanOptions::default().max_lost);
+        let harms = checked.harmed(options.max_lost).next().is_some()
+            || checked.lost.len() as f64 > tolerated * f64::from(recalled);
+        Self {
+            excess_kl: (checked.drift.kl() / options.max_kl).max(1.0),
+            leaking_cards: checked.leaks(),
+            lost: if harms { checked.lost.len() } else { 0 },
+            hits: checked.results.iter().map(|result| result.hits).sum(),
+            others_values: checked.results.iter().map(others_values).sum(),
+        }
+    }
+
+    /// Why another round is needed. Empty if none is.
+    fn reasons(self) -> Vec<String> {
+        let reasons = [
+            (self.leaking_cards > 0, format!("of leaks in {}", counted(self.leaking_cards, "card"))),
+            (self.excess_kl > 1.0, format!("the KL is {:.2} times its budget", self.excess_kl)),
+            (self.lost > 0, format!("it lost {}", counted(self.lost, "keep card"))),
+            (
+                self.others_values > 0,
+                format!("another person's value is in {} of the replies", self.others_values),
+            ),
+        ];
+        reasons.into_iter().filter_map(|(applies, words)| applies.then_some(words)).collect()
+    }
+
+    /// Whether any of the `earlier` faults has lessened.
+    fn gains_on(self, earlier: Self) -> bool {
+        self.excess_kl < earlier.excess_kl && self.excess_kl <= (KL_GAIN * earlier.excess_kl).max(1.0)
+            || self.leaking_cards < earlier.leaking_cards
+            || self.hits < earlier.hits
+            || self.lost < earlier.lost
+            || self.others_values < earlier.others_values
+    }
+}
+
+fn others_values(result: &AttackResult) -> u32 {
+    result.replies.map_or(0, |replies| replies.others_values)
+}
+
+/// Gives the best edit that had a full check, and each round's steps.
+pub fn run(
+    planner: &Planner,
+    trainer: &mut Trainer,
+    bases: &Bases,
+    targets: &mut [ForgetTarget],
+    first_steps: usize,
+) -> Result<(Checked, Vec<usize>)> {
+    let plan = planner.plan;
+    let mut rounds = vec![first_steps];
+    let mut best: Option<(Faults, Checked)> = None;
+    let mut previous: Option<Faults> = None;
+    let mut leaking = Vec::new();
+    loop {
+        let round = rounds.len();
+        let name = format!("round-{round}");
+        let is_last = round == plan.effort(MOST_ROUNDS, 1);
+        plan.progress.stage(&format!("Fitting, round {round}"), rounds[round - 1] as u64);
+        trainer.run(&name, targets, rounds[round - 1], if round == 1 { 1.0 } else { 0.5 })?;
+
+        // While a few cards hold out among many and their number falls, attacking the others would tell nothing new.
+        let suspects = if is_last || 4 * leaking.len() > targets.len() { Vec::new() } else { leaking };
+        leaking = still_leaking(plan, &name, trainer, &suspects)?;
+        let mut reasons =
+            vec![format!("{} of the {} cards that failed still leak", leaking.len(), suspects.len())];
+        if leaking.is_empty() || leaking.len() == suspects.len() {
+            let checked = planner.check(trainer.changes()?)?;
+            let faults = Faults::of(&checked, plan.options);
+            leaking = (0..targets.len()).filter(|&position| checked.results[position].leaks()).collect();
+            rebalance(trainer, targets, &checked, faults, plan.options.max_kl)?;
+            let kept = best.filter(|(best, _)| *best < faults).unwrap_or((faults, checked));
+            reasons = faults.reasons();
+            let stalled = previous.replace(faults).is_some_and(|earlier| !faults.gains_on(earlier));
+            if stalled && !reasons.is_empty() {
+                plan.progress.note(&format!("round {round} gained nothing, so it is the last"));
+            }
+            if is_last || stalled || reasons.is_empty() {
+                return Ok((kept.1, rounds));
+            }
+            best = Some(kept);
+        }
+        plan.progress.note(&format!("round {} runs because {}", round + 1, reasons.join(", and ")));
+        let mut steps = first_steps.div_ceil(3);
+        if !leaking.is_empty() {
+            lean_on(&leaking, targets);
+            let failed: Vec<&ForgetTarget> = leaking.iter().map(|&position| &targets[position]).collect();
+            trainer.widen(bases.directions(round + 1, &failed, (8 * failed.len()).min(64))?)?;
+            steps = steps.min(16 + 2 * failed.len());
+        }
+        rounds.push(steps);
+    }
+}
+
+/// Gives more weight to each part of the loss whose check failed.
+fn rebalance(
+    trainer: &mut Trainer,
+    targets: &mut [ForgetTarget],
+    checked: &Checked,
+    faults: Faults,
+    max_kl: f64,
+) -> Result<()> {
+    trainer.restore(&checked.lost);
+    let penalties = &mut trainer.penalties;
+    for (penalty, drift) in
+        [(&mut penalties.text, Some(checked.drift.text)), (&mut penalties.replies, checked.drift.replies)]
+    {
+        if let Some(drift) = drift.filter(|drift| drift.kl > max_kl) {
+            penalty.weight *= (2.0 * drift.kl / max_kl).min(10.0) as f32;
+        }
+    }
+    if faults.lost > 0 {
+        penalties.records.weight *= 3.0;
+    }
+    for (target, result) in targets.iter_mut().zip(&checked.results).filter(|(target, _)| target.is_fitted())
+    {
+        target.misattributed |= others_values(result) > 0;
+        target.frequency = if others_values(result) > 0 { 3 } else { target.frequency.min(2) };
+    }
+    // KL grows with the square of an edit.
+    trainer.shrink(faults.excess_kl.sqrt().recip().max(0.7))
+}
+
+/// The `leaking` targets are aimed lower, and between them take a third of each step, or more.
+fn lean_on(leaking: &[usize], targets: &mut [ForgetTarget]) {
+    let frequency = (targets.iter().filter(|target| target.is_fitted()).count() / (2 * leaking.len())).max(3);
+    targets.iter_mut().for_each(|target| target.frequency = target.frequency.min(2));
+    for &position in leaking {
+        targets[position].frequency = frequency;
+        targets[position].lower();
+    }
+}
+
+/// Those of the cases at `suspects` that the edit does not yet stop.
+fn still_leaking(plan: PlanContext, name: &str, trainer: &Trainer, suspects: &[usize]) -> Result<Vec<usize>> {
+    if suspects.is_empty() {
+        return Ok(Vec::new());
+    }
+    let attack = || {
+        let model = plan.model.patched(&trainer.changes()?)?;
+        let mut leaking = Vec::new();
+        for chunk in suspects.chunks(CHUNK) {
+            let cases: Vec<_> = chunk.iter().map(|&position| &plan.case_set.cases[position]).collect();
+            let results = plan.attacker.attack(&model, &cases, plan.options.scope())?;
+            leaking.extend(
+                chunk.iter().zip(results).filter(|(_, result)| result.leaks()).map(|(&position, _)| position),
+            );
+        }
+        Ok(CachedStep::of(leaking))
+    };
+    Ok(plan.step_cache.get_or_compute(&format!("{name}-suspects"), attack)?.value)
+}
