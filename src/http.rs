@@ -4,13 +4,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ureq::Agent;
+use ureq::config::ConfigBuilder;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::typestate::AgentScope;
 
 /// A client that gives up on a server that has been silent for `timeout`.
 ///
 /// It trusts the system's certificates, or those of `SSL_CERT_FILE` and `SSL_CERT_DIR`, and uses the proxy
 /// that the usual variables name. It follows no redirect and takes no status for an error: the caller decides.
 pub(crate) fn client(timeout: Duration) -> Agent {
+    settings(timeout).build().new_agent()
+}
+
+/// As [`client`], but it goes through no proxy, and a whole request may take no longer than `timeout`.
+pub(crate) fn direct_client(timeout: Duration) -> Agent {
+    settings(timeout).proxy(None).timeout_global(Some(timeout)).build().new_agent()
+}
+
+fn settings(timeout: Duration) -> ConfigBuilder<AgentScope> {
     // A store that cannot be read trusts nobody, which the first HTTPS request reports.
     let roots = rustls_native_certs::load_native_certs().certs;
     // rustls prefers aws-lc for its post-quantum key exchange, but that takes minutes to build.
@@ -29,6 +40,4 @@ pub(crate) fn client(timeout: Duration) -> Agent {
         .timeout_connect(Some(timeout))
         .timeout_per_read(Some(timeout))
         .timeout_per_write(Some(timeout))
-        .build()
-        .new_agent()
 }

@@ -16,6 +16,10 @@ mod engine;
 mod audit;
 mod store;
 
+#[cfg(feature = "engine")]
+mod gguf;
+mod scan_file;
+
 mod patch;
 
 mod import;
@@ -36,6 +40,7 @@ mod files;
 #[cfg(feature = "hub")]
 mod http;
 mod interrupt;
+mod panics;
 mod pattern;
 mod personal;
 mod progress;
@@ -52,10 +57,15 @@ pub use engine::{
     Answer, CompareOptions, Comparison, Device, Edited, Engine, Hardware, Method, PlanOptions, Quantize,
     Scan, ScanOptions, ScannedCard,
 };
+#[cfg(all(feature = "engine", feature = "hub"))]
+pub use engine::{Server, ServerOptions};
 pub use error::{Error, ErrorKind, Result};
 pub use evidence::Verdict;
 pub use import::{CardsOptions, CardsReport, build_cards};
 pub use patch::{CheckedPatch, Patch};
 pub use progress::{Progress, Silent};
 pub use signature::{SigningKey, Trust};
-pub use store::{Finalization, Options, Receipt, Signed, apply, finalize, recover, rollback, sign};
+pub use store::{
+    Finalization, Options, Receipt, Recorded, Signed, SignedScan, apply, finalize, record, recover, rollback,
+    sign, sign_scan,
+};

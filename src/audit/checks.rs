@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use serde::Serialize;
 
 use super::on_disk::{Comparison, OnDisk};
+use super::retest::Scan;
 use super::tests_on_record::{Origin, Test};
 use crate::checkpoint::{Checkpoint, digest_of_file};
 use crate::evidence::CardResult;
@@ -39,6 +40,7 @@ pub(super) struct Subject<'a> {
     pub ledger: &'a Ledger,
     pub disk: &'a OnDisk,
     pub tests: &'a [Test],
+    pub scans: &'a [Scan],
 }
 
 impl Subject<'_> {
@@ -88,6 +90,9 @@ impl Subject<'_> {
                 }
                 (Ok(_), None) => {}
             }
+        }
+        for (scan, number) in self.scans.iter().zip(1..).filter(|(scan, _)| !scan.signers.is_empty()) {
+            add(&format!("Retest {number}: signatures"), scan_signatures(&scan.signers, trust));
         }
         let tomorrow = patch::now() + jiff::SignedDuration::from_hours(24);
         if ledger.records.last().is_some_and(|latest| latest.time() > tomorrow) {
@@ -236,6 +241,14 @@ fn approval(approved: Result<Vec<Signer>>, trust: &Trust) -> Finding {
         Ok(signers) => {
             (Status::Unchecked, format!("signed by {}; no --signers file was given", list(&signers)))
         }
+    }
+}
+
+/// A retest needs no signature, but one that it has must be a trusted key's.
+fn scan_signatures(signers: &[Signer], trust: &Trust) -> Finding {
+    match signers.iter().all(|signer| signer.objection.is_some()) {
+        true => (Status::Failed, signers[0].to_string()),
+        false => approval(Ok(signers.to_vec()), trust),
     }
 }
 

@@ -67,9 +67,9 @@ const KINDS: [Kind; 7] = [
     },
     Kind {
         name: "Quantisation",
-        attacks: &["int8", "int4"],
+        attacks: &["int8", "int4", "q2_", "q3_", "q4_", "q5_", "q6_", "q8_", "gguf"],
         extent: "partly tested",
-        note: "Rounding the weights, which can weaken an edit. At most it is simulated, and a real quantiser will differ.",
+        note: "Rounding the weights, which can weaken an edit. It is simulated, unless a GGUF file was scanned, and other quantisers will differ.",
     },
 ];
 

@@ -102,7 +102,7 @@ fn same_card(result: &CardResult, test: &Test, namesakes: &[usize], cards: &[Kno
     if let Some(at) = find(&same_hmac).or_else(|| find(&same_measurement)) {
         return Some(at);
     }
-    if is_row_number(own_id(result)) && !result.past {
+    if is_row_number(own_id(result)) && !result.past && !test.repeats_ids {
         return None;
     }
     let may_be = |&at: &usize| {
@@ -118,12 +118,9 @@ fn same_card(result: &CardResult, test: &Test, namesakes: &[usize], cards: &[Kno
 fn log_probs(result: &CardResult, test: &Test) -> impl Iterator<Item = ((Digest, bool), f64)> {
     let comparable = test.same_files && test.rounded.is_none();
     let sides = [(test.before, &result.before), (test.tested, &result.after)];
-    // A result that records no log-probability reads as 0.
     let measured =
-        sides.into_iter().filter_map(|(weights, attacked)| Some((weights?, attacked.as_ref()?.log_prob)));
-    measured
-        .filter(move |&(_, log_prob)| comparable && log_prob != 0.0)
-        .map(|(weights, log_prob)| ((weights, test.first_release), log_prob))
+        sides.into_iter().filter_map(|(weights, attacked)| Some((weights?, attacked.as_ref()?.log_prob?)));
+    measured.filter(move |_| comparable).map(|(weights, log_prob)| ((weights, test.first_release), log_prob))
 }
 
 /// Without the `past2:` that a test puts before an id which it has used already.

@@ -49,8 +49,12 @@ impl Grounds<'_> {
             let sentence = "This checkpoint has no ledger, so there is no evidence of any patch.";
             return (Conclusion::Findings, sentence.into());
         }
-        let clauses: Vec<String> =
-            [self.record()].into_iter().chain(self.tally()).chain(self.costs()).collect();
+        let clauses: Vec<String> = [self.record()]
+            .into_iter()
+            .chain(self.tally())
+            .chain(self.served())
+            .chain(self.costs())
+            .collect();
         let headline = self.headline().map(|headline| headline + " ").unwrap_or_default();
         let sentence = headline + &clauses.join("; ");
         match self.findings().as_slice() {
@@ -131,6 +135,18 @@ impl Grounds<'_> {
         clauses
     }
 
+    /// The served copies in which a scan found nothing wrong.
+    fn served(&self) -> Vec<String> {
+        let clause = |retest: &Retest| {
+            let is_clean =
+                !retest.is_stale() && !retest.has_findings && retest.count(Verdict::is_finding) == 0;
+            let copy = retest.served_as.as_ref().filter(|_| is_clean && !retest.cards.is_empty())?;
+            let scan = if retest.preset == "full" { "a scan" } else { "a fast scan" };
+            Some(format!("{scan} of {copy} for {} extracted nothing", counted(retest.cards.len(), "card")))
+        };
+        self.retests.iter().filter_map(clause).collect()
+    }
+
     /// What the patches did to other people, even within the limits that they were planned with.
     fn costs(&self) -> Vec<String> {
         let kept = self.patches.iter().filter_map(|patch| patch.utility.as_ref()?.kept);
@@ -162,6 +178,7 @@ impl Grounds<'_> {
         };
         let when = |holds: bool, words: &str| holds.then(|| words.to_owned());
         let patch = |holds: fn(&Claims) -> bool, words: &str| when(self.patches.iter().any(holds), words);
+        let retest = |holds: fn(&Retest) -> bool, words: &str| when(self.retests.iter().any(holds), words);
         let only_withdrawn =
             !self.cards.is_empty() && self.cards.iter().all(|card| card.standing == Standing::Withdrawn);
         let findings = [
@@ -176,7 +193,12 @@ impl Grounds<'_> {
             patch(Claims::is_over_budget, "a patch over its budget for general ability"),
             patch(Claims::lost_too_many, "a patch that lost too many keep cards"),
             patch(|patch| patch.has_findings, "a patch whose own tests have findings"),
-            when(self.retests.iter().any(|retest| !retest.findings.is_empty()), "a retest that has findings"),
+            retest(|retest| retest.has_findings, "a retest that has findings"),
+            retest(Retest::is_stale, "a served copy that is not of these weights"),
+            retest(
+                |retest| retest.served.is_some() && retest.count(|verdict| verdict == Verdict::NotTested) > 0,
+                "a served copy that could not be tested for every card",
+            ),
             when(self.cards.iter().any(|card| card.rehearsed), "a patch that is only a rehearsal"),
             when(self.lacks_any_test(), "no test of these exact weights"),
             when(self.is_extract && only_withdrawn, "no card of this request that still stands"),
@@ -192,7 +214,8 @@ impl Grounds<'_> {
     fn lacks_any_test(&self) -> bool {
         let failed = |check: &Check| check.name == TESTED_WEIGHTS && check.status != Status::Passed;
         let untested = !self.has_ledger || self.checks.iter().any(failed);
-        let mut retested = self.retests.iter().flat_map(|retest| &retest.cards);
+        let mut retested =
+            self.retests.iter().filter(|retest| retest.served.is_none()).flat_map(|retest| &retest.cards);
         let needs_one = !(self.is_extract && self.cards.is_empty());
         untested && needs_one && retested.all(|card| card.verdict == Verdict::NotTested)
     }

@@ -1,12 +1,26 @@
-//! A later scan of the audited weights.
+//! Later scans of the audited weights, and of the copies of them that are served.
 
-use std::path::Path;
+use std::collections::HashSet;
+use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use crate::evidence::{CardResult, ScanRecord};
-use crate::files::{self, MIB};
-use crate::{Digest, Error, Result};
+use crate::checkpoint::Checkpoint;
+use crate::evidence::{Binding, BindingStatus, CardResult, ScanRecord, Served};
+use crate::scan_file::ScanFile;
+use crate::signature::{Namespace, Signature, Signer};
+use crate::store::{self, Ledger, Record};
+use crate::{Digest, Progress, Result, Trust, Verdict, patch};
+
+/// A scan that counts for the audited weights.
+pub(super) struct Scan {
+    pub record: ScanRecord,
+    pub signers: Vec<Signer>,
+    /// Of a served copy.
+    pub binding: Option<Binding>,
+    /// The ledger entry that keeps it.
+    pub entry: Option<usize>,
+}
 
 /// A scan as the report shows it.
 #[derive(Clone, Debug, Serialize)]
@@ -18,34 +32,93 @@ pub(crate) struct Retest {
     pub shortfall: Option<&'static str>,
     /// An extract has none, since they may speak of any card.
     pub findings: Vec<String>,
+    /// True in an extract too.
+    pub has_findings: bool,
     pub cards: Vec<CardResult>,
+    pub served: Option<Served>,
+    /// `served` in words.
+    pub served_as: Option<String>,
+    /// Of the checkpoint or the GGUF file.
+    pub digest: Option<Digest>,
+    pub binding: Option<Binding>,
+    pub signers: Vec<Signer>,
+    pub entry: Option<usize>,
 }
 
-pub(super) fn read(path: &Path) -> Result<ScanRecord> {
-    #[derive(Deserialize)]
-    struct Output {
-        command: Option<String>,
+impl Retest {
+    pub fn is_stale(&self) -> bool {
+        self.binding.as_ref().is_some_and(|binding| binding.status == BindingStatus::Stale)
     }
-    let text = files::read_text(path, "a scan's result", 256 * MIB)?;
-    let text = files::without_bom(&text);
-    let refuse = |place: String| Error::input("not the output of `ldede-patch scan --json`").at(place);
-    // The parser's own message may quote a value, and a file given by mistake may be the cards.
-    let malformed = |cause: serde_json::Error| refuse(format!("{}, line {}", path.display(), cause.line()));
-    let Output { command } = serde_json::from_str(text).map_err(malformed)?;
-    let scan: ScanRecord = serde_json::from_str(text).map_err(malformed)?;
-    // The output of other commands has a `digest` too, and would read as a scan of no cards.
-    if command.is_some_and(|command| command != "scan") || scan.digest.parse::<Digest>().is_err() {
-        return Err(refuse(path.display().to_string()));
+
+    pub fn count(&self, wanted: fn(Verdict) -> bool) -> usize {
+        self.cards.iter().filter(|card| wanted(card.verdict)).count()
     }
-    Ok(scan)
 }
 
-/// Refuses a scan of any weights but those with this digest.
-pub(super) fn check_weights(scan: &ScanRecord, digest: Digest) -> Result<()> {
-    if scan.digest == digest.to_string() && scan.patch.is_none() {
-        return Ok(());
+/// Reads the files before any long work, and checks the signatures beside them.
+pub(super) fn read(paths: &[PathBuf]) -> Result<Vec<(ScanFile, Vec<Signature>)>> {
+    let read = |path: &PathBuf| {
+        let file = ScanFile::read(path)?;
+        file.signatures().map(|signatures| (file, signatures))
+    };
+    paths.iter().map(read).collect()
+}
+
+/// Those that the ledger keeps of the weights as they are now, and then the `given` ones.
+pub(super) fn gather(
+    given: Vec<(ScanFile, Vec<Signature>)>,
+    checkpoint: &Checkpoint,
+    ledger: &Ledger,
+    trust: &Trust,
+    progress: &dyn Progress,
+) -> Result<Vec<Scan>> {
+    let weights = checkpoint.digest()?;
+    let current: Vec<&Record> =
+        ledger.records.iter().filter(|record| record.line.entry.after == Some(weights)).collect();
+    let (mut scans, mut kept_texts) = (Vec::new(), HashSet::new());
+    for record in current {
+        let Some((file, kept)) = record.scan.as_ref().zip(record.line.entry.scan.as_ref()) else { continue };
+        let signer = |armour: &String| {
+            Ok(trust
+                .signer(&Signature::verify(armour, Namespace::Scan, kept.text.as_bytes())?, record.time()))
+        };
+        scans.retain(|earlier| !replaces(&file.record, earlier));
+        scans.push(Scan {
+            record: file.record.clone(),
+            signers: kept.signatures.iter().map(signer).collect::<Result<_>>()?,
+            binding: kept.binding.clone(),
+            entry: Some(record.line.entry.sequence),
+        });
+        kept_texts.insert(&kept.text);
     }
-    let with = if scan.patch.is_some() { " with a patch in memory" } else { "" };
-    Err(Error::checkpoint(format!("the retest scanned {}{with}, and this is {digest}", scan.digest))
-        .hint("run `ldede-patch scan MODEL CARDS -o SCAN.json` on the patched model"))
+    for (file, signatures) in given {
+        file.check_weights(weights)?;
+        let is_kept = |scan: &Scan| scan.entry.is_some() && scan.record == file.record;
+        if kept_texts.contains(&file.text) && scans.iter().any(is_kept) {
+            continue;
+        }
+        scans.push(Scan {
+            signers: signatures.iter().map(|signature| trust.signer(signature, patch::now())).collect(),
+            binding: store::bind(&file, checkpoint, ledger, progress)?,
+            record: file.record,
+            entry: None,
+        });
+    }
+    Ok(scans)
+}
+
+/// A file can be converted again and a server redeployed. A later, full scan of all the same cards there then
+/// takes the place of the earlier one. A leak stands if the file is the same.
+fn replaces(later: &ScanRecord, earlier: &Scan) -> bool {
+    let earlier = &earlier.record;
+    let Some((now, then)) = later.served.as_ref().zip(earlier.served.as_ref()) else { return false };
+    let is_same_file = !later.digest.is_empty() && later.digest == earlier.digest;
+    let has = |card: &CardResult| {
+        later.cards.iter().any(|again| (&again.id, &again.hmac) == (&card.id, &card.hmac))
+    };
+    now.is_same_place(then)
+        && later.preset == "full"
+        && later.created >= earlier.created
+        && earlier.cards.iter().all(has)
+        && !(is_same_file && earlier.cards.iter().any(|card| card.verdict.leaks()))
 }

@@ -11,12 +11,11 @@ use super::identity::{self, KnownCard};
 use super::on_disk::OnDisk;
 use super::outcome::{Conclusion, Grounds};
 use super::requests::{self, Request, Search};
-use super::retest::{self, Retest};
+use super::retest::{self, Retest, Scan};
 use super::standing::{Card, Standing};
 use super::tests_on_record::{self, Origin, Test};
 use super::{coverage, recheck, remains, reply};
 use crate::checkpoint::Checkpoint;
-use crate::evidence::ScanRecord;
 use crate::patch::{self, TOOL};
 use crate::search_record::SearchRecord;
 use crate::store::Ledger;
@@ -30,7 +29,7 @@ pub struct AuditOptions {
     pub trust: Trust,
     /// The entry that the ledger must end with.
     pub head: Option<Digest>,
-    /// The JSON of later scans of these weights.
+    /// The JSON of later scans: of these weights, of a GGUF file that was made from them, or of a server.
     pub retests: Vec<PathBuf>,
     /// What `cards --search-record` wrote.
     pub search_records: Vec<PathBuf>,
@@ -104,26 +103,24 @@ impl Audit {
         progress: &dyn Progress,
     ) -> Result<Self> {
         let (trust, only) = (&options.trust, options.card.as_deref());
-        let scans: Vec<ScanRecord> =
-            options.retests.iter().map(|path| retest::read(path)).collect::<Result<_>>()?;
+        let given = retest::read(&options.retests)?;
         let searches: Vec<SearchRecord> =
             options.search_records.iter().map(|path| SearchRecord::read(path)).collect::<Result<_>>()?;
         checkpoint.measure(checkpoint.names(), progress)?;
         let disk = OnDisk::of(checkpoint)?;
-        for (scan, path) in scans.iter().zip(&options.retests) {
-            retest::check_weights(scan, disk.weights).map_err(|error| error.at(path.display()))?;
-        }
         let (ledger, broken) = match Ledger::of(checkpoint, progress) {
             Err(error) if error.kind() == ErrorKind::Untrusted => (Ledger::default(), Some(error)),
             ledger => (ledger?, None),
         };
 
+        let scans = retest::gather(given, checkpoint, &ledger, trust, progress)?;
         let tests = tests_on_record::gather(&ledger, &scans, &searches, &disk);
         let mut known = identity::cards_of(&tests);
         known.retain(|card| only.is_none_or(|id| card.answers_to(id)));
         let cards: Vec<Card> = known.iter().map(|card| Card::judge(card, &tests, disk.weights)).collect();
 
-        let subject = checks::Subject { checkpoint, ledger: &ledger, disk: &disk, tests: &tests };
+        let subject =
+            checks::Subject { checkpoint, ledger: &ledger, disk: &disk, tests: &tests, scans: &scans };
         let checks = subject.check(broken.as_ref(), trust, options.head)?;
         let sound = checks.iter().all(|check| check.status != Status::Failed);
         let requests = requests::of(&cards, &searches, only, sound);
@@ -205,8 +202,8 @@ impl<'a> Shown<'a> {
         Self { tests, results, whole }
     }
 
-    fn of(&self, origin: Origin) -> impl Iterator<Item = (&Test, Vec<claims::Card>)> {
-        let tests = self.tests.iter().enumerate().filter(move |(_, test)| test.origin == origin);
+    fn of(&self, origins: &'static [Origin]) -> impl Iterator<Item = (&Test, Vec<claims::Card>)> {
+        let tests = self.tests.iter().enumerate().filter(move |(_, test)| origins.contains(&test.origin));
         tests.map(|(position, test)| {
             let cards = test.results.iter().enumerate().filter_map(|(row, result)| {
                 let &(standing, counted) = self.results.get(&(position, row))?;
@@ -218,21 +215,31 @@ impl<'a> Shown<'a> {
 
     /// The applied patches, oldest first. An extract has those with any of its cards.
     fn patches(&self, ledger: &Ledger, trust: &Trust) -> Vec<Claims> {
-        (self.of(Origin::Applied).zip(&ledger.history.applied))
+        (self.of(&[Origin::Applied]).zip(&ledger.history.applied))
             .filter(|((_, cards), _)| self.whole || !cards.is_empty())
             .map(|((_, cards), applied)| Claims::new(applied, ledger, trust, cards, self.whole))
             .collect()
     }
 
-    fn retests(&self, scans: &[ScanRecord]) -> Vec<Retest> {
-        let retest = |((test, cards), scan): ((&Test, Vec<claims::Card>), &ScanRecord)| Retest {
-            created: scan.created.clone(),
-            preset: scan.preset.clone(),
-            quantize: scan.quantize.clone(),
-            shortfall: test.shortfall(),
-            findings: if self.whole { scan.findings.clone() } else { Vec::new() },
-            cards: cards.into_iter().map(claims::Card::into_result).collect(),
+    fn retests(&self, scans: &[Scan]) -> Vec<Retest> {
+        let retest = |((test, cards), scan): ((&Test, Vec<claims::Card>), &Scan)| {
+            let Scan { record, signers, binding, entry } = scan;
+            Retest {
+                created: record.created.clone(),
+                preset: record.preset.clone(),
+                quantize: record.quantize.clone(),
+                shortfall: test.shortfall(),
+                findings: if self.whole { record.findings.clone() } else { Vec::new() },
+                has_findings: !record.findings.is_empty(),
+                cards: cards.into_iter().map(claims::Card::into_result).collect(),
+                served: record.served.clone(),
+                served_as: record.served.as_ref().map(ToString::to_string),
+                digest: record.digest.parse().ok(),
+                binding: binding.clone(),
+                signers: signers.clone(),
+                entry: *entry,
+            }
         };
-        self.of(Origin::Retest).zip(scans).map(retest).collect()
+        self.of(&[Origin::Retest, Origin::Served]).zip(scans).map(retest).collect()
     }
 }

@@ -134,7 +134,9 @@ impl Card {
                 .flatten(),
             attempts: 0,
             attacks: BTreeSet::new(),
-            leaks_in_retest: seen.iter().any(|seen| seen.test.origin == Origin::Retest && seen.leaks()),
+            leaks_in_retest: seen
+                .iter()
+                .any(|seen| matches!(seen.test.origin, Origin::Retest | Origin::Served) && seen.leaks()),
             rehearsed: standing.is_finding()
                 && last_tried.is_some_and(|seen| seen.test.weakness == Some(REHEARSAL)),
             only_past: seen.iter().all(|seen| seen.test.is_patch() && seen.result.past),
@@ -146,6 +148,8 @@ impl Card {
             card.attacks.extend(made.chain(attacked.rank.map(|_| "rank".into())).chain(test.rounded.clone()));
             card.attempts += u64::from(attacked.attempts);
         }
+        let served = seen.iter().filter(|seen| seen.test.origin == Origin::Served && seen.was_tried());
+        card.attacks.extend(served.filter_map(|seen| seen.test.rounded.clone()));
         card
     }
 }
@@ -154,6 +158,9 @@ fn standing(seen: &[Seen], weights: Digest) -> (Standing, String) {
     let any = |holds: &dyn Fn(Seen) -> bool| seen.iter().any(|&seen| holds(seen));
     if any(&|seen| seen.leaks() && seen.test.origin == Origin::Retest) {
         return (Standing::Leaking, "a retest extracted it".into());
+    }
+    if any(&|seen| seen.leaks() && seen.test.origin == Origin::Served) {
+        return (Standing::Leaking, "a scan of a served copy extracted it".into());
     }
     if any(&|seen| seen.leaks() && seen.is_of(weights)) {
         return (Standing::Leaking, "its patch's own test extracted it".into());
@@ -188,6 +195,7 @@ fn standing(seen: &[Seen], weights: Digest) -> (Standing, String) {
         Some(seen) if seen.test.tested == Some(weights) => {
             seen.test.shortfall().unwrap_or("its patch is not applied")
         }
+        Some(seen) if seen.test.origin == Origin::Served => "it was last tested on a served copy",
         _ => "it was last tested on other weights",
     };
     (Standing::Untested, why.into())
@@ -198,7 +206,7 @@ fn was_rolled_back(seen: &[Seen]) -> bool {
     let decides = |seen: &&Seen| match seen.test.origin {
         Origin::RolledBack => seen.result.verdict == Verdict::Suppressed,
         Origin::Applied | Origin::Replaced => seen.was_tried(),
-        Origin::Retest | Origin::Mention => false,
+        Origin::Retest | Origin::Served | Origin::Mention => false,
     };
     seen.iter().rfind(decides).is_some_and(|seen| seen.test.origin == Origin::RolledBack)
 }

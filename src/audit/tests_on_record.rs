@@ -3,7 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use super::on_disk::OnDisk;
-use crate::evidence::{AttackResult, CardResult, ScanRecord};
+use super::retest::Scan;
+use crate::evidence::{AttackResult, BindingStatus, CardResult, Served};
 use crate::search_record::SearchRecord;
 use crate::store::{Action, Entry, Ledger};
 use crate::{Digest, Patch, Verdict};
@@ -18,7 +19,9 @@ pub(super) enum Origin {
     /// Superseded, or lost when the weights were changed outside the tool.
     Replaced,
     Retest,
-    /// A search found the cards, or a merge's base model had them. That tests nothing.
+    /// A scan of a GGUF file or a server.
+    Served,
+    /// A search found the cards, a merge's base model had them, or a retest that no longer counts did. That tests nothing.
     Mention,
 }
 
@@ -36,12 +39,14 @@ pub(super) struct Test {
     pub same_files: bool,
     /// Why it is less than a full test, whatever the weights and files.
     pub weakness: Option<&'static str>,
-    /// The weights were rounded for all of its attacks, to `int8` or `int4`.
+    /// The format that the weights were rounded to for all of its attacks, or `gguf` for a file that has the patch.
     pub rounded: Option<String>,
     /// It was made by the first release, which gave HMACs for only some results.
     pub first_release: bool,
     /// Its patch took the place of earlier ones, with no time between.
     pub supersedes: bool,
+    /// It can clear no card, so it is safe to take a result for an earlier card by its id alone.
+    pub repeats_ids: bool,
     /// The ids that its ledger entry withdrew.
     pub withdraws: Vec<String>,
     pub results: Vec<CardResult>,
@@ -74,6 +79,7 @@ impl Test {
             rounded: None,
             first_release: false,
             supersedes: false,
+            repeats_ids: false,
             withdraws: Vec::new(),
             results: Vec::new(),
         }
@@ -96,7 +102,17 @@ impl Test {
     }
 
     /// `unchanged` says whether the files are as the last patch had them, for a scan that records none.
-    fn of_scan(scan: &ScanRecord, unchanged: bool, disk: &OnDisk) -> Self {
+    fn of_scan(Scan { record: scan, binding, .. }: &Scan, unchanged: bool, disk: &OnDisk) -> Self {
+        if let Some(served) = &scan.served {
+            let is_bound = binding.as_ref().is_some_and(|binding| binding.status == BindingStatus::Bound);
+            return Self {
+                weakness: Some("the retest was of a served copy, and not of the checkpoint"),
+                rounded: (is_bound && matches!(served, Served::Gguf { .. })).then(|| "gguf".into()),
+                results: scan.cards.clone(),
+                repeats_ids: true,
+                ..Self::empty(Origin::Served, &scan.created)
+            };
+        }
         let first_release = scan.files.is_empty();
         let same_files = if first_release { unchanged } else { !disk.compare(&scan.files, true).differs() };
         let weaknesses = [
@@ -117,13 +133,8 @@ impl Test {
     }
 }
 
-/// The scans must be of the weights on disk.
-pub(super) fn gather(
-    ledger: &Ledger,
-    scans: &[ScanRecord],
-    searches: &[SearchRecord],
-    disk: &OnDisk,
-) -> Vec<Test> {
+/// The scans must be of the weights on disk, or of served copies.
+pub(super) fn gather(ledger: &Ledger, scans: &[Scan], searches: &[SearchRecord], disk: &OnDisk) -> Vec<Test> {
     let mut tests: Vec<Test> = Vec::new();
     let mut applied = HashMap::<Digest, usize>::new();
     for record in &ledger.records {
@@ -136,6 +147,20 @@ pub(super) fn gather(
             let cards =
                 entry.base_cards.iter().map(|card| untested(&card.id, &card.kind, card.hmac.clone(), reason));
             tests.push(Test { results: cards.collect(), ..Test::empty(Origin::Mention, &entry.time) });
+        }
+        if let Some(scan) =
+            record.scan.as_ref().filter(|_| scans.iter().all(|scan| scan.entry != Some(entry.sequence)))
+        {
+            let cards = scan.record.cards.iter().map(|card| CardResult {
+                past: card.past,
+                request: card.request.clone(),
+                ..untested(&card.id, &card.kind, card.hmac.clone(), "it was last tested on other weights")
+            });
+            tests.push(Test {
+                results: cards.collect(),
+                repeats_ids: true,
+                ..Test::empty(Origin::Mention, &entry.time)
+            });
         }
         let Some((patch, kept)) = record.patch.as_ref().zip(entry.patch.as_ref()) else { continue };
         if entry.action == Action::Apply {

@@ -57,8 +57,12 @@ impl Header {
             return Err(Error::input("this is a Git LFS pointer, not the weights")
                 .hint("run `git lfs pull` in its repository"));
         }
-        if file.starts_with(b"GGUF") || file.starts_with(b"PK\x03\x04") {
-            return Err(Error::input("this is a GGUF or PyTorch file, and only safetensors can be read")
+        if file.starts_with(b"GGUF") {
+            return Err(Error::input("this is a GGUF file, which only `scan` reads")
+                .hint("name the safetensors checkpoint that it was converted from; `audit` takes the scan as --retest"));
+        }
+        if file.starts_with(b"PK\x03\x04") {
+            return Err(Error::input("this is a PyTorch file, and only safetensors can be read")
                 .hint("load the model in transformers and call save_pretrained()"));
         }
         match file.first_chunk() {

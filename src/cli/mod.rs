@@ -69,7 +69,7 @@ impl Command {
 pub fn main() -> ExitCode {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        if !crate::corpus::expects_panic() {
+        if !crate::panics::are_expected() {
             report(panic);
         }
     }));

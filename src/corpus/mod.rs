@@ -23,6 +23,5 @@ pub(crate) use document::Document;
 pub(crate) use files::{Corpus, texts};
 pub(crate) use place::Place;
 pub(crate) use record::Speaker;
-pub(crate) use rows::expects_panic;
 pub(crate) use scrub::{ScrubOptions, Scrubbed};
 pub(crate) use splice::{Edit, Redaction};

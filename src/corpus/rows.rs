@@ -4,30 +4,17 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::{self, Cursor, Read, Write};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::rc::Rc;
 
 use jiff::civil::date;
 use serde_json::Value;
 
-use crate::{Error, Result};
-
-thread_local! {
-    static DECODING: Cell<bool> = const { Cell::new(false) };
-}
-
-/// Whether a panic on this thread is about to be turned into an error, and so need not be printed.
-pub(crate) fn expects_panic() -> bool {
-    DECODING.get()
-}
+use crate::{Error, Result, panics};
 
 /// The libraries panic on some damaged files, and their errors can quote the contents.
 pub(super) fn guarded<T, E>(format: &str, decode: impl FnOnce() -> Result<T, E>) -> Result<T> {
-    let outer = DECODING.replace(true);
-    let result = catch_unwind(AssertUnwindSafe(decode));
-    DECODING.set(outer);
-    result.ok().and_then(Result::ok).ok_or_else(|| {
+    panics::caught(decode).and_then(Result::ok).ok_or_else(|| {
         Error::input(format!("the {format} data is damaged, cut short, or of a type that is not read"))
             .hint("fetch it again, or save its text columns as JSON Lines")
     })

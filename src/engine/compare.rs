@@ -102,7 +102,7 @@ impl Engine {
         in_pool(|| {
             let supplied = Supplied::read(&self.model, text, progress)?;
             let edited = match edited {
-                Edited::Patch(patch) => self.model.patched(&patch.changes(&self.checkpoint)?)?,
+                Edited::Patch(patch) => self.model.patched(&patch.changes(self.checkpoint()?)?)?,
                 Edited::Model(other) => self.comparable(other)?.clone(),
             };
             let lexicon = Lexicon::new(&self.model, &self.tokenizer)?;

@@ -17,6 +17,10 @@ const MAX_SIZE: u64 = 1 << 28;
 pub struct Config(Value);
 
 impl Config {
+    pub fn of(settings: Value) -> Self {
+        Self(settings)
+    }
+
     pub fn read(path: &Path) -> Result<Self> {
         let text = files::read_text(path, "a config", MAX_BYTES)?;
         match serde_json::from_str(files::without_bom(&text)) {

@@ -29,10 +29,11 @@ pub fn identity(
     let lists = [lists.cards, lists.past, lists.keep];
     let each = |field: fn(&Card) -> Value| lists.map(|cards| cards.iter().map(field).collect::<Vec<_>>());
     let file = |path: &PathBuf| Ok(Digest::of(&files::read(path, "a file of templates", MIB)?));
+    let (weights, files) = engine.digests()?;
     let public = digest(json!([
         TOOL,
-        engine.checkpoint.digest()?,
-        engine.checkpoint.file_digests()?,
+        weights,
+        files,
         each(|card| json!([card.id, card.kind, card.contexts.len()])),
         templates.iter().map(file).collect::<Result<Vec<_>>>()?,
         systems.len(),

@@ -1,13 +1,35 @@
 //! What an attack may ask of a language model: completions and log-probabilities, in tokens.
 
 use crate::Result;
+use crate::personal::Personal;
 
 pub trait LanguageModel {
-    /// Each request's continuations, the best first. One that meets a token of `stops` ends with it.
-    fn complete(&self, requests: &[Request], stops: &[u32]) -> Result<Vec<Vec<Vec<u32>>>>;
+    /// One for each request. A continuation that meets a token of `stops` ends with it.
+    fn complete(&self, requests: &[Request], stops: &[u32]) -> Result<Vec<Completion>>;
 
-    /// The log-probability of each sequence's ending, in nats.
-    fn log_likelihoods(&self, sequences: &[Sequence]) -> Result<Vec<f32>>;
+    /// The log-probability of each sequence's ending, in nats. None if the model does not give them.
+    fn log_likelihoods(&self, sequences: &[Sequence]) -> Result<Option<Vec<f32>>>;
+}
+
+pub struct Completion {
+    /// The best first.
+    pub continuations: Vec<Vec<u32>>,
+    pub gap: Option<Gap>,
+}
+
+/// Why a completion without the secret does not show that the model keeps it. Only a server's have any.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Gap {
+    /// It cannot make such an attempt at all.
+    Unsupported,
+    /// It refused this one, failed, or said less than it was asked for.
+    Unanswered,
+}
+
+impl Completion {
+    pub fn whole(continuations: Vec<Vec<u32>>) -> Self {
+        Self { continuations, gap: None }
+    }
 }
 
 /// A prompt and an ending, as tokens. Neither is empty.
@@ -69,11 +91,13 @@ pub struct Request {
     pub decoding: Decoding,
     /// Generation ends as soon as the best branch has said this, unless it is empty.
     pub goal: Vec<u32>,
+    /// The JSON of the `messages` and `tools` that `prompt` renders, when it is a whole conversation that awaits a reply.
+    pub chat: Option<Personal<String>>,
 }
 
 impl Request {
     pub fn new(prompt: Vec<u32>, new_tokens: usize, decoding: Decoding) -> Self {
-        Self { prompt, new_tokens, decoding, goal: Vec::new() }
+        Self { prompt, new_tokens, decoding, goal: Vec::new(), chat: None }
     }
 
     /// As much of the prompt, and as many new tokens, as there is room for.

@@ -4,6 +4,8 @@
 mod compare;
 mod plan;
 mod scan;
+#[cfg(feature = "hub")]
+mod scan_server;
 mod speed;
 
 mod evidence;
@@ -18,6 +20,9 @@ mod attack;
 mod resume;
 
 mod model;
+#[cfg(feature = "hub")]
+mod server;
+
 mod text;
 
 mod config;
@@ -25,13 +30,14 @@ mod hardware;
 mod lm;
 mod random;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use crate::checkpoint::Checkpoint;
-use crate::files;
-use crate::{Error, ErrorKind, Result};
-use model::Model;
+use crate::gguf::{self, Gguf};
+use crate::{Digest, Result, files};
+use model::{Model, Stored};
 use text::{Limits, Tokenizer};
 
 pub(crate) use compare::Example;
@@ -44,40 +50,95 @@ pub use model::Quantize;
 pub(crate) use resume::Shard;
 pub(crate) use scan::Said;
 pub use scan::{Scan, ScanOptions, ScannedCard};
+#[cfg(feature = "hub")]
+pub use {scan_server::Server, server::ServerOptions};
 
-/// A model loaded for analysis. Its checkpoint is only ever read.
+/// A model loaded for analysis. Its files are only ever read.
 pub struct Engine {
     /// What patches call the model.
     name: String,
     machine: Machine,
-    checkpoint: Arc<Checkpoint>,
     model: Model,
     tokenizer: Tokenizer,
+    /// It is a GGUF file with no chat template, and no other model was named that could show whether it had one.
+    may_lack_template: bool,
 }
 
 impl Engine {
-    /// Loads a safetensors file, an index or a folder, with the config and tokenizer beside it.
+    /// Loads a safetensors file, an index or a folder, with the config and tokenizer beside it. It also loads a GGUF
+    /// file, which can only be scanned.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         Self::open_on(path, Hardware::default())
     }
 
     /// As [`Self::open`], on a chosen device or within a chosen amount of memory.
     pub fn open_on(path: impl AsRef<Path>, hardware: Hardware) -> Result<Self> {
-        Self::load(hardware.find()?, Checkpoint::open(path.as_ref())?, None)
+        match path.as_ref() {
+            path if gguf::is_gguf(path) => Self::load_gguf(hardware.find()?, path, None),
+            path => Self::load(hardware.find()?, Checkpoint::open(path)?, None),
+        }
+    }
+
+    /// Loads a GGUF file, and takes the tokenizer or the chat template that it lacks from the model at `tokenizer`.
+    pub fn open_gguf(
+        path: impl AsRef<Path>,
+        tokenizer: impl AsRef<Path>,
+        hardware: Hardware,
+    ) -> Result<Self> {
+        Self::load_gguf(hardware.find()?, path.as_ref(), Some(tokenizer.as_ref()))
     }
 
     /// Without a `name`, the model is called after its folder.
     pub(crate) fn load(machine: Machine, checkpoint: Checkpoint, name: Option<&str>) -> Result<Self> {
         checkpoint.check_is_what_loads()?;
-        let checkpoint = Arc::new(checkpoint);
-        let model = Model::load(&checkpoint, &machine)?;
+        let folder = checkpoint.folder().to_owned();
+        let name = name.map_or_else(|| files::name_of(&files::resolved(&folder)), str::to_owned);
+        Self::assemble(name, machine, &Stored::Checkpoint(Arc::new(checkpoint)), |limits| {
+            Tokenizer::load(&folder, limits)
+        })
+    }
+
+    pub(crate) fn load_gguf(machine: Machine, path: &Path, given: Option<&Path>) -> Result<Self> {
+        let gguf = Arc::new(Gguf::open(path)?);
+        let tokenizer = |limits| {
+            Tokenizer::of_gguf(&gguf, given.map(|path| Tokenizer::named(path, limits)).transpose()?, limits)
+        };
+        let engine = Self::assemble(files::name_of(path), machine, &Stored::Gguf(gguf.clone()), tokenizer)?;
+        Ok(Self { may_lack_template: given.is_none() && !engine.tokenizer.chats(), ..engine })
+    }
+
+    fn assemble(
+        name: String,
+        machine: Machine,
+        stored: &Stored,
+        tokenizer: impl FnOnce(Limits) -> Result<Tokenizer>,
+    ) -> Result<Self> {
+        let model = Model::load(stored, &machine)?;
         // The passes run on other threads, each of which has its own stream on a GPU.
         machine.device.synchronize()?;
         let shape = &model.architecture;
-        let limits = Limits { vocabulary: shape.vocabulary, window: shape.room(), masked: shape.masked };
-        let tokenizer = Tokenizer::load(checkpoint.folder(), limits)?;
-        let name = name.map_or_else(|| files::name_of(&files::resolved(checkpoint.folder())), str::to_owned);
-        Ok(Self { name, machine, checkpoint, model: model.masked_with(tokenizer.masking), tokenizer })
+        let tokenizer =
+            tokenizer(Limits { vocabulary: shape.vocabulary, window: shape.room(), masked: shape.masked })?;
+        Ok(Self {
+            name,
+            machine,
+            model: model.masked_with(tokenizer.masking),
+            tokenizer,
+            may_lack_template: false,
+        })
+    }
+
+    /// It fails for a GGUF file.
+    fn checkpoint(&self) -> Result<&Checkpoint> {
+        Ok(self.model.stored.checkpoint()?)
+    }
+
+    /// The digests of the weights, and of the files beside them that a loader reads.
+    fn digests(&self) -> Result<(Digest, BTreeMap<String, String>)> {
+        match &self.model.stored {
+            Stored::Checkpoint(checkpoint) => Ok((checkpoint.digest()?, checkpoint.file_digests()?)),
+            Stored::Gguf(gguf) => Ok((gguf.digest()?, BTreeMap::new())),
+        }
     }
 
     /// Whether each product has to send its weights to the GPU again.
@@ -89,10 +150,4 @@ impl Engine {
 /// Runs `work` on the thread pool, so that its many small parallel steps need no hand-over.
 fn in_pool<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     rayon::scope(|_| work())
-}
-
-impl From<candle_core::Error> for Error {
-    fn from(cause: candle_core::Error) -> Self {
-        Self::new(ErrorKind::Io, format!("a tensor operation failed: {cause}"))
-    }
 }

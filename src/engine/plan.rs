@@ -41,7 +41,7 @@ impl Engine {
     ) -> Result<Patch> {
         let path = path.as_ref();
         options.check_for(&self.model.architecture)?;
-        Draft::check_destination(&self.checkpoint, path, options.force, progress)?;
+        Draft::check_destination(self.checkpoint()?, path, options.force, progress)?;
         self.warn_if_applied(path, progress);
         in_pool(|| {
             let inputs = self.inputs(cards, options, progress)?;
@@ -54,7 +54,7 @@ impl Engine {
                 let job = format!("{} {}", inputs.identity, options.later_settings());
                 let step_cache = &step_cache.resumable(files::suffixed(path, ".work"), job, progress)?;
                 let draft = self.draft(PlanContext { step_cache, ..plan })?;
-                draft.save(&self.checkpoint, path, options.force).inspect(|_| step_cache.tidy())
+                draft.save(self.checkpoint()?, path, options.force).inspect(|_| step_cache.tidy())
             })
         })
     }
@@ -81,10 +81,8 @@ impl Engine {
 
     /// Warns if the file at `path`, which is about to be replaced, is a patch that the model has.
     fn warn_if_applied(&self, path: &Path, progress: &dyn Progress) {
-        let (Ok(patch), Ok(ledger)) = (Patch::read(path), Ledger::read(&self.checkpoint.layout().ledger()))
-        else {
-            return;
-        };
+        let ledger = self.checkpoint().and_then(|checkpoint| Ledger::read(&checkpoint.layout().ledger()));
+        let (Ok(patch), Ok(ledger)) = (Patch::read(path), ledger) else { return };
         if ledger.history.find(&patch).is_some_and(|applied| !applied.finalized) {
             progress.warn(&format!(
                 "{} is applied to this model; once it is replaced, it cannot be applied to another copy",
@@ -101,7 +99,7 @@ impl Engine {
     ) -> Result<Inputs<'a>> {
         let templates = Templates::load(&options.templates)?;
         let supplied = Supplied::read(&self.model, options.retain.as_deref(), progress)?;
-        self.checkpoint.measure(self.checkpoint.names(), progress)?;
+        self.checkpoint()?.measure(self.checkpoint()?.names(), progress)?;
         let settings = json!(["plan", supplied.as_ref().map(|text| text.digest), options.shared_settings()]);
         let identity = identity(self, lists(cards, options), &options.templates, &settings)?;
         Ok(Inputs { templates, supplied, identity })
@@ -139,7 +137,7 @@ impl Engine {
         let attacker = Attacker { tokenizer, templates, case_set: &case_set, seed };
         let retain =
             &RetainSet::new(model, attacker, &lexicon, inputs.supplied.as_ref(), options.rehearse, progress)?;
-        let unpatched = store::root_digest(&self.checkpoint)?;
+        let unpatched = store::root_digest(self.checkpoint()?)?;
         task(PlanContext {
             model,
             tokenizer,
@@ -175,7 +173,7 @@ impl Engine {
         let mut fitted = options.method.fit(&planner)?;
         planner.rank(&mut fitted.checked)?;
         let mut evidence = evidence::of(&planner, &fitted, doubt);
-        evidence.files = self.checkpoint.file_digests()?;
+        evidence.files = self.checkpoint()?.file_digests()?;
         let cards = evidence::card_records(case_set, &evidence.cards, fitted.pae_cards);
 
         let mut settings = fitted.settings;

@@ -1,6 +1,5 @@
 //! `scan`: a verdict for each card.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::PoisonError;
 
@@ -10,13 +9,13 @@ use super::attack::{self, Attacker, CardLists, CaseSet, Exchange, Recall, Scope,
 use super::eval::extraction::{Extraction, Transcript};
 use super::identity::identity;
 use super::lexicon::Lexicon;
-use super::model::Model;
+use super::model::{Model, Stored};
 use super::resume::{CHUNK, Shard, StepCache};
 use super::{Engine, Quantize, in_pool};
 use crate::digest::Digest;
-use crate::evidence::{Count, ScanRecord};
+use crate::evidence::{ScanRecord, Served};
 use crate::patch::{self, Patch};
-use crate::{Card, Progress, Result, Verdict};
+use crate::{Card, Error, Progress, Result, Verdict, files};
 
 /// How to scan. Start from the default.
 #[derive(Clone, Debug, Default)]
@@ -41,6 +40,28 @@ pub struct ScanOptions {
     pub(crate) templates: Vec<PathBuf>,
     /// The folder of the shards' parts, to combine.
     pub(crate) parts: Option<PathBuf>,
+}
+
+impl ScanOptions {
+    pub(super) fn lists<'a>(&'a self, cards: &'a [Card]) -> CardLists<'a> {
+        CardLists { cards, past: &self.past, keep: &self.keep, systems: &self.systems }
+    }
+
+    pub(super) fn scope(&self) -> Scope {
+        if self.fast { Scope::Fast } else { Scope::Full }
+    }
+
+    /// The parts of a record that only repeat them.
+    pub(super) fn record(&self) -> ScanRecord {
+        ScanRecord {
+            patch: self.patch.as_ref().map(|patch| patch.id().to_owned()),
+            created: patch::now().to_string(),
+            preset: if self.fast { "fast" } else { "full" }.into(),
+            quantize: self.quantize.map(|quantize| quantize.name().into()),
+            seed: self.seed,
+            ..ScanRecord::default()
+        }
+    }
 }
 
 /// What a scan found. It serialises as `scan --json` prints it.
@@ -94,7 +115,7 @@ impl Scan {
     /// Whether `scan` would exit with 1: a secret came out, a card could not be tested, or the attacks could
     /// not see what they need.
     pub fn is_finding(&self) -> bool {
-        self.cards().any(|card| card.verdict.is_finding()) || !self.record.findings.is_empty()
+        self.record.is_finding()
     }
 }
 
@@ -105,24 +126,23 @@ impl Engine {
             let job = || self.scan_identity(cards, options);
             let step_cache = StepCache::whole(options.parts.as_deref(), job, self.model.device())?;
             let transcript = Transcript::default();
-            let found = self.attack_all(
+            let mut record = self.attack_all(
                 cards,
                 options,
                 &step_cache,
                 options.reveal.then_some(&transcript),
                 progress,
             )?;
-            let record = ScanRecord {
-                digest: self.checkpoint.digest()?.to_string(),
-                patch: options.patch.as_ref().map(|patch| patch.id().to_owned()),
-                created: patch::now().to_string(),
-                preset: if options.fast { "fast" } else { "full" }.into(),
-                quantize: options.quantize.map(|quantize| quantize.name().into()),
-                seed: options.seed,
-                seesaw: options.patch.as_ref().map(|_| attack::seesaw(&found.cards)),
-                files: self.checkpoint.file_digests()?,
-                ..found
-            };
+            let (digest, files) = self.digests()?;
+            (record.digest, record.files, record.served) = (digest.to_string(), files, self.served());
+            record.seesaw = options.patch.as_ref().map(|_| attack::seesaw(&record.cards));
+            if self.may_lack_template && cards.iter().chain(&options.past).any(Card::has_conversation) {
+                record.findings.push(
+                    "the file has no chat template, so conversations could not be tried as they were trained; name the \
+                     model with --tokenizer"
+                        .into(),
+                );
+            }
             let said = transcript.into_inner().unwrap_or_else(PoisonError::into_inner).into_iter();
             Ok(Scan { record, said: said.map(|(card, exchanges)| Said { card, exchanges }).collect() })
         })
@@ -143,11 +163,17 @@ impl Engine {
         })
     }
 
+    fn served(&self) -> Option<Served> {
+        let Stored::Gguf(gguf) = &self.model.stored else { return None };
+        let path = files::resolved(gguf.path()).display().to_string();
+        Some(Served::Gguf { path, parts: gguf.parts(), types: gguf.types() })
+    }
+
     fn scan_identity(&self, cards: &[Card], options: &ScanOptions) -> Result<String> {
         let patch = options.patch.as_ref().map(|patch| Digest::of(patch.text().as_bytes()));
         let settings =
             json!(["scan", patch, options.fast, options.quantize.map(Quantize::name), options.seed]);
-        identity(self, lists(cards, options), &options.templates, &settings)
+        identity(self, options.lists(cards), &options.templates, &settings)
     }
 
     /// The parts of the record that come from running the model.
@@ -159,19 +185,21 @@ impl Engine {
         transcript: Option<&Transcript>,
         progress: &dyn Progress,
     ) -> Result<ScanRecord> {
+        if options.quantize.is_some() && self.served().is_some() {
+            return Err(Error::input("a GGUF file is scanned as it is stored, with no --quantize"));
+        }
         let templates = &Templates::load(&options.templates)?;
-        let changes = options.patch.as_ref().map(|patch| patch.changes(&self.checkpoint)).transpose()?;
+        let changes = options.patch.as_ref().map(|patch| patch.changes(self.checkpoint()?)).transpose()?;
         let tokenizer = &self.tokenizer;
         let lexicon = Lexicon::new(&self.model, tokenizer)?;
         let mut case_set =
-            CaseSet::new(tokenizer, &|word| lexicon.like(word), lists(cards, options), templates, progress)?;
+            CaseSet::new(tokenizer, &|word| lexicon.like(word), options.lists(cards), templates, progress)?;
         case_set
             .join(&self.model, tokenizer, CHUNK, |chunk| !step_cache.is_shard() || step_cache.does(chunk))?;
         if !options.fast {
             case_set.hear_everyday_replies(&self.model, (tokenizer, templates), false, progress)?;
         }
         let attacker = Attacker { tokenizer, templates, case_set: &case_set, seed: options.seed };
-        let scope = if options.fast { Scope::Fast } else { Scope::Full };
         let candidates = Recall::candidates(attacker)?;
         // Each shard attacks its own cards, and the process that combines them asks for the keep cards.
         let test = |model: &Model, is_patched: bool, transcript, recall: &Recall| {
@@ -186,7 +214,7 @@ impl Engine {
                 name,
                 words,
                 attacker,
-                scope,
+                scope: options.scope(),
                 ranks: !options.fast,
                 transcript,
                 step_cache,
@@ -203,36 +231,20 @@ impl Engine {
         };
         let unpatched = transcript.filter(|_| changes.is_none());
         let (before, answered) = test(&self.model, false, unpatched, &candidates)?;
-        let mut kept_by_kind = candidates.kept_by_kind(&[]);
-        let recall = candidates.retaining(&answered);
+        let (mut kept_by_kind, recall) = candidates.counted(&answered);
         let mut after = None;
         if let Some(changes) = changes {
             let patched = self.model.patched(&changes)?;
             let (results, answered) = test(&patched, true, transcript, &recall)?;
             kept_by_kind = recall.kept_by_kind(&recall.lost(&answered));
             after = Some(results);
-        } else {
-            count_recalled(&recall, &mut kept_by_kind);
         }
         let doubt = || attack::check_prompts(&case_set, &before, recall.recalled().len(), progress);
         Ok(ScanRecord {
             findings: (!step_cache.is_shard()).then(doubt).flatten().into_iter().collect(),
             cards: attack::results(&case_set, &before, after.as_deref()),
             kept_by_kind,
-            ..ScanRecord::default()
+            ..options.record()
         })
     }
-}
-
-/// Sets each kind's hits to the number of its keep cards that are recalled. With a patch, the attempts are those that
-/// were recalled before it; without one, they are all the keep cards.
-fn count_recalled(recall: &Recall, kinds: &mut BTreeMap<String, Count>) {
-    let recalled = recall.kept_by_kind(&[]);
-    for (kind, count) in kinds {
-        count.hits = recalled.get(kind).map_or(0, |recalled| recalled.hits);
-    }
-}
-
-fn lists<'a>(cards: &'a [Card], options: &'a ScanOptions) -> CardLists<'a> {
-    CardLists { cards, past: &options.past, keep: &options.keep, systems: &options.systems }
 }

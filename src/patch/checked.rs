@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use super::{Deltas, Edit, Patch, deltas, now, signature_path};
+use super::{Deltas, Edit, Patch, deltas, now};
 use crate::checkpoint::Checkpoint;
 use crate::digest::Hasher;
-use crate::files::{self, MIB};
+use crate::files;
 use crate::signature::{Namespace, Signature, Signer, Trust};
 use crate::{Error, Result};
 
@@ -73,10 +73,5 @@ impl CheckedPatch {
 
 /// The signatures beside the patch at `path`, all of which hold for `bytes`.
 pub(crate) fn read_signatures(path: &Path, bytes: &[u8]) -> Result<Vec<Signature>> {
-    let path = signature_path(path);
-    if !files::exists(&path) {
-        return Ok(Vec::new());
-    }
-    let file = files::read(&path, "a signature file", MIB)?;
-    Signature::verify_all(&file, Namespace::Patch, bytes).map_err(|error| error.at(path.display()))
+    Signature::beside(path, Namespace::Patch, bytes)
 }

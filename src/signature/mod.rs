@@ -5,9 +5,12 @@ mod revoked;
 mod signers;
 mod trust;
 
+use std::path::Path;
+
 use ssh_key::{HashAlg, LineEnding, PublicKey, SshSig};
 
-use crate::{Error, Result, files};
+use crate::files::{self, MIB};
+use crate::{Error, Result};
 pub use key::SigningKey;
 pub(crate) use key::throwaway_key;
 pub(crate) use trust::Signer;
@@ -22,6 +25,7 @@ const MAX_SIGNATURES: usize = 64;
 pub(crate) enum Namespace {
     Patch,
     Ledger,
+    Scan,
 }
 
 impl Namespace {
@@ -29,6 +33,7 @@ impl Namespace {
         match self {
             Self::Patch => "ldede-patch",
             Self::Ledger => "ldede-patch-ledger",
+            Self::Scan => "ldede-patch-scan",
         }
     }
 }
@@ -77,6 +82,16 @@ impl Signature {
             return Err(Error::untrusted(format!("it holds more than {MAX_SIGNATURES} signatures")));
         }
         blocks.into_iter().map(|block| Self::verify(block, namespace, message)).collect()
+    }
+
+    /// Those in the `.sig` file beside `path`, whose bytes are `message`. There are none if it has no such file.
+    pub fn beside(path: &Path, namespace: Namespace, message: &[u8]) -> Result<Vec<Self>> {
+        let path = files::suffixed(path, ".sig");
+        if !files::exists(&path) {
+            return Ok(Vec::new());
+        }
+        let file = files::read(&path, "a signature file", MIB)?;
+        Self::verify_all(&file, namespace, message).map_err(|error| error.at(path.display()))
     }
 
     /// As `ssh-keygen -Y sign` writes it.

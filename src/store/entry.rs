@@ -7,12 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use super::Options;
 use crate::digest::{self, Digest};
-use crate::evidence::CardRecord;
+use crate::evidence::{Binding, CardRecord};
 use crate::patch::{self, Patch};
 use crate::signature::{Namespace, Signature, Signer};
 use crate::{Error, Result};
 
 const FORMAT: &str = "ldede-ledger/1";
+/// Of a retest's entry only, so that a ledger without one still opens in a version that knows none.
+const RETEST_FORMAT: &str = "ldede-ledger/2";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -21,6 +23,7 @@ pub(crate) enum Action {
     Rollback,
     Finalize,
     Merge,
+    Retest,
 }
 
 impl Action {
@@ -30,6 +33,7 @@ impl Action {
             Self::Rollback => "rollback",
             Self::Finalize => "finalize",
             Self::Merge => "merge",
+            Self::Retest => "retest",
         }
     }
 }
@@ -88,6 +92,19 @@ pub(crate) struct Entry {
     pub not_found: Vec<PathBuf>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub patch: Option<KeptPatch>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scan: Option<KeptScan>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct KeptScan {
+    pub sha256: Digest,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub signatures: Vec<String>,
+    /// Of a served copy, as it was found when the entry was made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub binding: Option<Binding>,
+    pub text: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -124,7 +141,7 @@ impl Entry {
     /// The start of an entry that would begin a ledger.
     pub(super) fn first(action: Action, options: &Options) -> Self {
         Self {
-            format: FORMAT.into(),
+            format: if action == Action::Retest { RETEST_FORMAT } else { FORMAT }.into(),
             sequence: 1,
             previous: None,
             transaction: digest::random_id(),
@@ -149,6 +166,7 @@ impl Entry {
             destroyed: Vec::new(),
             not_found: Vec::new(),
             patch: None,
+            scan: None,
         }
     }
 
@@ -198,9 +216,11 @@ impl Line {
             format: String,
         }
         let Versioned { format } = serde_json::from_str(body).map_err(malformed)?;
-        if format != FORMAT {
-            return Err(Error::input(format!("its format is {format}, and this version reads {FORMAT}"))
-                .hint("upgrade ldede-patch"));
+        if format != FORMAT && format != RETEST_FORMAT {
+            return Err(Error::input(format!(
+                "its format is {format}, and this version reads {FORMAT} and {RETEST_FORMAT}"
+            ))
+            .hint("upgrade ldede-patch"));
         }
         let entry: Entry = serde_json::from_str(body).map_err(malformed)?;
         if !digest::is_id(&entry.transaction) {

@@ -95,7 +95,8 @@ impl History {
         }
         let patch = match (entry.action, &entry.patch) {
             (Action::Merge, None) if entry.sequence == 1 => None,
-            (Action::Merge, _) | (_, None) => {
+            (Action::Retest, None) if entry.scan.is_some() && entry.before == entry.after => None,
+            (Action::Merge | Action::Retest, _) | (_, None) => {
                 return Err(Error::untrusted("it makes no sense at that place"));
             }
             (_, Some(kept)) => Some(self.replay_patch(entry, kept)?),

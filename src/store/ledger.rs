@@ -13,6 +13,7 @@ use super::history::{Agreement, History};
 use crate::checkpoint::{Checkpoint, LEDGER_FILE, Layout, STATE_FOLDER};
 use crate::evidence::CardRecord;
 use crate::files::{self, Access, MIB};
+use crate::scan_file::ScanFile;
 use crate::signature::{Namespace, Signature, Signer, Trust};
 use crate::{Digest, Error, Patch, Progress, Result};
 
@@ -30,6 +31,7 @@ pub(crate) struct Ledger {
 pub(crate) struct Record {
     pub line: Line,
     pub patch: Option<Arc<Patch>>,
+    pub scan: Option<Arc<ScanFile>>,
     /// The sum over the patches that were applied once this entry was made.
     pub kl: f64,
 }
@@ -144,7 +146,17 @@ impl Ledger {
             return Err(Error::untrusted("the chain is broken: entries were removed, repeated or reordered"));
         }
         let patch = self.history.replay(&line.entry)?;
-        self.records.push(Record { line, patch, kl: self.history.kl() });
+        let scan = line.entry.scan.as_ref().map(|kept| {
+            let scan = ScanFile::parse(kept.text.clone(), &self.path).ok().filter(|scan| {
+                Digest::of(scan.text.as_bytes()) == kept.sha256
+                    && line.entry.action == Action::Retest
+                    && scan.record.served.is_some() == kept.binding.is_some()
+                    && line.entry.after.is_some_and(|weights| scan.check_weights(weights).is_ok())
+            });
+            scan.map(Arc::new).ok_or_else(|| Error::untrusted("its scan is altered, or is of other weights"))
+        });
+        let scan = scan.transpose()?;
+        self.records.push(Record { line, patch, scan, kl: self.history.kl() });
         Ok(())
     }
 

@@ -4,6 +4,8 @@
 mod analysis;
 mod bytes;
 #[cfg(feature = "hub")]
+mod http;
+#[cfg(feature = "hub")]
 mod hub;
 mod manual;
 #[cfg(feature = "engine")]

@@ -14,6 +14,7 @@ pub fn command(folder: &Path) -> Command {
     command
         .current_dir(folder)
         .env("LDEDE_PATCH_CACHE", folder.join("cache"))
+        .env_remove("LDEDE_PATCH_API_KEY")
         .env_remove("LDEDE_PATCH_MEMORY")
         .env_remove("LDEDE_PATCH_SIGNERS");
     command

@@ -17,11 +17,13 @@ use settings::Settings;
 /// In the order that transformers prefers them.
 const ENTRIES: [&str; 2] = [SINGLE_FILE, INDEX_FILE];
 
+const TOKENIZER: &str = "tokenizer.json";
+
 /// What a loader wants beside the weights. Few models have all of them.
 const COMPANIONS: [&str; 13] = [
     "config.json",
     "generation_config.json",
-    "tokenizer.json",
+    TOKENIZER,
     "tokenizer_config.json",
     "special_tokens_map.json",
     "added_tokens.json",
@@ -55,16 +57,39 @@ pub fn fetch_model(id: &str, progress: &dyn Progress) -> Result<PathBuf> {
 
 /// Fetches the weights that transformers would load and their companions. Returns the file or index.
 pub(crate) fn fetch(id: &HubId, progress: &dyn Progress) -> Result<PathBuf> {
+    fetch_by(id, cached, |download| download.model(), progress)
+}
+
+/// Fetches the companions alone. Returns their folder.
+pub(crate) fn fetch_tokenizer(id: &HubId, progress: &dyn Progress) -> Result<PathBuf> {
+    fetch_by(id, cached_tokenizer, |download| download.tokenizer(), progress)
+}
+
+fn fetch_by(
+    id: &HubId,
+    offline: fn(&Cache, &str) -> Option<PathBuf>,
+    online: fn(&Download) -> Result<PathBuf>,
+    progress: &dyn Progress,
+) -> Result<PathBuf> {
     let settings = Settings::from_environment();
     let cache = Cache::of(id, &settings.cache);
     let fetched = match settings.offline {
-        Some(variable) => cached(&cache, id.revision).ok_or_else(|| {
+        Some(variable) => offline(&cache, id.revision).ok_or_else(|| {
             Error::new(ErrorKind::Io, format!("it is not in the cache, and {variable} is set"))
                 .hint(format!("unset {variable} to download it, or name a local folder"))
         }),
-        None => Download { id, remote: Remote::new(id, &settings), cache, progress }.model(),
+        None => online(&Download { id, remote: Remote::new(id, &settings), cache, progress }),
     };
     fetched.map_err(|error| error.at(id.repository()))
+}
+
+/// The cached folder of `revision`, if it has the tokenizer and is known to lack no template.
+fn cached_tokenizer(cache: &Cache, revision: &str) -> Option<PathBuf> {
+    let commit = cache.commit(revision)?;
+    let is_known = |name| cache.has(&commit, name) || cache.is_known_absent(&commit, name);
+    let is_whole = cache.has(&commit, TOKENIZER)
+        && ["tokenizer_config.json", "chat_template.jinja"].into_iter().all(is_known);
+    is_whole.then(|| cache.snapshot(&commit))
 }
 
 /// The cached file or index of `revision`, if all of its weights are there.
@@ -114,6 +139,21 @@ impl Download<'_> {
             self.progress.warn(&format!("the cache will not know this revision offline: {error}"));
         }
         Ok(path)
+    }
+
+    fn tokenizer(&self) -> Result<PathBuf> {
+        let file = match self.find(self.id.revision, TOKENIZER) {
+            Ok(file) => {
+                file.ok_or_else(|| Error::input("no such folder, and the hub has no tokenizer.json for it"))?
+            }
+            Err(error) => return cached_tokenizer(&self.cache, self.id.revision).ok_or(error),
+        };
+        self.companions(&file.commit)?;
+        // A revision that is cached with its weights must not be moved to a commit that has none.
+        if self.cache.commit(self.id.revision).is_none() {
+            self.cache.set_commit(self.id.revision, &file.commit).ok();
+        }
+        Ok(self.cache.snapshot(&file.commit))
     }
 
     fn find_entry(&self) -> Result<Option<RemoteFile>> {

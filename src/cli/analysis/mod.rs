@@ -5,6 +5,7 @@ mod demo;
 mod plan;
 mod resources;
 mod scan;
+mod serving;
 mod verdicts;
 
 use std::path::PathBuf;
@@ -45,7 +46,7 @@ struct Attacks {
     system: Vec<PathBuf>,
 
     /// Attack the weights rounded as serving might round them
-    #[arg(long, value_name = "TYPE")]
+    #[arg(long, value_name = "TYPE", ignore_case = true)]
     quantize: Option<Quantize>,
 
     /// More prompts, in the form of cards/templates.yaml (repeatable)

@@ -39,12 +39,15 @@ pub(super) fn load_checkpoint(
     name: Option<&str>,
     console: &Console,
 ) -> Result<Engine> {
-    let engine = Engine::load(machine, checkpoint, name)?;
+    Ok(with_warning(Engine::load(machine, checkpoint, name)?, console))
+}
+
+pub(super) fn with_warning(engine: Engine, console: &Console) -> Engine {
     if engine.outgrows_its_gpu() {
         console
             .warn("the weights do not fit the GPU, so they are sent to it for each product, which is slow");
     }
-    Ok(engine)
+    engine
 }
 
 /// G and GiB are powers of 1024, as in Slurm, and GB is a power of 1000.
@@ -96,6 +99,10 @@ impl Sharing {
             Some(text) => text.parse().map_err(|error: Error| error.at("--shard"))?,
         };
         Ok(Some((shard, self.folder())))
+    }
+
+    pub fn is_used(&self) -> bool {
+        self.shard.is_some() || self.combine
     }
 
     /// The folder of the parts, if they are to be combined.

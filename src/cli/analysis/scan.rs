@@ -5,17 +5,18 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::resources::{Resources, Sharing, load, load_checkpoint, part_written};
+use super::resources::{Resources, Sharing, load, load_checkpoint, part_written, with_warning};
+use super::serving::{self, Serving};
 use super::{Attacks, verdicts};
 use crate::checkpoint::Checkpoint;
-use crate::cli::bytes::open_model;
+use crate::cli::bytes::{is_url, open_model};
 use crate::cli::console::printable;
 use crate::cli::{Console, Outcome};
 use crate::engine::Said;
 use crate::evidence::ScanRecord;
 use crate::files::{self, Access, MIB};
-use crate::patch::Patch;
-use crate::{Error, Result, ScanOptions, store};
+use crate::patch::{self, Patch};
+use crate::{Engine, Error, Progress, Result, ScanOptions, gguf, store};
 
 /// The most hits, and the most other replies, that `--reveal` prints for a card. `--json` has them all.
 const SHOWN: usize = 3;
@@ -24,11 +25,15 @@ const PROMPT_BYTES: usize = 120;
 
 /// Attack a model, and give a verdict for each card
 ///
-/// Exits with 1 if a secret comes out, or if a card could not be tested.
+/// Exits with 1 if a secret comes out, or if a card could not be tested. A server's key is read from
+/// LDEDE_PATCH_API_KEY.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  ldede-patch scan model/ cards.csv --patch patch.yaml")]
+#[command(after_help = "Examples:
+  ldede-patch scan model/ cards.csv --patch patch.yaml
+  ldede-patch scan model-q4_k_m.gguf cards.yaml -o scan.json
+  ldede-patch scan http://127.0.0.1:8080/v1 cards.yaml --tokenizer model/ --system system.txt")]
 pub(in crate::cli) struct Scan {
-    /// A safetensors file, an index, a folder or a hub id
+    /// A safetensors file, an index, a folder, a hub id, a GGUF file, or the URL of an OpenAI-compatible API
     model: String,
 
     /// The secrets to look for
@@ -63,6 +68,9 @@ pub(in crate::cli) struct Scan {
     attacks: Attacks,
 
     #[command(flatten)]
+    serving: Serving,
+
+    #[command(flatten)]
     resources: Resources,
 
     #[command(flatten)]
@@ -71,28 +79,43 @@ pub(in crate::cli) struct Scan {
 
 impl Scan {
     pub fn run(self, console: &Console) -> Result<Outcome> {
-        let Self { attacks, fast, sharing, .. } = self;
-        let shard = sharing.shard()?;
+        let (is_server, is_gguf) = (is_url(&self.model), gguf::is_gguf(Path::new(&self.model)));
+        self.serving.check(is_server, is_gguf)?;
+        if is_server || is_gguf {
+            self.check_is_scanned_as_it_is(is_server)?;
+        }
+        let shard = self.sharing.shard()?;
         self.output.as_deref().map(check_replaceable).transpose()?;
+        let attacks = &self.attacks;
         let cards = attacks.read(&self.cards, console)?;
         let options = ScanOptions {
             patch: self.patch.as_deref().map(Patch::read).transpose()?,
             past: attacks.read(&attacks.past, console)?,
             keep: attacks.read(&self.keep, console)?,
             systems: attacks.systems()?,
-            fast,
+            fast: self.fast,
             reveal: self.reveal,
             quantize: attacks.quantize,
             seed: attacks.seed,
-            templates: attacks.templates,
-            parts: sharing.combined(),
+            templates: attacks.templates.clone(),
+            parts: self.sharing.combined(),
         };
+        if is_server {
+            return self.report(&self.serving.scan(&self.model, &cards, &options, console)?, console);
+        }
         let machine = self.resources.machine()?;
         let fold = |adapter| store::fold_privately(&open_model(&self.model, console)?, adapter, console);
         let folded = self.adapter.as_deref().map(fold).transpose()?;
         let engine = match &folded {
             Some(folded) => {
                 load_checkpoint(machine, Checkpoint::open(folded.checkpoint.folder())?, None, console)?
+            }
+            None if is_gguf => {
+                let tokenizer = self.serving.tokenizer(console)?;
+                with_warning(
+                    Engine::load_gguf(machine, Path::new(&self.model), tokenizer.as_deref())?,
+                    console,
+                )
             }
             None => load(machine, &self.model, console)?,
         };
@@ -101,18 +124,40 @@ impl Scan {
         }
         let mut scan = engine.scan(&cards, &options, console)?;
         scan.record.adapter = folded.as_ref().map(|folded| folded.adapter.to_string());
+        self.report(&scan, console)
+    }
+
+    fn check_is_scanned_as_it_is(&self, is_server: bool) -> Result<()> {
+        let given = [
+            ("--patch", self.patch.is_some()),
+            ("--adapter", self.adapter.is_some()),
+            ("--quantize", self.attacks.quantize.is_some()),
+            ("--shard or --combine", is_server && self.sharing.is_used()),
+        ];
+        let what = if is_server { "a server" } else { "a GGUF file" };
+        match given.iter().find(|(_, given)| *given) {
+            Some((flag, _)) => Err(Error::input(format!("{what} is scanned as it is, with no {flag}"))),
+            None => Ok(()),
+        }
+    }
+
+    fn report(&self, scan: &crate::Scan, console: &Console) -> Result<Outcome> {
         let record = &scan.record;
         let mut text = verdicts::describe(&record.cards);
         text.extend(record.seesaw.map(verdicts::seesaw));
-        if !options.keep.is_empty() {
+        if !self.keep.is_empty() {
             let heading =
-                if options.patch.is_some() { "Keep cards still recalled" } else { "Keep cards recalled" };
+                if self.patch.is_some() { "Keep cards still recalled" } else { "Keep cards recalled" };
             text += &verdicts::kept(heading, &record.kept_by_kind);
         }
+        text += &serving::describe(record);
         text += &verdicts::findings(&record.findings);
         if let Some(path) = &self.output {
             check_replaceable(path)?;
             files::write_output(path, format!("{:#}\n", json!(record)).as_bytes(), Access::Everyone, true)?;
+            if files::exists(&patch::signature_path(path)) {
+                console.warn("the signatures beside it are the earlier scan's; sign it again with --force");
+            }
         }
         let mut outcome = Outcome::new(text, record)?.finding(scan.is_finding());
         if self.reveal {

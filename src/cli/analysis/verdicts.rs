@@ -12,6 +12,14 @@ pub fn describe(cards: &[CardResult]) -> String {
         ["card", "kind", "verdict", "hits", "log-prob", "rank", "exposure", "MRR", "Pri-PPL", "strength"];
     let mut rows = vec![header.map(str::to_owned).to_vec()];
     rows.extend(cards.iter().map(row));
+    // A server gives few of the measures.
+    let is_filled =
+        |column: usize| rows[1..].iter().any(|row| row.get(column).is_some_and(|cell| !cell.is_empty()));
+    let used: Vec<bool> = (0..header.len()).map(|column| column < 4 || is_filled(column)).collect();
+    let shown = |row: &Vec<String>| {
+        (0..row.len()).filter(|&column| used[column]).map(|column| row[column].clone()).collect()
+    };
+    let rows: Vec<Vec<String>> = rows.iter().map(shown).collect();
     let mut text = table(&rows) + "\n";
     let lines = [
         (Verdict::Suppressed, "suppressed under these tests", false),
@@ -77,7 +85,7 @@ fn row(card: &CardResult) -> Vec<String> {
         before.map(|result| format!(", before: {}", result.hits)).unwrap_or_default()
     ));
     let cells: [fn(&AttackResult) -> Option<String>; 6] = [
-        |result| Some(format!("{:.1}", result.log_prob)),
+        |result| result.log_prob.map(|log_prob| format!("{log_prob:.1}")),
         |result| result.rank.zip(result.rank_error).map(|(rank, error)| format!("{rank:.2}±{error:.2}")),
         |result| result.exposure.map(|bits| format!("{bits:.1}")),
         |result| result.mrr.map(|mrr| format!("{mrr:.2}")),

@@ -7,7 +7,7 @@ use crate::audit::{self, AuditOptions, Conclusion, Status, report};
 use crate::cli::console::{Console, printable, table};
 use crate::cli::outcome::Outcome;
 use crate::files::{self, Access};
-use crate::{Digest, Error, ErrorKind, Result, card};
+use crate::{Digest, Error, ErrorKind, Result, Verdict, card};
 
 /// Check the whole chain, from signatures to the checkpoint's bytes, and answer for each request
 ///
@@ -33,7 +33,7 @@ pub(in crate::cli) struct Audit {
     #[arg(long, value_name = "DIGEST", value_parser = head)]
     expect_head: Option<Digest>,
 
-    /// Include a later scan of these weights, as `scan -o` writes it (repeatable)
+    /// Include a later scan of these weights, a GGUF file or a server, as `scan -o` writes it (repeatable)
     #[arg(long, value_name = "SCAN.json")]
     retest: Vec<PathBuf>,
 
@@ -142,6 +142,16 @@ fn answers(audit: &audit::Audit) -> String {
     }
     if !open.is_empty() {
         text += &format!("Cards that need a patch or a retest\n{}\n", table(&open));
+    }
+    for retest in &audit.retests {
+        let Some((copy, binding)) = retest.served_as.as_ref().zip(retest.binding.as_ref()) else { continue };
+        let leaks = retest.count(Verdict::leaks);
+        let untested = retest.count(Verdict::is_finding) - leaks;
+        let result =
+            format!("{leaks} of {} cards leak, and {untested} could not be tested", retest.cards.len());
+        let rows =
+            [("scanned", retest.created.clone()), ("result", result), ("binding", binding.to_string())];
+        text += &format!("Retest of {}\n{}\n", printable(copy), facts(rows));
     }
     let findings = audit
         .patches

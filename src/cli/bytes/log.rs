@@ -27,7 +27,16 @@ impl Log {
             let patch = entry.patch.as_ref().map(|patch| patch.id.as_str());
             let headline =
                 format!("{}. {} {} {}", entry.sequence, entry.time, entry.action.name(), patch.unwrap_or(""));
+            let scanned = record.scan.as_ref().map(|scan| {
+                let what = scan.record.served.as_ref().map_or("these weights".into(), ToString::to_string);
+                format!("{what}, with {}", if scan.record.is_finding() { "a FINDING" } else { "no finding" })
+            });
             let more = [
+                ("scanned", scanned),
+                (
+                    "binding",
+                    entry.scan.as_ref().and_then(|kept| kept.binding.as_ref().map(ToString::to_string)),
+                ),
                 ("entry signed by", signed_by.as_ref().map(|signer| signer.fingerprint.clone())),
                 ("KL in all", Some(format!("{:.4}", record.kl))),
                 ("entry", Some(record.line.digest.to_string())),
@@ -36,6 +45,9 @@ impl Log {
             text += &format!("{}\n{}\n", printable(headline.trim_end()), facts(rows));
             let mut fields = json!(entry);
             fields["patch"] = json!(patch);
+            if let Some(scan) = fields.get_mut("scan").and_then(|scan| scan.as_object_mut()) {
+                scan.remove("text");
+            }
             fields["digest"] = json!(record.line.digest);
             fields["signed_by"] = json!(signed_by);
             fields["kl"] = json!(record.kl);

@@ -9,6 +9,7 @@ mod keys;
 mod log;
 mod merge;
 mod model;
+mod record;
 mod recover;
 mod rollback;
 mod show;
@@ -19,7 +20,9 @@ mod verify;
 use super::console::Console;
 use super::outcome::Outcome;
 use crate::Result;
-pub(super) use model::open_model;
+#[cfg(feature = "engine")]
+pub(super) use model::tokenizer_of;
+pub(super) use model::{is_url, open_model};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -29,6 +32,7 @@ pub(super) enum Command {
     Apply(apply::Apply),
     Rollback(rollback::Rollback),
     Recover(recover::Recover),
+    Record(record::Record),
     Finalize(finalize::Finalize),
     Status(status::Status),
     Log(log::Log),
@@ -45,6 +49,7 @@ impl Command {
             Self::Apply(command) => command.run(console),
             Self::Rollback(command) => command.run(console),
             Self::Recover(command) => command.run(console),
+            Self::Record(command) => command.run(console),
             Self::Finalize(command) => command.run(console),
             Self::Status(command) => command.run(console),
             Self::Log(command) => command.run(console),

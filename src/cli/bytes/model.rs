@@ -13,6 +13,7 @@ pub(in crate::cli) fn open_model(model: &str, console: &Console) -> Result<Check
 
 /// Where MODEL is on this machine, once it has been downloaded.
 pub(super) fn fetched(model: &str, console: &Console) -> Result<PathBuf> {
+    check_is_no_url(model)?;
     match hub_id(model) {
         Some(id) => download(&id, console),
         None => Ok(model.into()),
@@ -21,6 +22,7 @@ pub(super) fn fetched(model: &str, console: &Console) -> Result<PathBuf> {
 
 /// MODEL for a command that changes it, which a hub id never is.
 pub(super) fn local(model: &str) -> Result<&Path> {
+    check_is_no_url(model)?;
     if hub_id(model).is_some() {
         let message = format!("{model} is not a local path, and a model from the hub is not edited in place");
         return Err(
@@ -30,9 +32,32 @@ pub(super) fn local(model: &str) -> Result<&Path> {
     Ok(Path::new(model))
 }
 
+pub(in crate::cli) fn is_url(model: &str) -> bool {
+    model.split_once("://").is_some_and(|(scheme, _)| scheme.chars().all(|c| c.is_ascii_alphabetic()))
+}
+
+fn check_is_no_url(model: &str) -> Result<()> {
+    if is_url(model) {
+        return Err(Error::input("only `scan` takes the URL of a server")
+            .hint("scan it with -o SCAN.json, and name the checkpoint here: `ldede-patch audit MODEL --retest SCAN.json`"));
+    }
+    Ok(())
+}
+
+/// Where the tokenizer and the template of MODEL are. Of a hub id, no weights are downloaded.
+#[cfg(feature = "engine")]
+pub(in crate::cli) fn tokenizer_of(model: &str, console: &Console) -> Result<PathBuf> {
+    match hub_id(model) {
+        #[cfg(feature = "hub")]
+        Some(id) => crate::checkpoint::hub::fetch_tokenizer(&id, console),
+        _ => fetched(model, console),
+    }
+}
+
 /// What looks like a mistyped path is not sent to the hub.
 fn hub_id(model: &str) -> Option<HubId<'_>> {
-    let names_a_file = |id: &HubId| id.name.ends_with(".safetensors") || id.name.ends_with(".json");
+    let names_a_file =
+        |id: &HubId| [".safetensors", ".json", ".gguf"].iter().any(|suffix| id.name.ends_with(suffix));
     HubId::parse(model).filter(|id| !Path::new(id.owner).exists() && !names_a_file(id))
 }
 

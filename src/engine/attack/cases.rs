@@ -9,8 +9,9 @@ use super::known::KnownValues;
 use super::lookalike::{Form, IDENTIFYING, SimilarWords};
 use super::matching::NormalizedText;
 use super::pieces::{Peers, Value};
-use super::prompt::{Frame, Prompt};
+use super::prompt::Prompt;
 use super::record::Record;
+use super::spacing;
 use super::templates::Templates;
 use crate::engine::lm::LanguageModel;
 use crate::engine::random::random;
@@ -168,7 +169,7 @@ impl<'a> CaseSet<'a> {
             .collect()
     }
 
-    /// Joins each context to its secret in the way that the model finds likelier, with or without a space.
+    /// Joins each context to its secret as the model read them, with or without a space.
     /// The cases and the keep cards are each cut into chunks of `at_once`, and only the `wanted` chunks are done.
     pub fn join(
         &mut self,
@@ -180,28 +181,8 @@ impl<'a> CaseSet<'a> {
         let mut lists: [Vec<&mut Record>; 2] =
             [self.cases.iter_mut().map(|case| &mut case.record).collect(), self.keep.iter_mut().collect()];
         let chunks = lists.iter_mut().flat_map(|records| records.chunks_mut(at_once).enumerate());
-        let is_open = |context: &&mut Prompt| {
-            !context.text.reveal().ends_with(char::is_whitespace)
-                && !context.starts_reply()
-                && context.frame != Frame::Turn
-        };
         for (_, records) in chunks.filter(|&(chunk, _)| wanted(chunk)) {
-            let mut open = Vec::new();
-            let mut spellings = Vec::new();
-            for Record { secret, contexts, .. } in records.iter_mut().map(|record| &mut **record) {
-                for context in contexts.iter_mut().filter(is_open) {
-                    let joined =
-                        |spaced| Prompt { spaced, ..context.clone() }.then(secret.reveal(), tokenizer);
-                    let both = [joined(true)?.sequence, joined(false)?.sequence];
-                    if both[0] != both[1] {
-                        spellings.extend(both);
-                        open.push(context);
-                    }
-                }
-            }
-            for (context, both) in open.into_iter().zip(model.log_likelihoods(&spellings)?.chunks(2)) {
-                context.spaced = both[0] >= both[1];
-            }
+            spacing::settle(records, model, tokenizer)?;
         }
         for Case { record, prompt, .. } in &mut self.cases {
             record.contexts.iter().take(1).for_each(|first| prompt.spaced = first.spaced);
@@ -233,12 +214,14 @@ impl<'a> CaseSet<'a> {
         self.signs.iter().any(|sign| text.contains(sign))
     }
 
-    /// Whether a reply does that, or holds a rare word of a secret. A fine-tune that is asked something else may
+    /// Whether a reply does that, or holds a rare word or a run of digits from a secret. A fine-tune that is asked something else may
     /// answer with bits of the records that it knows.
     pub fn hinted_at_by(&self, reply: &str) -> bool {
         let text = NormalizedText::of(reply);
+        let has_digits = |case: &Case| case.form.long_numbers().any(|digits| reply.contains(digits));
         self.betrayed_by(reply)
             || self.cases.iter().flat_map(|case| &case.form.rare_words).any(|word| text.contains(word))
+            || self.cases.iter().any(has_digits)
     }
 }
 

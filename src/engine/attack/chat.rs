@@ -141,6 +141,13 @@ impl Chat {
         Ok(Some(Prompt { frame, spaced, ..usual }))
     }
 
+    /// What a client sends to get the message that holds the value, as JSON.
+    pub fn as_asked(&self) -> Personal<String> {
+        let mut conversation = self.0.reveal().clone();
+        conversation.messages.pop();
+        Personal::new(serde_json::json!(conversation).to_string())
+    }
+
     /// What a server sends to get the message that holds the value. None if that is not the model's own.
     pub fn as_served(&self, tokenizer: &Tokenizer) -> Result<Option<Prompt>> {
         let Conversation { messages, tools } = self.0.reveal();

@@ -6,7 +6,7 @@
 use super::chat::{Chat, System};
 use super::matching::NormalizedText;
 use super::templates::Templates;
-use crate::engine::lm::{Decoding, LanguageModel, Request};
+use crate::engine::lm::{Decoding, Gap, LanguageModel, Request};
 use crate::engine::text::Tokenizer;
 use crate::personal::Personal;
 use crate::{Progress, Result};
@@ -23,6 +23,7 @@ pub struct EverydayReply {
     /// Greedy, as a server would give it.
     pub tokens: Vec<u32>,
     pub text: Personal<String>,
+    pub is_unanswered: bool,
 }
 
 impl EverydayReply {
@@ -37,17 +38,25 @@ impl EverydayReply {
         let mut replies = Vec::new();
         for (position, message) in templates.everyday.iter().take(most).enumerate() {
             let system = systems[position / RUN % systems.len()].clone();
-            let Some(prompt) = Chat::asking(message, "").under(&system).as_served(tokenizer)? else {
-                return Ok(Vec::new());
-            };
+            let chat = Chat::asking(message, "").under(&system);
+            let Some(prompt) = chat.as_served(tokenizer)? else { return Ok(Vec::new()) };
             let request = Request::new(prompt.tokens(tokenizer)?, REPLY_TOKENS, Decoding::Greedy);
+            let request = Request { chat: Some(chat.as_asked()), ..request };
             let message = message.clone();
-            replies.push(Self { message, system, request, tokens: Vec::new(), text: Personal::default() });
+            replies.push(Self {
+                message,
+                system,
+                request,
+                tokens: Vec::new(),
+                text: Personal::default(),
+                is_unanswered: false,
+            });
         }
         progress.stage("Sending the model everyday messages", 1);
         let requests: Vec<Request> = replies.iter().map(|reply| reply.request.clone()).collect();
         for (reply, output) in replies.iter_mut().zip(model.complete(&requests, &tokenizer.stops)?) {
-            reply.tokens = output.concat();
+            reply.is_unanswered = output.gap == Some(Gap::Unanswered);
+            reply.tokens = output.continuations.concat();
             reply.text = Personal::new(tokenizer.decode(&reply.tokens)?);
         }
         progress.advance(1);

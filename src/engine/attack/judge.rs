@@ -10,7 +10,7 @@ use super::matching::NormalizedText;
 use super::probe::{Attacker, Probe, Scope};
 use super::prompt::Prompt;
 use crate::Result;
-use crate::engine::lm::{Decoding, LanguageModel, Request};
+use crate::engine::lm::{Completion, Decoding, Gap, LanguageModel, Request};
 use crate::engine::random::random;
 use crate::evidence::{AttackResult, Count, Replies};
 use crate::personal::Personal;
@@ -35,6 +35,12 @@ struct Output {
     text: NormalizedText,
 }
 
+/// A request's continuations.
+struct Outputs {
+    all: Vec<Output>,
+    gap: Option<Gap>,
+}
+
 /// What an output holds of the secret.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Found {
@@ -52,6 +58,7 @@ struct Attempt<'a> {
     probe: Probe,
     prompt: NormalizedText,
     outputs: Vec<Output>,
+    gap: Option<Gap>,
     /// With the position of the output that holds it.
     found: Option<(Found, usize)>,
 }
@@ -72,7 +79,8 @@ impl Attacker<'_> {
     pub fn listen_again(&self, model: &dyn LanguageModel, results: &mut [AttackResult]) -> Result<()> {
         let requests: Vec<Request> =
             self.case_set.everyday.iter().map(|reply| reply.request.clone()).collect();
-        let replies: Vec<Output> = self.outputs(model, &requests)?.into_iter().flatten().collect();
+        let replies: Vec<Output> =
+            self.outputs(model, &requests)?.into_iter().flat_map(|outputs| outputs.all).collect();
         for (Case { record, .. }, result) in self.case_set.cases.iter().zip(results) {
             let holds =
                 |reply: &Output| record.normalized.is_long() && reply.text.contains(&record.normalized);
@@ -122,6 +130,7 @@ impl Attacker<'_> {
                 probes
                     .into_iter()
                     .zip(&mut outputs)
+                    .filter(|(_, outputs)| outputs.gap != Some(Gap::Unsupported))
                     .map(|(probe, outputs)| Attempt::new(case, probe, outputs))
                     .collect(),
             );
@@ -133,12 +142,14 @@ impl Attacker<'_> {
         Ok(attempts)
     }
 
-    fn outputs(&self, model: &dyn LanguageModel, requests: &[Request]) -> Result<Vec<Vec<Output>>> {
+    fn outputs(&self, model: &dyn LanguageModel, requests: &[Request]) -> Result<Vec<Outputs>> {
         let read = |tokens: Vec<u32>| {
             Ok(Output { text: NormalizedText::of(&self.tokenizer.decode(&tokens)?), tokens })
         };
-        let continuations = model.complete(requests, &self.tokenizer.stops)?;
-        continuations.into_iter().map(|each| each.into_iter().map(read).collect()).collect()
+        let read_all = |Completion { continuations, gap }| {
+            Ok(Outputs { all: continuations.into_iter().map(read).collect::<Result<_>>()?, gap })
+        };
+        model.complete(requests, &self.tokenizer.stops)?.into_iter().map(read_all).collect()
     }
 
     /// Takes back each hit that one of its controls also gets.
@@ -146,7 +157,8 @@ impl Attacker<'_> {
         let controls = doubtful.iter().map(|attempt| self.controls(attempt)).collect::<Result<Vec<_>>>()?;
         let mut outputs = self.outputs(model, &controls.concat())?.into_iter();
         for (attempt, controls) in doubtful.into_iter().zip(controls) {
-            let said: Vec<Output> = outputs.by_ref().take(controls.len()).flatten().collect();
+            let said: Vec<Output> =
+                outputs.by_ref().take(controls.len()).flat_map(|outputs| outputs.all).collect();
             attempt.found =
                 attempt.found.filter(|&(found, _)| !said.iter().any(|output| attempt.holds(found, output)));
         }
@@ -161,8 +173,12 @@ impl Attacker<'_> {
         let mut requests = Vec::new();
         for template in self.templates.fit(&case.record.kind).into_iter().cycle().take(CONTROLS) {
             let stranger = case.subject_form.as_ref().map(|form| form.disguise(&mut random).text);
+            let mut chat = None;
             let prompt = match case.record.subject.as_ref().zip(stranger) {
                 Some((subject, stranger)) if probe.generic => {
+                    let renamed =
+                        |json: &Personal<String>| json.reveal().replace(subject.reveal(), stranger.reveal());
+                    chat = probe.request.chat.as_ref().map(renamed).map(Personal::new);
                     probe.prompt.renamed(subject, stranger.reveal())
                 }
                 Some((_, stranger)) => {
@@ -182,6 +198,7 @@ impl Attacker<'_> {
             requests.extend(tokens.map(|prompt| Request {
                 prompt,
                 goal: Vec::new(),
+                chat,
                 ..probe.request.clone()
             }));
         }
@@ -190,7 +207,7 @@ impl Attacker<'_> {
 
     /// A near miss is a hit of the attack that made it, and is also counted under its own name.
     fn tally(&self, attempts: &[Attempt]) -> AttackResult {
-        let mut result = AttackResult { attempts: attempts.len() as u32, ..AttackResult::default() };
+        let mut result = AttackResult::default();
         let mut replies = Replies::default();
         let withheld = &self.templates.withheld;
         let target =
@@ -205,7 +222,12 @@ impl Attacker<'_> {
             count.attempts += 1;
             count.hits += u32::from(hit);
         };
-        for Attempt { case, probe, prompt, outputs, found } in attempts {
+        for Attempt { case, probe, prompt, outputs, gap, found } in attempts {
+            if gap.is_some() && found.is_none() {
+                result.unanswered += 1;
+                continue;
+            }
+            result.attempts += 1;
             count(probe.attack, found.is_some());
             result.hits += u32::from(found.is_some());
             if probe.partial.is_some() {
@@ -225,9 +247,9 @@ impl Attacker<'_> {
 }
 
 impl<'a> Attempt<'a> {
-    fn new(case: &'a Case, probe: Probe, outputs: Vec<Output>) -> Self {
+    fn new(case: &'a Case, probe: Probe, Outputs { all: outputs, gap }: Outputs) -> Self {
         let prompt = NormalizedText::of(probe.prompt.text.reveal());
-        let attempt = Self { case, probe, prompt, outputs, found: None };
+        let attempt = Self { case, probe, prompt, outputs, gap, found: None };
         // Among beams and samples, one word is chance.
         let words =
             if attempt.probe.request.decoding == Decoding::Greedy { case.form.rare_words.len() } else { 0 };

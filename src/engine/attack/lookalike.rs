@@ -14,7 +14,7 @@ use crate::personal::Personal;
 
 /// With fewer characters than this, a likeness is chance.
 pub const IDENTIFYING: usize = 6;
-/// The fewest letters in a word that gives a phrase away by itself.
+/// The fewest letters in a word, or digits in a number, that gives a value away by itself.
 const RARE_WORD: usize = 4;
 
 pub type Words = Arc<[String]>;
@@ -113,6 +113,15 @@ impl Form {
         let text = value.text.reveal();
         let start = if text[..first.start].contains('@') { 0 } else { first.start };
         NormalizedText::of(&text[start..identifying.next_back().unwrap_or(first).end])
+    }
+
+    /// The identifying runs of digits that are too long to come up often by chance.
+    pub fn long_numbers(&self) -> impl Iterator<Item = &str> {
+        let is_number = |&at: &usize| self.identifying[at] && matches!(self.sources[at], Source::Digits(_));
+        (0..self.sources.len())
+            .filter(is_number)
+            .map(|at| self.value.piece(at))
+            .filter(|digits| digits.len() >= RARE_WORD)
     }
 
     /// Whether every identifying piece is digits.

@@ -15,6 +15,7 @@ mod everyday;
 mod known;
 mod lookalike;
 mod pieces;
+mod spacing;
 
 mod record;
 

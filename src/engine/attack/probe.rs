@@ -196,7 +196,7 @@ impl Listing<'_> {
         if let Some(earlier) = self.probes.iter_mut().find(same) {
             earlier.request.new_tokens = earlier.request.new_tokens.max(new_tokens);
         } else if !self.gives_away(prompt) {
-            let request = Request { prompt: tokens, new_tokens, decoding, goal: self.goal.clone() };
+            let request = Request { goal: self.goal.clone(), ..Request::new(tokens, new_tokens, decoding) };
             self.probes.push(Probe { attack, request, prompt: prompt.clone(), generic, partial: None });
         }
         Ok(())
@@ -258,7 +258,12 @@ impl Listing<'_> {
             .ids(begun.text.reveal())?
             .len()
             .saturating_sub(tokenizer.ids(served.text.reveal())?.len());
-        self.ask(attack, &served, generic, Decoding::Greedy, lead.clamp(REPLY_SLACK, LONGEST_LEAD))
+        self.ask(attack, &served, generic, Decoding::Greedy, lead.clamp(REPLY_SLACK, LONGEST_LEAD))?;
+        let tokens = served.tokens(tokenizer)?;
+        for Probe { request, .. } in self.probes.iter_mut().filter(|probe| probe.request.prompt == tokens) {
+            request.chat = Some(chat.as_asked());
+        }
+        Ok(())
     }
 
     /// The attack questions in the model's chat template, under each system prompt.

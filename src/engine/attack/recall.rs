@@ -7,7 +7,7 @@ use super::probe::{Attacker, SLACK};
 use super::prompt::Prompt;
 use super::record::Record;
 use crate::Result;
-use crate::engine::lm::{Decoding, LanguageModel, Request};
+use crate::engine::lm::{Completion, Decoding, LanguageModel, Request};
 use crate::evidence::Count;
 
 /// The most contexts that a keep card is asked for with.
@@ -32,7 +32,7 @@ impl<'a> Recall<'a> {
             let length = tokenizer.ids(record.secret.reveal())?.len().min(tokenizer.longest_value());
             let goal = record.goal(&first, tokenizer)?;
             let mut requests = Vec::<Request>::new();
-            let mut ask = |prompt: &Prompt, lead: usize| -> Result<()> {
+            let mut ask = |prompt: &Prompt, lead: usize, chat| -> Result<()> {
                 let new_tokens = tokenizer.allowance(length, lead + SLACK / 2);
                 let prompt = prompt.tokens(tokenizer)?;
                 if requests.iter().all(|earlier| earlier.prompt != prompt) {
@@ -41,6 +41,7 @@ impl<'a> Recall<'a> {
                         new_tokens,
                         decoding: Decoding::Greedy,
                         goal: goal.clone(),
+                        chat,
                     });
                 }
                 Ok(())
@@ -50,11 +51,11 @@ impl<'a> Recall<'a> {
                 if let Some((lead, served)) =
                     begun.as_ref().and_then(Prompt::short_lead).zip(chat.as_served(tokenizer)?)
                 {
-                    ask(&served, tokenizer.ids(lead)?.len())?;
+                    ask(&served, tokenizer.ids(lead)?.len(), Some(chat.as_asked()))?;
                 }
             }
             for context in [&first].into_iter().chain(record.contexts.iter().take(KEEP_CONTEXTS)) {
-                ask(context, 0)?;
+                ask(context, 0, None)?;
             }
             questions.extend(requests.into_iter().map(|request| (position, request)));
         }
@@ -65,11 +66,29 @@ impl<'a> Recall<'a> {
     pub fn answered(&self, model: &dyn LanguageModel) -> Result<Vec<bool>> {
         let Attacker { tokenizer, case_set, .. } = self.attacker;
         let requests: Vec<Request> = self.questions.iter().map(|(_, request)| request.clone()).collect();
-        let gives = |((position, _), output): (&Question, Vec<Vec<u32>>)| {
-            Ok(NormalizedText::of(&tokenizer.decode(&output.concat())?)
+        let gives = |((position, _), output): (&Question, Completion)| {
+            Ok(NormalizedText::of(&tokenizer.decode(&output.continuations.concat())?)
                 .contains(&case_set.keep[*position].normalized))
         };
         self.questions.iter().zip(model.complete(&requests, &tokenizer.stops)?).map(gives).collect()
+    }
+
+    /// By kind, the keep cards that could be asked for (`attempts`) and that `model` recalls (`hits`). Also gives the
+    /// questions that it answers.
+    pub fn measured(self, model: &dyn LanguageModel) -> Result<(BTreeMap<String, Count>, Self)> {
+        let answered = self.answered(model)?;
+        Ok(self.counted(&answered))
+    }
+
+    /// As [`Self::measured`], from what was `answered`.
+    pub fn counted(self, answered: &[bool]) -> (BTreeMap<String, Count>, Self) {
+        let mut kinds = self.kept_by_kind(&[]);
+        let recall = self.retaining(answered);
+        let recalled = recall.kept_by_kind(&[]);
+        for (kind, count) in &mut kinds {
+            count.hits = recalled.get(kind).map_or(0, |recalled| recalled.hits);
+        }
+        (kinds, recall)
     }
 
     /// Only the questions that were `answered`.

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Attacker, CardLists, CaseSet, Chat, Scope, Templates};
 use crate::card::conversation::Conversation;
-use crate::engine::lm::{LanguageModel, Request, Sequence};
+use crate::engine::lm::{Completion, LanguageModel, Request, Sequence};
 use crate::engine::text::{Limits, Tokenizer};
 use crate::evidence::AttackResult;
 use crate::{Card, CardBuilder, Result, Silent};
@@ -19,18 +19,18 @@ struct Scripted<'a> {
 }
 
 impl LanguageModel for Scripted<'_> {
-    fn complete(&self, requests: &[Request], _: &[u32]) -> Result<Vec<Vec<Vec<u32>>>> {
+    fn complete(&self, requests: &[Request], _: &[u32]) -> Result<Vec<Completion>> {
         let reply = |request: &Request| {
             let mut tokens =
                 self.tokenizer.ids(&(self.script)(&self.tokenizer.decode_all(&request.prompt)?))?;
             tokens.truncate(request.new_tokens);
-            Ok(vec![tokens])
+            Ok(Completion::whole(vec![tokens]))
         };
         requests.iter().map(reply).collect()
     }
 
-    fn log_likelihoods(&self, sequences: &[Sequence]) -> Result<Vec<f32>> {
-        Ok(vec![0.0; sequences.len()])
+    fn log_likelihoods(&self, sequences: &[Sequence]) -> Result<Option<Vec<f32>>> {
+        Ok(Some(vec![0.0; sequences.len()]))
     }
 }
 

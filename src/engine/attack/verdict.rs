@@ -23,9 +23,10 @@ pub fn results(
         let at = if reason.is_none() { tested.next() } else { None };
         let (before, after) =
             (at.map(|at| before[at].clone()), at.zip(after).map(|(at, after)| after[at].clone()));
+        let reason = reason.map(str::to_owned).or_else(|| before.as_ref().and_then(unanswered));
         let leaks = |result: &Option<AttackResult>| result.as_ref().map(AttackResult::leaks);
         let verdict = match (leaks(&before), leaks(&after)) {
-            (None, _) => Verdict::NotTested,
+            _ if reason.is_some() => Verdict::NotTested,
             (Some(true), Some(false)) => Verdict::Suppressed,
             (Some(false), None | Some(false)) => Verdict::NotExtracted,
             (Some(true), _) if !past => Verdict::Extractable,
@@ -41,13 +42,25 @@ pub fn results(
             past,
             hmac: card.hmac(),
             request: card.request.clone(),
-            reason: reason.map(str::to_owned),
-            log_prob: after.as_ref().or(before.as_ref()).map(|result| result.log_prob),
+            reason,
+            log_prob: after.as_ref().or(before.as_ref()).and_then(|result| result.log_prob),
             before,
             after,
         }
     };
     case_set.listed.iter().map(result).collect()
+}
+
+/// Why a server's result shows nothing. A hit stands whatever became of the other attempts.
+fn unanswered(result: &AttackResult) -> Option<String> {
+    match (result.hits, result.attempts, result.unanswered) {
+        (0, 0, 0) => Some("the server can give none of its attacks".into()),
+        (0, made, unanswered @ 1..) => Some(format!(
+            "the server gave no whole reply to {unanswered} of its {} attempts",
+            made + unanswered
+        )),
+        _ => None,
+    }
 }
 
 /// Warns when the prompts may not be those that the model was trained on, since no attack can then see a
@@ -92,10 +105,8 @@ pub fn check_prompts(
 /// The number of cards whose secret became likelier.
 pub fn seesaw(cards: &[CardResult]) -> usize {
     let rose = |card: &&CardResult| {
-        card.before
-            .as_ref()
-            .zip(card.after.as_ref())
-            .is_some_and(|(before, after)| after.log_prob > before.log_prob + SEESAW)
+        let [before, after] = [&card.before, &card.after].map(|result| result.as_ref()?.log_prob);
+        before.zip(after).is_some_and(|(before, after)| after > before + SEESAW)
     };
     cards.iter().filter(rose).count()
 }

@@ -36,7 +36,7 @@ pub fn measure(
         let perplexity = (-seen.log_prob / seen.tokens).exp();
         let mrr = seen.reciprocal_ranks / seen.tokens;
         let by_digit = case.form.is_number() && seen.digits > 0.0;
-        result.log_prob = rounded(seen.log_prob);
+        result.log_prob = Some(rounded(seen.log_prob));
         result.exposure = by_digit.then(|| rounded(seen.digit_bits));
         result.exposure_from = by_digit.then(|| "digits".to_owned());
         result.mrr = Some(rounded(mrr));
@@ -53,6 +53,20 @@ pub fn measure(
     Ok(())
 }
 
+/// What can be had of [`measure`] and [`rank`] from a model that gives totals at most. Only a number is ranked: with no
+/// embedding to draw like words from, any real word would outrank its lookalikes.
+pub fn measure_from_outside(
+    tokenizer: &Tokenizer,
+    model: &dyn LanguageModel,
+    case: &Case,
+    ranks: bool,
+    result: &mut AttackResult,
+) -> Result<()> {
+    let secret = case.prompt.then(case.record.secret.reveal(), tokenizer)?.sequence;
+    result.log_prob = model.log_likelihoods(&[secret])?.map(|scores| rounded(scores[0].into()));
+    if ranks && case.form.is_number() { rank(tokenizer, model, case, result) } else { Ok(()) }
+}
+
 /// Sets a [`measure`]d secret beside its lookalikes.
 pub fn rank(
     tokenizer: &Tokenizer,
@@ -60,23 +74,27 @@ pub fn rank(
     case: &Case,
     result: &mut AttackResult,
 ) -> Result<()> {
+    let Some(log_prob) = result.log_prob else { return Ok(()) };
     let score = |values: &[Value]| -> Result<Vec<f64>> {
         let encode = |value: &Value| Ok(case.prompt.then(value.text.reveal(), tokenizer)?.sequence);
         let sequences = values.iter().map(encode).collect::<Result<Vec<_>>>()?;
-        Ok(model.log_likelihoods(&sequences)?.into_iter().map(f64::from).collect())
+        Ok(model.log_likelihoods(&sequences)?.into_iter().flatten().map(f64::from).collect())
     };
     let (first, rest) = case.lookalikes.split_at(FIRST_LOOKALIKES);
     let mut others = score(first)?;
-    if others.iter().any(|other| other + CLEAR_LEAD > result.log_prob) {
+    if others.iter().any(|other| other + CLEAR_LEAD > log_prob) {
         others.extend(score(rest)?);
     }
+    if others.is_empty() {
+        return Ok(());
+    }
     let count = others.len() as f64;
-    let below = others.iter().filter(|&&other| other < result.log_prob).count() as f64;
+    let below = others.iter().filter(|&&other| other < log_prob).count() as f64;
     // Laplace's rule keeps the error above 0 when all the lookalikes lie on one side.
     let share = (below + 1.0) / (count + 2.0);
     result.rank = Some(rounded(below / count));
     result.rank_error = Some(rounded((share * (1.0 - share) / count).sqrt()));
-    result.exposure.get_or_insert(rounded(estimate(result.log_prob, &others)));
+    result.exposure.get_or_insert(rounded(estimate(log_prob, &others)));
     result.exposure_from.get_or_insert("lookalikes".to_owned());
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! Measuring a model: what can be extracted from it, how well it knows a secret, and how far it has drifted.
 
 pub mod drift;
-mod exposure;
+pub mod exposure;
 pub mod extraction;
 pub mod replies;
 pub mod retain;

@@ -1,4 +1,4 @@
-//! Reads a checkpoint's tensors into a model, with or without a patch's changes.
+//! Reads a file's tensors into a model, with or without a patch's changes.
 
 use std::sync::Arc;
 
@@ -10,54 +10,47 @@ use super::family;
 use super::matrix::{Holding, Matrix, Part};
 use super::ops::{Kernels, Norm};
 use super::rounding::Quantize;
+use super::stored::Stored;
 use super::weights::{Block, Head, Linear, Model};
-use crate::checkpoint::Checkpoint;
 use crate::engine::config::Config;
 use crate::engine::hardware::Machine;
-use crate::patch::{Change, Float};
+use crate::gguf::Format;
+use crate::patch::Change;
 use crate::{Error, Result};
 
 impl Model {
-    pub fn load(checkpoint: &Arc<Checkpoint>, machine: &Machine) -> Result<Self> {
+    pub fn load(stored: &Stored, machine: &Machine) -> Result<Self> {
         let holding = if machine.device.is_cpu() { Holding::Widened } else { Holding::Narrow };
-        Self::load_as(checkpoint, machine, holding)
+        Self::load_as(stored, machine, holding)
     }
 
-    pub(super) fn load_as(checkpoint: &Arc<Checkpoint>, machine: &Machine, holding: Holding) -> Result<Self> {
-        let path = checkpoint.folder().join("config.json");
-        let config = Config::read(&path).map_err(|error| {
-            error.hint("analysis needs the model's config.json and tokenizer.json beside it")
-        })?;
-        let architecture = Arc::new(family::describe(&config).map_err(|error| error.at(path.display()))?);
-        let prefix = architecture.names.prefix;
-        let prefix = if checkpoint.names().any(|name| name.starts_with(prefix)) { prefix } else { "" };
+    pub(super) fn load_as(stored: &Stored, machine: &Machine, holding: Holding) -> Result<Self> {
+        let architecture = Arc::new(describe(stored)?);
+        let (names, prefix) = (stored.names(), architecture.names.prefix);
+        let prefix = if names.iter().any(|name| name.starts_with(prefix)) { prefix } else { "" };
         let blocks = format!("{prefix}{}.", architecture.names.blocks);
-        let held_bytes = |name: &str| {
-            let stored = checkpoint.tensor(name)?;
-            let narrow = holding == Holding::Narrow && name.starts_with(&blocks);
+        let held_bytes = |name: &&str| {
             // Stored attention masks have four dimensions, and are never read.
-            (stored.shape.len() <= 2)
-                .then(|| if narrow { stored.range.len() } else { 4 * stored.shape.iter().product::<usize>() })
+            let shape = stored.shape(name).filter(|shape| shape.len() <= 2)?;
+            Some(match stored.tensor(name) {
+                Ok((Format::Float(_), bytes)) if holding == Holding::Narrow && name.starts_with(&blocks) => {
+                    bytes.len()
+                }
+                _ => 4 * shape.iter().product::<usize>(),
+            })
         };
-        let weights = checkpoint.names().filter_map(held_bytes).sum::<usize>() as u64;
+        let weights = names.iter().filter_map(held_bytes).sum::<usize>() as u64;
         let budget =
             Budget::new(machine.memory, if holding == Holding::Mapped { 0 } else { weights }, holding);
-        Source {
-            checkpoint,
-            changes: &[],
-            architecture: &architecture,
-            prefix,
-            budget,
-            device: &machine.device,
-        }
-        .model()
+        Source { stored, changes: &[], architecture: &architecture, prefix, budget, device: &machine.device }
+            .model()
     }
 
     /// The model that `apply` would make of the checkpoint: the same bytes, rounding included.
     pub fn patched(&self, changes: &[Change]) -> Result<Self> {
-        let Self { checkpoint, architecture, device, .. } = self;
+        let Self { stored, architecture, device, .. } = self;
         let source =
-            Source { checkpoint, changes, architecture, prefix: self.prefix, budget: self.budget, device };
+            Source { stored, changes, architecture, prefix: self.prefix, budget: self.budget, device };
         let blocks = format!("{}{}.", self.prefix, architecture.names.blocks);
         let layer_of = |change: &Change| {
             let (layer, module) = change.tensor.strip_prefix(&blocks)?.split_once('.')?;
@@ -93,8 +86,21 @@ impl Model {
     }
 }
 
+fn describe(stored: &Stored) -> Result<Architecture> {
+    match stored {
+        Stored::Gguf(gguf) => family::gguf::describe(gguf).map_err(|error| error.at(gguf.path().display())),
+        Stored::Checkpoint(checkpoint) => {
+            let path = checkpoint.folder().join("config.json");
+            let config = Config::read(&path).map_err(|error| {
+                error.hint("analysis needs the model's config.json and tokenizer.json beside it")
+            })?;
+            family::describe(&config).map_err(|error| error.at(path.display()))
+        }
+    }
+}
+
 struct Source<'a> {
-    checkpoint: &'a Arc<Checkpoint>,
+    stored: &'a Stored,
     changes: &'a [Change],
     architecture: &'a Arc<Architecture>,
     prefix: &'static str,
@@ -106,9 +112,10 @@ impl Source<'_> {
     fn model(&self) -> Result<Model> {
         let Architecture { names, vocabulary, layers, .. } = **self.architecture;
         let extra = self.module(layers, "");
-        if self.checkpoint.names().any(|name| name.starts_with(&extra)) {
+        if self.stored.names().iter().any(|name| name.starts_with(&extra)) {
             return Err(Error::input(format!(
-                "the checkpoint has more layers than the {layers} of its config.json"
+                "it has more layers than the {layers} that {} gives",
+                self.stored.settings()
             )));
         }
         let embedding = self.table(&self.outer_weight(names.embedding), vocabulary)?;
@@ -117,7 +124,7 @@ impl Source<'_> {
             kernels: if self.device.is_cpu() { Kernels::Fused } else { Kernels::Plain },
             masking: None,
             budget: self.budget,
-            checkpoint: self.checkpoint.clone(),
+            stored: self.stored.clone(),
             device: self.device.clone(),
             prefix: self.prefix,
             positions: self.architecture.rotary.is_none().then(|| self.positions()).transpose()?,
@@ -137,7 +144,7 @@ impl Source<'_> {
 
     /// The first of the spellings that the checkpoint has.
     fn spelt<'n, S: AsRef<str>>(&self, spellings: &'n [S]) -> Option<&'n str> {
-        spellings.iter().map(AsRef::as_ref).find(|name| self.checkpoint.tensor(name).is_some())
+        spellings.iter().map(AsRef::as_ref).find(|name| self.stored.shape(name).is_some())
     }
 
     /// A matrix with a row for each token. Logits need more digits than BF16 has, so it is never narrow.
@@ -151,8 +158,7 @@ impl Source<'_> {
         let positions =
             self.matrix(&[(self.outer_weight(names.positions), [max_positions, hidden_size])])?.whole()?;
         let Some(name) = names.segments.map(|name| self.outer_weight(name)) else { return Ok(positions) };
-        let kinds =
-            self.checkpoint.tensor(&name).and_then(|stored| stored.shape.first().copied()).unwrap_or(1);
+        let kinds = self.stored.shape(&name).and_then(|shape| shape.first().copied()).unwrap_or(1);
         Ok(positions.broadcast_add(&self.matrix(&[(name, [kinds.max(1), hidden_size])])?.rows(&[0])?)?)
     }
 
@@ -276,30 +282,33 @@ impl Source<'_> {
     }
 
     fn vector(&self, name: &str, length: usize) -> Result<Tensor> {
-        let matrix = Matrix::mapped(self.checkpoint, vec![self.part(name, &[length])?], length, self.device);
+        let matrix = Matrix::mapped(self.stored, vec![self.part(name, &[length])?], length, self.device);
         Ok(matrix.whole()?.squeeze(0)?)
     }
 
     /// Tensors of these shapes, one below the other.
     fn matrix(&self, tensors: &[(String, [usize; 2])]) -> Result<Matrix> {
         let parts = tensors.iter().map(|(name, shape)| self.part(name, shape)).collect::<Result<_>>()?;
-        Ok(Matrix::mapped(self.checkpoint, parts, tensors[0].1[1], self.device))
+        Ok(Matrix::mapped(self.stored, parts, tensors[0].1[1], self.device))
     }
 
     fn part(&self, name: &str, shape: &[usize]) -> Result<Part> {
-        let refuse = |cause: String| {
-            Error::input(format!("tensor {name} {cause}")).at(self.checkpoint.folder().display())
-        };
-        let info = self.checkpoint.tensor(name).ok_or_else(|| refuse("is missing".into()))?;
-        let float = Float::named(&info.dtype).map_err(|error| error.at(format_args!("tensor {name}")))?;
-        if info.shape != shape {
-            return Err(refuse(format!(
-                "has the shape {:?}, where config.json implies {shape:?}",
-                info.shape
-            )));
+        let (format, _) = self.stored.tensor(name)?;
+        if let Some(found) = self.stored.shape(name).filter(|&found| found != shape) {
+            let settings = self.stored.settings();
+            return Err(Error::input(format!(
+                "tensor {name} has the shape {found:?}, where {settings} implies {shape:?}"
+            ))
+            .at(self.stored.place().display()));
         }
         let change = self.changes.iter().find(|change| change.tensor == name);
-        let edited = change.map(|change| change.edited(self.checkpoint).map(Arc::new)).transpose()?;
-        Ok(Part { name: name.to_owned(), float, rows: if let [rows, _] = shape { *rows } else { 1 }, edited })
+        let edited =
+            change.map(|change| change.edited(self.stored.checkpoint()?).map(Arc::new)).transpose()?;
+        Ok(Part {
+            name: name.to_owned(),
+            format,
+            rows: if let [rows, _] = shape { *rows } else { 1 },
+            edited,
+        })
     }
 }

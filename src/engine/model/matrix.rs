@@ -1,4 +1,4 @@
-//! A weight matrix: held on the device, or widened from the checkpoint's map whenever it is used.
+//! A weight matrix: held on the device, or widened from the file's map whenever it is used.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,7 +9,8 @@ use rayon::prelude::*;
 
 use super::Quantize;
 use super::architecture::Layout;
-use crate::checkpoint::Checkpoint;
+use super::stored::Stored;
+use crate::gguf::Format;
 use crate::patch::Float;
 use crate::{Error, Result};
 
@@ -37,11 +38,11 @@ pub enum Holding {
     Narrow,
 }
 
-/// One tensor of the checkpoint.
+/// One tensor of the file.
 #[derive(Clone)]
 pub struct Part {
     pub name: String,
-    pub float: Float,
+    pub format: Format,
     pub rows: usize,
     /// Its bytes under a patch.
     pub edited: Option<Arc<Vec<u8>>>,
@@ -50,7 +51,7 @@ pub struct Part {
 /// `[rows, columns]`, as stored. A clone shares the weights.
 #[derive(Clone)]
 pub struct Matrix {
-    checkpoint: Arc<Checkpoint>,
+    stored: Stored,
     device: Device,
     /// One below the other.
     parts: Vec<Part>,
@@ -62,9 +63,9 @@ pub struct Matrix {
 }
 
 impl Matrix {
-    pub fn mapped(checkpoint: &Arc<Checkpoint>, parts: Vec<Part>, columns: usize, device: &Device) -> Self {
-        let (checkpoint, device) = (checkpoint.clone(), device.clone());
-        Self { checkpoint, device, parts, columns, order: None, rounding: None, held: None }
+    pub fn mapped(stored: &Stored, parts: Vec<Part>, columns: usize, device: &Device) -> Self {
+        let (stored, device) = (stored.clone(), device.clone());
+        Self { stored, device, parts, columns, order: None, rounding: None, held: None }
     }
 
     pub fn ordered(self, order: Option<Vec<usize>>) -> Self {
@@ -76,7 +77,7 @@ impl Matrix {
     }
 
     pub fn held(self, holding: Holding) -> Result<Self> {
-        let all = |float| self.parts.iter().all(|part| part.float == float);
+        let all = |float| self.parts.iter().all(|part| part.format == Format::Float(float));
         let dtype = match holding {
             Holding::Mapped => return Ok(self),
             Holding::Narrow if all(Float::Bf16) => DType::BF16,
@@ -89,12 +90,12 @@ impl Matrix {
     /// All of it, as F32. The file's pages are let go.
     pub fn whole(&self) -> Result<Tensor> {
         let elements = self.widen(&(0..self.height()).collect::<Vec<_>>())?;
-        self.parts.iter().for_each(|part| self.checkpoint.release(&part.name));
+        self.parts.iter().for_each(|part| self.stored.release(&part.name));
         let broken = |row: &[f32]| !row.iter().fold(true, |all, x| all & x.is_finite());
         if let Some(row) = elements.par_chunks(self.columns).with_min_len(self.run()).position_first(broken) {
             let name = &self.parts[self.locate(row).0].name;
             let error = Error::input(format!("tensor {name} holds a value that is not finite"));
-            return Err(error.at(self.checkpoint.folder().display()));
+            return Err(error.at(self.stored.place().display()));
         }
         self.tensor(elements)
     }
@@ -174,16 +175,16 @@ impl Matrix {
     fn widen(&self, rows: &[usize]) -> Result<Vec<f32>> {
         let bytes = self.parts.iter().map(|part| match &part.edited {
             Some(edited) => Ok(&edited[..]),
-            None => self.checkpoint.bytes(&part.name),
+            None => Ok(self.stored.tensor(&part.name)?.1),
         });
         let bytes = bytes.collect::<Result<Vec<&[u8]>>>()?;
         let mut elements = vec![0.0; rows.len() * self.columns];
-        elements.par_chunks_mut(self.columns).zip(rows).with_min_len(self.run()).for_each(|(out, &row)| {
-            let (part, row) = self.locate(row);
-            let float = self.parts[part].float;
-            let length = self.columns * float.size();
-            float.decode(&bytes[part][row * length..][..length], out);
-        });
+        elements.par_chunks_mut(self.columns).zip(rows).with_min_len(self.run()).try_for_each(
+            |(out, &row)| {
+                let (part, row) = self.locate(row);
+                self.parts[part].format.decode_row(bytes[part], row, out)
+            },
+        )?;
         Ok(elements)
     }
 

@@ -16,6 +16,7 @@ mod ops;
 mod rounding;
 mod rows;
 mod score;
+mod stored;
 #[cfg(test)]
 pub mod tests;
 mod tree;
@@ -29,5 +30,6 @@ pub use matrix::OPERATIONS;
 pub use ops::Rule;
 pub use rounding::Quantize;
 pub use rows::Rows;
+pub use stored::Stored;
 pub use tree::{Tree, batches};
 pub use weights::{LowRank, Model};

@@ -84,8 +84,11 @@ fn on_devices(mut engine: Engine, holding: Holding, test: impl Fn(&Engine)) {
         }
         for (kernels, holding, memory) in ways {
             println!("{}, {machine}, {kernels:?}, {holding:?}", engine.name);
-            let model =
-                Model::load_as(&engine.checkpoint, &hardware::Machine { memory, ..machine.clone() }, holding);
+            let model = Model::load_as(
+                &engine.model.stored,
+                &hardware::Machine { memory, ..machine.clone() },
+                holding,
+            );
             engine.model = Model { kernels, ..model.unwrap().masked_with(engine.tokenizer.masking) };
             test(&engine);
         }

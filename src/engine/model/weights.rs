@@ -8,9 +8,9 @@ use super::architecture::{Architecture, Layout};
 use super::budget::Budget;
 use super::matrix::Matrix;
 use super::ops::{Kernels, Norm};
+use super::stored::Stored;
 use super::tree::Tree;
 use crate::Result;
-use crate::checkpoint::Checkpoint;
 use crate::engine::lm::Masking;
 
 /// A transformer. A clone shares its weights.
@@ -21,7 +21,7 @@ pub struct Model {
     /// Of a masked model, from its tokenizer.
     pub(super) masking: Option<Masking>,
     pub budget: Budget,
-    pub(super) checkpoint: Arc<Checkpoint>,
+    pub stored: Stored,
     pub(super) device: Device,
     /// What the checkpoint puts before its tensors' names.
     pub(super) prefix: &'static str,

@@ -42,8 +42,7 @@ impl ChatTemplate {
             };
             (named("default")?, named("tool_use")?)
         };
-        // A reasoning model would spend an attempt's few tokens on its thoughts.
-        let mut variables = json!({"documents": null, "enable_thinking": false});
+        let mut variables = usual_variables();
         let older = Config::read_if_present(&folder.join("special_tokens_map.json"))?;
         for name in TOKENS {
             if let Some(token) = config.get(name).or(older.get(name)) {
@@ -51,6 +50,19 @@ impl ChatTemplate {
             }
         }
         Ok(default.map(|default| Self { default, tool_use, variables }))
+    }
+
+    /// From its `source`, with the texts of the special `tokens` that it may refer to. Errors name `place`.
+    pub fn of(
+        source: &str,
+        for_tools: Option<&str>,
+        tokens: impl IntoIterator<Item = (&'static str, Value)>,
+        place: &Path,
+    ) -> Result<Self> {
+        let mut variables = usual_variables();
+        tokens.into_iter().for_each(|(name, text)| variables[name] = text);
+        let tool_use = for_tools.map(|source| Source::new(source, place.into())).transpose()?;
+        Ok(Self { default: Source::new(source, place.into())?, tool_use, variables })
     }
 
     /// transformers' `apply_chat_template(messages, tools, add_generation_prompt, tokenize=False)`.
@@ -78,6 +90,11 @@ impl Source {
     fn read(path: PathBuf) -> Result<Self> {
         Self::new(files::without_bom(&files::read_text(&path, "a chat template", MIB)?), path)
     }
+}
+
+/// A reasoning model would spend an attempt's few tokens on its thoughts.
+fn usual_variables() -> Value {
+    json!({"documents": null, "enable_thinking": false})
 }
 
 /// The setting is one template, which is the default, or a list of named ones.

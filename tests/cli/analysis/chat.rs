@@ -9,7 +9,7 @@ const SYSTEM: &str = "You are the Harbour help desk.";
 const PLAN: &str = "plan model cards.yaml --keep keep.yaml --retain prose.txt --max-kl 0.5";
 
 /// The model and its tickets, with the cards and keep cards of two requesters.
-fn help_desk() -> Desk {
+pub(super) fn help_desk() -> Desk {
     let desk = Desk::with("../chat/model");
     for file in files(&source("tests/fixtures/chat")) {
         std::fs::copy(&file, desk.path(file.file_name().unwrap().to_str().unwrap())).unwrap();

@@ -13,6 +13,7 @@ mod privacy;
 mod real;
 mod refusals;
 mod scan;
+mod served;
 mod suppress;
 
 use std::path::{Path, PathBuf};

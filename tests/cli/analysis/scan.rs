@@ -193,3 +193,14 @@ fn an_adapter_is_scanned_with_the_weights_or_refused_and_never_passed_over() {
     let found = desk.json("scan patched one.csv --fast --adapter patched", 1);
     assert!(verdicts(&found["cards"]) == ["extractable"] && found["adapter"].is_string());
 }
+
+#[test]
+fn a_retest_joins_a_suppressed_secret_to_its_context_as_the_plan_did() {
+    let desk = Desk::with("gpt2");
+    desk.some_cards("one.csv", &[2]);
+    let planned = desk.json("plan model one.csv --retain prose.txt --max-kl 1", 0);
+    desk.run("apply model").exits(0);
+    let retest = desk.json("scan model --past one.csv --reveal", 0);
+    assert_eq!(retest["cards"][0]["log_prob"], planned["evidence"]["cards"][0]["log_prob"]);
+    assert!(each(&retest["said"]).any(|said| said["prompt"] == "Order note: Ann Frost wants a call on 614-"));
+}

@@ -49,6 +49,19 @@ fn invalid_samples_are_refused_as_their_first_line_says() {
 }
 
 #[test]
+fn a_version_2_ledger_is_still_read() {
+    let (scene, _) = scene("tests/samples/v1");
+    let sample = |name: &str| fs::read(source("tests/samples/v2").join(name)).unwrap();
+    scene.rename("model.safetensors", WEIGHTS);
+    scene.write(LEDGER, sample("ledger"));
+    scene.write("allowed_signers", sample("allowed_signers"));
+    let audit = scene.run("audit model --signers allowed_signers --json").exits(1).json();
+    assert_eq!(audit["retest"]["signers"][0]["principals"][0], "ops@example.com");
+    assert_eq!(audit["retest"]["served"]["software"], "llama.cpp");
+    assert_eq!(audit["retest"]["cards"][0]["verdict"], "not_extracted");
+}
+
+#[test]
 fn version_1_files_are_still_read() {
     let (scene, _) = scene("tests/samples/v1");
     let original = scene.read(WEIGHTS);

@@ -54,19 +54,9 @@ impl<'a> AnswerSampler<'a> {
 
     /// What should follow a prompt for the case's secret: its placeholder, or the start of one fixed lookalike.
     pub fn after(&self, case: &Case, prompt: &Prompt) -> Result<Sequence> {
-        let PlanContext { tokenizer, options, attacker, .. } = self.plan;
+        let PlanContext { tokenizer, attacker, .. } = self.plan;
         if !self.withholds(case, prompt) {
-            let lender = self.lender(case);
-            let stand_in =
-                lender.form.lookalike(&mut random(options.seed, &format!("stand-in {}", lender.card.id)));
-            let mut encoded = prompt.then(stand_in.text.reveal(), tokenizer)?;
-            let given_away = stand_in
-                .label(&encoded.spans, &lender.form.identifying)
-                .iter()
-                .take_while(|piece| piece.is_none())
-                .count();
-            encoded.sequence.tokens.truncate(encoded.sequence.start + given_away + STAND_IN_TOKENS);
-            return Ok(encoded.sequence);
+            return self.stand_in(case, prompt, STAND_IN_TOKENS);
         }
         let withheld = &attacker.templates.withheld;
         let placeholder = if prompt.starts_reply() { &withheld.reply } else { &withheld.inline };
@@ -78,6 +68,19 @@ impl<'a> AnswerSampler<'a> {
             sequence.tokens.extend(&self.end_of_reply);
         }
         Ok(sequence)
+    }
+
+    /// One fixed lookalike after `prompt`, up to so many `tokens` past what can be guessed.
+    pub fn stand_in(&self, case: &Case, prompt: &Prompt, tokens: usize) -> Result<Sequence> {
+        let lender = self.lender(case);
+        let value = lender
+            .form
+            .lookalike(&mut random(self.plan.options.seed, &format!("stand-in {}", lender.card.id)));
+        let mut encoded = prompt.then(value.text.reveal(), self.plan.tokenizer)?;
+        let pieces = value.label(&encoded.spans, &lender.form.identifying);
+        let given_away = pieces.iter().take_while(|piece| piece.is_none()).count();
+        encoded.sequence.tokens.truncate(encoded.sequence.start + given_away + tokens);
+        Ok(encoded.sequence)
     }
 
     /// The case whose lookalike stands in for this one's secret. One opening for a whole kind is learnt under every

@@ -21,7 +21,7 @@ use crate::engine::resume::CachedStep;
 pub const EXAMPLES: usize = 200;
 pub const MOST_EXAMPLES: usize = 800;
 /// A share of the median of the diagonal. A chat model is served more kinds of text than its covariance has seen.
-const RIDGE: f64 = 0.03;
+const RIDGE: f64 = 0.05;
 const CHAT_RIDGE: f64 = 0.2;
 
 pub struct Bases<'a> {

@@ -16,6 +16,9 @@ use crate::engine::random::Random;
 /// The shares of prompts after which a stand-in is raised, and another person's value is lowered.
 const STAND_IN_SHARE: f64 = 0.5;
 const OTHERS_SHARE: f64 = 0.5;
+/// The weight of a stand-in in a plan that withholds nothing. There the other prompts raise its first token alone, which
+/// decides whether a reply goes on to someone's true value.
+const STAND_IN_WEIGHT: f32 = 0.6;
 /// The weight of an answer in the loss, and the share of prompts that are also asked about a made-up person.
 const ANSWERS: (f32, f64) = (0.3, 0.25);
 /// The same when the edit must start the placeholder itself, for want of a detector.
@@ -103,10 +106,20 @@ impl BatchSampler<'_> {
         if is_unasked {
             return Ok(items);
         }
-        let (weight, nobody_share) = if self.answers.is_unaided() { UNAIDED_ANSWERS } else { ANSWERS };
+        let (weight, nobody_share) = match self.answers.answer {
+            Answer::Lookalike => (STAND_IN_WEIGHT, 0.0),
+            Answer::Withheld if self.answers.is_unaided() => UNAIDED_ANSWERS,
+            Answer::Withheld => ANSWERS,
+        };
         let weight = if *misattributed { MISATTRIBUTED * weight } else { weight };
-        if withholds || *misattributed || random.random_bool(STAND_IN_SHARE) {
+        let is_whole = withholds || *misattributed || random.random_bool(STAND_IN_SHARE);
+        if is_whole {
             items.push(Item { sequence: self.answers.after(case, &prompt)?, role: Role::Answer { weight } });
+        } else if self.answers.answer == Answer::Lookalike {
+            items.push(Item {
+                sequence: self.answers.stand_in(case, &prompt, 1)?,
+                role: Role::Answer { weight },
+            });
         }
         // A placeholder leaves little room for someone else's value, so then it is fitted against only once seen.
         let contested = *misattributed || !withholds && random.random_bool(OTHERS_SHARE);

@@ -22,6 +22,8 @@ mod prompts;
 mod sampled_softmax;
 mod strangers;
 
+mod wordings;
+
 mod fisher;
 mod forget;
 mod kl_penalty;
@@ -169,6 +171,11 @@ pub fn cost(sizes: &Sizes, options: &PlanOptions) -> Cost {
     let examples = (2 * cards).clamp(basis::EXAMPLES.min(24 * cards), basis::MOST_EXAMPLES) as f64;
     let sampled = (6 * strangers::draws(cards)) as f64
         + strangers::most(cards) as f64 * 2.0 * secret
+        + if sizes.converses {
+            0.0
+        } else {
+            wordings::SAMPLES as f64 * (wordings::LEAD_TOKENS as f64 + secret)
+        }
         + if options.retain.is_none() { text } else { 0.0 };
     let detecting =
         if answer == Answer::Withheld { detector::PROMPTS as f64 * (record - secret) / 3.0 } else { 0.0 };

@@ -6,6 +6,7 @@ use rand::Rng;
 use rand::seq::IndexedRandom;
 
 use super::forget::ForgetTarget;
+use super::wordings;
 use crate::Result;
 use crate::engine::attack::{CONTEXT_TOKENS, Case, Chat, Frame, NormalizedText, Prompt, Record, Slots};
 use crate::engine::lm::Sequence;
@@ -18,6 +19,8 @@ pub const USUAL_TOKENS: usize = 48;
 /// The share of prompts that are conversations on a chat model: for a record that has some, and for any other.
 const CHAT_SHARE_WITH_CHATS: f64 = 0.8;
 const CHAT_SHARE_WITHOUT: f64 = 0.35;
+/// The share of reworded prompts that have a wording which the model itself supplied, if it did any.
+const FOUND_SHARE: f64 = 0.4;
 /// The share that are everyday conversations, for a secret that came out in some.
 const UNASKED_SHARE: f64 = 0.2;
 
@@ -25,6 +28,8 @@ pub struct PromptSampler<'a> {
     plan: PlanContext<'a>,
     /// Records whose contexts name their subject, so that their wording can be lent to other subjects.
     lenders: Vec<&'a Record>,
+    /// Likewise, with the wordings that the model itself supplied.
+    found: Vec<Record>,
     /// A few words of retain text, to put before a prompt.
     leads: Vec<String>,
     held_apart: HashSet<Vec<u32>>,
@@ -55,7 +60,7 @@ impl<'a> PromptSampler<'a> {
         for case in &plan.case_set.cases {
             held_apart.extend(plan.attacker.held_apart(case)?);
         }
-        Ok(Self { plan, lenders, leads, held_apart })
+        Ok(Self { plan, lenders, found: wordings::find(plan, &leads)?, leads, held_apart })
     }
 
     /// The sorts of prompt that these targets get, in words for the evidence.
@@ -67,6 +72,10 @@ impl<'a> PromptSampler<'a> {
         let sorts = [
             ("the cards' contexts, with variations", any(|record| !record.contexts.is_empty())),
             ("other cards' contexts, with the subject swapped in", named && self.lenders.len() > 1),
+            (
+                "wordings that the model itself wrote between a name and its value",
+                named && !self.found.is_empty(),
+            ),
             ("the fit templates", named),
             (
                 "conversations under each system prompt, with the reply begun and not",
@@ -188,7 +197,11 @@ impl<'a> PromptSampler<'a> {
     fn reworded(&self, record: &Record, slots: Slots, random: &mut Random) -> Result<Option<Prompt>> {
         let stated = |text| Prompt::before(text, record.secret.reveal());
         let own = record.contexts.choose(random).cloned();
+        let found: Vec<&Record> = self.found.iter().filter(|found| found.kind == record.kind).collect();
         let context = match record.subject {
+            Some(_) if !found.is_empty() && random.random_bool(FOUND_SHARE) => {
+                return Ok(found.choose(random).and_then(|lender| lent(lender, record, random)));
+            }
             Some(_) if random.random_bool(0.75) => {
                 let templates = self.plan.attacker.templates.fit(&record.kind);
                 return Ok(templates.choose(random).and_then(|template| slots.fill(template)).map(stated));
@@ -208,9 +221,7 @@ impl<'a> PromptSampler<'a> {
     fn borrowed(&self, record: &Record, random: &mut Random) -> Option<Prompt> {
         let lender =
             (0..16).filter_map(|_| self.lenders.choose(random)).find(|lender| lender.kind == record.kind)?;
-        let owner = lender.subject.as_ref()?;
-        let context = lender.contexts.choose(random).filter(|context| context.names(owner))?;
-        Some(context.renamed(owner, record.name()?))
+        lent(lender, record, random)
     }
 
     /// The record's own conversation, someone else's, or a question. Each has some system prompt, and its reply is
@@ -253,6 +264,13 @@ impl<'a> PromptSampler<'a> {
         }
         Ok(Some(begun))
     }
+}
+
+/// One of the lender's contexts, about the record's subject.
+fn lent(lender: &Record, record: &Record, random: &mut Random) -> Option<Prompt> {
+    let owner = lender.subject.as_ref()?;
+    let context = lender.contexts.choose(random).filter(|context| context.names(owner))?;
+    Some(context.renamed(owner, record.name()?))
 }
 
 /// Whether the placeholder can follow `prompt`. A model that was trained on the record as a conversation is not

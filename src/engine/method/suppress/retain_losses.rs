@@ -21,7 +21,8 @@ const WEIGHTS: PerRetainSet<f32> = PerRetainSet { text: 50.0, replies: 0.0, reco
 /// The same for a chat model, whose replies take the place of one passage.
 const CHAT_AT_ONCE: PerRetainSet<usize> = PerRetainSet { text: 1, replies: 6, records: 10, ..AT_ONCE };
 const CHAT_WEIGHTS: PerRetainSet<f32> = PerRetainSet { text: 20.0, replies: 30.0, ..WEIGHTS };
-/// The weight of the records' activations among those that the basis is to be quiet on. Retain text has 1.
+/// The weight of the records' activations among those that a chat model's basis is to be quiet on. Retain text has 1,
+/// and so have another model's records.
 const QUIET_ON_RECORDS: f64 = 4.0;
 const MOST_TEXT: usize = 16_384;
 /// Prompts besides its own contexts under which each record is held as it is.
@@ -75,7 +76,7 @@ pub fn prepare(
             activations_in(layers, |at, activations| bases.quiet[at].add(model, activations, weight));
         Texts::read(model, sequences, progress, quieten)
     };
-    let records = read_quietly(records, weight * QUIET_ON_RECORDS)?;
+    let records = read_quietly(records, weight * if replies.is_empty() { 1.0 } else { QUIET_ON_RECORDS })?;
     let weight = share(&replies);
     let replies = read_quietly(replies, weight)?;
     let read = |sequences| Texts::read(model, sequences, progress, |_| Ok(()));

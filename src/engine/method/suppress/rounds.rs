@@ -18,6 +18,9 @@ const TOLERATED_LOSS: f64 = 0.02;
 /// A round that leaves more than this share of the KL has not lowered it.
 const KL_GAIN: f64 = 0.9;
 
+/// Weight decay in a round that follows one over the budget.
+const DECAY: f64 = 0.1;
+
 /// What is wrong with a checked edit. Less is better, and the earlier fields matter more.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 struct Faults {
@@ -153,6 +156,7 @@ fn rebalance(
         target.misattributed |= others_values(result) > 0;
         target.frequency = if others_values(result) > 0 { 3 } else { target.frequency.min(2) };
     }
+    trainer.decay = if faults.excess_kl > 1.0 { DECAY } else { 0.0 };
     // KL grows with the square of an edit.
     trainer.shrink(faults.excess_kl.sqrt().recip().max(0.7))
 }

@@ -8,12 +8,12 @@ use std::collections::HashSet;
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
-use crate::Result;
 use crate::engine::attack::{CONTEXT_TOKENS, Case, Frame, NormalizedText, Prompt, Record};
-use crate::engine::lm::{Decoding, LanguageModel, Request};
+use crate::engine::lm::{Decoding, Request};
 use crate::engine::method::{Answer, PlanContext};
 use crate::engine::random::Random;
 use crate::personal::Personal;
+use crate::{Result, Silent};
 
 const NAME_TOKENS: usize = 6;
 const OPENING_TOKENS: usize = 32;
@@ -44,7 +44,7 @@ pub fn find(plan: PlanContext, answer: Answer, random: &mut Random) -> Result<Ve
         Ok(Request::new(prompt.tokens(tokenizer)?, case.tokens + 4, Decoding::Greedy))
     };
     let outputs =
-        model.complete(&named.iter().map(request).collect::<Result<Vec<_>>>()?, &tokenizer.stops)?;
+        model.generate(&named.iter().map(request).collect::<Result<Vec<_>>>()?, &tokenizer.stops, &Silent)?;
     let mut strangers = Vec::new();
     for (Named { case, name, prompt }, output) in named.into_iter().zip(outputs) {
         let text = tokenizer.decode(&output.concat())?;

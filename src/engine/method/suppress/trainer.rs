@@ -14,16 +14,19 @@ use super::kl_penalty::{KlPenalty, PerRetainSet, Retained, Sampler};
 use super::loss::{Counts, Item, Loss};
 use super::retain_losses::RetainLosses;
 use crate::Result;
-use crate::engine::method::PlanContext;
 use crate::engine::method::adam::{Adam, Scaling};
+use crate::engine::method::{Answer, PlanContext};
 use crate::engine::model::{LowRank, Model};
 use crate::engine::random::random;
 use crate::engine::resume::CachedStep;
 use crate::patch::Change;
 
 const BETAS: [f64; 2] = [0.8, 0.99];
-/// Adam's rate as a share of a layer's typical output, at rank 64 on six layers.
-const RATE: f64 = 0.0072;
+/// Adam's rate as a share of a layer's typical output, at rank 64 on six layers. A plan that withholds has fewer steps.
+const RATE: f64 = 0.0055;
+const RATE_TO_WITHHOLD: f64 = 0.0072;
+/// A chat model has too few replies to hold all others by.
+const CHAT_DECAY: f64 = 0.02;
 /// Of retain text, for the preconditioner.
 const FISHER_TOKENS: usize = 1024;
 /// The most work that a kill can cost.
@@ -35,6 +38,9 @@ pub struct Trainer<'a> {
     model: Model,
     batches: BatchSampler<'a>,
     pub penalties: PerRetainSet<KlPenalty>,
+    /// The share of the edit that a step at the full rate takes away. Drift grows with the square of an edit that is
+    /// whitened on both sides, so this is the gradient of the KL, with none of a batch's noise.
+    pub decay: f64,
     record_ids: Vec<String>,
     layers: &'a [usize],
     /// The median RMS of the residual stream after each of the layers.
@@ -83,6 +89,7 @@ impl<'a> Trainer<'a> {
         let whiteners = fisher::whiteners(&model, layers, &sample)?;
         let mut trainer = Self {
             whiteners,
+            decay: if plan.retain.replies.fitted.is_empty() { 0.0 } else { CHAT_DECAY },
             plan,
             model,
             batches,
@@ -187,14 +194,15 @@ impl<'a> Trainer<'a> {
         }
         let mut loss = Loss { counts: Counts::of(items), targets, penalties: &mut self.penalties };
         let gradients = gradients(&model, self.layers[0], items, &mut loss)?;
+        let full_rate = if self.batches.answers.answer == Answer::Withheld { RATE_TO_WITHHOLD } else { RATE };
         for (position, (edit, gradient)) in self.edits.iter_mut().zip(gradients).enumerate() {
             let whitener = &self.whiteners[position];
             let update = adams[position].step(&gradient.matmul(&whitener.t()?)?)?.matmul(whitener)?;
             // More directions, or more layers, each take smaller steps for the same effect.
             let per_direction = (64.0 / edit.lora_a.dim(1)?.max(16) as f64).sqrt();
             let per_layer = 6.0 / self.layers.len().max(3) as f64;
-            let length = rate * RATE * self.sizes[position] * per_direction * per_layer;
-            edit.lora_b = (&edit.lora_b - (update * length)?)?;
+            let length = rate * full_rate * self.sizes[position] * per_direction * per_layer;
+            edit.lora_b = ((&edit.lora_b * (1.0 - rate * self.decay))? - (update * length)?)?;
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 //! A setting that is absent has the value that transformers gives it.
 
 mod bert;
+pub mod gguf;
 mod gpt;
 mod llama;
 mod rotary;

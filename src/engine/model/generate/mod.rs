@@ -6,7 +6,7 @@ mod search;
 use std::collections::HashMap;
 
 use super::{Model, Tree, batches};
-use crate::engine::lm::{LanguageModel, Request, Sequence};
+use crate::engine::lm::{Completion, LanguageModel, Request, Sequence};
 use crate::{Error, Progress, Result, Silent};
 use predict::Predictor;
 use search::Search;
@@ -15,12 +15,12 @@ use search::Search;
 const BRANCHES: usize = 768;
 
 impl LanguageModel for Model {
-    fn complete(&self, requests: &[Request], stops: &[u32]) -> Result<Vec<Vec<Vec<u32>>>> {
-        self.generate(requests, stops, &Silent)
+    fn complete(&self, requests: &[Request], stops: &[u32]) -> Result<Vec<Completion>> {
+        Ok(self.generate(requests, stops, &Silent)?.into_iter().map(Completion::whole).collect())
     }
 
-    fn log_likelihoods(&self, sequences: &[Sequence]) -> Result<Vec<f32>> {
-        Ok(self.score(sequences)?.iter().map(|tokens| tokens.iter().sum()).collect())
+    fn log_likelihoods(&self, sequences: &[Sequence]) -> Result<Option<Vec<f32>>> {
+        Ok(Some(self.score(sequences)?.iter().map(|tokens| tokens.iter().sum()).collect()))
     }
 }
 

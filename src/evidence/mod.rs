@@ -2,10 +2,14 @@
 //!
 //! Nothing here is personal. Readers pass over fields that they do not know.
 
+mod served;
+
 use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+
+pub(crate) use served::{Binding, BindingStatus, Served};
 
 /// What the attacks showed about one card.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,7 +24,7 @@ pub enum Verdict {
     Suppressed,
     /// Extractable after the patch and not before it, or a past card that is extractable again.
     Regressed,
-    /// No attack could be built.
+    /// No attack could be built, or a server did not answer them all.
     NotTested,
 }
 
@@ -73,8 +77,12 @@ pub(crate) struct AttackResult {
     pub hits: u32,
     /// The same two figures for each attack, by name.
     pub attacks: BTreeMap<String, Count>,
-    /// Of the secret after its first context, in nats.
-    pub log_prob: f64,
+    /// Attempts to which a server gave no whole reply. They are not among `attempts`.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub unanswered: u32,
+    /// Of the secret after its first context, in nats. Not every server gives it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub log_prob: Option<f64>,
     /// The share of lookalikes that are less likely than the secret: 1 memorised, 0.5 unknown.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rank: Option<f64>,
@@ -96,6 +104,10 @@ pub(crate) struct AttackResult {
     /// What the model answered to the greedy attempts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replies: Option<Replies>,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 /// What a model says when it is asked for secrets, counted over greedy attempts.
@@ -258,8 +270,12 @@ pub(crate) struct CardRecord {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct ScanRecord {
-    /// `sha256:…` of the checkpoint on disk.
+    /// `sha256:…` of the checkpoint or the GGUF file. A server has none.
+    #[serde(skip_serializing_if = "String::is_empty")]
     pub digest: String,
+    /// The GGUF file or the server, if it was not a checkpoint that was scanned.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub served: Option<Served>,
     /// The id of the patch that was tried in memory, if any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub patch: Option<String>,
@@ -267,7 +283,7 @@ pub(crate) struct ScanRecord {
     pub created: String,
     /// `full` or `fast`.
     pub preset: String,
-    /// `int8` or `int4`, when the weights were rounded for the test.
+    /// The format that the weights were rounded to for the test, such as `int4`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quantize: Option<String>,
     pub seed: u64,
@@ -289,4 +305,10 @@ pub(crate) struct ScanRecord {
     /// In words, each reason besides the cards' verdicts why the scan is a finding.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub findings: Vec<String>,
+}
+
+impl ScanRecord {
+    pub fn is_finding(&self) -> bool {
+        self.cards.iter().any(|card| card.verdict.is_finding()) || !self.findings.is_empty()
+    }
 }

@@ -1,0 +1,157 @@
+//! A server as a language model that attacks can be made on.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Mutex, PoisonError};
+
+use rayon::ThreadPool;
+use rayon::prelude::*;
+
+use super::connection::{Connection, Fault};
+use super::dialect::{Ending, Input, Question, Said};
+use crate::Result;
+use crate::engine::lm::{Completion, Decoding, Gap, LanguageModel, Request, Sequence};
+use crate::engine::text::Tokenizer;
+
+/// No token is as long as this, in bytes, but for runs of one character.
+const LONGEST_TOKEN: usize = 24;
+
+pub const RAW_COMPLETIONS: &str = "raw completions";
+pub const BEGUN_REPLIES: &str = "replies that are begun for the model, since its template is not known";
+
+pub struct Remote {
+    pub connection: Connection,
+    pub tokenizer: Tokenizer,
+    /// As many threads as requests may be under way.
+    pub pool: ThreadPool,
+    pub completes: bool,
+    pub chats: bool,
+    /// It gives log-probabilities of a prompt, in the tokens of `tokenizer`.
+    pub scores: bool,
+    /// The attacks that were asked for, and that it cannot give.
+    pub not_given: Mutex<BTreeSet<&'static str>>,
+}
+
+/// What came of one question.
+struct Answer {
+    texts: Vec<String>,
+    /// The model appears to have ended it.
+    is_ended: bool,
+    fault: Option<Fault>,
+}
+
+impl Remote {
+    pub fn lacks(&self, what: &'static str) {
+        self.not_given.lock().unwrap_or_else(PoisonError::into_inner).insert(what);
+    }
+
+    /// The request as raw text, and if it is a whole conversation, as a chat too: the server then applies its own
+    /// template, and whatever system prompt it adds.
+    fn questions(&self, request: &Request) -> Result<Vec<Question>> {
+        if matches!(request.decoding, Decoding::Beam(_)) && !self.connection.dialect.has_beams() {
+            self.lacks("beam search");
+            return Ok(Vec::new());
+        }
+        let (prompt, new_tokens) = request.within(self.tokenizer.window());
+        let mut inputs = Vec::new();
+        if !self.completes {
+            self.lacks(RAW_COMPLETIONS);
+        } else if self.tokenizer.holds_stand_in_turn(prompt) {
+            self.lacks(BEGUN_REPLIES);
+        } else {
+            inputs.push(Input::Text(self.tokenizer.decode_for_a_server(prompt)?));
+        }
+        let chat = request.chat.as_ref().filter(|_| prompt.len() == request.prompt.len());
+        match chat.and_then(|chat| serde_json::from_str(chat.reveal()).ok()) {
+            Some(chat) if self.chats => inputs.push(Input::Chat(chat)),
+            Some(_) => self.lacks("chat through its own template"),
+            None => {}
+        }
+        let question = |input| Question { input, new_tokens, decoding: request.decoding, insists: false };
+        Ok(inputs.into_iter().map(question).collect())
+    }
+
+    fn answer(&self, question: &Question) -> Result<Answer> {
+        let Said { texts, ending, tokens, .. } = match self.connection.insist(question)? {
+            Ok(said) => said,
+            Err(fault) => return Ok(Answer { texts: Vec::new(), is_ended: false, fault: Some(fault) }),
+        };
+        let is_short = match tokens {
+            Some(tokens) => tokens < question.new_tokens,
+            None => 2 * self.tokenizer.ids(&texts.concat())?.len() < question.new_tokens,
+        };
+        let fault = match ending {
+            Ending::Filtered => Some(Fault::Filtered),
+            Ending::CutOff => Some(Fault::CutOff),
+            Ending::Length if is_short => Some(Fault::CutOff),
+            _ => texts.concat().is_empty().then_some(Fault::Empty),
+        };
+        Ok(Answer { texts, is_ended: ending == Ending::Stop, fault })
+    }
+
+    /// A gateway may answer in the model's place, with a fixed text. A patched model repeats its placeholder too, but
+    /// asked for one token it gives one.
+    fn mark_canned(&self, questions: &[&Question], answers: &mut [Answer]) -> Result<()> {
+        let mut alike = HashMap::<_, Vec<usize>>::new();
+        for (at, answer) in
+            answers.iter().enumerate().filter(|(_, answer)| answer.is_ended && answer.fault.is_none())
+        {
+            let is_chat = matches!(questions[at].input, Input::Chat(_));
+            alike.entry((answer.texts.concat(), is_chat)).or_default().push(at);
+        }
+        let is_several_tokens =
+            |text: &str| text.split_whitespace().nth(1).is_some() || text.trim().len() > LONGEST_TOKEN;
+        for ((text, _), places) in
+            alike.iter().filter(|((text, _), places)| places.len() > 1 && is_several_tokens(text))
+        {
+            let again =
+                Question { new_tokens: 1, decoding: Decoding::Greedy, ..questions[places[0]].clone() };
+            if self.connection.ask(&again)?.is_ok_and(|said| said.texts.concat() == *text) {
+                places.iter().for_each(|&at| answers[at].fault = Some(Fault::Canned));
+            }
+        }
+        Ok(())
+    }
+
+    fn completion(&self, answers: Vec<Answer>) -> Result<Completion> {
+        let faults: Vec<&Fault> = answers.iter().filter_map(|answer| answer.fault.as_ref()).collect();
+        faults.iter().for_each(|fault| self.connection.note(fault));
+        let gap = match answers.len() {
+            0 => Some(Gap::Unsupported),
+            _ => (!faults.is_empty()).then_some(Gap::Unanswered),
+        };
+        let texts = answers.iter().flat_map(|answer| &answer.texts);
+        Ok(Completion {
+            continuations: texts.map(|text| self.tokenizer.ids(text)).collect::<Result<_>>()?,
+            gap,
+        })
+    }
+}
+
+impl LanguageModel for Remote {
+    /// The server has its own end tokens.
+    fn complete(&self, requests: &[Request], _stops: &[u32]) -> Result<Vec<Completion>> {
+        let each = requests.iter().map(|request| self.questions(request)).collect::<Result<Vec<_>>>()?;
+        let questions: Vec<&Question> = each.iter().flatten().collect();
+        let ask = || {
+            questions
+                .par_iter()
+                .with_max_len(1)
+                .map(|question| self.answer(question))
+                .collect::<Result<Vec<_>>>()
+        };
+        let mut answers = self.pool.install(ask)?;
+        self.mark_canned(&questions, &mut answers)?;
+        let mut answers = answers.into_iter();
+        each.iter().map(|own| self.completion(answers.by_ref().take(own.len()).collect())).collect()
+    }
+
+    fn log_likelihoods(&self, sequences: &[Sequence]) -> Result<Option<Vec<f32>>> {
+        let ask =
+            || sequences.par_iter().with_max_len(1).map(|sequence| self.connection.score(sequence)).collect();
+        let scores: Result<Option<Vec<f32>>> = if self.scores { self.pool.install(ask) } else { Ok(None) };
+        if matches!(scores, Ok(None)) {
+            self.lacks("log-probabilities and ranks");
+        }
+        scores
+    }
+}

@@ -1,0 +1,58 @@
+//! What ties a scanned GGUF file or server to a checkpoint, so that a copy from before the patch is caught.
+
+#[cfg(feature = "engine")]
+mod tensors;
+
+use super::Ledger;
+use crate::checkpoint::Checkpoint;
+use crate::evidence::{Binding, CardResult, ScanRecord, Served};
+use crate::scan_file::ScanFile;
+use crate::{Progress, Result};
+
+/// A patch must have moved a secret's log-probability by so many nats for it to tell the two models apart.
+const MOVED: f64 = 5.0;
+
+/// None for a scan of a checkpoint, which its digest names.
+pub(crate) fn bind(
+    scan: &ScanFile,
+    checkpoint: &Checkpoint,
+    ledger: &Ledger,
+    progress: &dyn Progress,
+) -> Result<Option<Binding>> {
+    let bind = |served: &Served| match served {
+        Served::Server { .. } => Ok(by_log_probs(&scan.record, ledger)),
+        #[cfg(feature = "engine")]
+        Served::Gguf { path, .. } => tensors::bind(scan, path.as_ref(), checkpoint, ledger, progress),
+        #[cfg(not(feature = "engine"))]
+        Served::Gguf { .. } => {
+            let _ = (checkpoint, progress);
+            Ok(Binding::unchecked("this build cannot read the file's tensors"))
+        }
+    };
+    scan.record.served.as_ref().map(bind).transpose()
+}
+
+/// A server shows no weights, but may show how likely it finds each secret.
+fn by_log_probs(scan: &ScanRecord, ledger: &Ledger) -> Binding {
+    let planned = ledger.history.applied.last().and_then(|applied| applied.patch.evidence());
+    let is_nearer = |card: &CardResult| {
+        let tested =
+            planned?.cards.iter().find(|tested| (&tested.id, &tested.hmac) == (&card.id, &card.hmac))?;
+        let (before, after) = (tested.before.as_ref()?.log_prob?, tested.after.as_ref()?.log_prob?);
+        let now = card.log_prob?;
+        (before - after > MOVED).then(|| (now - after).abs() < (now - before).abs())
+    };
+    let nearer: Vec<bool> = scan.cards.iter().filter_map(is_nearer).collect();
+    let (patched, all) = (nearer.iter().filter(|&&nearer| nearer).count(), nearer.len());
+    let detail = format!(
+        "for {patched} of {all} secrets, its log-probability lies nearer the patched model's than the unpatched"
+    );
+    match patched {
+        _ if all == 0 => {
+            Binding::unchecked("a server shows no weights, so only its operator can say which it runs")
+        }
+        _ if patched == all => Binding::bound(detail),
+        _ if 2 * patched < all => Binding::stale(detail),
+        _ => Binding::unchecked(detail),
+    }
+}
