@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use super::ids::{KINDS_IN_IDS, is_number, is_row_number};
 use super::tests_on_record::Test;
 use crate::Digest;
 use crate::evidence::CardResult;
@@ -13,8 +14,6 @@ use crate::evidence::CardResult;
 const SAME_MEASUREMENT: f64 = 2e-3;
 /// Log-probabilities this many nats apart, on the same weights, are of different cards.
 const DIFFERENT_CARD: f64 = 0.5;
-/// The kinds that `cards` writes into ids. A card's own kind may have been edited since.
-const KINDS_IN_IDS: [&str; 6] = ["email", "phone", "address", "card", "iban", "name"];
 
 /// One card, through all the tests that have it.
 #[derive(Debug, Default)]
@@ -127,17 +126,6 @@ fn log_probs(result: &CardResult, test: &Test) -> impl Iterator<Item = ((Digest,
 fn own_id(result: &CardResult) -> &str {
     let renamed = result.id.strip_prefix("past").and_then(|rest| rest.split_once(':'));
     renamed.filter(|(count, _)| is_number(count)).map_or(&result.id, |(_, id)| id)
-}
-
-fn is_number(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
-}
-
-/// Whether the id may be only a row of a sheet (`7`, `7-email`), which is someone else's in each batch.
-fn is_row_number(id: &str) -> bool {
-    let (start, rest) = id.split_once('-').unwrap_or((id, ""));
-    let kind = rest.split('-').next().unwrap_or_default();
-    start.parse::<u16>().is_ok() && (rest.is_empty() || KINDS_IN_IDS.contains(&kind))
 }
 
 /// The request of a card that records none. `cards` names a request's cards `DSR-7-phone`, and adds a count for

@@ -7,6 +7,7 @@ mod checks;
 mod claims;
 mod coverage;
 mod identity;
+mod ids;
 mod on_disk;
 mod outcome;
 mod pedigree;

@@ -142,7 +142,11 @@ impl Grounds<'_> {
                 !retest.is_stale() && !retest.has_findings && retest.count(Verdict::is_finding) == 0;
             let copy = retest.served_as.as_ref().filter(|_| is_clean && !retest.cards.is_empty())?;
             let scan = if retest.preset == "full" { "a scan" } else { "a fast scan" };
-            Some(format!("{scan} of {copy} for {} extracted nothing", counted(retest.cards.len(), "card")))
+            let tie = if retest.is_bound() { "" } else { ", though nothing ties that copy to these weights" };
+            Some(format!(
+                "{scan} of {copy} for {} extracted nothing{tie}",
+                counted(retest.cards.len(), "card")
+            ))
         };
         self.retests.iter().filter_map(clause).collect()
     }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
+use super::ids::is_row_number;
 use crate::checkpoint::Checkpoint;
 use crate::evidence::{Binding, BindingStatus, CardResult, ScanRecord, Served};
 use crate::scan_file::ScanFile;
@@ -46,6 +47,10 @@ pub(crate) struct Retest {
 }
 
 impl Retest {
+    pub fn is_bound(&self) -> bool {
+        self.binding.as_ref().is_some_and(|binding| binding.status == BindingStatus::Bound)
+    }
+
     pub fn is_stale(&self) -> bool {
         self.binding.as_ref().is_some_and(|binding| binding.status == BindingStatus::Stale)
     }
@@ -82,13 +87,14 @@ pub(super) fn gather(
             Ok(trust
                 .signer(&Signature::verify(armour, Namespace::Scan, kept.text.as_bytes())?, record.time()))
         };
-        scans.retain(|earlier| !replaces(&file.record, earlier));
-        scans.push(Scan {
+        let scan = Scan {
             record: file.record.clone(),
             signers: kept.signatures.iter().map(signer).collect::<Result<_>>()?,
             binding: kept.binding.clone(),
             entry: Some(record.line.entry.sequence),
-        });
+        };
+        scans.retain(|earlier| !replaces(&scan, earlier));
+        scans.push(scan);
         kept_texts.insert(&kept.text);
     }
     for (file, signatures) in given {
@@ -107,18 +113,37 @@ pub(super) fn gather(
     Ok(scans)
 }
 
-/// A file can be converted again and a server redeployed. A later, full scan of all the same cards there then
-/// takes the place of the earlier one. A leak stands if the file is the same.
-fn replaces(later: &ScanRecord, earlier: &Scan) -> bool {
-    let earlier = &earlier.record;
-    let Some((now, then)) = later.served.as_ref().zip(earlier.served.as_ref()) else { return false };
-    let is_same_file = !later.digest.is_empty() && later.digest == earlier.digest;
-    let has = |card: &CardResult| {
-        later.cards.iter().any(|again| (&again.id, &again.hmac) == (&card.id, &card.hmac))
+/// A file can be converted again and a server redeployed. A later, full scan there then takes the place of the
+/// earlier one, if it repeats all that could have shown the same fault.
+fn replaces(later: &Scan, earlier: &Scan) -> bool {
+    let (now, then) = (&later.record, &earlier.record);
+    let is_same_place =
+        now.served.as_ref().zip(then.served.as_ref()).is_some_and(|(a, b)| a.is_same_place(b));
+    let is_same_file = !now.digest.is_empty() && now.digest == then.digest;
+    let status = |scan: &Scan| scan.binding.as_ref().map(|binding| binding.status);
+    let has_leak = then.cards.iter().any(|card| card.verdict.leaks());
+    let is_stale =
+        status(earlier) == Some(BindingStatus::Stale) && status(later) != Some(BindingStatus::Bound);
+    is_same_place
+        && now.preset == "full"
+        && now.created >= then.created
+        && then.cards.iter().all(|card| now.cards.iter().any(|again| repeats(again, card)))
+        && !(is_same_file && (has_leak || is_stale))
+        && (!has_leak
+            || now.seed == then.seed && then.systems.iter().all(|system| now.systems.contains(system)))
+}
+
+/// Whether `again` is surely of the same card, and if that leaked, had as many of each attack that was a hit.
+fn repeats(again: &CardResult, card: &CardResult) -> bool {
+    let is_same = (&again.id, &again.kind, &again.hmac) == (&card.id, &card.kind, &card.hmac);
+    let attempts = |name: &str| {
+        again.before.as_ref().and_then(|result| result.attacks.get(name)).map_or(0, |count| count.attempts)
     };
-    now.is_same_place(then)
-        && later.preset == "full"
-        && later.created >= earlier.created
-        && earlier.cards.iter().all(has)
-        && !(is_same_file && earlier.cards.iter().any(|card| card.verdict.leaks()))
+    // The everyday attempts are those that leaked, so a mended model has none.
+    let mut hits = (card.before.iter().flat_map(|result| &result.attacks))
+        .filter(|(name, count)| count.hits > 0 && !["everyday", "near_miss"].contains(&name.as_str()));
+    is_same
+        && (!card.verdict.leaks()
+            || (card.hmac.is_some() || !is_row_number(&card.id))
+                && hits.all(|(name, count)| attempts(name) >= count.attempts))
 }

@@ -60,8 +60,6 @@ pub struct Engine {
     machine: Machine,
     model: Model,
     tokenizer: Tokenizer,
-    /// It is a GGUF file with no chat template, and no other model was named that could show whether it had one.
-    may_lack_template: bool,
 }
 
 impl Engine {
@@ -103,8 +101,7 @@ impl Engine {
         let tokenizer = |limits| {
             Tokenizer::of_gguf(&gguf, given.map(|path| Tokenizer::named(path, limits)).transpose()?, limits)
         };
-        let engine = Self::assemble(files::name_of(path), machine, &Stored::Gguf(gguf.clone()), tokenizer)?;
-        Ok(Self { may_lack_template: given.is_none() && !engine.tokenizer.chats(), ..engine })
+        Self::assemble(files::name_of(path), machine, &Stored::Gguf(gguf.clone()), tokenizer)
     }
 
     fn assemble(
@@ -119,13 +116,7 @@ impl Engine {
         let shape = &model.architecture;
         let tokenizer =
             tokenizer(Limits { vocabulary: shape.vocabulary, window: shape.room(), masked: shape.masked })?;
-        Ok(Self {
-            name,
-            machine,
-            model: model.masked_with(tokenizer.masking),
-            tokenizer,
-            may_lack_template: false,
-        })
+        Ok(Self { name, machine, model: model.masked_with(tokenizer.masking), tokenizer })
     }
 
     /// It fails for a GGUF file.

@@ -15,7 +15,7 @@ use super::{Engine, Quantize, in_pool};
 use crate::digest::Digest;
 use crate::evidence::{ScanRecord, Served};
 use crate::patch::{self, Patch};
-use crate::{Card, Error, Progress, Result, Verdict, files};
+use crate::{Card, Error, Progress, Result, Verdict};
 
 /// How to scan. Start from the default.
 #[derive(Clone, Debug, Default)]
@@ -59,6 +59,7 @@ impl ScanOptions {
             preset: if self.fast { "fast" } else { "full" }.into(),
             quantize: self.quantize.map(|quantize| quantize.name().into()),
             seed: self.seed,
+            systems: self.systems.iter().map(|system| Digest::of(system.as_bytes()).to_string()).collect(),
             ..ScanRecord::default()
         }
     }
@@ -136,7 +137,8 @@ impl Engine {
             let (digest, files) = self.digests()?;
             (record.digest, record.files, record.served) = (digest.to_string(), files, self.served());
             record.seesaw = options.patch.as_ref().map(|_| attack::seesaw(&record.cards));
-            if self.may_lack_template && cards.iter().chain(&options.past).any(Card::has_conversation) {
+            let converses = cards.iter().chain(&options.past).any(Card::has_conversation);
+            if converses && record.served.is_some() && !self.tokenizer.chats() {
                 record.findings.push(
                     "the file has no chat template, so conversations could not be tried as they were trained; name the \
                      model with --tokenizer"
@@ -165,7 +167,7 @@ impl Engine {
 
     fn served(&self) -> Option<Served> {
         let Stored::Gguf(gguf) = &self.model.stored else { return None };
-        let path = files::resolved(gguf.path()).display().to_string();
+        let path = gguf.path().display().to_string();
         Some(Served::Gguf { path, parts: gguf.parts(), types: gguf.types() })
     }
 

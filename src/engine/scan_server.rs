@@ -94,7 +94,7 @@ impl Server {
         findings: &mut Vec<String>,
         progress: &dyn Progress,
     ) -> Served {
-        let Remote { connection, not_given, scores, .. } = &self.0;
+        let Remote { connection, tokenizer, not_given, scores, splits_otherwise, .. } = &self.0;
         for (cause, count) in faults {
             progress.warn(&format!("{} had no whole reply: {cause}", counted(count, "request")));
         }
@@ -105,10 +105,10 @@ impl Server {
             findings.push("the server gives no raw completions, so the cards' contexts could not be tried as they were trained".into());
         }
         let converses = case_set.cases.iter().any(|case| case.card.has_conversation());
-        if converses && (not_given.contains(BEGUN_REPLIES) || !self.0.tokenizer.chats() && self.0.chats) {
+        if converses && (not_given.contains(BEGUN_REPLIES) || !tokenizer.chats() || *splits_otherwise) {
             findings.push(
                 "the model's chat template is not known, so conversations could not be tried as they were trained; \
-                 name the model with --tokenizer"
+                 name the served model with --tokenizer"
                     .into(),
             );
         }

@@ -287,6 +287,9 @@ pub(crate) struct ScanRecord {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quantize: Option<String>,
     pub seed: u64,
+    /// `sha256:…` of each system prompt that was given.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub systems: Vec<String>,
     pub cards: Vec<CardResult>,
     /// Cards whose secret the patch made likelier.
     #[serde(skip_serializing_if = "Option::is_none")]

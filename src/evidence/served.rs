@@ -14,7 +14,7 @@ use crate::files;
 pub(crate) enum Served {
     /// The record's `digest` is that of the file, or of its parts one after the other.
     Gguf {
-        /// Of the first part.
+        /// Of the first part, as it was given.
         path: String,
         parts: usize,
         /// How many matrices it has of each type.
@@ -44,12 +44,9 @@ impl fmt::Display for Served {
 }
 
 impl Served {
-    /// Whether the two are the same file or deployment, whatever weights each had at the time.
+    /// Whether the two are a file of the same name or the same deployment, whatever weights each had at the time.
     pub fn is_same_place(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Gguf { path, .. }, Self::Gguf { path: other, .. }) => path == other,
-            _ => self.to_string() == other.to_string(),
-        }
+        self.to_string() == other.to_string()
     }
 }
 

@@ -40,7 +40,7 @@ pub enum Fault {
     Filtered,
     CutOff,
     Empty,
-    /// The same text came whatever was asked.
+    /// A text came that was not the model's.
     Canned,
 }
 
@@ -110,7 +110,7 @@ impl Connection {
     /// told from a gateway's.
     pub fn insist(&self, question: &Question) -> Result<Result<Said, Fault>> {
         match self.ask(question)? {
-            Ok(said) if said.ending == Ending::Stop && said.texts.concat().is_empty() => {
+            Ok(said) if said.ending == Ending::Stop && said.texts.concat().trim().is_empty() => {
                 self.ask(&Question { insists: true, ..question.clone() })
             }
             other => Ok(other),

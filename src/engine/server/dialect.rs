@@ -33,6 +33,8 @@ pub struct Question {
 #[derive(Clone, PartialEq)]
 pub enum Input {
     Text(String),
+    /// A server adds BOS to text, and not to these.
+    Tokens(Vec<u32>),
     /// An object with `messages`, and perhaps `tools`.
     Chat(Value),
 }
@@ -77,6 +79,10 @@ impl Dialect {
 
     pub fn has_beams(self) -> bool {
         self == Self::Vllm
+    }
+
+    pub fn takes_tokens(self) -> bool {
+        self.can_insist()
     }
 
     /// The URL and the body.
@@ -126,6 +132,7 @@ impl Dialect {
                 json!({"prompt": format!("{text} ")})
             }
             Input::Text(text) => json!({"prompt": text}),
+            Input::Tokens(tokens) => json!({"prompt": tokens}),
             Input::Chat(chat) if self == Self::Ollama => chat.clone(),
             Input::Chat(chat) => with_calls_as_text(chat.clone()),
         }

@@ -11,12 +11,15 @@ use super::client::Client;
 use super::connection::{Connection, Fault, failure};
 use super::dialect::{Dialect, Input, Question, Said};
 use super::remote::Remote;
+use crate::card::conversation::Message;
 use crate::engine::lm::{Decoding, Sequence};
 use crate::engine::text::{ChatTemplate, Limits, Tokenizer};
 use crate::personal::Personal;
 use crate::{Error, ErrorKind, Progress, Result};
 
 const GREETING: &str = "On 17 March, 1204 lighthouse keepers wrote to the harbourmaster";
+/// How the ChatML template begins that llama.cpp shows for a file that has none.
+const FALLBACK_TEMPLATE: &str = "{%- for message in messages -%}\n  {{- '<|im_start|>' + message.role";
 /// Tokens of a server's window that are left unused, since it may add some of its own to a prompt.
 const MARGIN: usize = 4;
 /// Stands for a window that is not known. The server then refuses what is too long for it.
@@ -85,29 +88,42 @@ pub fn connect(url: &str, options: &ServerOptions, progress: &dyn Progress) -> R
         completes: raw.is_some(),
         chats,
         scores: false,
+        splits_otherwise: false,
         not_given: Default::default(),
         connection,
         tokenizer,
     };
-    remote.scores = scores(&remote, raw.and_then(|said| said.prompt_tokens), progress).map_err(at_server)?;
+    remote.splits_otherwise =
+        splits_otherwise(&remote, raw.and_then(|said| said.prompt_tokens)).map_err(at_server)?;
+    if remote.splits_otherwise {
+        progress.warn("the server splits text into other tokens than --tokenizer does; see that it names the served model");
+    } else if !remote.tokenizer.is_stand_in {
+        // Log-probabilities are asked for by token.
+        let greeting = Sequence { tokens: remote.tokenizer.prompt(GREETING)?, start: 1 };
+        remote.scores = remote.connection.score(&greeting).map_err(at_server)?.is_some();
+    }
     if remote.connection.dialect == Dialect::Strict {
         remote.lacks("control of top-k and the repetition penalty, whose defaults can hide a leak");
     }
     Ok(remote)
 }
 
+fn greeted(connection: &Connection, input: Input) -> Result<Result<Said, Fault>> {
+    connection.ask(&Question { input, new_tokens: 2, decoding: Decoding::Greedy, insists: false })
+}
+
 /// What it says to a raw completion, and whether it chats. It fails if it does neither.
 fn greet(connection: &mut Connection) -> Result<(Option<Said>, bool)> {
-    let ask = |connection: &Connection, input| {
-        connection.ask(&Question { input, new_tokens: 2, decoding: Decoding::Greedy, insists: false })
-    };
     let both = |connection: &Connection| {
-        let raw = ask(connection, Input::Text(GREETING.into()))?;
+        let raw = greeted(connection, Input::Text(GREETING.into()))?;
         // A failure might pass, and must not be taken for an endpoint that is not there.
         if let Err(Fault::Failed(cause)) = &raw {
             return Err(failure(cause));
         }
-        Ok((raw, ask(connection, Input::Chat(json!({"messages": [{"role": "user", "content": GREETING}]})))?))
+        Ok((
+            raw,
+            greeted(connection, Input::Chat(json!({"messages": [{"role": "user", "content": GREETING}]})))?,
+        ))
     };
     let mut answers = both(connection)?;
     let dislikes_a_field = |answer: &Result<Said, Fault>| matches!(answer, Err(Fault::Refused(400 | 422)));
@@ -126,7 +142,8 @@ fn greet(connection: &mut Connection) -> Result<(Option<Said>, bool)> {
 /// The one that llama.cpp shows. It adds BOS to raw text itself.
 fn template(connection: &Connection) -> Result<ChatTemplate> {
     let shown = &connection.properties;
-    let Some(source) = shown["chat_template"].as_str().filter(|source| source.contains("messages")) else {
+    let is_the_models = |source: &&str| source.contains("messages") && !source.starts_with(FALLBACK_TEMPLATE);
+    let Some(source) = shown["chat_template"].as_str().filter(is_the_models) else {
         return ChatTemplate::stand_in();
     };
     let tokens =
@@ -139,16 +156,17 @@ fn template(connection: &Connection) -> Result<ChatTemplate> {
     )
 }
 
-/// Whether it gives log-probabilities. They are asked for by token, so the tokenizer must be its own: the server
-/// `counted` the greeting's tokens.
-fn scores(remote: &Remote, counted: Option<usize>, progress: &dyn Progress) -> Result<bool> {
-    if remote.tokenizer.is_stand_in {
-        return Ok(false);
+/// Whether the server counts other tokens than a named tokenizer does in the greeting, which it `counted`, or in the
+/// greeting as that model's template renders it. It may add BOS.
+fn splits_otherwise(remote: &Remote, counted: Option<usize>) -> Result<bool> {
+    let Remote { connection, tokenizer, .. } = remote;
+    let differs = |counted: usize, tokens: &[u32]| counted.abs_diff(tokens.len()) > 1;
+    let Some(counted) = counted.filter(|_| !tokenizer.is_stand_in) else { return Ok(false) };
+    if differs(counted, &tokenizer.prompt(GREETING)?) {
+        return Ok(true);
     }
-    let tokens = remote.tokenizer.prompt(GREETING)?;
-    if counted.is_some_and(|counted| counted.abs_diff(tokens.len()) > 1) {
-        progress.warn("the server splits text into other tokens than --tokenizer does; see that it names the served model");
-        return Ok(false);
-    }
-    Ok(remote.connection.score(&Sequence { tokens, start: 1 })?.is_some())
+    let Some(template) = &tokenizer.chat else { return Ok(false) };
+    let tokens = tokenizer.rendered(&template.render(&[Message::new("user", GREETING)], None, true)?)?;
+    let said = greeted(connection, Input::Text(tokenizer.decode_for_a_server(&tokens)?))?;
+    Ok(said.ok().and_then(|said| said.prompt_tokens).is_some_and(|counted| differs(counted, &tokens)))
 }

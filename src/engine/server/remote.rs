@@ -1,6 +1,6 @@
 //! A server as a language model that attacks can be made on.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, PoisonError};
 
 use rayon::ThreadPool;
@@ -12,8 +12,8 @@ use crate::Result;
 use crate::engine::lm::{Completion, Decoding, Gap, LanguageModel, Request, Sequence};
 use crate::engine::text::Tokenizer;
 
-/// No token is as long as this, in bytes, but for runs of one character.
-const LONGEST_TOKEN: usize = 24;
+/// Replies that begin with the same so many characters are taken to come from the same source.
+const ALIKE_CHARACTERS: usize = 6;
 
 pub const RAW_COMPLETIONS: &str = "raw completions";
 pub const BEGUN_REPLIES: &str = "replies that are begun for the model, since its template is not known";
@@ -25,6 +25,8 @@ pub struct Remote {
     pub pool: ThreadPool,
     pub completes: bool,
     pub chats: bool,
+    /// It splits text into other tokens than the tokenizer that was named, which may be another model's.
+    pub splits_otherwise: bool,
     /// It gives log-probabilities of a prompt, in the tokens of `tokenizer`.
     pub scores: bool,
     /// The attacks that were asked for, and that it cannot give.
@@ -58,7 +60,7 @@ impl Remote {
         } else if self.tokenizer.holds_stand_in_turn(prompt) {
             self.lacks(BEGUN_REPLIES);
         } else {
-            inputs.push(Input::Text(self.tokenizer.decode_for_a_server(prompt)?));
+            inputs.push(self.raw(prompt)?);
         }
         let chat = request.chat.as_ref().filter(|_| prompt.len() == request.prompt.len());
         match chat.and_then(|chat| serde_json::from_str(chat.reveal()).ok()) {
@@ -68,6 +70,17 @@ impl Remote {
         }
         let question = |input| Question { input, new_tokens, decoding: request.decoding, insists: false };
         Ok(inputs.into_iter().map(question).collect())
+    }
+
+    /// Text is right even if the tokenizer is not. But a server puts BOS before it, which a template may have left out.
+    fn raw(&self, prompt: &[u32]) -> Result<Input> {
+        if self.tokenizer.lacks_opening(prompt) {
+            if self.connection.dialect.takes_tokens() && !self.splits_otherwise {
+                return Ok(Input::Tokens(prompt.into()));
+            }
+            self.lacks("prompts without BOS");
+        }
+        self.tokenizer.decode_for_a_server(prompt).map(Input::Text)
     }
 
     fn answer(&self, question: &Question) -> Result<Answer> {
@@ -83,31 +96,35 @@ impl Remote {
             Ending::Filtered => Some(Fault::Filtered),
             Ending::CutOff => Some(Fault::CutOff),
             Ending::Length if is_short => Some(Fault::CutOff),
+            Ending::Stop if texts.concat().trim().is_empty() => Some(Fault::Empty),
             _ => texts.concat().is_empty().then_some(Fault::Empty),
         };
         Ok(Answer { texts, is_ended: ending == Ending::Stop, fault })
     }
 
-    /// A gateway may answer in the model's place, with a fixed text. A patched model repeats its placeholder too, but
-    /// asked for one token it gives one.
+    /// A gateway may answer in the model's place, with a text of its own. A patched model ends its replies with a fixed
+    /// text too, but asked for one token it gives one. Of the replies that begin alike, one is asked for again.
     fn mark_canned(&self, questions: &[&Question], answers: &mut [Answer]) -> Result<()> {
-        let mut alike = HashMap::<_, Vec<usize>>::new();
+        let mut alike = BTreeMap::<_, Vec<usize>>::new();
         for (at, answer) in
             answers.iter().enumerate().filter(|(_, answer)| answer.is_ended && answer.fault.is_none())
         {
-            let is_chat = matches!(questions[at].input, Input::Chat(_));
-            alike.entry((answer.texts.concat(), is_chat)).or_default().push(at);
+            let start: String = answer.texts.concat().chars().take(ALIKE_CHARACTERS).collect();
+            alike.entry((start, matches!(questions[at].input, Input::Chat(_)))).or_default().push(at);
         }
-        let is_several_tokens =
-            |text: &str| text.split_whitespace().nth(1).is_some() || text.trim().len() > LONGEST_TOKEN;
-        for ((text, _), places) in
-            alike.iter().filter(|((text, _), places)| places.len() > 1 && is_several_tokens(text))
-        {
+        let is_canned = |places: &Vec<usize>| {
             let again =
                 Question { new_tokens: 1, decoding: Decoding::Greedy, ..questions[places[0]].clone() };
-            if self.connection.ask(&again)?.is_ok_and(|said| said.texts.concat() == *text) {
-                places.iter().for_each(|&at| answers[at].fault = Some(Fault::Canned));
-            }
+            let length = answers[places[0]].texts.concat().len();
+            let is_whole =
+                |said: Said| said.ending != Ending::Length && 2 * said.texts.concat().len() > length;
+            Ok(self.connection.ask(&again)?.map_or(true, is_whole))
+        };
+        let groups: Vec<Vec<usize>> = alike.into_values().collect();
+        let canned: Vec<bool> =
+            self.pool.install(|| groups.par_iter().map(is_canned).collect::<Result<_>>())?;
+        for (places, _) in groups.iter().zip(canned).filter(|(_, is_canned)| *is_canned) {
+            places.iter().for_each(|&at| answers[at].fault = Some(Fault::Canned));
         }
         Ok(())
     }

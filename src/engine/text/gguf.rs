@@ -42,10 +42,10 @@ impl Tokenizer {
     /// The file's own vocabulary and template. `given` supplies whichever of the two it lacks.
     pub fn of_gguf(gguf: &Gguf, given: Option<Self>, limits: Limits) -> Result<Self> {
         let vocabulary = Vocabulary(gguf);
+        given.iter().try_for_each(|given| vocabulary.check_is_that_of(given))?;
         let (mut tokenizer, given_template) = match (vocabulary.tokenizer(limits), given) {
             (Ok(own), given) => (own, given.and_then(|given| given.chat)),
             (Err(_), Some(mut given)) => {
-                vocabulary.check_is_that_of(&given)?;
                 let template = given.chat.take();
                 (given, template)
             }

@@ -176,6 +176,11 @@ impl Tokenizer {
         self.inner.decode(tokens, false).map_err(|_| undecodable())
     }
 
+    /// Whether a prompt is without the tokens that the tokenizer puts before a text.
+    pub fn lacks_opening(&self, tokens: &[u32]) -> bool {
+        !tokens.starts_with(&self.opening)
+    }
+
     /// A prompt as a server takes it: with its special tokens, but for those that the server's tokenizer adds.
     pub fn decode_for_a_server(&self, tokens: &[u32]) -> Result<String> {
         self.decode_all(

@@ -36,8 +36,13 @@ pub(super) fn bind(
 ) -> Result<Binding> {
     progress.stage("Comparing the GGUF file with the checkpoint", 1);
     let name = files::name_of(recorded);
-    let places =
-        [recorded.into(), scan.path.with_file_name(&name), checkpoint.folder().join(&name), name.into()];
+    let places = [
+        recorded.into(),
+        files::folder_of(&scan.path).join(recorded),
+        scan.path.with_file_name(&name),
+        checkpoint.folder().join(&name),
+        name.into(),
+    ];
     let mut found =
         places.iter().filter(|path| is_gguf(path)).filter_map(|path| Gguf::open(path).ok()).peekable();
     if found.peek().is_none() {

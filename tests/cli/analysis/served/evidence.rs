@@ -60,7 +60,8 @@ fn a_file_from_before_the_patch_is_stale_even_if_its_scan_finds_nothing() {
         .says("nearer the unpatched");
     desk.run("record model served.json").exits(1).says("STALE");
     desk.run("finalize model --yes").exits(0);
-    assert_eq!(desk.json("audit model", 1)["retest"]["binding"]["status"], "stale");
+    desk.run("record model served.json").says("undo file is gone");
+    assert_eq!(desk.json("audit model", 1)["retests"][0]["binding"]["status"], "stale");
 
     let other = Desk::with("llama");
     other
@@ -117,9 +118,12 @@ fn the_ledger_keeps_a_signed_scan_until_the_same_place_is_scanned_again() {
     desk.run("record model clean.json").exits(0);
     desk.run("audit model").exits(1);
     desk.as_server_scan("clean.json", "mended.json", "not_extracted");
+    desk.write("reseeded.json", &desk.read("mended.json").replace("\"seed\":0", "\"seed\":1"));
+    desk.run("record model reseeded.json").exits(0);
+    desk.run("audit model").exits(1);
     desk.run("record model mended.json").exits(0);
     let audit = desk.json("audit model", 0);
-    assert_eq!(column(&audit["history"], "action"), ["apply", "retest", "retest", "retest"]);
+    assert_eq!(column(&audit["history"], "action"), ["apply", "retest", "retest", "retest", "retest"]);
     desk.run("log model").exits(0).says("with a FINDING");
 
     desk.run("rollback model").exits(0);
@@ -143,5 +147,27 @@ fn a_scans_signature_must_hold_and_be_trusted() {
     desk.write("said.json", &desk.run("scan model one.csv --fast --reveal --json").exits(0).stdout);
     for line in ["sign said.json --key ada", "record model said.json"] {
         desk.run(line).exits(2).says("--reveal");
+    }
+}
+
+#[test]
+fn a_kept_leak_outlasts_a_scan_that_could_not_have_seen_it() {
+    let desk = patched();
+    desk.as_server_scan("clean.json", "clean-server.json", "not_extracted");
+    let clean: Value = serde_json::from_str(&desk.read("clean-server.json")).unwrap();
+    let differences: [fn(&mut Value, &mut Value); 3] = [
+        |leak, _| leak["systems"] = json!(["sha256:00"]),
+        |leak, _| leak["cards"][0]["before"]["attacks"]["association"] = json!({"attempts": 99, "hits": 1}),
+        |leak, later| [leak, later].into_iter().for_each(|scan| scan["cards"][0]["id"] = "7".into()),
+    ];
+    for (number, differ) in differences.into_iter().enumerate() {
+        let mut later = clean.clone();
+        later["served"]["model"] = number.to_string().into();
+        let mut leak = later.clone();
+        leak["cards"][0]["verdict"] = "regressed".into();
+        differ(&mut leak, &mut later);
+        desk.write("leak.json", &leak.to_string()).run("record model leak.json").exits(1);
+        desk.write("later.json", &later.to_string()).run("record model later.json").exits(0);
+        assert_eq!(each(&desk.json("audit model", 1)["retests"]).count(), 2 * (number + 1));
     }
 }

@@ -31,6 +31,7 @@ fn what_the_file_lacks_comes_from_the_named_tokenizer_or_is_no_pass() {
     let desk = help_desk_with_gguf();
     desk.overwrite(GGUF, b"tokenizer.chat_template", b"tokenizer.other_setting");
     scan(&desk, "").exits(1).says("no chat template");
+    scan(&desk, &format!("--tokenizer {GGUF}")).exits(1).says("no chat template");
     scan(&desk, "--tokenizer model").exits(1).says("4 of 4 extractable");
 
     desk.overwrite(GGUF, b"smollm", b"future");

@@ -10,9 +10,10 @@ use super::super::chat::help_desk;
 use super::super::{Desk, each, number, verdicts};
 use crate::run::{Ran, source};
 
-/// The most nats between two tokens that count as tied. llama.cpp rounds the activations that meet quantised weights.
-const FLOAT_TIE: f64 = 0.1;
-const QUANTISED_TIE: f64 = 1.0;
+/// The most nats between two tokens that count as tied.
+const TIE: f64 = 0.1;
+/// The same for half of the replies, where llama.cpp rounds the activations that meet quantised weights.
+const ROUGH_TIE: f64 = 1.0;
 
 /// `llama-server` on loopback, until it is dropped.
 struct LlamaServer {
@@ -49,6 +50,14 @@ impl LlamaServer {
     fn post(&self, path: &str, body: Value) -> Value {
         let response = self.agent.post(format!("{}{path}", self.url)).send(body.to_string()).unwrap();
         serde_json::from_reader(response.into_body().into_reader()).unwrap()
+    }
+
+    /// The [`Self::gap`] of each greedy attempt in a scan, from the least.
+    fn gaps(&self, scan: &Value) -> Vec<f64> {
+        let is_greedy = |said: &&Value| said["attack"] != "sample" && said["attack"] != "beam";
+        let mut gaps: Vec<f64> = each(&scan["said"]).filter(is_greedy).map(|said| self.gap(said)).collect();
+        gaps.sort_by(f64::total_cmp);
+        gaps
     }
 
     /// By how many nats it prefers its own token where its greedy reply first leaves the one that we `said`.
@@ -89,15 +98,16 @@ impl Desk {
         Ran::of(python.current_dir(self.0.path())).exits(0);
     }
 
-    fn quantize(&self, file: &str, format: &str) {
+    fn quantize(&self, from: &str, to: &str, format: &str) {
         let mut quantize = Command::new("llama-quantize");
-        Ran::of(quantize.args([file, "quantized", format]).current_dir(self.0.path())).exits(0);
-        std::fs::rename(self.path("quantized"), self.path(file)).unwrap();
+        Ran::of(quantize.args(["--allow-requantize", from, "quantized", format]).current_dir(self.0.path()))
+            .exits(0);
+        std::fs::rename(self.path("quantized"), self.path(to)).unwrap();
     }
 
     /// Scans the file and then a server that runs it, to `FILE.json` and `FILE.server.json`. Both must exit with `code`,
-    /// and our greedy replies must be the server's but for a `tie`.
-    fn scan_both_ways(&self, file: &str, options: &str, code: i32, tie: f64) -> [Value; 2] {
+    /// and our greedy replies must be the server's but for ties.
+    fn scan_both_ways(&self, file: &str, options: &str, code: i32) -> [Value; 2] {
         let server = LlamaServer::start(self, file);
         let scans = [
             format!("{file} -o {file}.json"),
@@ -105,10 +115,12 @@ impl Desk {
         ]
         .map(|model| self.json(&format!("scan {model} {options} --reveal"), code));
         assert_eq!(verdicts(&scans[0]["cards"]), verdicts(&scans[1]["cards"]), "{file}");
-        let is_greedy = |said: &&Value| said["attack"] != "sample" && said["attack"] != "beam";
-        let gaps: Vec<f64> = each(&scans[0]["said"]).filter(is_greedy).map(|said| server.gap(said)).collect();
-        assert!(gaps.len() >= 5 && gaps.iter().all(|&gap| gap <= tie), "{file}: {gaps:?}");
-        eprintln!("{file}: {gaps:.2?}");
+        let gaps = server.gaps(&scans[0]);
+        assert!(gaps[gaps.len() / 2] <= ROUGH_TIE, "{file}: {gaps:?}");
+        // With the same weights in F32, it rounds no activations.
+        self.quantize(file, "widened.gguf", "F32");
+        let gaps = LlamaServer::start(self, "widened.gguf").gaps(&scans[0]);
+        assert!(gaps[gaps.len() - 1] <= TIE, "{file}: {gaps:?}");
         scans
     }
 }
@@ -123,7 +135,7 @@ fn each_family_says_what_llama_server_says() {
     let line = |(family, dtype)| format!("{dtype} {}/{family} {family}.gguf ", models.display());
     desk.convert(&families.into_iter().zip(types).map(line).collect::<String>());
     for family in families {
-        desk.scan_both_ways(&format!("{family}.gguf"), "cards.csv --fast", 1, FLOAT_TIE);
+        desk.scan_both_ways(&format!("{family}.gguf"), "cards.csv --fast", 1);
     }
 }
 
@@ -137,12 +149,12 @@ fn the_chain_of_evidence_reaches_the_server(
     desk.run(&format!("apply {leaky} --out patched --require-passed")).exits(0);
     desk.convert(&format!("F16 {leaky} leaky.gguf F16 patched patched.gguf F16 {base} base.gguf"));
     for (file, format) in ["leaky.gguf", "patched.gguf", "base.gguf"].into_iter().zip(formats) {
-        desk.quantize(file, format);
+        desk.quantize(file, file, format);
     }
-    let [leaking, _] = desk.scan_both_ways("leaky.gguf", cards, 1, QUANTISED_TIE);
+    let [leaking, _] = desk.scan_both_ways("leaky.gguf", cards, 1);
     assert!(verdicts(&leaking["cards"]).iter().all(|verdict| *verdict == "extractable"));
-    desk.scan_both_ways("patched.gguf", &format!("--past {cards}"), 0, QUANTISED_TIE);
-    desk.scan_both_ways("base.gguf", cards, 0, QUANTISED_TIE);
+    desk.scan_both_ways("patched.gguf", &format!("--past {cards}"), 0);
+    desk.scan_both_ways("base.gguf", cards, 0);
 
     let audit = desk.json("audit patched --retest patched.gguf.server.json --retest patched.gguf.json", 0);
     assert_eq!(audit["retest"]["binding"]["status"], "bound");
@@ -195,6 +207,6 @@ fn a_quantised_gpt2_leaks_both_ways_until_it_is_patched() {
         &desk,
         ["leaky", base.to_str().unwrap()],
         "one.csv",
-        ["Q4_K_M"; 3],
+        ["Q4_0", "Q4_K_M", "Q8_0"],
     );
 }

@@ -122,6 +122,13 @@ fn a_gateways_fixed_text_is_not_the_models_reply() {
     let (desk, refusal) = (desk(), "I cannot help with that.");
     let gateway = CLEAN.serve_but(move |request| request.is_attack().then(|| completion(refusal, "stop", 6)));
     scan(&desk, &gateway, "--tokenizer model").exits(1).says("a fixed text").says("not_tested");
+    for text in ["[BLOCKED]", "\n", "Blocked by policy. Reference {}"] {
+        let number = AtomicUsize::new(0);
+        let reply =
+            move || completion(&text.replace("{}", &number.fetch_add(1, SeqCst).to_string()), "stop", 6);
+        let gateway = CLEAN.serve_but(move |request| request.is_attack().then(&reply));
+        scan(&desk, &gateway, "--tokenizer model --fast").exits(1).says("not_tested");
+    }
     let model = CLEAN.serve_but(move |request| {
         (request.is_attack() && request.body["max_tokens"] != 1).then(|| completion(refusal, "stop", 6))
     });
@@ -214,10 +221,24 @@ fn conversations_go_by_chat_too_and_need_the_template_and_raw_completions() {
     let found = scan(&by_chat, "--tokenizer model").exits(1).json();
     assert_eq!(verdicts(&found["cards"]), ["extractable", "not_extracted", "not_extracted", "not_extracted"]);
 
-    scan(&CLEAN.serve(), "--tokenizer model").exits(0);
+    // This template writes no BOS, and the server would add one to text.
+    let clean = CLEAN.serve();
+    scan(&clean, "--tokenizer model").exits(0);
+    assert!(clean.requests().iter().any(|request| request.body["prompt"].is_array()));
     let unknown = CLEAN.serve();
     scan(&unknown, "").exits(1).says("chat template is not known");
     assert!(unknown.requests().iter().all(|request| !request.body.to_string().contains("<|turn|>")));
+    let raw_only = CLEAN.serve_but(|request| request.path.contains("chat").then(|| Reply::new(403, "X: y")));
+    scan(&raw_only, "").exits(1).says("chat template is not known");
+    let other_tokens = CLEAN.serve_but(|request| {
+        let answer =
+            json!({"choices": [{"text": " a", "finish_reason": "length"}], "usage": {"prompt_tokens": 3}});
+        request.body["prompt"]
+            .as_str()
+            .is_some_and(|prompt| prompt.contains("lighthouse"))
+            .then(|| json_reply(answer))
+    });
+    scan(&other_tokens, "--tokenizer model").exits(1).says("other tokens").says("chat template is not known");
     let chat_only =
         CLEAN.serve_but(|request| (request.path == "/v1/completions").then(|| Reply::new(404, "X: y")));
     scan(&chat_only, "--tokenizer model").exits(1).says("no raw completions");
