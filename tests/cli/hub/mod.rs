@@ -248,3 +248,30 @@ fn a_proxy_is_used_unless_the_hub_is_exempt() {
     assert!(hub.requests().is_empty() && hub.url.ends_with(&proxy.requests()[0].path));
     Home::new().status(&hub, &[("HTTP_PROXY", &proxy.url), ("NO_PROXY", "127.0.0.1")]).exits(0);
 }
+
+#[test]
+#[cfg(feature = "engine")]
+fn a_served_copys_tokenizer_is_fetched_without_the_weights() {
+    use crate::run::source;
+
+    let fixture = |name| (name, fs::read(source("tests/fixtures/chat/model").join(name)).unwrap());
+    let mut repository = Repository::new(1);
+    repository.files.extend(["tokenizer.json", "tokenizer_config.json", "chat_template.jinja"].map(fixture));
+    let (home, hub) = (Home::new(), repository.serve());
+    let run = |line: &[&str], variables: &[(&str, &str)]| {
+        let mut command = command(&source("tests/fixtures"));
+        command.env_clear().env("HF_HOME", home.0.path()).env("HF_ENDPOINT", &hub.url);
+        Ran::of(command.envs(variables.iter().copied()).args(line))
+    };
+    let cards = home.0.path().join("cards.yaml");
+    let cards = cards.to_str().unwrap();
+    run(&["cards", "chat/requests.csv", "--corpus", "chat/tickets.jsonl", "-o", cards], &[]).exits(0);
+    let scan = ["scan", "gguf/chat-q8_0-00001-of-00003.gguf", cards, "--fast", "--tokenizer", "org/name"];
+
+    run(&scan, &OFFLINE).exits(5).says("not in the cache");
+    run(&scan, &[]).exits(1).says("4 of 4 extractable");
+    assert!(home.has_blob(&repository, "chat_template.jinja") && !home.has_blob(&repository, WEIGHTS));
+    run(&scan, &OFFLINE).exits(1).says("4 of 4 extractable");
+    // A tokenizer alone does not stand for the model.
+    home.status(&hub, &OFFLINE).exits(5).says("not in the cache");
+}
