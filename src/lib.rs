@@ -3,8 +3,8 @@
 //! Analysis finds what a model leaks and writes a small patch. Applying the patch changes a
 //! safetensors checkpoint without loading the model, and can be rolled back bit for bit.
 
-// The lower layers have some items for the engine alone.
-#![cfg_attr(not(feature = "engine"), allow(dead_code, unused_imports))]
+// The lower layers have some items for the engine alone, or for what it does over HTTP.
+#![cfg_attr(not(all(feature = "engine", feature = "hub")), allow(dead_code, unused_imports))]
 
 // Each layer imports only from those listed after it.
 #[doc(hidden)]

@@ -55,7 +55,9 @@ pub(super) fn bind(
     };
     let Some(distance) = relative_distance(&gguf, checkpoint)?.filter(|&distance| distance < ANOTHER_MODEL)
     else {
-        return Ok(Binding::stale("its tensors are those of another model"));
+        return Ok(Binding::stale(
+            "its tensors are those of another model, or of this one before a large edit",
+        ));
     };
     let alike = format!("its MLP weights differ from this checkpoint's by {:.1}%", 100.0 * distance);
     let binding = match ledger.history.applied.last() {

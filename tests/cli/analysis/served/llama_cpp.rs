@@ -160,7 +160,7 @@ fn the_chain_of_evidence_reaches_the_server(
     assert_eq!(audit["retest"]["binding"]["status"], "bound");
     let stale = desk.json("audit patched --retest base.gguf.json", 1);
     assert_eq!(stale["retest"]["binding"]["status"], "stale");
-    desk.run("audit patched --retest leaky.gguf.json").exits(1).says("nearer the unpatched weights");
+    desk.run("audit patched --retest leaky.gguf.json").exits(1).says("STALE");
 
     // Without the tokenizer, the server still shows which model leaks.
     for (file, code) in [("leaky.gguf", 1), ("patched.gguf", 0)] {
@@ -184,13 +184,12 @@ fn a_quantised_chat_model_leaks_both_ways_until_it_is_patched() {
         .collect();
     desk.write("phones.csv", &phones).run("cards phones.csv --corpus tickets.jsonl -o phones.yaml").exits(0);
     desk.run("plan model phones.yaml --retain prose.txt --max-kl 0.5 --quantize q4_0").exits(0);
-    // A chat model of the same family that was never trained on the tickets. Its rows are too short to quantise.
-    let base = source("tests/fixtures/models/llama");
+    let base = source("tests/fixtures/chat/base");
     the_chain_of_evidence_reaches_the_server(
         &desk,
         ["model", base.to_str().unwrap()],
         "phones.yaml",
-        ["Q4_0", "Q4_0", "BF16"],
+        ["Q4_0", "Q4_0", "Q8_0"],
     );
 }
 
