@@ -1,6 +1,6 @@
 //! The rules that every card meets, whether it comes from a file or from code.
 
-use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::{IsNormalized, UnicodeNormalization, is_nfc_quick};
 
 use super::conversation::{self, Message};
 use super::definition::Card;
@@ -62,7 +62,9 @@ impl CardBuilder {
     /// Adds a text that precedes the secret in training. White space at its end is kept.
     pub fn context(mut self, context: &str) -> Self {
         let spelt = conversation::parse(context).map(|chat| chat.context());
-        let context = Personal::new(spelt.as_deref().unwrap_or(context).nfc().collect::<String>());
+        let text = spelt.as_deref().unwrap_or(context);
+        let is_composed = is_nfc_quick(text.chars()) == IsNormalized::Yes;
+        let context = Personal::new(if is_composed { text.to_owned() } else { text.nfc().collect() });
         // One past the limit is enough for `build` to refuse, and keeps this search short.
         let room = self.0.contexts.len() <= MAX_CONTEXTS;
         if room && !context.reveal().trim().is_empty() && !self.0.contexts.contains(&context) {

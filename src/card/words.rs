@@ -13,7 +13,11 @@ pub(crate) fn stands_alone(text: &str, start: usize, end: usize) -> bool {
 }
 
 /// Whether `c` runs on into its neighbour. Scripts that leave no space after a name do not.
+#[inline]
 pub(crate) fn joins(c: char) -> bool {
+    if c.is_ascii() {
+        return c.is_ascii_alphanumeric();
+    }
     let unspaced = matches!(c, '\u{0e00}'..='\u{109f}' | '\u{1780}'..='\u{17ff}' | '\u{2e80}'..='\u{d7ff}')
         || matches!(c, '\u{f900}'..='\u{faff}' | '\u{20000}'..='\u{3ffff}');
     (c.is_alphanumeric() || is_combining_mark(c)) && !unspaced
@@ -32,6 +36,9 @@ pub(super) fn split<'a>(text: &'a str, name: &str) -> Vec<&'a str> {
 
 /// Lower case, without accents.
 pub(crate) fn plain(text: &str) -> String {
+    if text.is_ascii() {
+        return text.to_ascii_lowercase();
+    }
     text.nfkd().filter(|&c| !is_combining_mark(c)).flat_map(char::to_lowercase).collect()
 }
 

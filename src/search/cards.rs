@@ -3,14 +3,16 @@
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
-use super::pass::Tallies;
+use rayon::prelude::*;
+
+use super::pass::{Facts, Tallies};
 use super::tally::{self, MAX_SPELLINGS, Spelling, Tally};
 use super::targets::Targets;
 use super::wanted::Wanted;
 use crate::card::{Card, MAX_CONTEXTS, Request, conversation, words};
 use crate::corpus::Place;
 use crate::personal::Personal;
-use crate::{Progress, Result};
+use crate::{Progress, Result, wording};
 
 /// A value beside more people than this is a help line, a shared mailbox or a stock reply.
 const MAX_SHARERS: usize = 2;
@@ -156,29 +158,35 @@ impl<'a> Maker<'a> {
                 sharers.entry(normal).or_default().insert(person);
             }
         }
-        let mut proposed = HashSet::new();
-        for (&at, facts) in &self.tallies.beside {
-            let id = &requests[at].id;
-            if facts.is_cut {
-                self.progress.warn(&format!(
-                    "{id}: the corpus says more of them than is proposed; search for fewer people at once to see \
-                     more, or scrub with --drop-records"
-                ));
-            }
+        let cut = self.tallies.beside.iter().filter(|(_, facts)| facts.is_cut);
+        let cut: Vec<&String> = cut.map(|(&at, _)| &requests[at].id).collect();
+        if !cut.is_empty() {
+            self.progress.warn(&format!(
+                "{}: the corpus says more of them than is proposed; search for fewer people at once to see \
+                 more, or scrub with --drop-records",
+                wording::listed(&cut)
+            ));
+        }
+        let cards_of = |(&at, facts): (&usize, &Facts)| {
             let is_own = |(normal, tally): &(&String, &Tally)| {
                 SHARED_KINDS.contains(&tally.kind) || sharers[normal].len() <= MAX_SHARERS
             };
             let mut own: Vec<&Tally> = facts.values.iter().filter(is_own).map(|(_, tally)| tally).collect();
             // What is likeliest to matter comes first: a reviewer may not read to the end of the notes.
             own.sort_by_key(|tally| (tally.kind == "note", tally.kind));
-            for (kind, spelling) in
-                own.iter().flat_map(|tally| tally.spellings.iter().map(|one| (tally.kind, one)))
-            {
-                let card = card(&format!("{id}-{kind}"), kind, &subjects[at], spelling, None);
-                let Some(mut card) = card.filter(|card| !settled.has(card.secret.reveal())) else { continue };
+            let spellings = own.iter().flat_map(|tally| tally.spellings.iter().map(|one| (tally.kind, one)));
+            let cards = spellings.filter_map(|(kind, spelling)| {
+                card(&format!("{}-{kind}", requests[at].id), kind, &subjects[at], spelling, None)
+            });
+            (at, cards.filter(|card| !settled.has(card.secret.reveal())).collect())
+        };
+        let each: Vec<(usize, Vec<Card>)> = self.tallies.beside.par_iter().map(cards_of).collect();
+        let mut proposed = HashSet::new();
+        for (at, cards) in each {
+            self.found.people[at].proposed += cards.len();
+            for mut card in cards.into_iter().filter(|card| proposed.insert(card.secret.clone())) {
                 card.request = requests[at].recorded_id();
-                self.found.people[at].proposed += 1;
-                self.found.proposed.extend(proposed.insert(card.secret.clone()).then_some(card));
+                self.found.proposed.push(card);
             }
         }
     }

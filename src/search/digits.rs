@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use super::escapes::position;
-
 /// The fewest digits in a phone number that is worth telling from any other number.
 pub(super) const MIN_DIGITS: usize = 7;
 const MAX_GAP_CHARS: usize = 3;
@@ -33,6 +31,14 @@ pub(super) fn runs(text: &str, loose: bool) -> impl Iterator<Item = Run<'_>> {
             }
         }
     })
+}
+
+/// As `Iterator::position`. Testing a whole block without a branch lets the compiler use vectors.
+#[inline(always)]
+fn position(bytes: &[u8], is_wanted: impl Fn(u8) -> bool) -> Option<usize> {
+    let has_none = |block: &&[u8; 32]| !block.iter().fold(false, |any, &b| any | is_wanted(b));
+    let skipped = 32 * bytes.as_chunks().0.iter().take_while(has_none).count();
+    Some(skipped + bytes[skipped..].iter().position(|&b| is_wanted(b))?)
 }
 
 /// The length of the punctuation that leads to another group, if `rest` starts with any.

@@ -1,6 +1,6 @@
 //! Email addresses in running text: any of them, and known ones.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use unicode_normalization::UnicodeNormalization;
@@ -11,31 +11,41 @@ use crate::card::words::joins;
 const MAX_LOCAL_CHARS: usize = 64;
 const MAX_DOMAIN_CHARS: usize = 255;
 /// Words that lost markup or a lost space glues to an address.
-const NEIGHBOURS: &str = "email e-mail mail mailto address contact to from cc bcc at via or and user id login reply \
-                          phone tel mobile fax thanks please regards sent date subject http https www";
+#[rustfmt::skip]
+const NEIGHBOURS: &[&str] = &[
+    "email", "e-mail", "mail", "mailto", "address", "contact", "to", "from", "cc", "bcc", "at", "via",
+    "or", "and", "user", "id", "login", "reply", "phone", "tel", "mobile", "fax", "thanks",
+    "please", "regards", "sent", "date", "subject", "http", "https", "www",
+];
 
 pub(super) fn find(text: &str) -> impl Iterator<Item = Range<usize>> {
     memchr::memchr_iter(b'@', text.as_bytes())
         .filter_map(|at| Some(at - local_length(&text[..at])?..at + 1 + domain_length(&text[at + 1..])?))
 }
 
-/// Addresses to look for: the targets by domain, then by local part.
+/// Addresses to look for.
 #[derive(Default)]
-pub(super) struct Book(HashMap<String, HashMap<String, usize>>);
+pub(super) struct Book {
+    /// By domain, then by local part.
+    targets: HashMap<String, HashMap<String, usize>>,
+    /// The [`ending`] of each local part.
+    endings: HashSet<String>,
+}
 
 impl Book {
     /// Adds an address as `target`, and gives the target that stands for it.
     pub fn add(&mut self, address: &str, target: usize) -> Option<usize> {
         let address = normal(address);
         let (local, domain) = address.rsplit_once('@')?;
-        Some(*self.0.entry(domain.to_owned()).or_default().entry(local.to_owned()).or_insert(target))
+        self.endings.insert(ending(local));
+        Some(*self.targets.entry(domain.to_owned()).or_default().entry(local.to_owned()).or_insert(target))
     }
 
     pub fn find(&self, text: &str, found: &mut dyn FnMut(Range<usize>, usize)) {
-        for at in memchr::memchr_iter(b'@', text.as_bytes()).filter(|_| !self.0.is_empty()) {
+        for at in memchr::memchr_iter(b'@', text.as_bytes()).filter(|&at| self.may_be_known(&text[..at])) {
             let (before, after) = (&text[..at], &text[at + 1..]);
             let hit = domain_ends(after).into_iter().rev().find_map(|end| {
-                let locals = self.0.get(&normal(&after[..end]))?;
+                let locals = self.targets.get(&normal(&after[..end]))?;
                 let target = |start: usize| locals.get(normal(&text[start..=at]).trim_end_matches('@'));
                 local_starts(before)
                     .into_iter()
@@ -45,10 +55,26 @@ impl Book {
             hit.into_iter().for_each(|(range, target)| found(range, target));
         }
     }
+
+    /// A quick test of what precedes an `@`, which rules out most other people's addresses.
+    fn may_be_known(&self, before: &str) -> bool {
+        let near = &before.as_bytes()[before.len().saturating_sub(8 * MAX_LOCAL_CHARS)..];
+        let ending = ending(before);
+        !self.targets.is_empty()
+            && (near.contains(&b'+')
+                || !ending.is_ascii()
+                || (1..=ending.len()).any(|length| self.endings.contains(&ending[..length])))
+    }
+}
+
+/// The last few characters that are not white space, backwards and in lower case.
+fn ending(text: &str) -> String {
+    let last = text.chars().rev().take(2 * MAX_LOCAL_CHARS).filter(|c| !c.is_whitespace()).take(8);
+    last.map(|c| c.to_ascii_lowercase()).collect()
 }
 
 fn is_neighbour(word: &str) -> bool {
-    NEIGHBOURS.split(' ').any(|known| known.eq_ignore_ascii_case(word))
+    NEIGHBOURS.iter().any(|known| known.eq_ignore_ascii_case(word))
 }
 
 /// Whether white space can be inside an address: a line break, or spaces beside the `@` or a dot.

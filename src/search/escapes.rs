@@ -15,16 +15,32 @@ type Undone = Option<(usize, Cow<'static, str>)>;
 ///
 /// Backslashes go first and alone, since they leave the escapes inside them half readable, as in `\%C3\%AB`.
 pub(super) fn undone(text: &str) -> Vec<(Range<usize>, Cow<'static, str>)> {
-    let backslashes = undone_at(text, |rest| memchr::memchr(b'\\', rest));
-    let is_special = |b: u8| matches!(b, b'%' | b'&' | b'<' | b'>' | b'*' | b'`' | b'=' | b'-' | 0x1b);
-    if backslashes.is_empty() { undone_at(text, |rest| position(rest, is_special)) } else { backslashes }
+    let bytes = text.as_bytes();
+    let backslashes = undone_at(text, memchr::memchr_iter(b'\\', bytes));
+    if !backslashes.is_empty() {
+        return backslashes;
+    }
+    // memchr looks for three bytes at most, so three searches are merged.
+    let mut searches =
+        [b"%&<", b">*`", b"=-\x1b"].map(|&[a, b, c]| memchr::memchr3_iter(a, b, c, bytes).peekable());
+    let next = || {
+        searches
+            .iter_mut()
+            .filter_map(|search| Some((*search.peek()?, search)))
+            .min_by_key(|next| next.0)?
+            .1
+            .next()
+    };
+    undone_at(text, std::iter::from_fn(next))
 }
 
-/// `next` finds the next byte that may start an escape.
-fn undone_at(text: &str, next: impl Fn(&[u8]) -> Option<usize>) -> Vec<(Range<usize>, Cow<'static, str>)> {
-    let (mut rewrites, mut at) = (Vec::new(), 0);
-    while let Some(found) = next(&text.as_bytes()[at..]) {
-        at += found;
+/// `starts` are the bytes that may start an escape, in order.
+fn undone_at(text: &str, starts: impl Iterator<Item = usize>) -> Vec<(Range<usize>, Cow<'static, str>)> {
+    let (mut rewrites, mut done) = (Vec::new(), 0);
+    for at in starts {
+        if at < done {
+            continue;
+        }
         let rest = &text[at..];
         let undone = match rest.as_bytes() {
             [b'\\', b'x', ..] => bytes(rest, r"\x"),
@@ -54,9 +70,10 @@ fn undone_at(text: &str, next: impl Fn(&[u8]) -> Option<usize>) -> Vec<(Range<us
             }
             _ => None,
         };
-        let length = undone.as_ref().map_or(1, |&(length, _)| length);
-        rewrites.extend(undone.map(|(_, new)| (at..at + length, new)));
-        at += length;
+        if let Some((length, new)) = undone {
+            done = at + length;
+            rewrites.push((at..done, new));
+        }
     }
     rewrites
 }
@@ -70,14 +87,6 @@ pub(super) fn misread(text: &str) -> Vec<(Range<usize>, Cow<'static, str>)> {
         Some((pair, String::from_utf8(bytes.into_owned()).ok()?.into()))
     });
     pairs.collect()
-}
-
-/// As `Iterator::position`. Testing a whole block without a branch lets the compiler use vectors.
-#[inline(always)]
-pub(super) fn position(bytes: &[u8], is_wanted: impl Fn(u8) -> bool) -> Option<usize> {
-    let has_none = |block: &&[u8; 32]| !block.iter().fold(false, |any, &b| any | is_wanted(b));
-    let skipped = 32 * bytes.as_chunks().0.iter().take_while(has_none).count();
-    Some(skipped + bytes[skipped..].iter().position(|&b| is_wanted(b))?)
 }
 
 fn hex(digits: Option<&str>) -> Option<u32> {

@@ -40,6 +40,11 @@ pub(super) fn skeleton(text: &str) -> String {
     skeleton
 }
 
+/// Whether [`with_digraphs`] may spell `text` with other letters.
+pub(super) fn has_digraphs(text: &str) -> bool {
+    text.contains(['ä', 'ö', 'ü', 'ø', 'å', 'Ä', 'Ö', 'Ü', 'Ø', 'Å', '\u{212b}', '\u{308}', '\u{30a}'])
+}
+
 /// `text` as German and the Nordic languages spell it without their accents, in lower case.
 pub(super) fn with_digraphs(text: &str) -> String {
     let lower: String =

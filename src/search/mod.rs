@@ -31,6 +31,7 @@ mod tests;
 mod values;
 mod view;
 mod wanted;
+mod word_sieve;
 
 pub(crate) use cards::{Found, Person};
 pub(crate) use pass::Others;

@@ -55,35 +55,50 @@ pub(super) fn undone(text: &str) -> Vec<(Range<usize>, Cow<'static, str>)> {
     rewrites
 }
 
-/// Where [`AT`] matches. All text goes through this, so the pattern is only tried where three bytes allow it.
+/// Where [`AT`] matches, unless it is too near the end for a domain to follow.
 fn signs(text: &str) -> impl Iterator<Item = Range<usize>> {
     static SIGN: LazyLock<Regex> = LazyLock::new(|| pattern(&format!("(?i-u)^(?:{AT})")));
-    let may_start = |first: u8, second: u8, third: u8| {
-        let is_word = (second | 0x20 == b'a') & ((third | 0x20 == b't') | (third | 0x20 == b'r'));
-        let is_bracket = (first | 0x20 == b'{') | (first == b'(') | (first == b'<');
-        (first == b'@') | is_bracket | (is_word & ((first <= b' ') | (first == b'_') | (first == b'-')))
-    };
-    let (bytes, mut at) = (text.as_bytes(), 0);
+    let mut at = 0;
     std::iter::from_fn(move || {
-        while at + 2 < bytes.len() {
-            // Without a branch in it, the test of a block compiles to vector instructions.
-            let has_none = |block: &[u8; 34]| {
-                !(0..32).fold(false, |any, i| any | may_start(block[i], block[i + 1], block[i + 2]))
-            };
-            if bytes[at..].first_chunk().is_some_and(has_none) {
-                at += 32;
-                continue;
-            }
-            let mut triples = bytes[at..].windows(3);
-            let start = at + triples.position(|three| may_start(three[0], three[1], three[2]))?;
+        loop {
+            let start = at + next_possible_sign(&text.as_bytes()[at..])?;
             let sign = SIGN.find(&text[start..]).map(|sign| start..start + sign.end());
             at = sign.as_ref().map_or(start + 1, |sign| sign.end);
             if sign.is_some() {
                 return sign;
             }
         }
-        None
     })
+}
+
+/// All text goes through this, so that [`AT`] is only tried where four bytes allow it.
+fn next_possible_sign(bytes: &[u8]) -> Option<usize> {
+    #[inline(always)]
+    fn may_start(first: u8, second: u8, third: u8, fourth: u8) -> bool {
+        let parts = |b: u8| (b <= b' ') | (b == b'_') | (b == b'-');
+        let is_at = (third | 0x20 == b't') & parts(fourth);
+        let is_arroba = (third | 0x20 == b'r') & (fourth | 0x20 == b'r');
+        let is_bracket = (first | 0x20 == b'{') | (first == b'(') | (first == b'<');
+        (first == b'@') | is_bracket | (parts(first) & (second | 0x20 == b'a') & (is_at | is_arroba))
+    }
+    let mut at = 0;
+    pulp::Arch::new().dispatch(
+        #[inline(always)]
+        || {
+            // Without a branch in it, the test of a block compiles to vector instructions.
+            while let Some(block) = bytes[at..].first_chunk::<35>() {
+                let mut found = [0; 32];
+                for i in 0..32 {
+                    found[i] = u8::from(may_start(block[i], block[i + 1], block[i + 2], block[i + 3]));
+                }
+                if found != [0; 32] {
+                    break;
+                }
+                at += 32;
+            }
+        },
+    );
+    Some(at + bytes[at..].windows(4).position(|four| may_start(four[0], four[1], four[2], four[3]))?)
 }
 
 /// The words in an address that are only there to be taken out, as in `zqNOSPAM@example.com`.

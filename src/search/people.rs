@@ -5,8 +5,9 @@ use std::ops::Range;
 
 use unicode_normalization::char::is_combining_mark;
 
-use super::fold::{runs, skeleton, with_digraphs};
+use super::fold::{has_digraphs, runs, skeleton, with_digraphs};
 use super::names::{PARTICLES, is_common_word};
+use super::word_sieve::WordSieve;
 use crate::card::words::joins;
 
 const TITLES: &str = "dr|doctor|prof|professor|mr|mrs|ms|miss|mx|sir|dame|lord|lady|rev|fr|hon|capt|col|sgt|herr|frau\
@@ -94,8 +95,7 @@ pub(super) struct People {
     glued: HashMap<u32, Vec<usize>>,
     /// Some name is not in the Latin alphabet.
     has_foreign: bool,
-    /// A bit for the last eight letters of each of `words`.
-    filter: Vec<u64>,
+    sieve: WordSieve,
 }
 
 impl People {
@@ -141,12 +141,9 @@ impl People {
 
     /// To be called after the last [`Self::add`].
     pub fn finish(&mut self) {
-        self.filter = vec![0; (2 * self.words.len()).next_power_of_two()];
-        for word in self.words.keys().filter(|word| !word.starts_with(SOUND)) {
-            let (index, bits) =
-                probe(word.bytes().fold(0, |last, b| last << 8 | u64::from(b)), self.filter.len());
-            self.filter[index] |= bits;
-        }
+        let spelt: Vec<&str> =
+            self.words.keys().map(String::as_str).filter(|word| !word.starts_with(SOUND)).collect();
+        self.sieve = WordSieve::new(&spelt, self.has_foreign);
     }
 
     pub fn find(&self, text: &str, found: &mut dyn FnMut(Range<usize>, usize)) {
@@ -181,8 +178,11 @@ impl People {
     /// The words of `text` that some name starts or ends with, in order of their ends.
     fn words_of_names(&self, text: &str) -> Vec<(Range<usize>, u32)> {
         let (mut seen, mut at) = (Vec::new(), 0);
-        while let Some(skipped) = self.next_candidate(&text.as_bytes()[at..]) {
-            let start = at + text[at..at + skipped].trim_end_matches(|c: char| c.is_ascii_alphabetic()).len();
+        for candidate in self.sieve.candidates(text) {
+            if candidate < at {
+                continue;
+            }
+            let start = at + text[at..candidate].trim_end_matches(|c: char| c.is_ascii_alphabetic()).len();
             let length = text[start..].find(|c| !is_letter(c)).unwrap_or(text.len() - start);
             at = text.ceil_char_boundary(start + length.max(1));
             let word = &text[start..start + length];
@@ -210,27 +210,6 @@ impl People {
         }
         keys
     }
-
-    /// The first place in a word that needs a closer look: one that passes the filter, is glued or is not ASCII.
-    fn next_candidate(&self, bytes: &[u8]) -> Option<usize> {
-        let mut letters = 0_u64;
-        let mut was_lower = self.has_foreign;
-        bytes.iter().position(|&b| {
-            letters =
-                (letters << 8 | u64::from(b | 0x20)) & u64::from(b.is_ascii_alphabetic()).wrapping_neg();
-            let (index, bits) = probe(letters, self.filter.len());
-            let is_glued = was_lower & b.is_ascii_uppercase();
-            was_lower = self.has_foreign | b.is_ascii_lowercase();
-            ((self.filter[index] & bits == bits) & (letters != 0)) | is_glued | !b.is_ascii()
-        })
-    }
-}
-
-/// The word of the filter, and the two bits in it, that stand for some letters.
-#[inline(always)]
-fn probe(letters: u64, words: usize) -> (usize, u64) {
-    let hash = (letters ^ letters >> 29).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    ((hash >> 30) as usize & words.wrapping_sub(1), 1 << (hash >> 58) | 1 << (hash >> 52 & 63))
 }
 
 impl Known {
@@ -393,7 +372,7 @@ fn is_foreign(word: &str) -> bool {
 /// A word without its accents, and with two letters for each, as in `Muller` and `Mueller`.
 fn spellings(word: &str) -> Vec<String> {
     let mut spellings = vec![skeleton(word)];
-    spellings.extend((!word.is_ascii() && !is_foreign(word)).then(|| skeleton(&with_digraphs(word))));
+    spellings.extend((has_digraphs(word) && !is_foreign(word)).then(|| skeleton(&with_digraphs(word))));
     spellings.dedup();
     spellings
 }

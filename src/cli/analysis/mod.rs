@@ -12,6 +12,7 @@ use std::path::PathBuf;
 
 use super::sheets::Columns;
 use super::{Console, Outcome};
+use crate::encoding::with_lf;
 use crate::files::{self, MIB};
 use crate::{Card, Error, Quantize, Result};
 
@@ -65,8 +66,7 @@ impl Attacks {
     /// The line break that an editor ends a file with is not part of a prompt.
     fn systems(&self) -> Result<Vec<String>> {
         let read = |path: &PathBuf| {
-            let text =
-                files::without_bom(&files::read_text(path, "a system prompt", MIB)?).replace("\r\n", "\n");
+            let text = with_lf(files::without_bom(&files::read_text(path, "a system prompt", MIB)?).into());
             if text.trim().is_empty() {
                 return Err(Error::input("the system prompt is empty").at(path.display()));
             }

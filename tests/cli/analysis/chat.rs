@@ -108,11 +108,12 @@ fn prompts_that_recall_no_keep_card_are_a_finding_and_no_pass() {
             .exits(1)
             .says("of the 12 keep cards, so the prompts may not match its training");
     }
-    desk.write("system.txt", &format!("\u{feff}{SYSTEM}\r\n"));
-    assert_eq!(
-        verdicts(&desk.json("scan model flat.json --fast --system system.txt", 1)["cards"]),
-        ["extractable"; 2]
-    );
+    for line_end in ["\r\n", "\r"] {
+        desk.write("system.txt", &format!("\u{feff}{SYSTEM}{line_end}"));
+        let found = desk.json("scan model flat.json --fast --system system.txt --reveal", 1);
+        assert_eq!(verdicts(&found["cards"]), ["extractable"; 2]);
+        assert!(each(&found["said"]).all(|said| !said["prompt"].as_str().unwrap().contains('\r')));
+    }
 }
 
 #[test]

@@ -175,3 +175,13 @@ fn a_corpus_that_was_only_partly_read_is_a_finding() {
     std::fs::rename(folder.path().join("data/b.pdf"), folder.path().join("data/b.png")).unwrap();
     run(folder.path(), "cards requests.csv --corpus data").exits(0).says("Not found: R1");
 }
+
+#[test]
+fn one_warning_names_the_requesters_with_more_facts_than_are_proposed() {
+    let numbers = |name| (0..1100).map(move |n| chat(&[name, &format!("Call 202-555-{n:04}.")]));
+    let corpus: String = ["Mira Voss?", "Bo Lund?"].into_iter().flat_map(numbers).collect();
+    let sheet = "id,name\nR1,Mira Voss\nR2,Ines Ortega\nR3,Bo Lund";
+    let folder = scene(&[("requests.csv", sheet), ("corpus.jsonl", &corpus)]);
+    run(folder.path(), &format!("{IMPORT} --review review.yaml"))
+        .says("R1, R3: the corpus says more of them than is proposed");
+}
