@@ -179,7 +179,7 @@ impl People {
     fn words_of_names(&self, text: &str) -> Vec<(Range<usize>, u32)> {
         let (mut seen, mut at) = (Vec::new(), 0);
         for candidate in self.sieve.candidates(text) {
-            if candidate < at {
+            if candidate < at || !text.is_char_boundary(candidate) {
                 continue;
             }
             let start = at + text[at..candidate].trim_end_matches(|c: char| c.is_ascii_alphabetic()).len();
