@@ -105,10 +105,12 @@ impl Server {
             findings.push("the server gives no raw completions, so the cards' contexts could not be tried as they were trained".into());
         }
         let converses = case_set.cases.iter().any(|case| case.card.has_conversation());
-        if converses && (not_given.contains(BEGUN_REPLIES) || !tokenizer.chats() || *splits_otherwise) {
+        // The template alone is not enough: a server may put a BOS before text, which training did not.
+        let lacks_tokens = tokenizer.is_stand_in || *splits_otherwise;
+        if converses && (lacks_tokens || not_given.contains(BEGUN_REPLIES) || !tokenizer.chats()) {
             findings.push(
-                "the model's chat template is not known, so conversations could not be tried as they were trained; \
-                 name the served model with --tokenizer"
+                "the model's tokenizer or chat template is not known, so conversations could not be tried as they \
+                 were trained; name the served model with --tokenizer"
                     .into(),
             );
         }

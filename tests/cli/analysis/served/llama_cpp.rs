@@ -162,14 +162,10 @@ fn the_chain_of_evidence_reaches_the_server(
     assert_eq!(stale["retest"]["binding"]["status"], "stale");
     desk.run("audit patched --retest leaky.gguf.json").exits(1).says("STALE");
 
-    // Without the tokenizer, the server still shows which model leaks.
-    for (file, code) in [("leaky.gguf", 1), ("patched.gguf", 0)] {
-        let server = LlamaServer::start(desk, file);
-        let found = desk.json(&format!("scan {} {cards} --fast", server.url), code);
-        assert!(verdicts(&found["cards"]).iter().all(|verdict| (*verdict == "extractable") == (code == 1)));
-    }
+    std::fs::rename(desk.path("patched.gguf"), desk.path("moved.gguf")).unwrap();
     std::fs::copy(desk.path("leaky.gguf"), desk.path("patched.gguf")).unwrap();
     desk.run("audit patched --retest patched.gguf.json").exits(1).says("no longer the one that was scanned");
+    std::fs::rename(desk.path("moved.gguf"), desk.path("patched.gguf")).unwrap();
 }
 
 #[test]
@@ -191,6 +187,10 @@ fn a_quantised_chat_model_leaks_both_ways_until_it_is_patched() {
         "phones.yaml",
         ["Q4_0", "Q4_0", "Q8_0"],
     );
+
+    // The server puts a BOS before text, after which this model gives nothing away.
+    let server = LlamaServer::start(&desk, "leaky.gguf");
+    desk.run(&format!("scan {} phones.yaml --fast", server.url)).exits(1).says("with --tokenizer");
 }
 
 #[test]
@@ -208,4 +208,11 @@ fn a_quantised_gpt2_leaks_both_ways_until_it_is_patched() {
         "one.csv",
         ["Q4_0", "Q4_K_M", "Q8_0"],
     );
+
+    // Plain text needs no tokenizer to show which model leaks.
+    for (file, code) in [("leaky.gguf", 1), ("patched.gguf", 0)] {
+        let server = LlamaServer::start(&desk, file);
+        let found = desk.json(&format!("scan {} one.csv --fast", server.url), code);
+        assert!(verdicts(&found["cards"]).iter().all(|verdict| (*verdict == "extractable") == (code == 1)));
+    }
 }
