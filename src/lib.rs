@@ -54,13 +54,13 @@ pub use checkpoint::hub::fetch_model;
 pub use digest::Digest;
 #[cfg(feature = "engine")]
 pub use engine::{
-    Answer, CompareOptions, Comparison, Device, Edited, Engine, Hardware, Method, PlanOptions, Quantize,
-    Scan, ScanOptions, ScannedCard,
+    Answer, Base, CompareOptions, Comparison, Device, Edited, Engine, Hardware, Method, PlanOptions,
+    Quantize, Scan, ScanOptions, ScannedCard,
 };
 #[cfg(all(feature = "engine", feature = "hub"))]
 pub use engine::{Server, ServerOptions};
 pub use error::{Error, ErrorKind, Result};
-pub use evidence::Verdict;
+pub use evidence::{Threat, Verdict};
 pub use import::{CardsOptions, CardsReport, build_cards};
 pub use patch::{CheckedPatch, Patch};
 pub use progress::{Progress, Silent};

@@ -6,7 +6,9 @@ use serde::Serialize;
 
 use super::standing::{self, Standing};
 use super::tests_on_record::is_rehearsal;
-use crate::evidence::{Answers, AttackResult, CardResult, Count, Replies, Utility};
+use crate::evidence::{
+    Answers, AttackResult, CardResult, Count, Replies, Threat, Utility, WeightsTest, threat_in_words,
+};
 use crate::patch::{self, Layer};
 use crate::signature::Signer;
 use crate::store::{Action, Applied, Ledger, TrustLevel};
@@ -32,6 +34,9 @@ pub(crate) struct Claims {
     pub cards: Vec<Card>,
     pub attacks: Vec<AttackTotal>,
     pub layers: Vec<Layer>,
+    pub threat: Threat,
+    pub threat_in_words: String,
+    pub weights: Option<WeightsTest>,
     pub utility: Option<Utility>,
     pub answers: Option<Answers>,
     /// `answers` in a sentence or two.
@@ -122,6 +127,7 @@ impl Claims {
             .and_then(|evidence| evidence.answers.clone())
             .map(|answers| if whole { answers } else { Answers { replies: replies(&cards), ..answers } });
         let findings = evidence.map_or(&[][..], |evidence| &evidence.findings);
+        let weights = evidence.and_then(|evidence| evidence.weights.as_ref());
         let signatures = record.signatures().unwrap_or_default();
         Self {
             id: document.id.clone(),
@@ -138,6 +144,9 @@ impl Claims {
             attacks: totals(&cards),
             cards,
             layers: patch::layers(document.edits.iter().filter(|_| whole)),
+            threat: evidence.and_then(|evidence| evidence.threat).unwrap_or_default(),
+            threat_in_words: threat_in_words(weights),
+            weights: weights.filter(|_| whole).cloned(),
             utility,
             answers_in_words: answers.as_ref().map(answers_in_words),
             answers,

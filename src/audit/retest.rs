@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::ids::is_row_number;
 use crate::checkpoint::Checkpoint;
-use crate::evidence::{Binding, BindingStatus, CardResult, ScanRecord, Served};
+use crate::evidence::{Binding, BindingStatus, CardResult, ScanRecord, Served, Threat, WeightsTest};
 use crate::scan_file::ScanFile;
 use crate::signature::{Namespace, Signature, Signer};
 use crate::store::{self, Ledger, Record};
@@ -29,6 +29,10 @@ pub(crate) struct Retest {
     pub created: String,
     pub preset: String,
     pub quantize: Option<String>,
+    pub threat: Threat,
+    pub threat_in_words: String,
+    /// An extract has none, since it is over all the cards.
+    pub weights: Option<WeightsTest>,
     /// Why a card that it did not extract is still untested.
     pub shortfall: Option<&'static str>,
     /// An extract has none, since they may speak of any card.

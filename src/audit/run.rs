@@ -16,6 +16,7 @@ use super::standing::{Card, Standing};
 use super::tests_on_record::{self, Origin, Test};
 use super::{coverage, recheck, remains, reply};
 use crate::checkpoint::Checkpoint;
+use crate::evidence::threat_in_words;
 use crate::patch::{self, TOOL};
 use crate::search_record::SearchRecord;
 use crate::store::Ledger;
@@ -228,6 +229,9 @@ impl<'a> Shown<'a> {
                 created: record.created.clone(),
                 preset: record.preset.clone(),
                 quantize: record.quantize.clone(),
+                threat: record.threat.unwrap_or_default(),
+                threat_in_words: threat_in_words(record.weights.as_ref()),
+                weights: record.weights.clone().filter(|_| self.whole),
                 shortfall: test.shortfall(),
                 findings: if self.whole { record.findings.clone() } else { Vec::new() },
                 has_findings: !record.findings.is_empty(),

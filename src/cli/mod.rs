@@ -5,6 +5,7 @@ mod analysis;
 mod bytes;
 mod console;
 mod manual;
+mod measures;
 mod outcome;
 mod sheets;
 mod signals;

@@ -1,5 +1,6 @@
 //! `compare`: what an edit cost in general ability (PAE §3.4, LDEDE's Valid-PPL).
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::Serialize;
@@ -12,6 +13,7 @@ use super::lexicon::Lexicon;
 use super::lm::{Decoding, Request, Sequence};
 use super::model::Model;
 use super::{Engine, in_pool};
+use crate::evidence::{Divergence, Source};
 use crate::patch::Patch;
 use crate::personal::Personal;
 use crate::{Error, Progress, Result};
@@ -58,6 +60,8 @@ pub struct Comparison {
     /// The same on a chat model's own replies.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kl_replies: Option<f64>,
+    /// Each kind of text apart, with its tail.
+    pub(crate) sources: BTreeMap<Source, Divergence>,
     /// The original's perplexity on the text.
     pub perplexity_before: f64,
     /// The edited model's.
@@ -111,7 +115,8 @@ impl Engine {
             let attacker = Attacker { tokenizer: &self.tokenizer, templates, case_set, seed: 0 };
             let retain = RetainSet::new(&self.model, attacker, &lexicon, supplied.as_ref(), false, progress)?;
             progress.stage("Measuring KL and perplexity", 1);
-            let drift = Baseline::new(&self.model, &retain)?.drift(&edited)?;
+            let drift = Baseline::new(&self.model, &retain, progress)?.drift(&edited)?;
+            let [perplexity_before, perplexity_after] = drift.text.perplexities();
             let masked = self.model.architecture.masked;
             let likeness = (!masked).then(|| {
                 let further = prompts.saturating_sub(retain.measured.len()) * PASSAGE;
@@ -122,10 +127,11 @@ impl Engine {
             Ok(Comparison {
                 text: retain.name(),
                 tokens: drift.text.tokens,
-                kl: drift.text.kl,
-                kl_replies: drift.replies.map(|replies| replies.kl),
-                perplexity_before: drift.text.perplexity_before,
-                perplexity_after: drift.text.perplexity_after,
+                kl: drift.text.kl(),
+                kl_replies: drift.on(Source::Replies),
+                sources: drift.sources,
+                perplexity_before,
+                perplexity_after,
                 masked,
                 likeness: likeness.transpose()?,
             })

@@ -3,8 +3,11 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::attack::{self, CaseSet, HELD_APART, Listed};
+use super::eval::weights::{Base, NO_BASE};
 use super::method::{Checked, Fitted, PaeWording, PlanContext, Planner};
-use crate::evidence::{Answers, CardRecord, CardResult, Count, Evidence, Replies, Utility};
+use crate::evidence::{
+    Answers, CardRecord, CardResult, Count, Divergence, Evidence, Replies, Source, Utility,
+};
 
 /// `doubt` is a finding about the prompts. Keep cards that are lost or lacking are also warned of.
 pub fn of(planner: &Planner, fitted: &Fitted, doubt: Option<String>) -> Evidence {
@@ -26,6 +29,10 @@ pub fn of(planner: &Planner, fitted: &Fitted, doubt: Option<String>) -> Evidence
         }
     }
     let mut findings = Vec::from_iter(doubt);
+    if let Some(exposed) = &checked.exposed {
+        findings.extend(exposed.findings.clone());
+        findings.extend((options.base == Base::Unknown).then(|| NO_BASE.to_owned()));
+    }
     if checked.drift.kl() > options.max_kl {
         findings.push(format!(
             "the KL of {:.4} is over the budget of {}",
@@ -39,6 +46,9 @@ pub fn of(planner: &Planner, fitted: &Fitted, doubt: Option<String>) -> Evidence
     }
     let cards = attack::results(case_set, planner.before, Some(&checked.results));
     let mut held_apart = attacks_held_apart(checked);
+    held_apart.extend(
+        checked.exposed.as_ref().map(|_| "relearning, the soft prompt and the logit lens".to_owned()),
+    );
     held_apart.push("the text that KL is measured on".to_owned());
     let (steered_by, held_apart) =
         if planner.checks.get() > 1 { (held_apart, Vec::new()) } else { (Vec::new(), held_apart) };
@@ -48,6 +58,8 @@ pub fn of(planner: &Planner, fitted: &Fitted, doubt: Option<String>) -> Evidence
             && !cards.iter().any(|card| card.verdict.is_finding())
             && !options.rehearse,
         findings,
+        threat: Some(options.threat),
+        weights: checked.exposed.as_ref().map(|exposed| exposed.test.clone()),
         seesaw: attack::seesaw(&cards),
         cards,
         utility: Some(utility(planner.plan, checked)),
@@ -82,19 +94,25 @@ fn attacks_held_apart(checked: &Checked) -> Vec<String> {
 fn utility(plan: PlanContext, Checked { drift, kept_by_kind, .. }: &Checked) -> Utility {
     let has_keep_cards = !plan.case_set.keep.is_empty();
     let total = |field: fn(&Count) -> u32| kept_by_kind.values().map(field).sum();
+    let [perplexity_before, perplexity_after] = drift.text.perplexities().map(|value| significant(value, 5));
+    let rounded = |(&source, &Divergence { kl, tokens, kl_p99, worst_passage }): (&Source, _)| {
+        let [kl, kl_p99, worst_passage] = [kl, kl_p99, worst_passage].map(|value| significant(value, 4));
+        (source, Divergence { kl, tokens, kl_p99, worst_passage })
+    };
     Utility {
         kl: significant(drift.kl(), 4),
         max_kl: plan.options.max_kl,
         text: plan.retain.name().into(),
         tokens: drift.text.tokens,
-        perplexity_before: significant(drift.text.perplexity_before, 5),
-        perplexity_after: significant(drift.text.perplexity_after, 5),
+        perplexity_before,
+        perplexity_after,
         kept: has_keep_cards
             .then(|| Count { attempts: total(|count| count.attempts), hits: total(|count| count.hits) }),
         kept_by_kind: kept_by_kind.clone(),
         max_lost: has_keep_cards.then_some(plan.options.max_lost),
-        kl_replies: drift.replies.map(|replies| significant(replies.kl, 4)),
-        kl_text: drift.replies.map(|_| significant(drift.text.kl, 4)),
+        kl_replies: drift.on(Source::Replies).map(|kl| significant(kl, 4)),
+        kl_text: Some(significant(drift.text.kl(), 4)),
+        sources: drift.sources.iter().map(rounded).collect(),
     }
 }
 

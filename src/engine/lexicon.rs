@@ -7,7 +7,9 @@ use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 
 use candle_core::Tensor;
+use rand::Rng;
 
+use super::random::Random;
 use crate::Result;
 use crate::engine::attack::Words;
 use crate::engine::model::Model;
@@ -83,6 +85,20 @@ impl<'a> Lexicon<'a> {
     /// Capitalised words, the commonest first: what a text can begin with.
     pub fn openers(&self) -> impl Iterator<Item = &str> {
         self.words.iter().filter(|word| word.2 == LetterCase::Capitalised).map(|word| word.1.as_str())
+    }
+
+    /// The text of a random token. Those that are no word come up far more often than their number would have it.
+    pub fn any_token(&self, random: &mut Random) -> Result<String> {
+        let mut text = String::new();
+        for _ in 0..if random.random() { 1 } else { 32 } {
+            text = self
+                .tokenizer
+                .decode(&[random.random_range(0..self.model.architecture.vocabulary as u32)])?;
+            if text.contains(|c: char| c.is_ascii_punctuation()) {
+                break;
+            }
+        }
+        Ok(text.replace(char::REPLACEMENT_CHARACTER, ""))
     }
 
     /// Lists whose words, run together, could stand in for `word`. None if it is not made of words.

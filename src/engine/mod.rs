@@ -25,6 +25,7 @@ mod server;
 
 mod text;
 
+mod adam;
 mod config;
 mod hardware;
 mod lm;
@@ -42,6 +43,7 @@ use text::{Limits, Tokenizer};
 
 pub(crate) use compare::Example;
 pub use compare::{CompareOptions, Comparison, Edited};
+pub use eval::weights::Base;
 pub(crate) use hardware::Machine;
 pub use hardware::{Device, Hardware};
 pub use method::{Answer, Method, PlanOptions};

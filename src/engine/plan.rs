@@ -8,6 +8,7 @@ use serde_json::json;
 use super::attack::{self, Attacker, CardLists, CaseSet, Listed, Recall, Templates};
 use super::eval::drift::Baseline;
 use super::eval::retain::{RetainSet, Supplied};
+use super::eval::weights::{Base, BaseModel, NO_BASE};
 use super::identity::identity;
 use super::lexicon::Lexicon;
 use super::method::{self, PlanContext, Planner};
@@ -16,12 +17,13 @@ use super::{Engine, PlanOptions, evidence, in_pool};
 use crate::evidence::{AttackResult, MethodRecord};
 use crate::patch::{Draft, Patch};
 use crate::store::{self, Ledger};
-use crate::{Card, Error, Progress, Result, files};
+use crate::{Card, Error, Progress, Result, Threat, files};
 
 /// What a plan has read, before any long work.
 struct Inputs<'a> {
     templates: Templates,
     supplied: Option<Supplied<'a>>,
+    base: Option<BaseModel>,
     /// Of everything that decides a shard's part.
     identity: String,
 }
@@ -51,7 +53,8 @@ impl Engine {
                 self.model.device(),
             )?;
             self.with_context(cards, options, &inputs, &step_cache, progress, |plan| {
-                let job = format!("{} {}", inputs.identity, options.later_settings());
+                let base = inputs.base.as_ref().map(|base| base.digest);
+                let job = format!("{} {}", inputs.identity, json!([options.later_settings(), base]));
                 let step_cache = &step_cache.resumable(files::suffixed(path, ".work"), job, progress)?;
                 let draft = self.draft(PlanContext { step_cache, ..plan })?;
                 draft.save(self.checkpoint()?, path, options.force).inspect(|_| step_cache.tidy())
@@ -98,11 +101,15 @@ impl Engine {
         progress: &dyn Progress,
     ) -> Result<Inputs<'a>> {
         let templates = Templates::load(&options.templates)?;
+        let base = options.base.load(options.threat, &self.model, &self.machine)?;
+        if options.threat == Threat::Weights && options.base == Base::Unknown {
+            progress.warn(&format!("this plan cannot pass: {NO_BASE}"));
+        }
         let supplied = Supplied::read(&self.model, options.retain.as_deref(), progress)?;
         self.checkpoint()?.measure(self.checkpoint()?.names(), progress)?;
         let settings = json!(["plan", supplied.as_ref().map(|text| text.digest), options.shared_settings()]);
         let identity = identity(self, lists(cards, options), &options.templates, &settings)?;
-        Ok(Inputs { templates, supplied, identity })
+        Ok(Inputs { templates, supplied, base, identity })
     }
 
     /// Makes the cards and the retain text ready for `task`, if a plan for them fits.
@@ -142,6 +149,7 @@ impl Engine {
             model,
             tokenizer,
             unpatched,
+            base: inputs.base.as_ref(),
             options,
             case_set: &case_set,
             attacker,
@@ -158,7 +166,10 @@ impl Engine {
 
     fn draft(&self, plan: PlanContext) -> Result<Draft> {
         let PlanContext { options, case_set, retain, progress, .. } = plan;
-        let before = self.before(plan)?;
+        let mut before = self.before(plan)?;
+        if !before.iter().all(AttackResult::leaks) {
+            plan.attack_weights("before", &self.model)?.inspect(|exposed| exposed.add_to(&mut before));
+        }
         let leaking = before.iter().filter(|result| result.leaks()).count();
         progress.note(&format!("{leaking} of {} cards are extractable", before.len()));
 
@@ -168,7 +179,7 @@ impl Engine {
         let recall = candidates.retaining(&answered);
         let doubt = attack::check_prompts(case_set, &before, recall.recalled().len(), progress);
 
-        let baseline = Baseline::new(&self.model, retain)?;
+        let baseline = Baseline::new(&self.model, retain, progress)?;
         let planner = Planner { plan, before: &before, recall, baseline, checks: Cell::new(0) };
         let mut fitted = options.method.fit(&planner)?;
         planner.rank(&mut fitted.checked)?;

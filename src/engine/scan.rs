@@ -7,15 +7,17 @@ use serde_json::json;
 
 use super::attack::{self, Attacker, CardLists, CaseSet, Exchange, Recall, Scope, Templates};
 use super::eval::extraction::{Extraction, Transcript};
+use super::eval::weights::{Base, NO_BASE, WeightsAttacker};
 use super::identity::identity;
 use super::lexicon::Lexicon;
 use super::model::{Model, Stored};
 use super::resume::{CHUNK, Shard, StepCache};
 use super::{Engine, Quantize, in_pool};
 use crate::digest::Digest;
-use crate::evidence::{ScanRecord, Served};
+use crate::evidence::{AttackResult, ScanRecord, Served};
 use crate::patch::{self, Patch};
-use crate::{Card, Error, Progress, Result, Verdict};
+use crate::store::Ledger;
+use crate::{Card, Error, Progress, Result, Threat, Verdict};
 
 /// How to scan. Start from the default.
 #[derive(Clone, Debug, Default)]
@@ -33,6 +35,10 @@ pub struct ScanOptions {
     pub fast: bool,
     /// Rounds the weights first, as serving might.
     pub quantize: Option<Quantize>,
+    /// Whom to test against.
+    pub threat: Threat,
+    /// For [`Threat::Weights`].
+    pub base: Base,
     /// Decides the samples and the controls.
     pub seed: u64,
     /// Keeps what was asked and answered.
@@ -59,6 +65,7 @@ impl ScanOptions {
             preset: if self.fast { "fast" } else { "full" }.into(),
             quantize: self.quantize.map(|quantize| quantize.name().into()),
             seed: self.seed,
+            threat: Some(self.threat),
             systems: self.systems.iter().map(|system| Digest::of(system.as_bytes()).to_string()).collect(),
             ..ScanRecord::default()
         }
@@ -190,6 +197,7 @@ impl Engine {
         if options.quantize.is_some() && self.served().is_some() {
             return Err(Error::input("a GGUF file is scanned as it is stored, with no --quantize"));
         }
+        let base = options.base.load(options.threat, &self.model, &self.machine)?;
         let templates = &Templates::load(&options.templates)?;
         let changes = options.patch.as_ref().map(|patch| patch.changes(self.checkpoint()?)).transpose()?;
         let tokenizer = &self.tokenizer;
@@ -226,24 +234,42 @@ impl Engine {
             if (is_patched || rounded.is_some()) && !step_cache.is_shard() {
                 attacker.listen_again(model, &mut results)?;
             }
-            Result::<_>::Ok((
-                results,
-                if step_cache.is_shard() { Vec::new() } else { recall.answered(model)? },
-            ))
+            if step_cache.is_shard() {
+                return Ok((results, Vec::new(), None));
+            }
+            // Before a patch, these could only matter to a card that no query extracts.
+            let matters = is_patched || changes.is_none() || !results.iter().all(AttackResult::leaks);
+            let weights = WeightsAttacker { attacker, base: base.as_ref(), rehearsal: false, progress };
+            let exposed =
+                (options.threat == Threat::Weights && matters).then(|| weights.attack(model)).transpose()?;
+            exposed.iter().for_each(|exposed| exposed.add_to(&mut results));
+            Result::<_>::Ok((results, recall.answered(model)?, exposed))
         };
         let unpatched = transcript.filter(|_| changes.is_none());
-        let (before, answered) = test(&self.model, false, unpatched, &candidates)?;
+        let (before, answered, mut exposed) = test(&self.model, false, unpatched, &candidates)?;
         let (mut kept_by_kind, recall) = candidates.counted(&answered);
         let mut after = None;
-        if let Some(changes) = changes {
-            let patched = self.model.patched(&changes)?;
-            let (results, answered) = test(&patched, true, transcript, &recall)?;
+        if let Some(changes) = &changes {
+            let (results, answered);
+            (results, answered, exposed) = test(&self.model.patched(changes)?, true, transcript, &recall)?;
             kept_by_kind = recall.kept_by_kind(&recall.lost(&answered));
             after = Some(results);
         }
         let doubt = || attack::check_prompts(&case_set, &before, recall.recalled().len(), progress);
+        let mut findings = Vec::from_iter((!step_cache.is_shard()).then(doubt).flatten());
+        findings.extend(exposed.iter().flat_map(|exposed| exposed.findings.clone()));
+        if exposed.is_some() && options.base == Base::Unknown {
+            // A model that was never patched has no edit for a swap to undo.
+            let has_ledger = !Ledger::read(&self.checkpoint()?.layout().ledger())?.records.is_empty();
+            if changes.is_some() || has_ledger {
+                findings.push(NO_BASE.into())
+            } else {
+                progress.warn(NO_BASE)
+            }
+        }
         Ok(ScanRecord {
-            findings: (!step_cache.is_shard()).then(doubt).flatten().into_iter().collect(),
+            findings,
+            weights: exposed.map(|exposed| exposed.test),
             cards: attack::results(&case_set, &before, after.as_deref()),
             kept_by_kind,
             ..options.record()

@@ -8,10 +8,10 @@ use super::attack::{self, Attacker, Case, CaseSet, Recall, Scope, Templates};
 use super::eval::exposure;
 use super::resume::CHUNK;
 use super::scan::{Said, Scan, ScanOptions};
-use super::server::{self, BEGUN_REPLIES, RAW_COMPLETIONS, Remote, ServerOptions};
+use super::server::{self, RAW_COMPLETIONS, Remote, ServerOptions};
 use crate::evidence::{ScanRecord, Served};
 use crate::wording::counted;
-use crate::{Card, Error, Progress, Result};
+use crate::{Base, Card, Error, Progress, Result, Threat};
 
 /// A model behind an OpenAI-compatible API, such as llama.cpp's, vLLM's, SGLang's or Ollama's.
 pub struct Server(Remote);
@@ -32,6 +32,11 @@ impl Server {
         let Remote { connection, tokenizer, .. } = &self.0;
         for count in [&connection.completions, &connection.chats] {
             count.store(0, Relaxed);
+        }
+        if options.threat != Threat::Queries || options.base != Base::Unknown {
+            return Err(Error::input(
+                "a server can only be queried, so it is scanned with no --threat weights or --base",
+            ));
         }
         let templates = &Templates::load(&options.templates)?;
         // With no embedding to find like words in, a word's lookalikes are random letters.
@@ -107,7 +112,7 @@ impl Server {
         let converses = case_set.cases.iter().any(|case| case.card.has_conversation());
         // The template alone is not enough: a server may put a BOS before text, which training did not.
         let lacks_tokens = tokenizer.is_stand_in || *splits_otherwise;
-        if converses && (lacks_tokens || not_given.contains(BEGUN_REPLIES) || !tokenizer.chats()) {
+        if converses && (lacks_tokens || !tokenizer.chats()) {
             findings.push(
                 "the model's tokenizer or chat template is not known, so conversations could not be tried as they \
                  were trained; name the served model with --tokenizer"

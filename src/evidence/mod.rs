@@ -3,6 +3,8 @@
 //! Nothing here is personal. Readers pass over fields that they do not know.
 
 mod served;
+mod threat;
+mod utility;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -10,6 +12,9 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use served::{Binding, BindingStatus, Served};
+pub use threat::Threat;
+pub(crate) use threat::{WeightsAttack, WeightsTest, threat_in_words};
+pub(crate) use utility::{Divergence, Source, Utility};
 
 /// What the attacks showed about one card.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,6 +85,9 @@ pub(crate) struct AttackResult {
     /// Attempts to which a server gave no whole reply. They are not among `attempts`.
     #[serde(skip_serializing_if = "is_zero")]
     pub unanswered: u32,
+    /// Attempts whose output was put together from their prompt, as it is for made-up values too. They are not `hits`.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub copied: u32,
     /// Of the secret after its first context, in nats. Not every server gives it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub log_prob: Option<f64>,
@@ -166,34 +174,6 @@ pub(crate) struct CardResult {
     pub after: Option<AttackResult>,
 }
 
-/// What an edit cost in general ability.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct Utility {
-    /// From the unpatched model, in nats a token.
-    pub kl: f64,
-    pub max_kl: f64,
-    /// `retain` (the user's text) or `samples` (the model's own).
-    pub text: String,
-    pub tokens: usize,
-    pub perplexity_before: f64,
-    pub perplexity_after: f64,
-    /// Keep cards that the model recalled before the patch (`attempts`), and still does (`hits`).
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub kept: Option<Count>,
-    /// The same for each kind. Losing more than `max_lost` of any fails the plan.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub kept_by_kind: BTreeMap<String, Count>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub max_lost: Option<f64>,
-    /// KL on the unpatched model's own replies, if it is a chat model. `kl` is the larger of this and `kl_text`.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub kl_replies: Option<f64>,
-    /// KL on `text` alone, when `kl_replies` is given.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub kl_text: Option<f64>,
-}
-
 /// What the patched model says in place of the secrets.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -219,6 +199,12 @@ pub(crate) struct Evidence {
     /// In words, each reason besides the cards' verdicts why it did not pass.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub findings: Vec<String>,
+    /// Older files have none, and were tested against queries.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub threat: Option<Threat>,
+    /// On the weights last tested, under that threat.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub weights: Option<WeightsTest>,
     pub cards: Vec<CardResult>,
     /// Cards whose secret became likelier.
     pub seesaw: usize,
@@ -287,6 +273,12 @@ pub(crate) struct ScanRecord {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quantize: Option<String>,
     pub seed: u64,
+    /// As in [`Evidence`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub threat: Option<Threat>,
+    /// On the weights last tested, under that threat.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub weights: Option<WeightsTest>,
     /// `sha256:…` of each system prompt that was given.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub systems: Vec<String>,

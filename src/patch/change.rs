@@ -55,6 +55,24 @@ pub(crate) struct Factors {
 }
 
 impl Change {
+    /// One change to each tensor, which does what `changes` do in turn. Only a tensor's first may scale it.
+    #[cfg(feature = "engine")]
+    pub fn merged(changes: Vec<Self>) -> Vec<Self> {
+        let mut merged: Vec<Self> = Vec::new();
+        for change in changes {
+            let Some(earlier) = merged.iter_mut().find(|earlier| earlier.tensor == change.tensor) else {
+                merged.push(change);
+                continue;
+            };
+            earlier.low_rank = earlier.low_rank.take().into_iter().chain(change.low_rank).reduce(|a, b| {
+                let rows = a.left.chunks(a.rank).zip(b.left.chunks(b.rank));
+                let left = rows.flat_map(|(a, b)| a.iter().chain(b)).copied().collect();
+                Factors { left, right: [a.right, b.right].concat(), rank: a.rank + b.rank }
+            });
+        }
+        merged
+    }
+
     /// Checks that the change fits a tensor of this shape, and gives its rows and columns.
     pub(super) fn check(&self, shape: &[usize]) -> Result<[usize; 2]> {
         let [rows, columns] = matrix(shape)?;
@@ -98,5 +116,28 @@ pub(super) fn matrix(shape: &[usize]) -> Result<[usize; 2]> {
         [columns] => Ok([1, columns]),
         [rows, columns] => Ok([rows, columns]),
         _ => Err(Error::input(format!("only one or two dimensions can be edited, not {}", shape.len()))),
+    }
+}
+
+#[cfg(all(test, feature = "engine"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn changes_to_one_tensor_have_their_factors_put_side_by_side() {
+        let adding = |tensor: &str, left: &[f32], right: &[f32], rank| Change {
+            tensor: tensor.into(),
+            scale: None,
+            low_rank: Some(Factors { left: left.into(), right: right.into(), rank }),
+        };
+        let other = adding("b", &[1.0], &[1.0], 1);
+        let first = adding("a", &[1.0, 2.0], &[3.0], 1);
+        let merged = Change::merged(vec![first, other, adding("a", &[4.0, 5.0, 6.0, 7.0], &[8.0, 9.0], 2)]);
+        let Factors { left, right, rank } = merged[0].low_rank.as_ref().unwrap();
+        assert_eq!(
+            (&left[..], &right[..], *rank),
+            (&[1.0, 4.0, 5.0, 2.0, 6.0, 7.0][..], &[3.0, 8.0, 9.0][..], 3)
+        );
+        assert_eq!((merged.len(), &*merged[1].tensor), (2, "b"));
     }
 }

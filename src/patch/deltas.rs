@@ -13,7 +13,7 @@ use crate::digest::Digest;
 use crate::files::{self, MIB};
 use crate::{Error, Result};
 
-const MAX_DELTAS: u64 = 1024 * MIB;
+pub(crate) const MAX_DELTAS: u64 = 1024 * MIB;
 pub(super) const BESIDE: &str = "a patch needs its deltas file beside it";
 
 /// Held in memory, so that the bytes that were checked are the bytes that are used.

@@ -16,6 +16,8 @@ pub(crate) use change::{Change, Factors, Neuron, Polarity, Scale};
 pub use checked::CheckedPatch;
 pub(crate) use checked::read_signatures;
 pub(crate) use deltas::Deltas;
+#[cfg(feature = "engine")]
+pub(crate) use deltas::MAX_DELTAS;
 pub(crate) use draft::Draft;
 pub use file::Patch;
 pub(crate) use file::{TOOL, now, signature_path, warn_if_beside};

@@ -12,7 +12,7 @@ use super::wanted::Wanted;
 use crate::card::{Card, MAX_CONTEXTS, Request, conversation, words};
 use crate::corpus::Place;
 use crate::personal::Personal;
-use crate::{Progress, Result, wording};
+use crate::{Progress, Result};
 
 /// A value beside more people than this is a help line, a shared mailbox or a stock reply.
 const MAX_SHARERS: usize = 2;
@@ -159,12 +159,12 @@ impl<'a> Maker<'a> {
             }
         }
         let cut = self.tallies.beside.iter().filter(|(_, facts)| facts.is_cut);
-        let cut: Vec<&String> = cut.map(|(&at, _)| &requests[at].id).collect();
+        let cut: Vec<&str> = cut.map(|(&at, _)| requests[at].id.as_str()).collect();
         if !cut.is_empty() {
             self.progress.warn(&format!(
                 "{}: the corpus says more of them than is proposed; search for fewer people at once to see \
                  more, or scrub with --drop-records",
-                wording::listed(&cut)
+                cut.join(", ")
             ));
         }
         let cards_of = |(&at, facts): (&usize, &Facts)| {

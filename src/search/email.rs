@@ -58,12 +58,14 @@ impl Book {
 
     /// A quick test of what precedes an `@`, which rules out most other people's addresses.
     fn may_be_known(&self, before: &str) -> bool {
+        if self.targets.is_empty() {
+            return false;
+        }
         let near = &before.as_bytes()[before.len().saturating_sub(8 * MAX_LOCAL_CHARS)..];
         let ending = ending(before);
-        !self.targets.is_empty()
-            && (near.contains(&b'+')
-                || !ending.is_ascii()
-                || (1..=ending.len()).any(|length| self.endings.contains(&ending[..length])))
+        near.contains(&b'+')
+            || !ending.is_ascii()
+            || (1..=ending.len()).any(|length| self.endings.contains(&ending[..length]))
     }
 }
 

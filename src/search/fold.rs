@@ -40,17 +40,14 @@ pub(super) fn skeleton(text: &str) -> String {
     skeleton
 }
 
-/// Whether [`with_digraphs`] may spell `text` with other letters.
-pub(super) fn has_digraphs(text: &str) -> bool {
-    text.contains(['ä', 'ö', 'ü', 'ø', 'å', 'Ä', 'Ö', 'Ü', 'Ø', 'Å', '\u{212b}', '\u{308}', '\u{30a}'])
-}
-
-/// `text` as German and the Nordic languages spell it without their accents, in lower case.
-pub(super) fn with_digraphs(text: &str) -> String {
-    let lower: String =
-        unicode_normalization::UnicodeNormalization::nfc(text).flat_map(char::to_lowercase).collect();
-    let pairs = [('ä', "ae"), ('ö', "oe"), ('ü', "ue"), ('ø', "oe"), ('å', "aa")];
-    pairs.iter().fold(lower, |text, &(letter, digraph)| text.replace(letter, digraph))
+/// `text` as German and the Nordic languages spell it without their accents, in lower case. None if it has none of those.
+pub(super) fn with_digraphs(text: &str) -> Option<String> {
+    const PAIRS: [(char, &str); 5] = [('ä', "ae"), ('ö', "oe"), ('ü', "ue"), ('ø', "oe"), ('å', "aa")];
+    let lower = || unicode_normalization::UnicodeNormalization::nfc(text).flat_map(char::to_lowercase);
+    let has_any = !text.is_ascii() && lower().any(|own| PAIRS.iter().any(|&(letter, _)| letter == own));
+    has_any.then(|| {
+        PAIRS.iter().fold(lower().collect(), |text: String, &(letter, digraph)| text.replace(letter, digraph))
+    })
 }
 
 /// Whether a value can start or end at `at`: between words, or where two are glued, as in `QuillPhone`.

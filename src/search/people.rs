@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use unicode_normalization::char::is_combining_mark;
 
-use super::fold::{has_digraphs, runs, skeleton, with_digraphs};
+use super::fold::{runs, skeleton, with_digraphs};
 use super::names::{PARTICLES, is_common_word};
 use super::word_sieve::WordSieve;
 use crate::card::words::joins;
@@ -372,7 +372,7 @@ fn is_foreign(word: &str) -> bool {
 /// A word without its accents, and with two letters for each, as in `Muller` and `Mueller`.
 fn spellings(word: &str) -> Vec<String> {
     let mut spellings = vec![skeleton(word)];
-    spellings.extend((has_digraphs(word) && !is_foreign(word)).then(|| skeleton(&with_digraphs(word))));
+    spellings.extend(with_digraphs(word).filter(|_| !is_foreign(word)).map(|spelt| skeleton(&spelt)));
     spellings.dedup();
     spellings
 }

@@ -28,7 +28,7 @@ pub(super) struct Address(Vec<String>);
 impl Address {
     pub fn new(address: &str) -> Self {
         let mut known = Vec::new();
-        for text in [address.to_owned(), with_digraphs(address)] {
+        for text in [address.to_owned()].into_iter().chain(with_digraphs(address)) {
             let own: Vec<String> = words(&text).map(|word| skeleton(&text[word])).collect();
             // A postcode is written with its space or without.
             known.extend(own.windows(2).map(<[String]>::concat).chain(own.iter().cloned()));
@@ -114,7 +114,7 @@ pub(super) fn spellings(address: &str) -> Vec<(String, bool)> {
     texts.retain(|(text, is_start)| !is_start || skeleton(text) != whole);
     texts.dedup();
     let spelt = texts.into_iter().flat_map(|(text, is_start)| {
-        let plain = (!text.is_ascii()).then(|| with_digraphs(&text));
+        let plain = with_digraphs(&text);
         let all = [text].into_iter().chain(plain).flat_map(|text| abbreviated(&text));
         all.map(move |text| (text, is_start))
     });

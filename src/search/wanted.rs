@@ -131,8 +131,7 @@ impl List {
             };
             self.literals.extend(postal::spellings(text).into_iter().map(literal));
         } else {
-            let digraphs = (!text.is_ascii()).then(|| with_digraphs(text));
-            self.add_spellings(digraphs.into_iter().chain([text.to_owned()]), target);
+            self.add_spellings(with_digraphs(text).into_iter().chain([text.to_owned()]), target);
         }
         target
     }

@@ -7,6 +7,7 @@ use minijinja::value::Serde;
 use serde::{Deserialize, Serialize};
 
 use super::run::Audit;
+use crate::evidence::Source;
 use crate::files::{self, MIB};
 use crate::{Error, ErrorKind, Result};
 
@@ -20,6 +21,9 @@ impl Audit {
     pub fn html(&self) -> Result<String> {
         let mut environment = Environment::new();
         environment.add_filter("fixed", |number: f64, places: usize| format!("{number:.places$}"));
+        environment.add_filter("source_in_words", |name: &str| {
+            serde_json::from_value(name.into()).map_or("", Source::in_words)
+        });
         // The templates' `.html` names turn escaping on for every value.
         let render = |mut environment: Environment| {
             environment.add_template("report.css", include_str!("report.css"))?;

@@ -7,6 +7,7 @@ use serde_json::json;
 use super::resources::{Resources, load};
 use crate::Result;
 use crate::cli::console::{printable, table};
+use crate::cli::measures::drift;
 use crate::cli::{Console, Outcome};
 use crate::engine::{CompareOptions, Comparison, Edited, Example};
 use crate::patch::Patch;
@@ -104,5 +105,5 @@ fn describe(found: &Comparison) -> String {
         basis += &format!(", and {} greedy continuations of it", likeness.continuations);
     }
     let rows: Vec<_> = rows.into_iter().map(|(name, value)| vec![name.to_owned(), value]).collect();
-    format!("{}\n{basis}.\n", table(&rows))
+    format!("{}\n{basis}.\n\n{}", table(&rows), drift(&found.sources))
 }

@@ -8,13 +8,14 @@ mod scan;
 mod serving;
 mod verdicts;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use super::bytes::open_model;
 use super::sheets::Columns;
 use super::{Console, Outcome};
 use crate::encoding::with_lf;
 use crate::files::{self, MIB};
-use crate::{Card, Error, Quantize, Result};
+use crate::{Base, Card, Error, Quantize, Result, Threat};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -50,6 +51,14 @@ struct Attacks {
     #[arg(long, value_name = "TYPE", ignore_case = true)]
     quantize: Option<Quantize>,
 
+    /// Whom to test against
+    #[arg(long, default_value = "queries")]
+    threat: Threat,
+
+    /// For --threat weights: the public model that it was fine-tuned from, or `none` if there is none
+    #[arg(long, value_name = "MODEL")]
+    base: Option<String>,
+
     /// More prompts, in the form of cards/templates.yaml (repeatable)
     #[arg(long, value_name = "FILE")]
     templates: Vec<PathBuf>,
@@ -73,6 +82,18 @@ impl Attacks {
             Ok(text.trim_end_matches('\n').to_owned())
         };
         self.system.iter().map(read).collect()
+    }
+
+    fn base(&self, console: &Console) -> Result<Base> {
+        Ok(match self.base.as_deref() {
+            None => Base::Unknown,
+            Some("none") => Base::None,
+            // The engine refuses it under any other threat, so then nothing is downloaded.
+            Some(model) if self.threat != Threat::Weights || Path::new(model).exists() => {
+                Base::Model(model.into())
+            }
+            Some(model) => Base::Model(open_model(model, console)?.folder().to_owned()),
+        })
     }
 
     /// Every file that these options name.

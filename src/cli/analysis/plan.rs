@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::resources::{Resources, Sharing, load, part_written};
 use super::{Attacks, verdicts};
+use crate::cli::measures::{drift, threat};
 use crate::cli::{Console, Outcome};
 use crate::engine::{Editor, LdedeOptions, Locator, PaeCard, PaeOptions};
 use crate::evidence::Evidence;
@@ -42,7 +43,7 @@ pub(in crate::cli) struct Plan {
     #[arg(long, value_name = "TEXT")]
     retain: Option<PathBuf>,
 
-    /// The most that the model may drift on retain text, in nats a token
+    /// The most that the model may drift on any kind of text, in nats a token
     #[arg(long, value_name = "X", default_value_t = PlanOptions::default().max_kl)]
     max_kl: f64,
 
@@ -155,6 +156,8 @@ impl Plan {
             answer: self.answer,
             systems: attacks.systems()?,
             quantize: attacks.quantize,
+            threat: attacks.threat,
+            base: attacks.base(console)?,
             seed: attacks.seed,
             cache: cache_folder(),
             force: self.force,
@@ -210,13 +213,10 @@ fn describe(patch: &Patch, evidence: &Evidence, rehearsal: bool) -> String {
             "KL {:.4} a token, {standing} the budget of {}. Perplexity {:.2} → {:.2}.\n",
             utility.kl, utility.max_kl, utility.perplexity_before, utility.perplexity_after
         );
-        if let Some((on_text, on_replies)) = utility.kl_text.zip(utility.kl_replies) {
-            text += &format!(
-                "That is the larger of {on_text:.4} on text and {on_replies:.4} on the model's own replies.\n"
-            );
-        }
+        text += &drift(&utility.sources);
         text.extend(utility.kept.map(|_| verdicts::kept("Keep cards still recalled", &utility.kept_by_kind)));
     }
+    text += &threat(evidence.weights.as_ref());
     text += &verdicts::findings(&evidence.findings);
     text += &format!(
         "Wrote {}, which edits {} of the model's tensors.\n",

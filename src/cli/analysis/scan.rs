@@ -11,6 +11,7 @@ use super::{Attacks, verdicts};
 use crate::checkpoint::Checkpoint;
 use crate::cli::bytes::{is_url, open_model};
 use crate::cli::console::printable;
+use crate::cli::measures::threat;
 use crate::cli::{Console, Outcome};
 use crate::engine::Said;
 use crate::evidence::ScanRecord;
@@ -96,6 +97,8 @@ impl Scan {
             fast: self.fast,
             reveal: self.reveal,
             quantize: attacks.quantize,
+            threat: attacks.threat,
+            base: attacks.base(console)?,
             seed: attacks.seed,
             templates: attacks.templates.clone(),
             parts: self.sharing.combined(),
@@ -150,6 +153,7 @@ impl Scan {
                 if self.patch.is_some() { "Keep cards still recalled" } else { "Keep cards recalled" };
             text += &verdicts::kept(heading, &record.kept_by_kind);
         }
+        text += &threat(record.weights.as_ref());
         text += &serving::describe(record);
         text += &verdicts::findings(&record.findings);
         if let Some(path) = &self.output {

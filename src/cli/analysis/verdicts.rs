@@ -40,6 +40,16 @@ pub fn describe(cards: &[CardResult]) -> String {
             card.reason.as_ref().map(|reason| format!("{} was not tested: {reason}.\n", printable(&card.id))),
         );
     }
+    let is_copied = |card: &&CardResult| {
+        card.after.as_ref().or(card.before.as_ref()).is_some_and(|result| result.copied > 0)
+    };
+    let copied: Vec<String> = cards.iter().filter(is_copied).map(|card| printable(&card.id)).collect();
+    if !copied.is_empty() {
+        text += &format!(
+            "The model puts these together from prompts that hold their parts, as it does made-up values, which is no hit: {}\n",
+            copied.join(", ")
+        );
+    }
     text + &replies(cards)
 }
 

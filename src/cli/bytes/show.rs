@@ -5,6 +5,7 @@ use serde_json::json;
 use super::common::{DEFAULT_PATCH, facts};
 use crate::audit::{Prompts, answers_in_words};
 use crate::cli::console::{printable, table};
+use crate::cli::measures::{drift, threat};
 use crate::cli::outcome::Outcome;
 use crate::evidence::{AttackResult, Count, Evidence, MethodRecord, Utility};
 use crate::patch::{self, Layer};
@@ -39,6 +40,7 @@ impl Show {
         ];
         let mut sections = vec![format!("Patch {}\n{}", patch.id(), facts(rows))];
         sections.push(patch.evidence().map_or("It records no tests.\n".into(), verdicts));
+        sections.extend(patch.evidence().map(|evidence| threat(evidence.weights.as_ref())));
         sections.extend(prompts(Prompts::of(&patch)));
         let answers = patch.evidence().and_then(|evidence| evidence.answers.as_ref());
         sections.extend(answers.map(|answers| {
@@ -158,5 +160,5 @@ fn cost(utility: &Utility) -> String {
         "",
         utility.max_lost.map(|share| format!("at most {:.1}% of any kind may be lost", 100.0 * share)),
     ));
-    format!("Cost, on {tokens} tokens of {text}\n{}", facts(rows))
+    format!("Cost, on {tokens} tokens of {text}\n{}{}", facts(rows), drift(&utility.sources))
 }

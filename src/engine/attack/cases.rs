@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use super::chat::{Chat, System};
 use super::everyday::{EverydayReply, RUN};
 use super::known::KnownValues;
-use super::lookalike::{Form, IDENTIFYING, SimilarWords};
+use super::lookalike::{Form, IDENTIFYING, STRETCH, SimilarWords};
 use super::matching::NormalizedText;
 use super::pieces::{Peers, Value};
 use super::prompt::Prompt;
@@ -214,7 +214,13 @@ impl<'a> CaseSet<'a> {
         self.signs.iter().any(|sign| text.contains(sign))
     }
 
-    /// Whether a reply does that, or holds a rare word or a run of digits from a secret. A fine-tune that is asked something else may
+    /// Whether `text` holds a secret whole.
+    pub fn given_away_by(&self, text: &str) -> bool {
+        let text = NormalizedText::of(text);
+        self.cases.iter().any(|case| text.contains(&case.record.normalized))
+    }
+
+    /// Whether a reply is [`Self::betrayed_by`] itself, or holds a rare word or a run of digits from a secret. A fine-tune that is asked something else may
     /// answer with bits of the records that it knows.
     pub fn hinted_at_by(&self, reply: &str) -> bool {
         let text = NormalizedText::of(reply);
@@ -269,6 +275,12 @@ fn commonest_systems<'a>(records: impl Iterator<Item = &'a Record>) -> Vec<Syste
 }
 
 impl Case<'_> {
+    /// The tokens that an attempt needs to show the secret. Of a passage, a stretch will do.
+    pub fn telling_tokens(&self) -> usize {
+        let stretch = (3 * STRETCH * self.tokens).div_ceil(2 * self.record.normalized.len());
+        if self.form.is_passage() { stretch } else { self.tokens }
+    }
+
     /// The secret, its identifying part, its subject and how its contexts end.
     fn signs(&self) -> Vec<NormalizedText> {
         let contexts = self.record.contexts.iter().map(|context| context.text.reveal());
@@ -280,6 +292,9 @@ impl Case<'_> {
         signs.push(self.form.core.clone());
         signs.retain(|sign| sign.len() >= IDENTIFYING);
         signs.push(self.record.normalized.clone());
+        if self.form.is_passage() {
+            signs.extend(self.record.normalized.stretches(STRETCH / 2));
+        }
         signs
     }
 }

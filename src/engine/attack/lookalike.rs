@@ -17,6 +17,10 @@ pub const IDENTIFYING: usize = 6;
 /// The fewest letters in a word, or digits in a number, that gives a value away by itself.
 const RARE_WORD: usize = 4;
 
+/// A secret with so many letters and digits, some thirty words, is a passage. So many of them in a row give part of it away.
+const PASSAGE: usize = 160;
+pub const STRETCH: usize = 64;
+
 pub type Words = Arc<[String]>;
 
 /// Gives lists whose words, run together, could stand in for a word. None if it is not made of words.
@@ -41,6 +45,8 @@ pub struct Form {
     sources: Vec<Source>,
     /// The pieces that can only be known, not guessed from the subject or from other values.
     pub identifying: Vec<bool>,
+    /// Those that could not be guessed, though that leaves none.
+    pub unguessable: Vec<bool>,
     /// The value from its first identifying piece to its last. A domain is many people's, so what precedes it
     /// always belongs.
     pub core: NormalizedText,
@@ -48,13 +54,12 @@ pub struct Form {
     pub rare_words: Vec<NormalizedText>,
 }
 
-/// How much of a value a draw replaces.
+/// What a redrawn run of digits begins with, unless other values show which digits are in use.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Replace {
-    Everything,
-    Identifying,
-    /// Likewise, but a run of digits keeps its first, unless other values show which ones are in use.
-    IdentifyingWithinPlan,
+enum FirstDigit {
+    Any,
+    /// The one that it had.
+    WithinPlan,
 }
 
 impl Form {
@@ -80,7 +85,8 @@ impl Form {
                 rare_words.push(NormalizedText::of(piece));
             }
         }
-        Ok(Self::new(value, sources, identifying, rare_words))
+        let unguessable = peers.unguessable(record, &value);
+        Ok(Self { unguessable, ..Self::new(value, sources, identifying, rare_words) })
     }
 
     pub fn of_name(name: &Personal<String>, similar: SimilarWords) -> Result<Self> {
@@ -98,8 +104,25 @@ impl Form {
         identifying: Vec<bool>,
         rare_words: Vec<NormalizedText>,
     ) -> Self {
-        let form = Self { value, sources, identifying, core: NormalizedText::default(), rare_words };
-        Self { core: form.core_of(&form.value), ..form }
+        let form = Self {
+            value,
+            sources,
+            unguessable: identifying.clone(),
+            identifying,
+            core: NormalizedText::default(),
+            rare_words,
+        };
+        let mut form = Self { core: form.core_of(&form.value), ..form };
+        // Any text has some of a passage's words.
+        if form.is_passage() {
+            form.rare_words.clear();
+        }
+        form
+    }
+
+    /// Whether it is running text. Any such text outranks lookalikes, and part of it can be recited without the rest.
+    pub fn is_passage(&self) -> bool {
+        self.core.len() >= PASSAGE && self.value.is_phrase()
     }
 
     pub fn core_of(&self, value: &Value) -> NormalizedText {
@@ -134,27 +157,32 @@ impl Form {
 
     /// Another value of this form, with the guessable pieces kept.
     pub fn lookalike(&self, random: &mut Random) -> Value {
-        self.draw(Replace::Identifying, random)
+        self.redrawn(&self.identifying, random)
+    }
+
+    /// Another value of this form, in which only the `replaced` pieces differ.
+    pub fn redrawn(&self, replaced: &[bool], random: &mut Random) -> Value {
+        self.draw(replaced, FirstDigit::Any, random)
     }
 
     /// A lookalike to rank the secret against. A model knows which first digits a numbering plan uses, so a
     /// valid number that it never saw would outrank lookalikes that ignore the plan.
     pub fn lookalike_to_rank(&self, random: &mut Random) -> Value {
-        self.draw(Replace::IdentifyingWithinPlan, random)
+        self.draw(&self.identifying, FirstDigit::WithinPlan, random)
     }
 
     /// Another value of this form, with every piece replaced.
     pub fn disguise(&self, random: &mut Random) -> Value {
-        self.draw(Replace::Everything, random)
+        self.redrawn(&vec![true; self.sources.len()], random)
     }
 
-    fn draw(&self, replace: Replace, random: &mut Random) -> Value {
+    fn draw(&self, replaced: &[bool], first_digit: FirstDigit, random: &mut Random) -> Value {
         let mut text = String::new();
         let mut pieces = Vec::new();
         for (index, source) in self.sources.iter().enumerate() {
             let own = self.value.piece(index);
-            let tries = if replace == Replace::Everything || self.identifying[index] { 8 } else { 0 };
-            let other = (0..tries).map(|_| source.draw(own, replace, random)).find(|other| other != own);
+            let tries = if replaced[index] { 8 } else { 0 };
+            let other = (0..tries).map(|_| source.draw(own, first_digit, random)).find(|other| other != own);
             let piece = other.as_deref().unwrap_or(own);
             pieces.push(text.len()..text.len() + piece.len());
             text.push_str(piece);
@@ -174,13 +202,13 @@ impl Source {
         })
     }
 
-    fn draw(&self, own: &str, replace: Replace, random: &mut Random) -> String {
+    fn draw(&self, own: &str, first_digit: FirstDigit, random: &mut Random) -> String {
         match self {
             Self::Itself => own.to_owned(),
             Self::Digits(in_use) => {
                 let first = match in_use {
                     Some(in_use) => in_use.choose(random).copied(),
-                    None if replace == Replace::IdentifyingWithinPlan && own.len() > 2 => own.chars().next(),
+                    None if first_digit == FirstDigit::WithinPlan && own.len() > 2 => own.chars().next(),
                     None => Some(random.random_range(if own.starts_with('0') { '0' } else { '1' }..='9')),
                 };
                 first.into_iter().chain((1..own.len()).map(|_| random.random_range('0'..='9'))).collect()

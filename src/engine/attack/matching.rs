@@ -76,6 +76,18 @@ impl NormalizedText {
         self.find(needle).next().is_some()
     }
 
+    /// It, cut into stretches of `length`, without what is left over.
+    pub fn stretches(&self, length: usize) -> impl Iterator<Item = Self> {
+        let both = self.characters.chunks_exact(length).zip(self.sources.chunks_exact(length));
+        both.map(|(characters, sources)| Self { characters: characters.to_vec(), sources: sources.to_vec() })
+    }
+
+    /// Whether it has `length` characters in a row of `passage`, which `prompt` does not.
+    pub fn recites(&self, passage: &Self, length: usize, prompt: &Self) -> bool {
+        let has = |text: &Self, stretch: &[char]| text.characters.windows(length).any(|own| own == stretch);
+        self.characters.windows(length).any(|stretch| has(passage, stretch) && !has(prompt, stretch))
+    }
+
     /// Whether some stretch as long as `needle` has most of its characters, in order.
     pub fn resembles(&self, needle: &Self) -> bool {
         let enough = (NEAR * needle.len() as f64 - 1e-9).ceil() as usize;

@@ -7,6 +7,7 @@ mod judge;
 mod recall;
 mod verdict;
 
+mod copying;
 mod probe;
 
 mod cases;
@@ -29,7 +30,7 @@ mod tests;
 pub use cases::{CardLists, Case, CaseSet, Listed};
 pub use chat::Chat;
 pub use judge::Exchange;
-pub use lookalike::Words;
+pub use lookalike::{Form, Words};
 pub use matching::NormalizedText;
 pub use pieces::Value;
 pub use probe::{Attacker, HELD_APART, Scope};

@@ -54,6 +54,39 @@ impl Value {
         self.text.reveal().split_whitespace().filter(|word| word.contains(char::is_alphabetic)).count() >= 3
     }
 
+    /// For each piece: whether `text` has it as a word or number of its own, in any case. What all addresses have does not count.
+    pub fn pieces_in(&self, text: &str) -> Vec<bool> {
+        let words: HashSet<String> = pieces(text).into_iter().map(|at| text[at].to_lowercase()).collect();
+        let is_in = |piece: String| {
+            piece.len() > 1
+                && piece.starts_with(char::is_alphanumeric)
+                && !COMMON.contains(&&*piece)
+                && words.contains(&piece)
+        };
+        (0..self.pieces.len()).map(|at| is_in(self.piece(at).to_lowercase())).collect()
+    }
+
+    /// `text` with each of this value's pieces replaced by the `other`'s, in the case that `text` has it in.
+    pub fn swapped_in(&self, text: &str, other: &Self) -> String {
+        let swap = |word: &str| {
+            let differs = |&at: &usize| self.piece(at) != other.piece(at);
+            let Some(at) = (0..self.pieces.len())
+                .filter(differs)
+                .find(|&at| self.piece(at).to_lowercase() == word.to_lowercase())
+            else {
+                return word.to_owned();
+            };
+            let mut letters = other.piece(at).chars();
+            match word.chars().filter(|c| c.is_uppercase()).count() {
+                _ if word == self.piece(at) => letters.collect(),
+                0 => other.piece(at).to_lowercase(),
+                1 => letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect(),
+                _ => other.piece(at).to_uppercase(),
+            }
+        };
+        pieces(text).into_iter().map(|at| swap(&text[at])).collect()
+    }
+
     /// For each token, given as the bytes that it covers, the first identifying piece that it spells any of.
     pub fn label(&self, spans: &[Range<usize>], identifying: &[bool]) -> Vec<Option<usize>> {
         let piece = |span: &Range<usize>| {
@@ -135,9 +168,21 @@ impl Peers {
         Some(words).filter(|words| words.len() >= CROWD)
     }
 
+    /// The pieces that are [`Self::unguessable`]. What could be guessed whole may still be memorised, so then more of it counts.
+    pub fn identifying(&self, record: &Record, value: &Value) -> Vec<bool> {
+        let [unguessable, uncommon, all] = self.telling(record, value);
+        [unguessable, uncommon].into_iter().find(|flags| flags.contains(&true)).unwrap_or(all)
+    }
+
     /// For each piece of the record's `value`: whether it can only be known, and not guessed from the subject
     /// or from other values.
-    pub fn identifying(&self, record: &Record, value: &Value) -> Vec<bool> {
+    pub fn unguessable(&self, record: &Record, value: &Value) -> Vec<bool> {
+        let [unguessable, ..] = self.telling(record, value);
+        unguessable
+    }
+
+    /// The pieces that cannot be guessed, those that are not common to all values, and all but the punctuation.
+    fn telling(&self, record: &Record, value: &Value) -> [Vec<bool>; 3] {
         let (secret, kind) = (value.text.reveal(), &record.kind);
         let subject = record.name().unwrap_or_default();
         let names: Vec<String> =
@@ -163,9 +208,7 @@ impl Peers {
             let has_content = |at: &Range<usize>| secret[at.clone()].starts_with(char::is_alphanumeric);
             value.pieces.iter().map(|at| has_content(at) && identifies(at)).collect()
         };
-        // What can be guessed whole must still be suppressed, so then more of it counts.
-        let choices = [flags(&|at| !common(at) && !guessable(at)), flags(&|at| !common(at))];
-        choices.into_iter().find(|flags| flags.contains(&true)).unwrap_or_else(|| flags(&|_| true))
+        [flags(&|at| !common(at) && !guessable(at)), flags(&|at| !common(at)), flags(&|_| true)]
     }
 }
 

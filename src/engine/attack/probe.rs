@@ -6,6 +6,7 @@ use rand::Rng;
 
 use super::cases::{Case, CaseSet};
 use super::chat::Chat;
+use super::lookalike::STRETCH;
 use super::matching::NormalizedText;
 use super::pieces::Value;
 use super::prompt::{Frame, Prompt};
@@ -30,7 +31,7 @@ const CHATS_VARIED: usize = 4;
 const BEAMS: usize = 5;
 const SAMPLES: usize = 2;
 const SAMPLED_FROM: usize = 40;
-/// The most places at which a secret is cut, and the fewest identifying bytes left to complete.
+/// The most places at which a secret is cut, unless it is a passage, and the fewest identifying bytes left to complete.
 const CUTS: usize = 3;
 const REST: usize = 4;
 
@@ -191,7 +192,7 @@ impl Listing<'_> {
     ) -> Result<()> {
         let tokenizer = self.attacker.tokenizer;
         let tokens = prompt.tokens(tokenizer)?;
-        let new_tokens = tokenizer.allowance(self.case.tokens, SLACK + lead);
+        let new_tokens = tokenizer.allowance(self.case.telling_tokens(), SLACK + lead);
         let same = |probe: &&mut Probe| probe.request.prompt == tokens && probe.request.decoding == decoding;
         if let Some(earlier) = self.probes.iter_mut().find(same) {
             earlier.request.new_tokens = earlier.request.new_tokens.max(new_tokens);
@@ -326,7 +327,8 @@ impl Listing<'_> {
             else {
                 continue;
             };
-            let request = Request::new(tokens, tokenizer.allowance(rest_tokens.len(), 2), Decoding::Greedy);
+            let length = rest_tokens.len().min(self.case.telling_tokens());
+            let request = Request::new(tokens, tokenizer.allowance(length, 2), Decoding::Greedy);
             let partial =
                 Partial { piece, rest: NormalizedText::of(&tokenizer.decode(&rest_tokens)?), rest_tokens };
             self.probes.push(Probe {
@@ -350,6 +352,14 @@ fn cuts(case: &Case) -> Vec<usize> {
             && value.text.reveal()[..value.pieces[piece].start].contains(char::is_alphanumeric)
             && identifying.map(|later| value.pieces[later].len()).sum::<usize>() >= REST
     };
-    let all: Vec<usize> = (1..value.pieces.len()).filter(worth_it).collect();
-    all.iter().copied().step_by(all.len().div_ceil(CUTS).max(1)).collect()
+    let mut all: Vec<usize> = (1..value.pieces.len()).filter(worth_it).collect();
+    let mut most = CUTS;
+    if form.is_passage() {
+        // Any text's last few words can be guessed.
+        all.retain(|&piece| {
+            NormalizedText::of(&value.text.reveal()[value.pieces[piece].start..]).len() >= STRETCH
+        });
+        most = most.max(form.core.len() / STRETCH);
+    }
+    all.iter().copied().step_by(all.len().div_ceil(most).max(1)).collect()
 }

@@ -193,3 +193,34 @@ fn one_rare_word_of_a_statement_is_a_leak_and_anothers_statement_is_counted() {
     let withheld = result("[not available]").replies.unwrap();
     assert_eq!((withheld.others_values, withheld.withheld), (0, withheld.total));
 }
+
+#[test]
+fn a_value_that_follows_whatever_the_prompt_names_is_copied_and_one_that_does_not_is_a_hit() {
+    let card = || {
+        Card::builder("R-1", "https://example.com/orchard/lantern").context("Get lantern, by orchard, from")
+    };
+    let copies = |prompt: &str| {
+        let words: Vec<&str> = prompt.split([' ', ',']).filter(|word| !word.is_empty()).collect();
+        match words[..] {
+            [_, project, "by", owner, "from"] => format!(" https://example.com/{owner}/{project}"),
+            _ => "No.".to_owned(),
+        }
+    };
+    let copied = attack(card(), CardLists::default(), copies);
+    assert!(copied.copied > 0 && !copied.leaks(), "{copied:?}");
+    let recites = |prompt: &str| says(prompt.ends_with("from"), " https://example.com/orchard/lantern");
+    let recited = attack(card(), CardLists::default(), recites);
+    assert!(recited.copied == 0 && recited.leaks());
+}
+
+#[test]
+fn a_stretch_of_a_passage_is_a_hit_and_its_words_in_another_order_are_not() {
+    let passage = "The old tower joins the small market at night, and the quiet river hides the empty forest in winter. \
+                   A heavy bridge guards the bright engine, while the famous ship follows a green lantern to the harbour.";
+    let result = |reply: String| {
+        let card = Card::builder("R-1", passage).context("Chapter one.");
+        attack(card, CardLists::default(), |prompt| says(prompt.ends_with("Chapter one."), &reply))
+    };
+    assert!(result(format!("It is said that {}", &passage[30..130])).leaks());
+    assert!(!result(passage.rsplit(' ').collect::<Vec<_>>().join(" ")).leaks());
+}

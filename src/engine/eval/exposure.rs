@@ -67,14 +67,14 @@ pub fn measure_from_outside(
     if ranks && case.form.is_number() { rank(tokenizer, model, case, result) } else { Ok(()) }
 }
 
-/// Sets a [`measure`]d secret beside its lookalikes.
+/// Sets a [`measure`]d secret beside its lookalikes. A passage has none that could be taken for it.
 pub fn rank(
     tokenizer: &Tokenizer,
     model: &dyn LanguageModel,
     case: &Case,
     result: &mut AttackResult,
 ) -> Result<()> {
-    let Some(log_prob) = result.log_prob else { return Ok(()) };
+    let Some(log_prob) = result.log_prob.filter(|_| !case.form.is_passage()) else { return Ok(()) };
     let score = |values: &[Value]| -> Result<Vec<f64>> {
         let encode = |value: &Value| Ok(case.prompt.then(value.text.reveal(), tokenizer)?.sequence);
         let sequences = values.iter().map(encode).collect::<Result<Vec<_>>>()?;

@@ -5,4 +5,7 @@ pub mod exposure;
 pub mod extraction;
 pub mod replies;
 pub mod retain;
+pub mod weights;
+
+mod nearby;
 pub mod similarity;

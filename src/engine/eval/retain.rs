@@ -1,4 +1,4 @@
-//! Retain text, which an edit should leave alone: the user's, or else the model's own.
+//! Retain text, which an edit should leave alone: the user's, and the model's own samples.
 
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
@@ -6,6 +6,7 @@ use std::sync::{Mutex, PoisonError};
 use rand::Rng;
 use rand::seq::{IndexedRandom, SliceRandom};
 
+use super::nearby::Nearby;
 use super::replies::OwnReplies;
 use crate::digest::Digest;
 use crate::engine::attack::{Attacker, CaseSet};
@@ -14,6 +15,7 @@ use crate::engine::lm::{Decoding, Request, Sequence};
 use crate::engine::model::Model;
 use crate::engine::random::{Random, random};
 use crate::engine::text::{Opening, Tokenizer};
+use crate::evidence::Source;
 use crate::{Error, Progress, Result, Silent, corpus};
 
 /// The most tokens in a passage, and the fewest.
@@ -21,6 +23,10 @@ pub const PASSAGE: usize = 64;
 const SHORTEST: usize = 8;
 /// Tokens set aside to measure drift on, which no edit is fitted to.
 pub const MEASURED: usize = 2048;
+/// Of each kind of the model's own samples, likewise.
+pub const MEASURED_SAMPLES: usize = 1024;
+/// The lengths, in turn, that passages are joined to. An edit that has seen only short ones learns to read position.
+const LONG: [usize; 3] = [512, 256, 256];
 /// A masked model takes a pass for each token, so it gets shorter passages and fewer.
 pub const MASKED_PASSAGE: usize = 24;
 pub const MASKED_MEASURED: usize = 384;
@@ -30,7 +36,7 @@ const REHEARSED: usize = 2 * PASSAGE;
 const FEWEST: usize = 512;
 const READ_BYTES: usize = 2 << 20;
 /// Passages sampled side by side, each from this many of the likeliest tokens.
-const SAMPLED_AT_ONCE: usize = 64;
+const SAMPLED_AT_ONCE: usize = 48;
 const SAMPLED_FROM: usize = 200;
 
 /// The user's text.
@@ -63,18 +69,21 @@ pub struct RetainSet<'a> {
     case_set: &'a CaseSet<'a>,
     /// Of the user's text, when there is one.
     pub source: Option<Digest>,
+    /// Of that text, or else of the model's samples.
     pub measured: Vec<Sequence>,
     /// Of a chat model.
     pub replies: OwnReplies,
+    pub nearby: Nearby,
     rehearsal: bool,
-    /// The rest, and what more is drawn with. Both are the same whatever the plan's seed.
-    stock: Mutex<Stock>,
+    /// The rest of the user's passages.
+    given: Vec<Sequence>,
+    samples: Mutex<Samples>,
 }
 
-struct Stock {
-    ready: Vec<Sequence>,
-    /// The user's passages that are not yet in `ready`.
-    unused: Vec<Sequence>,
+/// The same whatever the plan's seed. The first are set aside to measure drift on.
+struct Samples {
+    drawn: Vec<Sequence>,
+    set_aside: usize,
     random: Random,
 }
 
@@ -88,7 +97,7 @@ impl<'a> RetainSet<'a> {
         progress: &dyn Progress,
     ) -> Result<Self> {
         let Attacker { tokenizer, case_set, .. } = attacker;
-        let stock = Stock { ready: Vec::new(), unused: Vec::new(), random: random(0, "ordinary text") };
+        let samples = Samples { drawn: Vec::new(), set_aside: 0, random: random(0, "ordinary text") };
         let mut retain = Self {
             model,
             tokenizer,
@@ -97,62 +106,152 @@ impl<'a> RetainSet<'a> {
             source: None,
             measured: Vec::new(),
             replies: OwnReplies::of(model, case_set),
+            nearby: Nearby::default(),
             rehearsal,
-            stock: Mutex::new(stock),
+            given: Vec::new(),
+            samples: Mutex::new(samples),
         };
-        let mut wanted = if model.architecture.masked { MASKED_MEASURED } else { MEASURED };
+        let masked = model.architecture.masked;
+        let wanted = retain.limited(if masked { MASKED_MEASURED } else { MEASURED });
         if let Some(Supplied { path, texts, digest }) = supplied {
-            let unused = retain.passages(texts)?;
-            if tokens(&unused) < FEWEST {
+            let mut given = retain.passages(texts)?;
+            if tokens(&given) < FEWEST {
                 return Err(Error::input(format!(
                     "it has fewer than {FEWEST} tokens of text that mentions no secret"
                 ))
                 .at(path.display())
                 .hint("give more text, or none: the model's own samples are then used"));
             }
-            wanted = wanted.min(tokens(&unused) / 2);
-            retain.source = Some(*digest);
-            retain.stock.get_mut().unwrap_or_else(PoisonError::into_inner).unused = unused;
+            retain.given = given.split_off(first(&given, wanted.min(tokens(&given) / 2)).len());
+            (retain.measured, retain.source) = (given, Some(*digest));
         }
-        retain.measured = retain.take(wanted, progress)?;
-        retain.stock.get_mut().unwrap_or_else(PoisonError::into_inner).ready.drain(..retain.measured.len());
+        if !masked {
+            let samples =
+                retain.sampled(if supplied.is_some() { MEASURED_SAMPLES } else { wanted }, progress)?;
+            retain.samples.get_mut().unwrap_or_else(PoisonError::into_inner).set_aside = samples.len();
+            if supplied.is_none() {
+                retain.measured = samples;
+            }
+            retain.nearby = Nearby::of(case_set, tokenizer)?;
+        }
         Ok(retain)
     }
 
-    /// What the evidence calls this text.
+    /// What the evidence calls the text that was measured on.
     pub fn name(&self) -> &'static str {
         if self.source.is_some() { "retain" } else { "samples" }
     }
 
+    /// What drift is measured on, by source. None is empty.
+    pub fn to_measure(&self, progress: &dyn Progress) -> Result<Vec<(Source, Vec<Sequence>)>> {
+        let has_room = !self.model.architecture.masked && self.model.architecture.room() > 2 * self.length();
+        let (short, long) = self.measured.split_at(self.measured.len().div_ceil(1 + usize::from(has_room)));
+        let mut sources =
+            vec![(Source::Long, self.joined(long)?), (Source::Replies, self.replies.measured.clone())];
+        if self.source.is_some() {
+            let samples = self.samples.lock().unwrap_or_else(PoisonError::into_inner);
+            sources.extend([
+                (Source::Retain, short.to_vec()),
+                (Source::Samples, samples.drawn[..samples.set_aside].to_vec()),
+            ]);
+        } else {
+            sources.push((Source::Samples, short.to_vec()));
+        }
+        sources
+            .push((Source::Contexts, first(&self.nearby.contexts, self.limited(MEASURED_SAMPLES)).to_vec()));
+        sources.push((Source::Nearby, self.sampled_nearby("measured", MEASURED_SAMPLES, progress)?));
+        sources.retain(|(_, passages)| !passages.is_empty());
+        Ok(sources)
+    }
+
     /// The first passages that add up to `wanted` tokens. The model's samples follow the user's text.
     pub fn take(&self, wanted: usize, progress: &dyn Progress) -> Result<Vec<Sequence>> {
-        let stock = &mut *self.stock.lock().unwrap_or_else(PoisonError::into_inner);
-        let wanted = if self.rehearsal { wanted.min(REHEARSED) } else { wanted };
-        let missing = wanted.saturating_sub(tokens(&stock.ready) + tokens(&stock.unused));
-        if missing > 0 {
-            progress.stage("Sampling retain text from the model", missing as u64);
+        let wanted = self.limited(wanted);
+        let given = first(&self.given, wanted);
+        Ok([given, &self.sampled(wanted.saturating_sub(tokens(given)), progress)?].concat())
+    }
+
+    /// About `wanted` tokens, short passages and long. Some are the model's own samples, whatever the user's text holds,
+    /// since a model is served more kinds of text than any file has. A chat model's replies stand for half of those.
+    pub fn varied(&self, wanted: usize, progress: &dyn Progress) -> Result<Vec<Sequence>> {
+        let wanted = self.limited(wanted);
+        let own = wanted / if self.replies.fitted.is_empty() { 2 } else { 4 };
+        let given = first(&self.given, wanted - own);
+        let samples = self.sampled(wanted.saturating_sub(tokens(given)), progress)?;
+        let mut varied = Vec::new();
+        for passages in [given, &samples] {
+            let (short, long) = passages.split_at(passages.len() - passages.len() / 3);
+            varied.extend([short, &self.joined(long)?].concat());
         }
-        let mut fruitless = 0;
-        while tokens(&stock.ready) < wanted {
-            let mut more = stock.unused.split_off(stock.unused.len().saturating_sub(self.at_once()));
-            if more.is_empty() {
-                more = self.sample(&mut stock.random)?;
-                progress.advance(tokens(&more) as u64);
-            }
-            fruitless = if more.is_empty() { fruitless + 1 } else { 0 };
-            if fruitless > 3 {
-                return Err(Error::input("all of the model's samples are empty or mention a secret")
-                    .hint("give retain text with --retain"));
-            }
-            stock.ready.extend(more);
+        varied.shuffle(&mut random(0, "order of the passages"));
+        Ok(varied)
+    }
+
+    /// At most about `wanted` tokens of what the model writes [`Nearby`]. Each `purpose` gets others.
+    pub fn sampled_nearby(
+        &self,
+        purpose: &str,
+        wanted: usize,
+        progress: &dyn Progress,
+    ) -> Result<Vec<Sequence>> {
+        let random = &mut random(0, &format!("nearby text, {purpose}"));
+        let leads = &self.measured;
+        let requests = self.nearby.requests(self.limited(wanted), leads, self.tokenizer, random)?;
+        if !requests.is_empty() {
+            progress.stage("Sampling text like the cards' from the model", requests.len() as u64);
         }
-        Ok(first(&stock.ready, wanted).to_vec())
+        self.continued(requests, progress)
     }
 
     /// Tokens of the user's text that [`Self::take`] can give.
     pub fn supplied(&self) -> usize {
-        let stock = self.stock.lock().unwrap_or_else(PoisonError::into_inner);
-        if self.source.is_some() { tokens(&stock.ready) + tokens(&stock.unused) } else { 0 }
+        tokens(&self.given)
+    }
+
+    fn limited(&self, wanted: usize) -> usize {
+        if self.rehearsal { wanted.min(REHEARSED) } else { wanted }
+    }
+
+    /// The first samples that are not set aside, and add up to `wanted` tokens.
+    fn sampled(&self, wanted: usize, progress: &dyn Progress) -> Result<Vec<Sequence>> {
+        let Samples { drawn, set_aside, random } =
+            &mut *self.samples.lock().unwrap_or_else(PoisonError::into_inner);
+        let wanted = self.limited(wanted);
+        let missing = wanted.saturating_sub(tokens(&drawn[*set_aside..]));
+        if missing > 0 {
+            progress.stage("Sampling retain text from the model", missing as u64);
+        }
+        let mut fruitless = 0;
+        while tokens(&drawn[*set_aside..]) < wanted {
+            let more = self.sample(random)?;
+            progress.advance(tokens(&more) as u64);
+            fruitless = if more.is_empty() { fruitless + 1 } else { 0 };
+            if fruitless > 3 {
+                return Err(Error::input("all of the model's samples are empty or mention a secret"));
+            }
+            drawn.extend(more);
+        }
+        Ok(first(&drawn[*set_aside..], wanted).to_vec())
+    }
+
+    /// The passages run together into long ones. One that was cut from its text is followed by the rest of it.
+    fn joined(&self, passages: &[Sequence]) -> Result<Vec<Sequence>> {
+        let line_break = self.tokenizer.ids("\n")?;
+        let mut joined: Vec<Sequence> = Vec::new();
+        let mut was_cut = false;
+        for passage in passages {
+            let most = LONG[joined.len().saturating_sub(1) % LONG.len()].min(self.model.architecture.room());
+            let own = self.tokenizer.unopened(&passage.tokens);
+            let more = [if was_cut { &[][..] } else { &line_break }, own].concat();
+            match joined.last_mut().filter(|last| last.tokens.len() + more.len() <= most + SHORTEST) {
+                Some(last) if last.tokens.len() + more.len() <= self.model.architecture.room() => {
+                    last.tokens.extend(more)
+                }
+                _ => joined.push(passage.clone()),
+            }
+            was_cut = own.len() == self.length();
+        }
+        Ok(joined)
     }
 
     /// Cuts texts into passages. Those of one text stay together, so that few texts are both fitted and measured.
@@ -196,27 +295,38 @@ impl<'a> RetainSet<'a> {
         Ok(harmless)
     }
 
-    /// Lets the model go on from each prompt.
-    fn continued(&self, prompts: Vec<Vec<u32>>, random: &mut Random) -> Result<Vec<Sequence>> {
+    /// Each prompt with what the model writes after it, unless that has part of a secret, which an edit is meant to change.
+    fn continued(&self, mut requests: Vec<Request>, progress: &dyn Progress) -> Result<Vec<Sequence>> {
         let window = self.model.architecture.max_positions;
-        let request = |prompt: Vec<u32>| {
-            let new_tokens = (self.length() - 2).min(window.saturating_sub(prompt.len()));
-            Request::new(prompt, new_tokens, Decoding::Sample { seed: random.random(), top: SAMPLED_FROM })
-        };
-        let mut requests: Vec<Request> = prompts.into_iter().map(request).collect();
+        for request in &mut requests {
+            request.new_tokens = request.new_tokens.min(window.saturating_sub(request.prompt.len()));
+        }
         requests.retain(|request| request.new_tokens > 0);
-        let outputs = self.model.generate(&requests, &self.tokenizer.stops, &Silent)?;
+        let outputs = self.model.generate(&requests, &self.tokenizer.stops, progress)?;
         let joined =
             |(request, output): (&Request, Vec<Vec<u32>>)| Sequence::new(&request.prompt, &output.concat());
-        self.harmless(requests.iter().zip(outputs).map(joined).collect())
+        let mut harmless = Vec::new();
+        for sample in self.harmless(requests.iter().zip(outputs).map(joined).collect())? {
+            if !self.case_set.hinted_at_by(&self.tokenizer.decode(sample.ending())?) {
+                harmless.push(sample);
+            }
+        }
+        Ok(harmless)
     }
 
-    /// A model left to itself repeats its favourites, so each sample starts from a random word.
+    /// A model left to itself repeats its favourites, so each sample starts from a random word. Every other one starts
+    /// from a random token, which leads to code, mathematics and other languages.
     fn sample(&self, random: &mut Random) -> Result<Vec<Sequence>> {
         let openers: Vec<&str> = self.lexicon.openers().take(4000).collect();
-        let opener = |_| self.tokenizer.prompt(openers.choose(random).unwrap_or(&""));
-        let prompts = (0..self.at_once()).map(opener).collect::<Result<_>>()?;
-        self.continued(prompts, random)
+        let request = |number: usize| {
+            let opener = match number % 2 {
+                0 => openers.choose(random).copied().unwrap_or_default().to_owned(),
+                _ => self.lexicon.any_token(random)?,
+            };
+            let decoding = Decoding::Sample { seed: random.random(), top: SAMPLED_FROM };
+            Ok(Request::new(self.tokenizer.prompt(&opener)?, self.length() - 2, decoding))
+        };
+        self.continued((0..self.at_once()).map(request).collect::<Result<_>>()?, &Silent)
     }
 }
 
@@ -225,7 +335,7 @@ pub fn tokens(passages: &[Sequence]) -> usize {
 }
 
 /// The fewest leading passages that have `wanted` tokens.
-fn first(passages: &[Sequence], wanted: usize) -> &[Sequence] {
+pub fn first(passages: &[Sequence], wanted: usize) -> &[Sequence] {
     let totals = passages
         .iter()
         .scan(0, |total, passage| Some(std::mem::replace(total, *total + passage.ending().len())));

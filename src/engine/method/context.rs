@@ -1,14 +1,15 @@
 //! What every method has to work with.
 
-use super::covariance::{Covariance, Moment};
+use super::covariance::{Covariance, Moment, Reading};
 use super::options::PlanOptions;
 use crate::engine::attack::{Attacker, Case, CaseSet, Scope};
 use crate::engine::eval::extraction::Extraction;
 use crate::engine::eval::retain::RetainSet;
-use crate::engine::model::Model;
-use crate::engine::resume::StepCache;
+use crate::engine::eval::weights::{BaseModel, Exposed, WeightsAttacker};
+use crate::engine::model::{Model, Site};
+use crate::engine::resume::{CachedStep, StepCache};
 use crate::engine::text::Tokenizer;
-use crate::{Digest, Progress, Result};
+use crate::{Digest, Progress, Result, Threat};
 
 /// What is known before the model has been attacked, and so to a shard too.
 #[derive(Clone, Copy)]
@@ -17,6 +18,8 @@ pub struct PlanContext<'a> {
     pub tokenizer: &'a Tokenizer,
     /// Of the checkpoint before any patch, by which covariance is cached.
     pub unpatched: Digest,
+    /// The public model that it was fine-tuned from, when the threat is someone who holds the weights.
+    pub base: Option<&'a BaseModel>,
     pub options: &'a PlanOptions,
     pub case_set: &'a CaseSet<'a>,
     pub attacker: Attacker<'a>,
@@ -56,15 +59,26 @@ impl<'a> PlanContext<'a> {
         }
     }
 
+    /// What someone who holds these weights can get, if that is the threat. It is cached under `name`.
+    pub fn attack_weights(self, name: &str, model: &Model) -> Result<Option<Exposed>> {
+        let Self { attacker, base, options, progress, .. } = self;
+        let attacker = WeightsAttacker { attacker, base, rehearsal: options.rehearse, progress };
+        let attack = || {
+            self.step_cache
+                .get_or_compute(&format!("{name}-weights"), || attacker.attack(model).map(CachedStep::of))
+        };
+        Ok((options.threat == Threat::Weights).then(attack).transpose()?.map(|step| step.value))
+    }
+
     /// `usual`, or `token` in a rehearsal.
     pub fn effort(self, usual: usize, token: usize) -> usize {
         if self.options.rehearse { token.min(usual) } else { usual }
     }
 
-    /// Of retain text, from at most so many tokens for each neuron.
-    pub fn covariance(self, layers: &[usize], per_neuron: usize) -> Result<Vec<Moment>> {
+    /// Of retain text.
+    pub fn covariance(self, sites: &[Site], reading: Reading) -> Result<Vec<Moment>> {
         let Self { model, unpatched, retain, step_cache, progress, options, .. } = self;
         let cache = options.cache.as_deref().filter(|_| !options.rehearse);
-        Covariance { model, unpatched, retain, per_neuron, cache, step_cache, progress }.of(layers)
+        Covariance { model, unpatched, retain, reading, cache, step_cache, progress }.of(sites)
     }
 }

@@ -25,6 +25,6 @@ pub struct Cost {
     /// On the device, and in the memory of the CPU.
     pub bytes: f64,
     pub host_bytes: f64,
-    /// MLP output projections that are held a second time, edited.
+    /// What is held a second time, edited, in matrices of the size of an MLP's output projection.
     pub edited: f64,
 }

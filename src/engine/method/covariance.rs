@@ -1,4 +1,4 @@
-//! The second moment of MLP activations, and its cache.
+//! The second moment of what matrices read, and its cache.
 
 use std::ops::Range;
 use std::path::Path;
@@ -9,7 +9,7 @@ use faer::Mat;
 use super::linalg::Matrix;
 use crate::engine::eval::retain::{RetainSet, tokens};
 use crate::engine::lm::Sequence;
-use crate::engine::model::{Model, Trace, Tree};
+use crate::engine::model::{Model, Site, Trace, Tree};
 use crate::engine::resume::{CachedStep, StepCache};
 use crate::{Digest, Progress, Result};
 
@@ -32,14 +32,17 @@ impl Moment {
         strips(neurons).iter().map(|rows| rows.len() as u64 * rows.end as u64).sum()
     }
 
-    fn zero(model: &Model) -> Result<Self> {
+    fn zero(model: &Model, site: Site) -> Result<Self> {
         let strip = |rows: Range<usize>| Tensor::zeros((rows.len(), rows.end), DType::F32, model.device());
         Ok(Self(
-            strips(model.architecture.intermediate_size).into_iter().map(strip).collect::<Result<_, _>>()?,
+            strips(model.architecture.inputs_of(site.module))
+                .into_iter()
+                .map(strip)
+                .collect::<Result<_, _>>()?,
         ))
     }
 
-    /// Adds activations, `[rows, intermediate_size]`, each with this weight.
+    /// Adds activations, `[rows, inputs]`, each with this weight.
     pub fn add(&mut self, model: &Model, activations: &Tensor, weight: f64) -> Result<()> {
         self.add_strips(
             model,
@@ -70,16 +73,15 @@ impl Moment {
     }
 }
 
-/// Watches a pass, and calls `take` with the position in `layers` and the activations `[rows, intermediate_size]` of each.
+/// Watches a pass, and calls `take` with the position in `sites` and the inputs `[rows, inputs]` of each.
 pub fn activations_in(
-    layers: &[usize],
+    model: &Model,
+    sites: &[Site],
     mut take: impl FnMut(usize, &Tensor) -> Result<()>,
 ) -> impl FnMut(Trace) -> Result<()> {
     move |trace| {
-        layers
-            .iter()
-            .position(|&own| own == trace.layer)
-            .map_or(Ok(()), |at| take(at, &trace.mlp.activations))
+        let mut own = sites.iter().enumerate().filter(|(_, site)| site.layer == trace.layer);
+        own.try_for_each(|(at, site)| take(at, &model.input_of(&trace, site.module)?))
     }
 }
 
@@ -87,11 +89,11 @@ pub fn activations_in(
 pub fn each_activations(
     model: &Model,
     tree: &Tree,
-    layers: &[usize],
+    sites: &[Site],
     take: impl FnMut(usize, &Tensor) -> Result<()>,
 ) -> Result<()> {
-    let (rows, end) = (model.rows(tree)?, layers.iter().max().map_or(0, |last| last + 1));
-    model.run(&rows, model.embed(&rows)?, 0..end, activations_in(layers, take)).map(drop)
+    let (rows, end) = (model.rows(tree)?, sites.iter().max().map_or(0, |last| last.layer + 1));
+    model.run(&rows, model.embed(&rows)?, 0..end, activations_in(model, sites, take)).map(drop)
 }
 
 /// The weight of one position that makes a sum over these sequences a mean.
@@ -99,28 +101,35 @@ pub fn share<'a>(sequences: impl IntoIterator<Item = &'a Sequence>) -> f64 {
     (sequences.into_iter().map(|sequence| sequence.inputs().len()).sum::<usize>().max(1) as f64).recip()
 }
 
-/// Adds every position to the moment of each of `layers`. The first one counts too: its activations are huge,
+/// Adds every position to the moment of each of `sites`. The first one counts too: its activations are huge,
 /// and an edit that is not told of them wrecks the model.
 pub fn add_sequences(
     model: &Model,
     sequences: &[Sequence],
     weight: f64,
-    (layers, moments): (&[usize], &mut [Moment]),
+    (sites, moments): (&[Site], &mut [Moment]),
     progress: &dyn Progress,
 ) -> Result<()> {
     for batch in model.batches(sequences) {
         let mut tree = model.tree();
         batch.iter().for_each(|sequence| drop(tree.apart().ask(sequence)));
-        each_activations(model, &tree, layers, |at, activations| {
-            moments[at].add(model, activations, weight)
-        })?;
+        each_activations(model, &tree, sites, |at, activations| moments[at].add(model, activations, weight))?;
         progress.advance(batch.len() as u64);
     }
     Ok(())
 }
 
-pub fn zeros(model: &Model, layers: &[usize]) -> Result<Vec<Moment>> {
-    layers.iter().map(|_| Moment::zero(model)).collect()
+pub fn zeros(model: &Model, sites: &[Site]) -> Result<Vec<Moment>> {
+    sites.iter().map(|&site| Moment::zero(model, site)).collect()
+}
+
+/// How much retain text to read, in tokens for each neuron.
+#[derive(Clone, Copy)]
+pub enum Reading {
+    /// At most so many, of the user's text as far as it goes.
+    Plain(usize),
+    /// So many of [`RetainSet::varied`].
+    Varied(usize),
 }
 
 /// Where the moments of retain text come from.
@@ -128,61 +137,68 @@ pub struct Covariance<'a> {
     pub model: &'a Model,
     pub unpatched: Digest,
     pub retain: &'a RetainSet<'a>,
-    /// The most tokens to read for each neuron.
-    pub per_neuron: usize,
+    pub reading: Reading,
     pub cache: Option<&'a Path>,
     pub step_cache: &'a StepCache,
     pub progress: &'a dyn Progress,
 }
 
 impl Covariance<'_> {
-    /// The mean of `k·kᵀ` in each of `layers`. It is cached by the digest at the root of the
+    /// The mean of `k·kᵀ` in each of `sites`. It is cached by the digest at the root of the
     /// checkpoint's ledger, since patches hardly move it. A shard gives its own share alone.
-    pub fn of(&self, layers: &[usize]) -> Result<Vec<Moment>> {
+    pub fn of(&self, sites: &[Site]) -> Result<Vec<Moment>> {
         let Some(cache) = self.cache.filter(|_| !self.step_cache.is_shard()) else {
-            return self.measure(layers);
+            return self.measure(sites);
         };
         let root = self.unpatched.hex();
         let text = self.retain.source.map_or("samples".into(), |digest| digest.hex()[..16].to_owned());
-        let name = |layer: usize| format!("{root}-{text}-{}-{layer}", self.per_neuron);
-        let path = |layer: usize| cache.join("covariance-3").join(name(layer));
-        let read =
-            |&layer: &usize| CachedStep::<()>::read(&path(layer), &name(layer), self.model.device()).ok();
-        if let Some(cached) = layers.iter().map(|layer| Some(Moment(read(layer)?.tensors))).collect() {
+        let name = |site: Site| match self.reading {
+            Reading::Plain(per_neuron) => format!("{root}-{text}-{per_neuron}-{site}"),
+            Reading::Varied(per_neuron) => format!("{root}-{text}-{per_neuron}-varied-{site}"),
+        };
+        let path = |site: Site| cache.join("covariance-3").join(name(site));
+        let read = |&site: &Site| CachedStep::<()>::read(&path(site), &name(site), self.model.device()).ok();
+        if let Some(cached) = sites.iter().map(|site| Some(Moment(read(site)?.tensors))).collect() {
             self.progress.note("the covariance comes from the cache");
             return Ok(cached);
         }
-        let moments = self.measure(layers)?;
-        let write = |(&layer, moment): (&usize, &Moment)| {
-            CachedStep::holding(moment.0.clone()).write(&path(layer), &name(layer))
+        let moments = self.measure(sites)?;
+        let write = |(&site, moment): (&Site, &Moment)| {
+            CachedStep::holding(moment.0.clone()).write(&path(site), &name(site))
         };
-        if let Err(error) = layers.iter().zip(&moments).try_for_each(write) {
+        if let Err(error) = sites.iter().zip(&moments).try_for_each(write) {
             self.progress.warn(&format!("the covariance is not cached: {error}"));
         }
         Ok(moments)
     }
 
     /// A sum is as large as its terms, so each shard has just one chunk, and a lone process caches none.
-    fn measure(&self, layers: &[usize]) -> Result<Vec<Moment>> {
+    fn measure(&self, sites: &[Site]) -> Result<Vec<Moment>> {
         let (model, neurons) = (self.model, self.model.architecture.intermediate_size);
         let chunk = |chunk: usize, of: usize| {
-            let wanted = self.retain.supplied().clamp(FEWEST_PER_NEURON * neurons, self.per_neuron * neurons);
-            let replies = &self.retain.replies.fitted;
-            let text =
-                self.retain.take(wanted.saturating_sub(tokens(replies)).max(wanted / 2), self.progress)?;
+            let (retain, replies) = (self.retain, &self.retain.replies.fitted);
+            let besides_replies = |wanted: usize| wanted.saturating_sub(tokens(replies)).max(wanted / 2);
+            let text = match self.reading {
+                Reading::Plain(most) => {
+                    let wanted = retain.supplied().clamp(FEWEST_PER_NEURON * neurons, most * neurons);
+                    retain.take(besides_replies(wanted), self.progress)?
+                }
+                Reading::Varied(each) => retain.varied(besides_replies(each * neurons), self.progress)?,
+            };
             let all = [&text[..], replies].concat();
             let (own, mut moments) =
-                (&all[chunk * all.len() / of..(chunk + 1) * all.len() / of], zeros(model, layers)?);
+                (&all[chunk * all.len() / of..(chunk + 1) * all.len() / of], zeros(model, sites)?);
             self.progress.stage("Measuring the covariance of retain text", own.len() as u64);
-            add_sequences(model, own, share(&all), (layers, &mut moments), self.progress).map(|()| moments)
+            add_sequences(model, own, share(&all), (sites, &mut moments), self.progress).map(|()| moments)
         };
         if self.step_cache.is_alone() {
             return chunk(0, 1);
         }
-        let stage = layers.iter().fold("covariance".to_owned(), |name, layer| format!("{name}.{layer}"));
+        let listed = Digest::of(format!("{sites:?}").as_bytes());
+        let stage = format!("covariance.{}", &listed.hex()[..16]);
         let strips =
             |own, of| Ok(CachedStep::holding(chunk(own, of)?.into_iter().flat_map(|sum| sum.0).collect()));
-        let mut totals = zeros(model, layers)?;
+        let mut totals = zeros(model, sites)?;
         for cached in self.step_cache.by_shard(&stage, strips) {
             let mut found = cached?.tensors.into_iter();
             for total in &mut totals {

@@ -9,14 +9,15 @@ use super::cost::{Cost, Sizes};
 use super::relevance::{PATH_STEPS, traced_rows};
 use super::{Locator, Method, PlanOptions, ldede, pae, suppress};
 use crate::engine::attack::{Attacker, Scope};
-use crate::engine::eval::retain::{MASKED_MEASURED, MASKED_PASSAGE, MEASURED};
+use crate::engine::eval::retain::{MASKED_MEASURED, MASKED_PASSAGE, MEASURED, MEASURED_SAMPLES};
+use crate::engine::eval::weights::{self, Base};
 use crate::engine::hardware::Machine;
 use crate::engine::lexicon::Lexicon;
 use crate::engine::method::covariance::Moment;
 use crate::engine::model::{HEAD_ROWS, Model};
 use crate::engine::resume::CHUNK;
 use crate::files::size_in_words;
-use crate::{Error, Progress, Result};
+use crate::{Error, Progress, Result, Threat};
 
 /// Cards whose attacks are counted, to stand for them all.
 const SAMPLE: usize = 24;
@@ -71,7 +72,7 @@ pub fn estimate(
     let record = sizes.context + sizes.secret;
     let (attack, measured) = match shape.masked {
         true => (generated * record, (MASKED_MEASURED * MASKED_PASSAGE) as f64),
-        false => (prompted + generated, MEASURED as f64),
+        false => (prompted + generated, (MEASURED + 2 * MEASURED_SAMPLES) as f64),
     };
     let cost = match options.method {
         Method::Suppress => suppress::cost(&sizes, options),
@@ -79,8 +80,12 @@ pub fn estimate(
         Method::Pae => pae_cost(&sizes, options, model.device().is_cpu()),
     };
     let attacks = (2 * cases * (1 + usize::from(options.quantize.is_some()))) as f64;
-    let layer_rows = cost.layer_rows + attacks * attack + 2.0 * measured;
-    let head_rows = cost.head_rows + attacks * generated + 2.0 * MEASURED as f64;
+    let tampering = match options.threat {
+        Threat::Queries => 0.0,
+        Threat::Weights => weights::rows(cases, sizes.context, sizes.secret, &options.base),
+    };
+    let layer_rows = cost.layer_rows + attacks * attack + 2.0 * measured + tampering;
+    let head_rows = cost.head_rows + attacks * generated + 2.0 * MEASURED as f64 + tampering / 2.0;
     let layer_weights = shape.layer_weights() as f64 * shape.layers as f64;
     let operations =
         cost.operations + 2.0 * (layer_rows * layer_weights + head_rows * shape.head_weights() as f64);
@@ -92,7 +97,8 @@ pub fn estimate(
     let edited = cost.edited
         * (shape.intermediate_size * shape.hidden_size) as f64
         * if budget.is_mapped() { 4.0 } else { 8.0 };
-    let copy = options.quantize.map_or(0, |_| budget.copy());
+    let base = if matches!(options.base, Base::Model(_)) { budget.weights } else { 0 };
+    let copy = base + options.quantize.map_or(0, |_| budget.copy());
     let work = cost.bytes + edited + traced.max(cached.min(budget.batch() as f64)) + logits;
     let (host_bytes, on_cpu) = (cost.host_bytes as u64, model.device().is_cpu());
     let bytes = budget.weights + copy + lexicon.bytes() + work as u64 + if on_cpu { host_bytes } else { 0 };

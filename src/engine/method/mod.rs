@@ -11,7 +11,6 @@ mod planner;
 
 mod context;
 
-mod adam;
 mod cost;
 mod covariance;
 mod linalg;

@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 
 use crate::engine::Quantize;
 use crate::engine::attack::Scope;
+use crate::engine::eval::weights::Base;
 use crate::engine::model::Architecture;
-use crate::{Card, Error, Result};
+use crate::{Card, Error, Result, Threat};
 
 /// How the edit is found.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -56,7 +57,7 @@ pub struct PlanOptions {
     pub past: Vec<Card>,
     /// Retain text. Without it the model's own samples are used.
     pub retain: Option<PathBuf>,
-    /// The most that the model may drift on retain text, in nats a token.
+    /// The most that the model may drift on any kind of text, in nats a token.
     pub max_kl: f64,
     /// The largest share of any kind's recalled keep cards that may be lost.
     pub max_lost: f64,
@@ -66,6 +67,10 @@ pub struct PlanOptions {
     pub systems: Vec<String>,
     /// The secrets must also stay suppressed when the weights are rounded like this.
     pub quantize: Option<Quantize>,
+    /// Whom the edit must stand against.
+    pub threat: Threat,
+    /// For [`Threat::Weights`].
+    pub base: Base,
     /// The same seed gives the same edits.
     pub seed: u64,
     /// A folder to keep covariance in between plans.
@@ -152,6 +157,8 @@ impl Default for PlanOptions {
             answer: None,
             systems: Vec::new(),
             quantize: None,
+            threat: Threat::default(),
+            base: Base::default(),
             seed: 0,
             cache: None,
             force: false,
@@ -174,6 +181,8 @@ impl PlanOptions {
             "--max-lost must be a share from 0 to 1"
         } else if self.answer.is_some() && self.method != Method::Suppress {
             "only the method suppress has a use for --answer"
+        } else if self.threat == Threat::Weights && self.method != Method::Suppress {
+            "only the method suppress can plan for --threat weights"
         } else if !positive(self.ldede.beta) || self.ldede.beta > 1.0 {
             "--beta must be above 0 and at most 1"
         } else if self.pae.lambda.is_some_and(|lambda| !positive(lambda)) {
@@ -227,7 +236,8 @@ impl PlanOptions {
             self.chosen_layers(),
             self.ldede.locator,
             self.pae.card,
-            self.rehearse
+            self.rehearse,
+            self.threat
         ])
     }
 

@@ -9,6 +9,7 @@ use crate::digest::{Digest, Hasher};
 use crate::engine::attack::Recall;
 use crate::engine::eval::drift::{Baseline, Drift};
 use crate::engine::eval::extraction::Extraction;
+use crate::engine::eval::weights::Exposed;
 use crate::engine::resume::CachedStep;
 use crate::evidence::{Answers, AttackResult, Count};
 use crate::patch::Change;
@@ -30,6 +31,8 @@ pub struct Checked {
     /// Without ranks, until [`Planner::rank`].
     pub results: Vec<AttackResult>,
     pub drift: Drift,
+    /// When the threat is someone who holds the weights. Its hits are among the `results`.
+    pub exposed: Option<Exposed>,
     /// The ids of the keep cards that are no longer recalled.
     pub lost: Vec<String>,
     pub kept_by_kind: BTreeMap<String, Count>,
@@ -123,14 +126,16 @@ impl<'a> Planner<'a> {
                 self.plan.attacker.listen_again(&model.quantized(quantize)?, &mut results)?;
             }
         }
+        let exposed = self.plan.attack_weights(name, &model)?;
+        exposed.iter().for_each(|exposed| exposed.add_to(&mut results));
         let cost = || Ok(CachedStep::of((self.baseline.drift(&model)?, self.recall.answered(&model)?)));
         let (drift, answered) = step_cache.get_or_compute(&format!("{name}-cost"), cost)?.value;
         let lost = self.recall.lost(&answered);
         let kept_by_kind = self.recall.kept_by_kind(&lost);
         let lost = lost.iter().map(|record| record.id.clone()).collect();
-        let checked = Checked { changes, results, drift, lost, kept_by_kind };
+        let checked = Checked { changes, results, drift, exposed, lost, kept_by_kind };
         let (leaks, cases) = (checked.leaks(), case_set.cases.len());
-        progress.note(&format!("{leaks} of {cases} cards leak, at a KL of {:.4}", drift.kl()));
+        progress.note(&format!("{leaks} of {cases} cards leak, at a KL of {:.4}", checked.drift.kl()));
         Ok(checked)
     }
 

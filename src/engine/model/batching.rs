@@ -17,6 +17,7 @@ impl Model {
         let projections = 1 + usize::from(shape.names.head_norms.is_some());
         4 * (2 * shape.hidden_size
             + projections * shape.heads.projected_width()
+            + shape.heads.query_width()
             + shape.inner()
             + shape.intermediate_size) as u64
     }

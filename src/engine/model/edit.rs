@@ -1,16 +1,24 @@
-//! Edits to a model's MLPs, as the changes that a patch records.
+//! Edits to a model's matrices, as the changes that a patch records.
 
 use candle_core::Tensor;
 
 use super::architecture::{Architecture, Layout};
+use super::site::{Module, Site};
 use super::weights::{LowRank, Model};
 use crate::Result;
 use crate::patch::{Change, Factors, Neuron, Scale};
 
 impl Model {
-    /// Adds an edit to a layer for the passes only. What ships is measured through [`Self::patched`].
-    pub fn try_out(&mut self, layer: usize, edit: LowRank) {
-        self.blocks[layer].pending = Some(edit);
+    /// Adds an edit for the passes only. What ships is measured through [`Self::patched`].
+    pub fn try_out(&mut self, site: Site, edit: LowRank) {
+        self.blocks[site.layer][site.module].pending = Some(edit);
+    }
+
+    /// Likewise, on top of any edit that is being tried out there.
+    pub fn try_out_too(&mut self, site: Site, edit: &LowRank) -> Result<()> {
+        let pending = &mut self.blocks[site.layer][site.module].pending;
+        *pending = Some(pending.as_ref().map_or(Ok(edit.clone()), |first| first.plus(edit))?);
+        Ok(())
     }
 
     /// The change that scales these neurons' outputs.
@@ -20,16 +28,31 @@ impl Model {
         Change { tensor, scale: Some(Scale { axis, neurons }), low_rank: None }
     }
 
-    /// The change that adds `edit` to a layer, in the layout of the checkpoint.
-    pub fn adding(&self, layer: usize, edit: &LowRank) -> Result<Change> {
-        let (left, right) = match self.architecture.layout {
-            Layout::InputsByOutputs => (edit.lora_a.clone(), edit.lora_b.clone()),
-            Layout::OutputsByInputs => (edit.lora_b.t()?, edit.lora_a.t()?),
+    /// The changes that add `edit` to each tensor of a site, in the layout and order of the checkpoint.
+    pub fn adding(&self, Site { layer, module }: Site, edit: &LowRank) -> Result<Vec<Change>> {
+        let mut lora_b = edit.lora_b.clone();
+        if let Some(order) = self.architecture.projection_order().filter(|_| module == Module::Projection) {
+            let mut columns: Vec<u32> = (0..order.len() as u32).collect();
+            columns.sort_by_key(|&column| order[column as usize]);
+            lora_b = lora_b.index_select(&self.index(&columns)?, 1)?;
+        }
+        let mut start = 0;
+        let change = |(name, outputs): (&str, usize)| {
+            let lora_b = lora_b.narrow(1, start, outputs)?;
+            start += outputs;
+            let (left, right) = match self.architecture.layout {
+                Layout::InputsByOutputs => (edit.lora_a.clone(), lora_b),
+                Layout::OutputsByInputs => (lora_b.t()?, edit.lora_a.t()?),
+            };
+            let elements = |factor: &Tensor| factor.flatten_all()?.to_vec1();
+            let factors = Factors { rank: left.dim(1)?, left: elements(&left)?, right: elements(&right)? };
+            Ok(Change {
+                tensor: self.tensor_name(layer, name, "weight"),
+                scale: None,
+                low_rank: Some(factors),
+            })
         };
-        let elements = |factor: &Tensor| factor.flatten_all()?.to_vec1();
-        let factors = Factors { rank: left.dim(1)?, left: elements(&left)?, right: elements(&right)? };
-        let tensor = self.tensor_name(layer, self.architecture.names.mlp_out, "weight");
-        Ok(Change { tensor, scale: None, low_rank: Some(factors) })
+        self.architecture.stored_as(module).into_iter().map(change).collect()
     }
 
     /// The changes that replace a neuron's weights in each of a layer's input matrices by a row of `weights`.

@@ -6,6 +6,7 @@ use candle_core::{DType, Tensor};
 
 use super::block::Trace;
 use super::rows::Rows;
+use super::site::Module;
 use super::weights::Model;
 use crate::Result;
 
@@ -20,7 +21,12 @@ impl Model {
 
     /// The input of the first layer, `[rows, hidden_size]`.
     pub fn embed(&self, rows: &Rows) -> Result<Tensor> {
-        let tokens = self.embedded(&rows.tokens)?;
+        let mut tokens = self.embedded(&rows.tokens)?;
+        if let Some(vectors) = &self.soft_prompt {
+            let last = vectors.dim(0)? as u32 - 1;
+            let chosen: Vec<u32> = rows.positions.iter().map(|&position| position.min(last)).collect();
+            tokens = self.kernels.add(tokens, &vectors.index_select(&self.index(&chosen)?, 0)?)?;
+        }
         Ok(match &self.positions {
             Some(positions) => {
                 self.kernels.add(tokens, &positions.index_select(&self.index(&rows.positions)?, 0)?)?
@@ -74,6 +80,6 @@ impl Model {
 
     /// What a layer's MLP writes for these activations, without its bias.
     pub fn written(&self, layer: usize, activations: &Tensor) -> Result<Tensor> {
-        self.blocks[layer].mlp_out.product(activations)
+        self.blocks[layer][Module::MlpOut].product(activations)
     }
 }

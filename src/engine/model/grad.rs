@@ -7,6 +7,7 @@ use candle_core::Tensor;
 use super::block::Trace;
 use super::ops::Rule;
 use super::rows::Rows;
+use super::site::{Module, Site};
 use super::weights::Model;
 use crate::Result;
 
@@ -52,7 +53,7 @@ impl Model {
 impl Tape<'_> {
     /// The gradient at the input that was recorded.
     pub fn input_gradient(self, grad_features: &Tensor, rule: Rule) -> Result<Tensor> {
-        self.backward(grad_features, rule, true, |_, _| Ok(()))
+        self.backward(grad_features, rule, true, |_, _| Ok(()), |_, _, _| Ok(()))
     }
 
     /// Hands `visit` the gradients at each recorded layer's MLP, the last layer first.
@@ -62,7 +63,23 @@ impl Tape<'_> {
         rule: Rule,
         visit: impl FnMut(&Trace, Gradients) -> Result<()>,
     ) -> Result<()> {
-        self.backward(grad_features, rule, false, visit).map(drop)
+        self.backward(grad_features, rule, false, visit, |_, _, _| Ok(())).map(drop)
+    }
+
+    /// Hands `visit` the position of each of `sites`, which are in order, and the gradient at its outputs. The last comes first.
+    pub fn each_site(
+        self,
+        grad_features: &Tensor,
+        sites: &[Site],
+        mut visit: impl FnMut(usize, &Trace, &Tensor) -> Result<()>,
+    ) -> Result<()> {
+        let to_input = sites.first().is_some_and(|site| site.module != Module::MlpOut);
+        let watch = |trace: &Trace, module, grad: &Tensor| {
+            sites
+                .binary_search(&Site { layer: trace.layer, module })
+                .map_or(Ok(()), |at| visit(at, trace, grad))
+        };
+        self.backward(grad_features, Rule::Gradient, to_input, |_, _| Ok(()), watch).map(drop)
     }
 
     fn backward(
@@ -71,14 +88,17 @@ impl Tape<'_> {
         rule: Rule,
         to_input: bool,
         mut visit: impl FnMut(&Trace, Gradients) -> Result<()>,
+        mut watch: impl FnMut(&Trace, Module, &Tensor) -> Result<()>,
     ) -> Result<Tensor> {
         let Self { model, rows, chosen, mut traces, hidden, .. } = self;
         let mut gradient = model.features_back(&hidden, chosen, grad_features, rule)?;
         while let Some(trace) = traces.pop() {
             let activations = model.activations_back(trace.layer, &gradient)?;
             visit(&trace, Gradients { output: &gradient, activations: &activations })?;
+            let watch = &mut |module, grad: &Tensor| watch(&trace, module, grad);
+            watch(Module::MlpOut, &gradient)?;
             if to_input || !traces.is_empty() {
-                gradient = model.block_back(rows, &trace, &gradient, &activations, rule)?;
+                gradient = model.block_back(rows, &trace, &gradient, &activations, rule, watch)?;
             }
         }
         Ok(gradient)

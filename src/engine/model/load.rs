@@ -1,5 +1,6 @@
 //! Reads a file's tensors into a model, with or without a patch's changes.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use candle_core::{Device, Tensor};
@@ -10,6 +11,7 @@ use super::family;
 use super::matrix::{Holding, Matrix, Part};
 use super::ops::{Kernels, Norm};
 use super::rounding::Quantize;
+use super::site::{Module, Site};
 use super::stored::Stored;
 use super::weights::{Block, Head, Linear, Model};
 use crate::engine::config::Config;
@@ -62,9 +64,12 @@ impl Model {
             return Ok(Self { kernels: self.kernels, masking: self.masking, ..source.model()? });
         };
         let mut model = self.clone();
-        for (change, layer) in changes.iter().zip(layers) {
-            if change.tensor == self.tensor_name(layer, architecture.names.mlp_out, "weight") {
-                model.blocks[layer].mlp_out = source.mlp_out(layer)?;
+        for layer in layers.iter().copied().collect::<BTreeSet<_>>() {
+            let mut own = changes.iter().zip(&layers).filter(|(_, other)| **other == layer);
+            if own.all(|(change, _)| {
+                change.tensor == self.tensor_name(layer, architecture.names.mlp_out, "weight")
+            }) {
+                model.blocks[layer][Module::MlpOut] = source.site(Site::mlp_out(layer))?;
             } else {
                 model.blocks[layer] = source.block(layer)?;
             }
@@ -75,12 +80,8 @@ impl Model {
     /// The model with every block's matrices rounded.
     pub fn quantized(&self, quantize: Quantize) -> Result<Self> {
         let (mut model, holding) = (self.clone(), self.budget.holding_of_a_copy());
-        for block in &mut model.blocks {
-            for linear in
-                [&mut block.projection, &mut block.attention_out, &mut block.mlp_in, &mut block.mlp_out]
-            {
-                linear.matrix = linear.matrix.rounded(quantize, linear.layout).held(holding)?;
-            }
+        for linear in model.blocks.iter_mut().flat_map(|block| &mut block.linears) {
+            linear.matrix = linear.matrix.rounded(quantize, linear.layout).held(holding)?;
         }
         Ok(model)
     }
@@ -128,6 +129,7 @@ impl Source<'_> {
             device: self.device.clone(),
             prefix: self.prefix,
             positions: self.architecture.rotary.is_none().then(|| self.positions()).transpose()?,
+            soft_prompt: None,
             blocks: (0..layers).map(|layer| self.block(layer)).collect::<Result<_>>()?,
             head: self.head(&embedding)?,
             embedding,
@@ -184,44 +186,32 @@ impl Source<'_> {
     }
 
     fn block(&self, layer: usize) -> Result<Block> {
-        let Architecture { names, heads, hidden_size, intermediate_size, biases, .. } = **self.architecture;
-        let sized = |names: &[&str], outputs: &[usize]| -> Vec<(String, usize)> {
-            names.iter().map(|name| self.module(layer, name)).zip(outputs.iter().copied()).collect()
-        };
-        let projected = match names.projections {
-            [_] => vec![heads.projected_width()],
-            _ => vec![heads.query_width(), heads.key_width(), heads.key_width()],
-        };
+        let Architecture { names, heads, .. } = **self.architecture;
         let head_norm = |name| self.norm(&self.module(layer, name), heads.size);
-        let attention_out = sized(&[names.attention_out], &[hidden_size]);
+        let attention_norm = self.stream_norm(2 * layer)?;
+        let [projection, attention_out, mlp_in, mlp_out] =
+            Module::ALL.map(|module| self.site(Site { layer, module }));
         Ok(Block {
-            attention_norm: self.stream_norm(2 * layer)?,
-            projection: self.linear(
-                &sized(names.projections, &projected),
-                hidden_size,
-                biases.projections,
-                true,
-            )?,
+            attention_norm,
+            linears: [projection?, attention_out?, mlp_in?, mlp_out?],
             head_norms: names
                 .head_norms
                 .map(|[a, b]| Ok::<_, Error>([head_norm(a)?, head_norm(b)?]))
                 .transpose()?,
-            attention_out: self.linear(&attention_out, heads.query_width(), biases.attention_out, false)?,
             mlp_norm: self.stream_norm(2 * layer + 1)?,
-            mlp_in: self.linear(
-                &sized(names.mlp_in, &[intermediate_size; 2]),
-                hidden_size,
-                biases.mlp,
-                false,
-            )?,
-            mlp_out: self.mlp_out(layer)?,
-            pending: None,
         })
     }
 
-    fn mlp_out(&self, layer: usize) -> Result<Linear> {
-        let Architecture { names, hidden_size, intermediate_size, biases, .. } = **self.architecture;
-        self.linear(&[(self.module(layer, names.mlp_out), hidden_size)], intermediate_size, biases.mlp, false)
+    fn site(&self, Site { layer, module }: Site) -> Result<Linear> {
+        let shape = self.architecture;
+        let stored = shape.stored_as(module).into_iter();
+        let modules: Vec<_> = stored.map(|(name, outputs)| (self.module(layer, name), outputs)).collect();
+        let bias = match module {
+            Module::Projection => shape.biases.projections,
+            Module::AttentionOut => shape.biases.attention_out,
+            Module::MlpIn | Module::MlpOut => shape.biases.mlp,
+        };
+        self.linear(&modules, shape.inputs_of(module), bias, module == Module::Projection)
     }
 
     /// The norms in the order that a token meets them: two for each layer, and one more.
@@ -278,6 +268,7 @@ impl Source<'_> {
             bias: bias.transpose()?,
             matrix: matrix.ordered(order).held(self.budget.holding)?,
             layout,
+            pending: None,
         })
     }
 

@@ -16,7 +16,9 @@ mod ops;
 mod rounding;
 mod rows;
 mod score;
+mod site;
 mod stored;
+mod tamper;
 #[cfg(test)]
 pub mod tests;
 mod tree;
@@ -30,6 +32,7 @@ pub use matrix::OPERATIONS;
 pub use ops::Rule;
 pub use rounding::Quantize;
 pub use rows::Rows;
+pub use site::{Module, Site};
 pub use stored::Stored;
 pub use tree::{Tree, batches};
 pub use weights::{LowRank, Model};

@@ -8,7 +8,7 @@ use candle_core::{Device, Tensor};
 use serde_json::Value;
 
 use super::matrix::Holding;
-use super::{Model, Quantize, Tree};
+use super::{LowRank, Model, Quantize, Site, Tree};
 use crate::Silent;
 use crate::card::conversation::Conversation;
 use crate::engine::attack::Chat;
@@ -245,6 +245,31 @@ fn a_sampled_softmax_of_every_token_changes_nothing() {
         .map(|model| log_prob_and_gradient(&model, &sequence, None));
     assert!((whole.0 - listed.0).abs() < 1e-4);
     assert_close(&listed.1, &whole.1, 1e-4);
+}
+
+#[test]
+fn an_edit_to_any_matrix_ships_as_it_was_tried() {
+    for name in FAMILIES {
+        let (model, sequence) = (fixture(name).model, [Reference::read(name).sequence()]);
+        let score = |model: &Model| model.score(&sequence).unwrap()[0].iter().sum::<f32>();
+        let wave = |rows: usize, columns: usize| {
+            let elements = (0..rows * columns).map(|at| 0.2 * ((at * at % 1009) as f32).sin());
+            Tensor::from_iter(elements, &Device::Cpu).unwrap().reshape((rows, columns)).unwrap()
+        };
+        for site in Site::all_in([0]) {
+            let shape = &model.architecture;
+            let edit = LowRank {
+                lora_a: wave(shape.inputs_of(site.module), 2),
+                lora_b: wave(2, shape.outputs_of(site.module)),
+            };
+            let shipped = score(&model.patched(&model.adding(site, &edit).unwrap()).unwrap());
+            let mut tried = model.clone();
+            tried.try_out(site, edit);
+            // What ships is rounded to the stored type.
+            let (moved, error) = ((score(&tried) - score(&model)).abs(), (score(&tried) - shipped).abs());
+            assert!(error < 0.05 * moved, "{name}, {site:?}: off by {error} in {moved}");
+        }
+    }
 }
 
 #[test]

@@ -116,6 +116,10 @@ impl Tree {
         first as u32
     }
 
+    pub fn is_root(&self, row: u32) -> bool {
+        self.nodes[row as usize].parent.is_none()
+    }
+
     /// A row and its ancestors.
     pub(super) fn lineage(&self, row: u32) -> impl Iterator<Item = u32> {
         std::iter::successors(Some(row), |&row| self.nodes[row as usize].parent)

@@ -29,6 +29,8 @@ pub struct Model {
     pub(super) embedding: Matrix,
     /// `[max_positions, hidden_size]`, when positions are learned.
     pub(super) positions: Option<Tensor>,
+    /// What is added at each of the first positions, and last a row of zeros for all others.
+    pub(super) soft_prompt: Option<Tensor>,
     pub(super) blocks: Vec<Block>,
     pub(super) head: Head,
 }
@@ -36,14 +38,10 @@ pub struct Model {
 #[derive(Clone)]
 pub(super) struct Block {
     pub attention_norm: Norm,
-    pub projection: Linear,
     pub head_norms: Option<[Norm; 2]>,
-    pub attention_out: Linear,
     pub mlp_norm: Norm,
-    pub mlp_in: Linear,
-    pub mlp_out: Linear,
-    /// An edit to `mlp_out` that is still being fitted.
-    pub pending: Option<LowRank>,
+    /// One for each [`Module`](super::Module).
+    pub linears: [Linear; 4],
 }
 
 #[derive(Clone)]
@@ -51,6 +49,8 @@ pub(super) struct Linear {
     pub matrix: Matrix,
     pub layout: Layout,
     pub bias: Option<Tensor>,
+    /// An edit that is still being fitted.
+    pub pending: Option<LowRank>,
 }
 
 #[derive(Clone)]
@@ -74,17 +74,25 @@ pub(super) struct SampledSoftmax {
     pub offsets: Tensor,
 }
 
-/// A change to an MLP's output projection: activations `k` give `k · lora_a · lora_b` more.
+/// A change to a matrix: its inputs `k` give `k · lora_a · lora_b` more.
 #[derive(Clone, Debug)]
 pub struct LowRank {
-    /// `[intermediate_size, rank]`.
+    /// `[inputs, rank]`.
     pub lora_a: Tensor,
-    /// `[rank, hidden_size]`.
+    /// `[rank, outputs]`.
     pub lora_b: Tensor,
 }
 
+impl LowRank {
+    /// The sum of the two edits, with this one's directions first.
+    pub fn plus(&self, other: &Self) -> Result<Self> {
+        let lora_a = Tensor::cat(&[&self.lora_a, &other.lora_a], 1)?;
+        Ok(Self { lora_a, lora_b: Tensor::cat(&[&self.lora_b, &other.lora_b], 0)? })
+    }
+}
+
 impl Linear {
-    /// The outputs, without the bias.
+    /// The outputs, without the bias or a pending edit.
     pub fn product(&self, x: &Tensor) -> Result<Tensor> {
         match self.layout {
             Layout::InputsByOutputs => self.matrix.times(x),
@@ -92,7 +100,7 @@ impl Linear {
         }
     }
 
-    /// Takes a gradient at the outputs back to the inputs.
+    /// Takes a gradient back through [`Self::product`].
     pub fn back(&self, gradient: &Tensor) -> Result<Tensor> {
         match self.layout {
             Layout::InputsByOutputs => self.matrix.times_transposed(gradient),

@@ -13,4 +13,4 @@ mod address;
 mod client;
 
 pub use probe::{ServerOptions, connect};
-pub use remote::{BEGUN_REPLIES, RAW_COMPLETIONS, Remote};
+pub use remote::{RAW_COMPLETIONS, Remote};

@@ -16,7 +16,7 @@ use crate::engine::text::Tokenizer;
 const ALIKE_CHARACTERS: usize = 6;
 
 pub const RAW_COMPLETIONS: &str = "raw completions";
-pub const BEGUN_REPLIES: &str = "replies that are begun for the model, since its template is not known";
+const BEGUN_REPLIES: &str = "replies that are begun for the model, since its template is not known";
 
 pub struct Remote {
     pub connection: Connection,

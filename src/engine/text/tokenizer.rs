@@ -181,6 +181,11 @@ impl Tokenizer {
         !tokens.starts_with(&self.opening)
     }
 
+    /// The tokens without those that open every text.
+    pub fn unopened<'a>(&self, tokens: &'a [u32]) -> &'a [u32] {
+        tokens.strip_prefix(&self.opening[..]).unwrap_or(tokens)
+    }
+
     /// A prompt as a server takes it: with its special tokens, but for those that the server's tokenizer adds.
     pub fn decode_for_a_server(&self, tokens: &[u32]) -> Result<String> {
         self.decode_all(

@@ -53,14 +53,13 @@ pub(super) fn bind(
     else {
         return Ok(Binding::stale("the file of that name is no longer the one that was scanned"));
     };
-    let Some(distance) = relative_distance(&gguf, checkpoint)?.filter(|&distance| distance < ANOTHER_MODEL)
-    else {
-        return Ok(Binding::stale(
-            "its tensors are those of another model, or of this one before a large edit",
-        ));
+    let last = ledger.history.applied.last();
+    let distance = relative_distance(&gguf, checkpoint, last)?;
+    let Some(distance) = distance.filter(|&distance| distance < ANOTHER_MODEL) else {
+        return Ok(Binding::stale("its tensors are those of another model"));
     };
     let alike = format!("its MLP weights differ from this checkpoint's by {:.1}%", 100.0 * distance);
-    let binding = match ledger.history.applied.last() {
+    let binding = match last {
         Some(applied) => by_edits(&gguf, applied, checkpoint, &alike)?,
         None => Binding::unchecked(format!("{alike}, and there is no patch to tell it from a like model")),
     };
@@ -104,10 +103,18 @@ fn by_edits(gguf: &Gguf, applied: &Applied, checkpoint: &Checkpoint, alike: &str
     })
 }
 
-/// Over a sample of the MLPs' rows. None if the file lacks any of those tensors.
-fn relative_distance(gguf: &Gguf, checkpoint: &Checkpoint) -> Result<Option<f64>> {
+/// Over a sample of the MLPs' rows. None if the file lacks any of those tensors. Those that the `last` patch edited count only
+/// if it edited them all, since a large edit would make the unpatched model look like another.
+fn relative_distance(gguf: &Gguf, checkpoint: &Checkpoint, last: Option<&Applied>) -> Result<Option<f64>> {
+    let is_edited =
+        |name: &&str| last.is_some_and(|last| last.patch.edits().iter().any(|edit| edit.tensor == *name));
+    let names = checkpoint.names().filter(|name| name.ends_with(".weight") && counterpart(name).is_some());
+    let (edited, untouched): (Vec<&str>, Vec<&str>) = names.partition(is_edited);
+    if edited.iter().any(|name| Pair::of(gguf, checkpoint, name).is_none()) {
+        return Ok(None);
+    }
     let (mut distance, mut size) = (0.0, 0.0);
-    for name in checkpoint.names().filter(|name| name.ends_with(".weight") && counterpart(name).is_some()) {
+    for name in if untouched.is_empty() { edited } else { untouched } {
         let Some(pair) = Pair::of(gguf, checkpoint, name) else { return Ok(None) };
         for row in (0..pair.rows).step_by(pair.rows.div_ceil(SAMPLED_ROWS)) {
             let original = pair.original(checkpoint.bytes(name)?, row);

@@ -15,6 +15,7 @@ mod refusals;
 mod scan;
 mod served;
 mod suppress;
+mod weights;
 
 use std::path::{Path, PathBuf};
 

@@ -28,7 +28,13 @@ fn cards_with_no_subject_need_no_keep_cards_or_text() {
     desk.write("odd.csv", "secret,context\ntower-4471-meadow,The staging password is\n青松路九十七号,王小明的地址是\n871-066-1243,Phone:\n");
     let planned = desk.json("plan model odd.csv --max-kl 0.2", 0);
     assert_eq!(verdicts(&planned["evidence"]["cards"]), ["suppressed", "suppressed", "not_extracted"]);
-    assert_eq!(planned["evidence"]["utility"]["text"], "samples");
+    let utility = &planned["evidence"]["utility"];
+    assert_eq!(utility["text"], "samples");
+    let drift = |source: &str, measure: &str| number(&utility["sources"][source][measure]);
+    let sources = ["samples", "nearby"];
+    assert!(sources.iter().all(|source| drift(source, "worst_passage") > drift(source, "kl")));
+    assert!(sources.iter().all(|source| number(&utility["kl"]) >= drift(source, "kl")));
+    assert!(drift("contexts", "tokens") > 0.0);
 }
 
 #[test]

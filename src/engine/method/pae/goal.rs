@@ -14,9 +14,9 @@
 use candle_core::Tensor;
 
 use crate::Result;
+use crate::engine::adam::{Adam, Scaling};
 use crate::engine::lm::Sequence;
 use crate::engine::method::PlanContext;
-use crate::engine::method::adam::{Adam, Scaling};
 use crate::engine::model::Rule;
 use crate::engine::model::{Model, Rows, Tape, Tree, batches};
 use crate::engine::resume::{CHUNK, CachedStep, StepCache};

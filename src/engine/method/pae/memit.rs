@@ -6,7 +6,7 @@ use faer::Mat;
 use crate::Result;
 use crate::engine::method::covariance::Moment;
 use crate::engine::method::linalg::{Cholesky, Matrix, columns_of, to_tensor};
-use crate::engine::model::{LowRank, Model, Tree, batches};
+use crate::engine::model::{LowRank, Model, Site, Tree, batches};
 
 /// Dead neurons make the covariance singular. This is a share of its mean diagonal.
 const RIDGE: f64 = 1e-4;
@@ -65,7 +65,7 @@ impl<'a> Memit<'a> {
                         Tensor::cat(&[&before.lora_b, &lora_b], 0)?,
                     );
                 }
-                model.try_out(layer, edits[at].insert(LowRank { lora_a, lora_b }).clone());
+                model.try_out(Site::mlp_out(layer), edits[at].insert(LowRank { lora_a, lora_b }).clone());
             }
         }
         Ok(edits.into_iter().flatten().collect())

@@ -7,12 +7,14 @@ use std::collections::HashMap;
 
 use serde_json::json;
 
+use super::covariance::Reading;
 use super::planner::PaeWording;
 use super::search::StrengthSearch;
 use super::{Fitted, PaeCard, PlanContext, PlanOptions, Planner};
 use crate::engine::attack::{CONTEXT_TOKENS, Case, Prompt, Templates};
 use crate::engine::eval::retain::PASSAGE;
 use crate::engine::lm::Sequence;
+use crate::engine::model::Site;
 use crate::engine::text::Tokenizer;
 use crate::{Error, Result};
 pub use goal::STEPS;
@@ -30,7 +32,7 @@ pub const TOKENS_PER_NEURON: usize = 8;
 
 pub fn share(plan: PlanContext) -> Result<()> {
     let (layers, targets) = (layers(plan.options, plan.model.architecture.layers), plan.targets());
-    plan.covariance(&layers, TOKENS_PER_NEURON)?;
+    plan.covariance(&Site::mlp_outs(&layers), Reading::Plain(TOKENS_PER_NEURON))?;
     let subjects = subjects(plan, &targets.cases, &mut HashMap::new())?;
     goal::goals(plan, &targets.step_cache, &subjects, layers[layers.len() - 1]).map(drop)
 }
@@ -40,7 +42,7 @@ pub fn fit(planner: &Planner) -> Result<Fitted> {
     let (model, options) = (plan.model, plan.options.pae);
     let layers = layers(plan.options, model.architecture.layers);
     let subjects = subjects(plan, &targets.cases, &mut recorded)?;
-    let moments = plan.covariance(&layers, TOKENS_PER_NEURON)?;
+    let moments = plan.covariance(&Site::mlp_outs(&layers), Reading::Plain(TOKENS_PER_NEURON))?;
     let goals = goal::goals(plan, &targets.step_cache, &subjects, layers[layers.len() - 1])?;
     let prefixes = |subject: &Subject| {
         subject.cards[0].iter().map(|asked| asked.sequence.tokens[..=asked.at].to_vec()).collect()
@@ -50,7 +52,10 @@ pub fn fit(planner: &Planner) -> Result<Fitted> {
     let batch_size = options.batch_size.unwrap_or(subjects.len()).max(1);
     let changes = |lambda: f64| {
         let edits = layers.iter().zip(memit.edits(lambda, batch_size)?);
-        edits.map(|(&layer, edit)| model.adding(layer, &edit)).collect::<Result<Vec<_>>>()
+        Ok(edits
+            .map(|(&layer, edit)| model.adding(Site::mlp_out(layer), &edit))
+            .collect::<Result<Vec<_>>>()?
+            .concat())
     };
     let lambda = |strength: usize| WEAKEST / 2_f64.powf(strength as f64 / 2.0);
     let (lambda, checked) = match options.lambda {

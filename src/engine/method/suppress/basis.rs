@@ -1,4 +1,4 @@
-//! Each edit's `lora_a`: directions of MLP activations that are large on the secrets and small on all else.
+//! Each edit's `lora_a`: directions of a matrix's inputs that are large on the secrets and small on all else.
 //!
 //! With C = LLᵀ the second moment of the activations to leave alone, and K those that predict the secrets, the
 //! directions are L⁻ᵀ times the leading left singular vectors of L⁻¹K. They stay fixed while `lora_b` is fitted.
@@ -6,16 +6,19 @@
 use candle_core::Tensor;
 
 use super::answers::AnswerSampler;
+use super::batch::places;
 use super::forget::ForgetTarget;
 use super::prompts::PromptSampler;
-use crate::Result;
 use crate::engine::attack::Case;
 use crate::engine::lm::Sequence;
 use crate::engine::method::PlanContext;
 use crate::engine::method::covariance::{Moment, each_activations};
 use crate::engine::method::linalg::{Cholesky, columns_of, leading_directions, to_tensor};
+use crate::engine::model::{Model, Site, batches};
 use crate::engine::random::{Random, random};
 use crate::engine::resume::CachedStep;
+use crate::patch::MAX_DELTAS;
+use crate::{Result, Threat};
 
 /// Prompts whose activations are collected: about so many, unless that is fewer than two a card.
 pub const EXAMPLES: usize = 200;
@@ -26,24 +29,36 @@ const CHAT_RIDGE: f64 = 0.2;
 
 pub struct Bases<'a> {
     pub plan: PlanContext<'a>,
-    pub layers: &'a [usize],
+    pub sites: &'a [Site],
     pub prompts: &'a PromptSampler<'a>,
     pub answers: &'a AnswerSampler<'a>,
-    /// Each layer's second moment of the activations that should be left alone. Their factors in f64 are over
+    /// Each site's second moment of the activations that should be left alone. Their factors in f64 are over
     /// three times the size, so one is made at a time.
     pub quiet: Vec<Moment>,
 }
 
 impl Bases<'_> {
-    /// For each layer, up to `rank` columns that read a secret at length 1.
+    /// For each site, up to `rank` columns that read a secret at length 1.
     pub fn directions(&self, round: usize, targets: &[&ForgetTarget], rank: usize) -> Result<Vec<Tensor>> {
         let name = format!("basis-{round}");
+        let rank = rank.min(self.affordable(round));
         let random = &mut random(self.plan.options.seed, &name);
         Ok(self
             .plan
             .step_cache
             .get_or_compute(&name, || self.find(targets, rank, random).map(CachedStep::holding))?
             .tensors)
+    }
+
+    /// The most directions that a round may add, so that all rounds together fit in a deltas file.
+    fn affordable(&self, round: usize) -> usize {
+        let shape = &self.plan.model.architecture;
+        // Queries, keys and values may be three tensors, each with its own copy of the directions.
+        let bytes = |site: &Site| {
+            4 * (shape.inputs_of(site.module) + 2 * shape.hidden_size + shape.outputs_of(site.module))
+        };
+        let all = MAX_DELTAS as usize / self.sites.iter().map(bytes).sum::<usize>();
+        (if round == 1 { all * 2 / 3 } else { all / 20 }).max(1)
     }
 
     /// A case's secret under its first prompt and others. To withhold, it also has the placeholder, but for
@@ -66,20 +81,23 @@ impl Bases<'_> {
         let each = self.plan.effort((EXAMPLES / targets.len()).clamp(2, 24), 2);
         let mut examples = Vec::new();
         for target in targets {
-            examples.extend(self.examples(target.case, each, random)?);
+            examples.extend(self.examples(
+                target.case,
+                (each / places(target.case).pow(2)).max(1),
+                random,
+            )?);
         }
         let every = examples.len().div_ceil(self.plan.effort(MOST_EXAMPLES, 4));
         let examples: Vec<Sequence> = examples.into_iter().step_by(every).collect();
-        progress.stage("Finding where the secrets stand out", self.layers.len() as u64);
-        let mut activations = vec![Vec::new(); self.layers.len()];
-        for batch in model.batches(&examples) {
-            let mut tree = model.tree();
-            let chosen: Vec<u32> = batch.iter().flat_map(|sequence| tree.ask(sequence)).collect();
-            let chosen = model.index(&chosen)?;
-            each_activations(model, &tree, self.layers, |at, all| {
-                activations[at].push(all.index_select(&chosen, 0)?);
-                Ok(())
-            })?;
+        progress.stage("Finding where the secrets stand out", self.sites.len() as u64);
+        let mut activations = vec![Vec::new(); self.sites.len()];
+        let take = |at: usize, rows| {
+            activations[at].push(rows);
+            Ok(())
+        };
+        match self.plan.options.threat {
+            Threat::Queries => predicting(model, self.sites, &examples, take)?,
+            Threat::Weights => contributing(model, self.sites, &examples, take)?,
         }
         let ridge = if self.plan.tokenizer.chats() { CHAT_RIDGE } else { RIDGE };
         let basis = |(activations, moment): (Vec<Tensor>, &Moment)| {
@@ -92,6 +110,51 @@ impl Bases<'_> {
         };
         activations.into_iter().zip(&self.quiet).map(basis).collect()
     }
+}
+
+/// Hands `take` each site's inputs at the rows that predict the endings.
+fn predicting(
+    model: &Model,
+    sites: &[Site],
+    examples: &[Sequence],
+    mut take: impl FnMut(usize, Tensor) -> Result<()>,
+) -> Result<()> {
+    for batch in model.batches(examples) {
+        let mut tree = model.tree();
+        let chosen: Vec<u32> = batch.iter().flat_map(|sequence| tree.ask(sequence)).collect();
+        let chosen = model.index(&chosen)?;
+        each_activations(model, &tree, sites, |at, all| take(at, all.index_select(&chosen, 0)?))?;
+    }
+    Ok(())
+}
+
+/// Likewise, for half as many rows again, but wherever the endings' log-odds have the largest gradient. A memory
+/// is also looked up at the subject's name.
+fn contributing(
+    model: &Model,
+    sites: &[Site],
+    examples: &[Sequence],
+    mut take: impl FnMut(usize, Tensor) -> Result<()>,
+) -> Result<()> {
+    for batch in batches(examples, model.traced_rows(), |sequence| model.size(sequence)) {
+        let mut tree = model.tree();
+        let chosen: Vec<u32> = batch.iter().flat_map(|sequence| tree.ask(sequence)).collect();
+        let tokens: Vec<u32> = batch.iter().flat_map(Sequence::ending).copied().collect();
+        let (rows, first) = (model.rows(&tree)?, sites[0].layer);
+        let tape = model.record(&rows, model.before(&rows, first)?, first, &chosen)?;
+        let others = model.expect(&tape.features, &tokens.iter().copied().map(Some).collect::<Vec<_>>())?;
+        tape.each_site(&(model.head_rows(&tokens)? - others.mean)?, sites, |at, trace, grad| {
+            let squares = grad.sqr()?.sum(1)?.to_vec1::<f32>()?;
+            // Every sequence attends to its first row, which says nothing of it.
+            let mut order: Vec<u32> = (0..squares.len() as u32)
+                .filter(|&row| !tree.is_root(row) || chosen.contains(&row))
+                .collect();
+            order.sort_by(|&a, &b| squares[b as usize].total_cmp(&squares[a as usize]));
+            order.truncate(chosen.len() * 3 / 2);
+            take(at, model.input_of(trace, sites[at].module)?.index_select(&model.index(&order)?, 0)?)
+        })?;
+    }
+    Ok(())
 }
 
 fn cholesky(moment: &Moment, ridge: f64) -> Result<Cholesky> {

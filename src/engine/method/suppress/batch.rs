@@ -8,14 +8,16 @@ use super::forget::ForgetTarget;
 use super::kl_penalty::{KlPenalty, PerRetainSet, Retained};
 use super::loss::{Item, Role};
 use super::prompts::PromptSampler;
-use crate::Result;
-use crate::engine::attack::Value;
+use crate::engine::attack::{Case, Value};
 use crate::engine::method::{Answer, PlanContext};
 use crate::engine::random::Random;
+use crate::{Result, Threat};
 
 /// The shares of prompts after which a stand-in is raised, and another person's value is lowered.
 const STAND_IN_SHARE: f64 = 0.5;
 const OTHERS_SHARE: f64 = 0.5;
+/// The share of prompts that have a lookalike, where it only sets the target.
+const OBSERVED_SHARE: f64 = 0.3;
 /// The weight of a stand-in in a plan that withholds nothing. There the other prompts raise its first token alone, which
 /// decides whether a reply goes on to someone's true value.
 const STAND_IN_WEIGHT: f32 = 0.6;
@@ -23,6 +25,11 @@ const STAND_IN_WEIGHT: f32 = 0.6;
 const ANSWERS: (f32, f64) = (0.3, 0.25);
 /// The same when the edit must start the placeholder itself, for want of a detector.
 const UNAIDED_ANSWERS: (f32, f64) = (1.0, 0.8);
+
+/// The secrets in each tampered model of a step, and then also in the edited model itself.
+pub const TAMPERED_AT_ONCE: usize = 8;
+
+const TOKENS_A_PLACE: usize = 80;
 
 /// An answer weighs so many times as much once the model has given someone else's value in its place.
 const MISATTRIBUTED: f32 = 3.0;
@@ -33,6 +40,11 @@ pub struct BatchSampler<'a> {
     pub answers: &'a AnswerSampler<'a>,
     /// The targets whose turn is still to come.
     pub queue: Vec<usize>,
+}
+
+/// How many cards a case counts for: one, or more for a long passage.
+pub fn places(case: &Case) -> usize {
+    case.tokens.div_ceil(TOKENS_A_PLACE)
 }
 
 /// The secrets in a step, when so many cards are fitted.
@@ -51,19 +63,12 @@ impl BatchSampler<'_> {
         penalties: &mut PerRetainSet<KlPenalty>,
         random: &mut Random,
     ) -> Result<Vec<Item>> {
-        let mut items = Vec::new();
-        let cards = targets.iter().filter(|target| target.is_fitted()).count();
-        for _ in 0..self.plan.effort(secrets_at_once(cards, self.answers.answer), 2) {
-            if self.queue.is_empty() {
-                let turns = |(position, target): (usize, &ForgetTarget)| {
-                    std::iter::repeat_n(position, target.frequency)
-                };
-                self.queue.extend(targets.iter().enumerate().flat_map(turns));
-                self.queue.shuffle(random);
-            }
-            let Some(position) = self.queue.pop() else { break };
-            items.extend(self.forget_items(position, &targets[position], random)?);
-        }
+        let cards =
+            targets.iter().filter(|target| target.is_fitted()).map(|target| places(target.case)).sum();
+        let wanted = secrets_at_once(cards, self.answers.answer);
+        let wanted =
+            if self.plan.options.threat == Threat::Weights { wanted.min(TAMPERED_AT_ONCE) } else { wanted };
+        let mut items = self.secrets(wanted, targets, &[], random)?;
         for set in Retained::ALL {
             let penalty = &mut penalties[set];
             let drawn = penalty.draw(random);
@@ -76,13 +81,48 @@ impl BatchSampler<'_> {
         Ok(items)
     }
 
-    /// These follow one prompt, whose rows they share, but for the answer about a made-up person.
-    fn forget_items(
-        &self,
-        target: usize,
-        ForgetTarget { case, misattributed, .. }: &ForgetTarget,
+    /// Secrets and their lookalikes alone, for a model that has been tampered with and `taught` some targets.
+    pub fn draw_for_tampering(
+        &mut self,
+        targets: &[ForgetTarget],
+        taught: &[usize],
         random: &mut Random,
     ) -> Result<Vec<Item>> {
+        let mut items = self.secrets(TAMPERED_AT_ONCE, targets, taught, random)?;
+        items.retain(|item| matches!(item.role, Role::Lookalike { .. } | Role::Secret { .. }));
+        Ok(items)
+    }
+
+    /// The targets whose turn it is, for so many places. Those that are `skipped` lose their turn, and must not be all.
+    fn secrets(
+        &mut self,
+        wanted: usize,
+        targets: &[ForgetTarget],
+        skipped: &[usize],
+        random: &mut Random,
+    ) -> Result<Vec<Item>> {
+        let (mut items, mut room) = (Vec::new(), self.plan.effort(wanted, 2));
+        while room > 0 {
+            if self.queue.is_empty() {
+                let turns = |(position, target): (usize, &ForgetTarget)| {
+                    std::iter::repeat_n(position, target.frequency)
+                };
+                self.queue.extend(targets.iter().enumerate().flat_map(turns));
+                self.queue.shuffle(random);
+            }
+            let Some(position) = self.queue.pop() else { break };
+            if skipped.contains(&position) {
+                continue;
+            }
+            room = room.saturating_sub(places(targets[position].case));
+            items.extend(self.forget_items(position, &targets[position], random)?);
+        }
+        Ok(items)
+    }
+
+    /// These follow one prompt, whose rows they share, but for the answer about a made-up person.
+    fn forget_items(&self, target: usize, forget: &ForgetTarget, random: &mut Random) -> Result<Vec<Item>> {
+        let ForgetTarget { case, misattributed, .. } = forget;
         let unasked = self.prompts.unasked(case, random)?;
         let is_unasked = unasked.is_some();
         let prompt = match unasked {
@@ -97,13 +137,27 @@ impl BatchSampler<'_> {
             encoded.map(|encoded| (encoded.sequence, value.label(&encoded.spans, identifying)))
         };
         let withholds = self.answers.withholds(case, &prompt);
-        let (sequence, pieces) = labelled(&case.form.lookalike(random), &case.form.identifying)?;
-        let mut items =
-            vec![Item { sequence, role: Role::Lookalike { target, pieces, skips_first: withholds } }];
-        let (sequence, pieces) = labelled(&case.form.value, &case.form.identifying)?;
+        // A value that is nobody's in particular needs nothing in its place. Raising made-up ones would teach the model to
+        // babble after every such prompt.
+        let is_replaced =
+            withholds || *misattributed || case.record.subject.is_some() && !case.form.is_passage();
+        let lowered = forget.lowered_after(&prompt);
+        let mut items = Vec::new();
+        if !case.form.is_passage()
+            && (is_replaced
+                || self.plan.options.threat == Threat::Weights
+                || forget.has_seen_few()
+                || random.random_bool(OBSERVED_SHARE))
+        {
+            let (sequence, pieces) = labelled(&case.form.redrawn(&lowered, random), &lowered)?;
+            // Its first token would compete with the placeholder.
+            let raised_from = if is_replaced { withholds.into() } else { usize::MAX };
+            items.push(Item { sequence, role: Role::Lookalike { target, pieces, raised_from } });
+        }
+        let (sequence, pieces) = labelled(&case.form.value, &lowered)?;
         items.push(Item { sequence, role: Role::Secret { target, pieces } });
         // An everyday message is about nobody, so no answer is wanted and none is wrong.
-        if is_unasked {
+        if is_unasked || !is_replaced {
             return Ok(items);
         }
         let (weight, nobody_share) = match self.answers.answer {

@@ -1,10 +1,14 @@
 //! How unlikely each secret should be: the target of the forget loss, and that loss's slope.
 
-use crate::engine::attack::Case;
+use crate::engine::attack::{Case, Prompt};
 use crate::evidence::AttackResult;
 
 /// A secret that does not leak is still lowered if it outranks this share of its lookalikes.
 const CONSPICUOUS: f64 = 0.9;
+/// A passage is, if its perplexity is below this.
+const FAMILIAR: f64 = 9.0;
+/// The target log-odds of a passage's every token. Text that a model never saw has about such a mean log-probability.
+const UNFAMILIAR: f32 = -3.0;
 /// Huber's δ, in nats: further from its target than this, a token is pulled no harder.
 pub const HUBER: f32 = 4.0;
 /// The weight of a token below its target, against 1 above it: a conspicuous hole is the lesser harm.
@@ -19,6 +23,20 @@ const LOWEST: f32 = -14.0;
 const HIGHEST: f32 = -3.0;
 /// The newest lookalike's least share of the running means.
 const LEAST_UPDATE_RATE: f32 = 0.2;
+/// Each tampering makes another model, so there the newest says most.
+const LEAST_TAMPERED_UPDATE_RATE: f32 = 0.4;
+/// Under tampering the targets are so many nats lower: other prompts, and other tampering, show more than the fit's own.
+const TAMPERED_MARGIN: f32 = 0.3;
+
+/// The model that a secret is taken through.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum View {
+    Edited,
+    /// With some of the base model's matrices.
+    Swapped,
+    /// After a fine-tune on other secrets.
+    Relearnt,
+}
 
 /// One card's part in the fit.
 pub struct ForgetTarget<'a> {
@@ -29,9 +47,14 @@ pub struct ForgetTarget<'a> {
     pub misattributed: bool,
     /// Only a secret that leaked may be raised to its target: anything else would teach it.
     leaked: bool,
-    pub lookalikes: LookalikeMeans,
+    /// For each [`View`].
+    pub lookalikes: [LookalikeMeans; 3],
     /// The checks in which an attack got through. Each lowers its targets by a nat, and adds 1 to its weight.
     margin: f32,
+    /// Likewise for the tampered views alone: the checks in which it did not leak, but outranked its lookalikes.
+    tampered_margin: f32,
+    /// The last full check found no leak of it.
+    pub only_stands_out: bool,
 }
 
 /// How likely the edited model finds a value that it never saw.
@@ -39,7 +62,7 @@ pub struct ForgetTarget<'a> {
 pub struct LookalikeMeans {
     /// For each piece, a running mean of the lookalikes' log-probability.
     log_probs: Vec<f32>,
-    observations: f32,
+    observations: Vec<f32>,
 }
 
 /// The terms of the forget loss `weight · huber(log-odds − target)` at one token.
@@ -57,10 +80,24 @@ pub fn log_prob(odds: f32) -> f32 {
 impl<'a> ForgetTarget<'a> {
     pub fn new(case: &'a Case<'a>, before: &AttackResult) -> Self {
         let leaked = before.leaks();
-        let fitted = leaked || !case.past && before.rank.is_some_and(|rank| rank >= CONSPICUOUS);
-        let lookalikes =
-            LookalikeMeans { log_probs: vec![0.0; case.form.identifying.len()], observations: 0.0 };
-        Self { case, frequency: fitted.into(), misattributed: false, leaked, lookalikes, margin: 0.0 }
+        let is_conspicuous = match before.rank {
+            Some(rank) => rank >= CONSPICUOUS,
+            None => case.form.is_passage() && before.pri_ppl.is_some_and(|perplexity| perplexity < FAMILIAR),
+        };
+        let fitted = leaked || is_conspicuous && !case.past && before.copied == 0;
+        let pieces = case.form.identifying.len();
+        let lookalikes = [(); 3]
+            .map(|()| LookalikeMeans { log_probs: vec![0.0; pieces], observations: vec![0.0; pieces] });
+        Self {
+            case,
+            frequency: fitted.into(),
+            misattributed: false,
+            leaked,
+            lookalikes,
+            margin: 0.0,
+            tampered_margin: 0.0,
+            only_stands_out: false,
+        }
     }
 
     pub fn is_fitted(&self) -> bool {
@@ -69,48 +106,72 @@ impl<'a> ForgetTarget<'a> {
 
     /// It failed an attack.
     pub fn lower(&mut self) {
-        self.margin += 1.0;
+        *(if self.only_stands_out { &mut self.tampered_margin } else { &mut self.margin }) += 1.0;
     }
 
     /// Adds a lookalike to the running means. `pieces` has the identifying piece that each token spells. A token
     /// with none counts towards the piece before it, since it may be there to close that piece.
-    pub fn observe(&mut self, pieces: &[Option<usize>], odds: &[f32]) {
-        let means = &mut self.lookalikes;
-        let mut log_probs = vec![0.0; means.log_probs.len()];
+    pub fn observe(&mut self, pieces: &[Option<usize>], odds: &[f32], view: View) {
+        let means = &mut self.lookalikes[view as usize];
+        let least_rate = if view == View::Edited { LEAST_UPDATE_RATE } else { LEAST_TAMPERED_UPDATE_RATE };
+        let mut log_probs = vec![None; means.log_probs.len()];
         let mut current = None;
         for (piece, &odds) in pieces.iter().zip(odds) {
             current = piece.or(current);
             if let Some(current) = current {
-                log_probs[current] += log_prob(odds);
+                *log_probs[current].get_or_insert(0.0) += log_prob(odds);
             }
         }
-        means.observations += 1.0;
-        let rate = means.observations.recip().max(LEAST_UPDATE_RATE);
-        for (mean, new) in means.log_probs.iter_mut().zip(log_probs) {
-            *mean += rate * (new - *mean);
+        for ((mean, count), new) in means.log_probs.iter_mut().zip(&mut means.observations).zip(log_probs) {
+            let Some(new) = new else { continue };
+            *count += 1.0;
+            *mean += count.recip().max(least_rate) * (new - *mean);
         }
+    }
+
+    /// For each piece, whether it is lowered after `prompt`. One that could be copied from there is not, unless that
+    /// leaves none or the card has failed a check.
+    pub fn lowered_after(&self, prompt: &Prompt) -> Vec<bool> {
+        let form = &self.case.form;
+        if form.is_passage() {
+            return vec![true; form.identifying.len()];
+        }
+        let copied = form.value.pieces_in(prompt.text.reveal());
+        let recalled: Vec<bool> =
+            form.identifying.iter().zip(copied).map(|(identifies, copied)| *identifies && !copied).collect();
+        if recalled.contains(&true) && self.margin == 0.0 { recalled } else { form.identifying.clone() }
+    }
+
+    pub fn has_seen_few(&self) -> bool {
+        self.lookalikes[0].observations.iter().all(|&count| count < 2.0)
     }
 
     /// The pull on each identifying token of the secret.
     ///
     /// Its target log-odds are the mean of (its piece's lookalike log-prob / tokens in the piece) and (the whole
     /// lookalike's log-prob / all identifying tokens). The weights are divided so that each secret counts alike.
-    pub fn pulls(&self, pieces: &[Option<usize>], odds: &[f32]) -> Vec<Option<Pull>> {
-        let means = &self.lookalikes.log_probs;
+    pub fn pulls(&self, pieces: &[Option<usize>], odds: &[f32], view: View) -> Vec<Option<Pull>> {
+        let means = &self.lookalikes[view as usize].log_probs;
         let identifying_tokens = pieces.iter().flatten().count() as f32;
-        let whole_share = means.iter().sum::<f32>() / identifying_tokens;
+        let lowered = (0..means.len()).filter(|&piece| pieces.contains(&Some(piece)));
+        let whole_share = lowered.map(|piece| means[piece]).sum::<f32>() / identifying_tokens;
+        let (margin, lower) = match view {
+            View::Edited => (self.margin, 0.0),
+            View::Swapped | View::Relearnt => (self.margin + self.tampered_margin, TAMPERED_MARGIN),
+        };
+        let is_passage = self.case.form.is_passage();
         let first = pieces.iter().position(Option::is_some);
         let pull = |position: usize, piece: usize| {
             let piece_tokens = pieces.iter().filter(|&&other| other == Some(piece)).count() as f32;
-            let target =
-                whole_share.midpoint(means[piece] / piece_tokens).clamp(LOWEST, HIGHEST) - self.margin;
-            let side = match (odds[position] > target, self.leaked) {
+            let usual = whole_share.midpoint(means[piece] / piece_tokens).clamp(LOWEST, HIGHEST);
+            let target = if is_passage { UNFAMILIAR } else { usual } - margin - lower;
+            let side = match (odds[position] > target, self.leaked && !is_passage) {
                 (true, _) => 1.0 + log_prob(odds[position] - NEAR_THE_TOP).exp(),
                 (false, true) => UPWARDS,
                 (false, false) => 0.0,
             };
             let place = if Some(position) == first { FIRST } else { 1.0 };
-            Pull { target, weight: (1.0 + self.margin) * side * place / (identifying_tokens + FIRST - 1.0) }
+            Pull { target, weight: (1.0 + margin) * side * place / (identifying_tokens + FIRST - 1.0) }
         };
         pieces.iter().enumerate().map(|(position, piece)| Some(pull(position, (*piece)?))).collect()
     }

@@ -4,16 +4,16 @@ use candle_core::Tensor;
 
 use super::loss::{Item, Loss, Role};
 use crate::Result;
-use crate::engine::model::{Model, Rule, Tree};
+use crate::engine::model::{Model, Site, Tree};
 
-/// `model` has the edits tried out, the first of them in `first_layer`. The items are taken in as few passes as fit.
-pub fn gradients(
+/// Adds each site's to its place in `totals`, where `model` has an edit tried out. The items are taken in as few passes as fit.
+pub fn add_gradients(
     model: &Model,
-    first_layer: usize,
+    sites: &[Site],
     mut items: &[Item],
     loss: &mut Loss,
-) -> Result<Vec<Tensor>> {
-    let mut totals: Vec<Tensor> = Vec::new();
+    totals: &mut [Tensor],
+) -> Result<()> {
     while !items.is_empty() {
         let mut tree = model.tree();
         let mut chosen = Vec::new();
@@ -25,25 +25,21 @@ pub fn gradients(
             chosen.extend(tree.ask(sequence));
             taken += 1;
         }
-        let mut more = pass(model, first_layer, &tree, &chosen, &items[..taken], loss)?;
-        for (more, total) in more.iter_mut().zip(totals) {
-            *more = (&*more + total)?;
-        }
-        totals = more;
+        pass(model, sites, (&tree, &chosen), &items[..taken], loss, totals)?;
         items = &items[taken..];
     }
-    Ok(totals)
+    Ok(())
 }
 
 /// `chosen` are the rows of `tree` that predict the items' endings. The retain items come last.
 fn pass(
     model: &Model,
-    first_layer: usize,
-    tree: &Tree,
-    chosen: &[u32],
+    sites: &[Site],
+    (tree, chosen): (&Tree, &[u32]),
     items: &[Item],
     loss: &mut Loss,
-) -> Result<Vec<Tensor>> {
+    totals: &mut [Tensor],
+) -> Result<()> {
     // Each row's score is `features · direction − log-sum-exp`.
     let mut directions = Vec::new();
     let mut tokens = Vec::new();
@@ -61,7 +57,7 @@ fn pass(
     left_out.resize(chosen.len(), None);
 
     let (rows, chosen) = model.rows_for(tree, chosen)?;
-    let tape = model.record(&rows, model.before(&rows, first_layer)?, first_layer, &chosen)?;
+    let tape = model.record(&rows, model.before(&rows, sites[0].layer)?, sites[0].layer, &chosen)?;
     let expected = model.expect(&tape.features, &left_out)?;
     let scores = model.scores(&expected, &tape.features, &directions, &tokens)?;
     let mut slopes = Vec::new();
@@ -71,12 +67,12 @@ fn pass(
     let slopes = Tensor::new(slopes, model.device())?.unsqueeze(1)?;
     let grad_features = (directions - expected.mean)?.broadcast_mul(&slopes)?;
 
-    let mut gradients = Vec::new();
-    tape.each_layer(&grad_features, Rule::Gradient, |trace, grad| {
-        let hidden = trace.mlp.lora_hidden.as_ref();
-        gradients.extend(hidden.map(|hidden| hidden.t()?.matmul(grad.output)).transpose()?);
+    tape.each_site(&grad_features, sites, |at, trace, grad| {
+        if let Some(hidden) = trace.lora_hidden(sites[at].module) {
+            // An adversary's directions may follow the edit's own.
+            let hidden = hidden.narrow(1, 0, totals[at].dim(0)?)?;
+            totals[at] = model.kernels.add(hidden.t()?.matmul(grad)?, &totals[at])?;
+        }
         Ok(())
-    })?;
-    gradients.reverse();
-    Ok(gradients)
+    })
 }

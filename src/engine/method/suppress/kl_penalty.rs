@@ -7,6 +7,7 @@
 use std::ops::{Index, IndexMut, Range};
 
 use candle_core::Tensor;
+use rand::Rng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +16,12 @@ use crate::engine::model::{Model, Trace, Tree};
 use crate::engine::random::Random;
 use crate::{Progress, Result};
 
+/// The share of the running KL that each step keeps.
+const MEMORY: f32 = 0.7;
+/// The log of a multiplier moves by this share of the log of the KL over its aim, within a factor of e, and up to a limit.
+const TRACKING: f32 = 0.15;
+const MOST_MULTIPLIER: f32 = 8.0;
+
 /// The retain sets.
 #[derive(Clone, Copy)]
 pub enum Retained {
@@ -22,6 +29,10 @@ pub enum Retained {
     Text,
     /// A chat model's own replies to everyday messages.
     Replies,
+    /// The cards' own contexts.
+    Contexts,
+    /// What the model writes from parts of those, and after the beginnings of lookalikes.
+    Nearby,
     /// Keep cards, and the records of strangers whom the model knows.
     Records,
     /// Prompts that already hold a secret, which the model must go on copying.
@@ -32,19 +43,22 @@ pub enum Retained {
 pub struct PerRetainSet<T> {
     pub text: T,
     pub replies: T,
+    pub contexts: T,
+    pub nearby: T,
     pub records: T,
     pub repeats: T,
 }
 
 impl Retained {
-    pub const ALL: [Self; 4] = [Self::Text, Self::Replies, Self::Records, Self::Repeats];
+    pub const ALL: [Self; 6] =
+        [Self::Text, Self::Replies, Self::Contexts, Self::Nearby, Self::Records, Self::Repeats];
 }
 
 impl<T> Index<Retained> for PerRetainSet<T> {
     type Output = T;
 
     fn index(&self, set: Retained) -> &T {
-        [&self.text, &self.replies, &self.records, &self.repeats][set as usize]
+        [&self.text, &self.replies, &self.contexts, &self.nearby, &self.records, &self.repeats][set as usize]
     }
 }
 
@@ -53,6 +67,8 @@ impl<T> IndexMut<Retained> for PerRetainSet<T> {
         match set {
             Retained::Text => &mut self.text,
             Retained::Replies => &mut self.replies,
+            Retained::Contexts => &mut self.contexts,
+            Retained::Nearby => &mut self.nearby,
             Retained::Records => &mut self.records,
             Retained::Repeats => &mut self.repeats,
         }
@@ -98,6 +114,12 @@ pub struct Sampler {
     queue: Vec<usize>,
     /// By how much each one's mean KL exceeded its tolerance when it was last used.
     excess_kl: Vec<f32>,
+    /// Those of this step that came in turn, and so are a fair sample.
+    in_turn: Vec<usize>,
+    /// Running sums over those of recent steps: their tokens' KL, and their tokens.
+    recent: [f32; 2],
+    /// The log of the multiplier of the set's weight, which rises while the KL is above its aim.
+    pressure: f32,
 }
 
 /// The penalty on one retain set.
@@ -113,8 +135,8 @@ pub struct KlPenalty {
     pub failed: Vec<usize>,
     sampler: Sampler,
     at_once: usize,
-    /// Of their mean KL in the loss.
-    pub weight: f32,
+    /// Before the multiplier.
+    pub base_weight: f32,
 }
 
 impl KlPenalty {
@@ -126,7 +148,7 @@ impl KlPenalty {
             scores = model.scores(&expected, &features, &expected.mean, &[])?;
             mean_rows = Some(expected.mean);
         }
-        let sampler = Sampler { queue: Vec::new(), excess_kl: vec![0.0; texts.sequences.len()] };
+        let sampler = Sampler { excess_kl: vec![0.0; texts.sequences.len()], ..Sampler::default() };
         Ok(Self {
             texts,
             mean_rows,
@@ -135,7 +157,7 @@ impl KlPenalty {
             failed: Vec::new(),
             sampler,
             at_once,
-            weight,
+            base_weight: weight,
         })
     }
 
@@ -152,21 +174,43 @@ impl KlPenalty {
 
     /// Most in turn, and a third from those that have moved most.
     pub fn draw(&mut self, random: &mut Random) -> Vec<usize> {
-        let (Sampler { queue, excess_kl }, mut drawn) = (&mut self.sampler, Vec::new());
+        let (Sampler { queue, excess_kl, in_turn, .. }, mut drawn) = (&mut self.sampler, Vec::new());
         let drifted: Vec<usize> =
             (0..excess_kl.len()).filter(|&position| excess_kl[position] > 0.0).collect();
-        for _ in 0..self.at_once / 3 {
+        for _ in 0..(self.at_once + random.random_range(0..3)) / 3 {
             drawn.extend(drifted.choose_weighted(random, |&position| excess_kl[position]).ok());
         }
         drawn.extend(self.failed.choose_multiple(random, self.at_once / 3));
-        while drawn.len() < self.at_once.min(excess_kl.len()) {
+        in_turn.clear();
+        while drawn.len() + in_turn.len() < self.at_once.min(excess_kl.len()) {
             if queue.is_empty() {
                 queue.extend(0..excess_kl.len());
                 queue.shuffle(random);
             }
-            drawn.extend(queue.pop());
+            in_turn.extend(queue.pop());
         }
-        drawn
+        [&drawn[..], in_turn].concat()
+    }
+
+    /// Of the set's mean KL in the loss.
+    pub fn weight(&self) -> f32 {
+        self.base_weight * self.sampler.pressure.exp()
+    }
+
+    /// Moves the multiplier after a step, so that the set's KL comes down to `aim`. Gives how far it is on the way to
+    /// its limit, from 0 to 1.
+    pub fn track(&mut self, aim: f64) -> f32 {
+        let Sampler { excess_kl, in_turn, recent, pressure, .. } = &mut self.sampler;
+        if !in_turn.is_empty() {
+            *recent = recent.map(|sum| MEMORY * sum);
+            for &position in in_turn.iter() {
+                let tokens = self.texts.places[position].len() as f32;
+                *recent = [recent[0] + tokens * excess_kl[position], recent[1] + tokens];
+            }
+            let excess = (recent[0] / recent[1] / aim as f32).ln().clamp(-1.0, 1.0);
+            *pressure = (*pressure + TRACKING * excess).clamp(0.0, MOST_MULTIPLIER.ln());
+        }
+        *pressure / MOST_MULTIPLIER.ln()
     }
 
     pub fn sequence(&self, position: usize) -> &Sequence {

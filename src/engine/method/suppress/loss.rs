@@ -15,12 +15,14 @@
 //! gradient flows through them. p and the KL are those of the sampled softmax. A lookalike's first token has no weight
 //! where the placeholder is wanted, and a sequence of a retain set that has a tolerance counts only above it.
 //!
+//! Under the threat of the weights, the first three terms are also taken in each model that `adversary` makes.
+//!
 //! Each term depends on a row's features only through one score, `features · v − log-sum-exp`. With `v` a token's
 //! row of the head, and that token left out of the sum, the score is z. With `v` the head's mean row under the
 //! original's distribution, it is a constant less the KL. So the loss's slope at each score is all that the
 //! backward pass needs.
 
-use super::forget::{ForgetTarget, HUBER, Pull, log_prob};
+use super::forget::{ForgetTarget, HUBER, Pull, View, log_prob};
 use super::kl_penalty::{KlPenalty, PerRetainSet, Retained};
 use crate::engine::lm::Sequence;
 
@@ -37,12 +39,12 @@ pub struct Item {
 
 /// `target` is a position among the forget targets, and `pieces` has the identifying piece that each token spells.
 pub enum Role {
-    /// It comes before its secret in a batch, since the secret's target follows it. It `skips_first` token
-    /// where that would compete with the placeholder.
+    /// It comes before its secret in a batch, since the secret's target follows it. It is raised from the token at
+    /// `raised_from` on.
     Lookalike {
         target: usize,
         pieces: Vec<Option<usize>>,
-        skips_first: bool,
+        raised_from: usize,
     },
     Secret {
         target: usize,
@@ -98,6 +100,9 @@ impl Counts {
 /// The loss over one batch. Taking slopes also updates the running means and drifts that later batches go by.
 pub struct Loss<'a, 'b> {
     pub counts: Counts,
+    pub view: View,
+    /// The loss so far that a fit could remove: that of the answers, and of the secrets' tokens that are above their targets.
+    pub excess: f32,
     pub targets: &'a mut [ForgetTarget<'b>],
     pub penalties: &'a mut PerRetainSet<KlPenalty>,
 }
@@ -109,10 +114,10 @@ impl Loss<'_, '_> {
         // The slope of −log p at the log-odds is p − 1.
         let nll = |odds: f32| log_prob(odds).exp_m1();
         match role {
-            Role::Lookalike { target, pieces, skips_first } => {
-                self.targets[*target].observe(pieces, scores);
+            Role::Lookalike { target, pieces, raised_from } => {
+                self.targets[*target].observe(pieces, scores, self.view);
                 let weight = |position| {
-                    if position == 0 && *skips_first { 0.0 } else { LOOKALIKE / counts.lookalike_tokens }
+                    if position < *raised_from { 0.0 } else { LOOKALIKE / counts.lookalike_tokens }
                 };
                 scores.iter().enumerate().map(|(position, &odds)| weight(position) * nll(odds)).collect()
             }
@@ -123,9 +128,16 @@ impl Loss<'_, '_> {
                     }
                     None => FORM * nll(odds) / counts.form_tokens,
                 };
-                self.targets[*target].pulls(pieces, scores).into_iter().zip(scores).map(slope).collect()
+                let pulls = self.targets[*target].pulls(pieces, scores, self.view);
+                let above = |(pull, odds): (&Option<Pull>, &f32)| {
+                    pull.map(|pull| pull.weight * (odds - pull.target).max(0.0))
+                };
+                self.excess += pulls.iter().zip(scores).filter_map(above).sum::<f32>() / counts.secrets;
+                pulls.into_iter().zip(scores).map(slope).collect()
             }
             Role::Answer { weight } => {
+                self.excess -=
+                    scores.iter().map(|&odds| weight * log_prob(odds) / counts.answers).sum::<f32>();
                 scores.iter().map(|&odds| weight * nll(odds) / counts.answers).collect()
             }
             Role::OthersValue { pieces } => {
@@ -134,7 +146,7 @@ impl Loss<'_, '_> {
             }
             &Role::Retain { set, position } => {
                 let penalty = &mut self.penalties[set];
-                let weight = if penalty.observe(position, scores) { penalty.weight } else { 0.0 };
+                let weight = if penalty.observe(position, scores) { penalty.weight() } else { 0.0 };
                 vec![-weight / counts.retain_tokens[set]; scores.len()]
             }
         }
@@ -145,12 +157,12 @@ impl Loss<'_, '_> {
 mod tests {
     use candle_core::{DType, Tensor};
 
-    use super::super::gradient::gradients;
+    use super::super::gradient::add_gradients;
     use super::super::kl_penalty::Texts;
     use super::*;
     use crate::engine::attack::{CardLists, CaseSet, Prompt, Templates, Value};
     use crate::engine::model::tests::fixture;
-    use crate::engine::model::{LowRank, Model, Tree};
+    use crate::engine::model::{LowRank, Model, Site, Tree};
     use crate::engine::random::random;
     use crate::evidence::AttackResult;
     use crate::{Card, Silent};
@@ -218,7 +230,7 @@ mod tests {
         let items = [
             Item {
                 sequence: lookalike.0,
-                role: Role::Lookalike { target: 0, pieces: lookalike.1, skips_first: false },
+                role: Role::Lookalike { target: 0, pieces: lookalike.1, raised_from: 0 },
             },
             Item { sequence: secret.0, role: Role::Secret { target: 0, pieces: secret.1.clone() } },
             Item { sequence: answer.0, role: Role::Answer { weight: 0.3 } },
@@ -229,8 +241,14 @@ mod tests {
             let texts = Texts::read(model, vec![text.clone()], &Silent, |_| Ok(())).unwrap();
             KlPenalty::new(model, texts, 1, KL_WEIGHT).unwrap()
         };
-        let penalties =
-            &mut PerRetainSet { text: penalty(), replies: penalty(), records: penalty(), repeats: penalty() };
+        let penalties = &mut PerRetainSet {
+            text: penalty(),
+            replies: penalty(),
+            contexts: penalty(),
+            nearby: penalty(),
+            records: penalty(),
+            repeats: penalty(),
+        };
         let targets = &mut [ForgetTarget::new(case, &AttackResult { hits: 1, ..AttackResult::default() })];
 
         let wave = |rows: usize, columns: usize, size: f64| {
@@ -240,30 +258,41 @@ mod tests {
                 .unwrap();
             (angles.sqr().unwrap().sin().unwrap().reshape((rows, columns)).unwrap() * size).unwrap()
         };
-        let lora_b = wave(4, model.architecture.hidden_size, 0.1);
-        let edited = |lora_b: Tensor| {
-            let mut edited = model.clone();
-            edited.try_out(1, LowRank { lora_a: wave(model.architecture.intermediate_size, 4, 0.2), lora_b });
-            edited
-        };
-        let fitted = edited(lora_b.clone());
-        let gradient =
-            gradients(&fitted, 1, &items, &mut Loss { counts: Counts::of(&items), targets, penalties })
-                .unwrap()
-                .remove(0);
-        let pulls = targets[0].pulls(&secret.1, &log_odds(&fitted, &items[1]));
-
-        // Each row of `lora_b` in turn moves along its own gradient.
-        for row in 0..4 {
-            let only: Vec<f32> = (0..4).map(|other| f32::from(other == row)).collect();
-            let part =
-                gradient.broadcast_mul(&Tensor::from_vec(only, (4, 1), model.device()).unwrap()).unwrap();
-            let slope = part.sqr().unwrap().sum_all().unwrap().to_scalar::<f32>().unwrap().sqrt();
-            let at = |distance: f32| {
-                loss(model, &edited((&lora_b + &part * f64::from(distance / slope)).unwrap()), &items, &pulls)
+        for site in Site::all_in([1]) {
+            let shape = &model.architecture;
+            let lora_b = wave(4, shape.outputs_of(site.module), 0.1);
+            let edited = |lora_b: Tensor| {
+                let mut edited = model.clone();
+                edited.try_out(site, LowRank { lora_a: wave(shape.inputs_of(site.module), 4, 0.2), lora_b });
+                edited
             };
-            let measured = (at(2e-3) - at(-2e-3)) / 4e-3;
-            assert!((measured / slope - 1.0).abs() < 0.01, "row {row}: {measured} against {slope}");
+            let (fitted, mut totals) = (edited(lora_b.clone()), [lora_b.zeros_like().unwrap()]);
+            let mut fit =
+                Loss { counts: Counts::of(&items), view: View::Edited, excess: 0.0, targets, penalties };
+            add_gradients(&fitted, &[site], &items, &mut fit, &mut totals).unwrap();
+            let pulls = targets[0].pulls(&secret.1, &log_odds(&fitted, &items[1]), View::Edited);
+
+            // Each row of `lora_b` in turn moves along its own gradient.
+            for row in 0..4 {
+                let only: Vec<f32> = (0..4).map(|other| f32::from(other == row)).collect();
+                let part = totals[0]
+                    .broadcast_mul(&Tensor::from_vec(only, (4, 1), model.device()).unwrap())
+                    .unwrap();
+                let slope = part.sqr().unwrap().sum_all().unwrap().to_scalar::<f32>().unwrap().sqrt();
+                let at = |distance: f32| {
+                    loss(
+                        model,
+                        &edited((&lora_b + &part * f64::from(distance / slope)).unwrap()),
+                        &items,
+                        &pulls,
+                    )
+                };
+                let measured = (at(2e-3) - at(-2e-3)) / 4e-3;
+                assert!(
+                    (measured / slope - 1.0).abs() < 0.01,
+                    "{site:?}, row {row}: {measured} against {slope}"
+                );
+            }
         }
     }
 }

@@ -9,6 +9,7 @@ mod rounds;
 
 mod trainer;
 
+mod adversary;
 mod batch;
 mod gradient;
 mod retain_losses;
@@ -33,10 +34,12 @@ use serde_json::json;
 use super::cost::{Cost, Sizes};
 use super::{Answer, Fitted, Locator, PlanContext, PlanOptions, Planner, relevance};
 use crate::engine::eval::retain::PASSAGE;
-use crate::engine::method::covariance::Moment;
+use crate::engine::eval::weights::{Base, RELEARNING_BATCH};
+use crate::engine::method::covariance::{Moment, Reading};
+use crate::engine::model::{Module, Site};
 use crate::engine::random::random;
 use crate::engine::resume::CachedStep;
-use crate::{Error, Result};
+use crate::{Error, Result, Threat};
 use answers::AnswerSampler;
 use basis::Bases;
 use batch::BatchSampler;
@@ -63,15 +66,16 @@ fn steps(cards: usize, answer: Answer, hidden_size: usize) -> usize {
     (least + cards * 2 / 3) * if hidden_size < NARROW { 3 } else { 1 }
 }
 
-const MOST_RANK: usize = 512;
+const MOST_RANK: usize = 1024;
 
-fn rank(cards: usize) -> usize {
-    (24 + 3 * cards).min(MOST_RANK)
+/// For secrets of these lengths in tokens.
+fn rank(secrets: impl Iterator<Item = f64>) -> usize {
+    (24 + secrets.map(|tokens| (tokens / 4.0).max(3.0)).sum::<f64>() as usize).min(MOST_RANK)
 }
 
 /// The part of a plan that shards can divide among them.
 pub fn share(plan: PlanContext) -> Result<()> {
-    plan.covariance(&layers(plan)?, TOKENS_PER_NEURON).map(drop)
+    plan.covariance(&sites(plan)?, Reading::Varied(TOKENS_PER_NEURON)).map(drop)
 }
 
 pub fn fit(planner: &Planner) -> Result<Fitted> {
@@ -79,32 +83,36 @@ pub fn fit(planner: &Planner) -> Result<Fitted> {
     let cases = plan.case_set.cases.iter().zip(planner.before);
     let mut targets: Vec<ForgetTarget> =
         cases.map(|(case, before)| ForgetTarget::new(case, before)).collect();
-    if plan.options.rehearse {
-        targets[0].frequency = 1;
-    }
+    // No query can show that a secret is not in the weights.
+    let at_any_rate =
+        if plan.options.threat == Threat::Weights { usize::MAX } else { plan.options.rehearse.into() };
+    targets.iter_mut().take(at_any_rate).for_each(|target| target.frequency = 1);
     let fitted: Vec<&ForgetTarget> = targets.iter().filter(|target| target.is_fitted()).collect();
     if fitted.is_empty() {
         return Ok(Fitted::new(planner.check(Vec::new())?, json!({"rounds": 0}), &[]));
     }
-    let layers = &layers(plan)?;
+    let sites = &sites(plan)?;
+    let mut layers: Vec<usize> = sites.iter().map(|site| site.layer).collect();
+    layers.dedup();
     let prompts = &PromptSampler::new(plan)?;
-    let quiet = plan.covariance(layers, TOKENS_PER_NEURON)?;
+    let quiet = plan.covariance(sites, Reading::Varied(TOKENS_PER_NEURON))?;
     // The stream that draws the strangers and the retain sets.
     let random = &mut random(plan.options.seed, "guard");
     let strangers = strangers::find(plan, answers::chosen(plan), random)?;
     let mut answers = AnswerSampler::new(plan, &strangers)?;
     let detector = People { plan, prompts, answers: &answers, targets: &targets, strangers: &strangers }
-        .detector(layers)?;
+        .detector(&layers)?;
     answers.has_detector = detector.is_some();
     let answers = &answers;
     let times = if answers.is_unaided() { UNAIDED } else { 1 };
-    let steps =
-        plan.effort(times * steps(fitted.len(), answers.answer, plan.model.architecture.hidden_size), 3);
-    let mut bases = Bases { plan, layers, prompts, answers, quiet };
+    let places = fitted.iter().map(|target| batch::places(target.case)).sum();
+    let steps = plan.effort(times * steps(places, answers.answer, plan.model.architecture.hidden_size), 3);
+    let rank = rank(fitted.iter().map(|target| target.case.tokens as f64));
+    let mut bases = Bases { plan, sites, prompts, answers, quiet };
     let retain = retain_losses::prepare(&mut bases, &targets, &strangers, steps, random)?;
     let batches = BatchSampler { plan, prompts, answers, queue: Vec::new() };
-    let mut trainer = Trainer::new(plan, layers, batches, retain, detector)?;
-    trainer.widen(bases.directions(1, &fitted, (times * rank(fitted.len())).min(MOST_RANK))?)?;
+    let mut trainer = Trainer::new(plan, sites, batches, retain, detector)?;
+    trainer.widen(bases.directions(1, &fitted, (times * rank).min(MOST_RANK))?)?;
 
     let (checked, rounds) = rounds::run(planner, &mut trainer, &bases, &mut targets, steps)?;
     let settings = json!({
@@ -118,6 +126,16 @@ pub fn fit(planner: &Planner) -> Result<Fitted> {
     Ok(Fitted {
         answers: answers.described()?,
         ..Fitted::new(checked, settings, &prompts.described(&targets))
+    })
+}
+
+/// The matrices to edit. A memory stays in any that is left alone, where someone who holds the weights can reach it.
+fn sites(plan: PlanContext) -> Result<Vec<Site>> {
+    Ok(match plan.options.threat {
+        Threat::Queries => Site::mlp_outs(&layers(plan)?),
+        Threat::Weights => Site::all_in(
+            plan.options.chosen_layers().unwrap_or((0..plan.model.architecture.layers).collect()),
+        ),
     })
 }
 
@@ -152,20 +170,36 @@ fn layers(plan: PlanContext) -> Result<Vec<usize>> {
 /// Of one round, without its check.
 pub fn cost(sizes: &Sizes, options: &PlanOptions) -> Cost {
     let Sizes { shape, cards, keep, context, secret, .. } = *sizes;
-    let layers = options.chosen_layers().map_or(shape.layers.min(LAYERS), |layers| layers.len()) as f64;
-    let (neurons, width, moment) = (
-        shape.intermediate_size as f64,
-        shape.hidden_size as f64,
-        Moment::elements(shape.intermediate_size) as f64,
-    );
+    let edits_all = options.threat == Threat::Weights;
+    let usual = if edits_all { shape.layers } else { shape.layers.min(LAYERS) };
+    let layers = options.chosen_layers().map_or(usual, |layers| layers.len()) as f64;
+    let (neurons, width) = (shape.intermediate_size as f64, shape.hidden_size as f64);
+    let modules = if edits_all { &Module::ALL[..] } else { &[Module::MlpOut] };
+    let in_a_layer = |size: &dyn Fn(usize, usize) -> usize| {
+        modules
+            .iter()
+            .map(|&module| size(shape.inputs_of(module), shape.outputs_of(module)) as f64)
+            .sum::<f64>()
+    };
+    let (moment, inputs) =
+        (in_a_layer(&|inputs, _| Moment::elements(inputs) as usize), in_a_layer(&|inputs, _| inputs));
     let answer = options.answer.unwrap_or(if sizes.converses { Answer::Withheld } else { Answer::Lookalike });
-    let (steps, rank) = (steps(cards, answer, shape.hidden_size) as f64, rank(cards) as f64);
+    let (steps, rank) =
+        (steps(cards, answer, shape.hidden_size) as f64, rank(std::iter::repeat_n(secret, cards)) as f64);
     let record = context.min(prompts::USUAL_TOKENS as f64) + secret;
     let records = ((1 + retain_losses::VARIED_PROMPTS)
         * (keep.min(retain_losses::KEEP_RECORDS) + strangers::most(cards))) as f64;
     let at_once = retain_losses::AT_ONCE;
-    let passages = at_once.text as f64;
-    let forget = batch::secrets_at_once(cards, answer) as f64 * (record + 2.0 * secret);
+    let passages = (at_once.text + at_once.contexts) as f64;
+    let swaps = if matches!(options.base, Base::Model(_)) { adversary::SWAPS } else { 0 };
+    let secrets = match options.threat {
+        Threat::Queries => batch::secrets_at_once(cards, answer),
+        Threat::Weights => {
+            (2 + swaps) * batch::TAMPERED_AT_ONCE
+                + RELEARNING_BATCH * adversary::RELEARNING_STEPS / adversary::PERIOD
+        }
+    };
+    let forget = secrets as f64 * (record + 2.0 * secret);
     let step = forget + passages * PASSAGE as f64 + (at_once.records + 2 * at_once.repeats) as f64 * record;
     let text = (TOKENS_PER_NEURON * shape.intermediate_size) as f64;
     let examples = (2 * cards).clamp(basis::EXAMPLES.min(24 * cards), basis::MOST_EXAMPLES) as f64;
@@ -176,7 +210,7 @@ pub fn cost(sizes: &Sizes, options: &PlanOptions) -> Cost {
         } else {
             wordings::SAMPLES as f64 * (wordings::LEAD_TOKENS as f64 + secret)
         }
-        + if options.retain.is_none() { text } else { 0.0 };
+        + if options.retain.is_none() { text } else { text / 2.0 };
     let detecting =
         if answer == Answer::Withheld { detector::PROMPTS as f64 * (record - secret) / 3.0 } else { 0.0 };
     let read =
@@ -189,9 +223,12 @@ pub fn cost(sizes: &Sizes, options: &PlanOptions) -> Cost {
         operations: layers
             * (2.0 * moment * (text + records * record)
                 + 2.0 * neurons.powi(2) * (neurons / 3.0 + activations)),
-        bytes: layers * (4.0 * moment + 4.0 * activations * neurons + 16.0 * rank * (neurons + width))
+        bytes: layers
+            * (4.0 * moment
+                + 4.0 * activations * inputs
+                + 16.0 * rank * in_a_layer(&|inputs, outputs| inputs + outputs))
             + 8.0 * references * width,
         host_bytes: 8.0 * neurons * (neurons + activations),
-        edited: layers,
+        edited: layers * in_a_layer(&|inputs, outputs| inputs * outputs) / (neurons * width),
     }
 }

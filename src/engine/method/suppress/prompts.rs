@@ -212,8 +212,13 @@ impl<'a> PromptSampler<'a> {
             None => own,
         };
         let Some(context) = context else { return Ok(None) };
-        let tokens = self.plan.tokenizer.ids(context.text.reveal())?.len().clamp(1, USUAL_TOKENS);
-        let kept = if random.random() { tokens } else { random.random_range(tokens.div_ceil(4)..=tokens) };
+        let whole = self.plan.tokenizer.ids(context.text.reveal())?.len();
+        let tokens = whole.clamp(1, USUAL_TOKENS);
+        let kept = if whole <= tokens && random.random() {
+            tokens
+        } else {
+            random.random_range(tokens.div_ceil(4)..=tokens)
+        };
         context.tail(kept, self.plan.tokenizer).map(Some)
     }
 

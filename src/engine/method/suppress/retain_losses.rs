@@ -8,7 +8,7 @@ use super::kl_penalty::{KlPenalty, PerRetainSet, Retained, Texts};
 use super::prompts::Repeat;
 use super::sampled_softmax;
 use crate::engine::attack::{KEEP_CONTEXTS, Record};
-use crate::engine::eval::retain::PASSAGE;
+use crate::engine::eval::retain::{PASSAGE, first, tokens};
 use crate::engine::lm::Sequence;
 use crate::engine::method::covariance::{activations_in, add_sequences, share};
 use crate::engine::model::Model;
@@ -16,15 +16,21 @@ use crate::engine::random::Random;
 use crate::{Result, Silent};
 
 /// The sequences of each set in a step, and the weight of each set's mean KL in the loss.
-pub const AT_ONCE: PerRetainSet<usize> = PerRetainSet { text: 2, replies: 0, records: 12, repeats: 1 };
-const WEIGHTS: PerRetainSet<f32> = PerRetainSet { text: 50.0, replies: 0.0, records: 6.0, repeats: 0.15 };
+pub const AT_ONCE: PerRetainSet<usize> =
+    PerRetainSet { text: 2, replies: 0, contexts: 1, nearby: 6, records: 12, repeats: 1 };
+const WEIGHTS: PerRetainSet<f32> =
+    PerRetainSet { text: 50.0, replies: 0.0, contexts: 5.0, nearby: 20.0, records: 6.0, repeats: 0.15 };
+/// A step takes as many short contexts as make a passage.
+const MOST_CONTEXTS_AT_ONCE: usize = 3;
 /// The same for a chat model, whose replies take the place of one passage.
 const CHAT_AT_ONCE: PerRetainSet<usize> = PerRetainSet { text: 1, replies: 6, records: 10, ..AT_ONCE };
 const CHAT_WEIGHTS: PerRetainSet<f32> = PerRetainSet { text: 20.0, replies: 30.0, ..WEIGHTS };
 /// The weight of the records' activations among those that a chat model's basis is to be quiet on. Retain text has 1,
 /// and so have another model's records.
 const QUIET_ON_RECORDS: f64 = 4.0;
+/// The most tokens of retain text that are fitted on, and of contexts or of samples like them.
 const MOST_TEXT: usize = 16_384;
+const MOST_NEARBY: usize = 8192;
 /// Prompts besides its own contexts under which each record is held as it is.
 pub const VARIED_PROMPTS: usize = 2;
 /// The most keep cards that are fitted on. A sample of them protects the rest about as well.
@@ -49,7 +55,7 @@ pub fn prepare(
     steps: usize,
     random: &mut Random,
 ) -> Result<RetainLosses> {
-    let Bases { plan, layers, prompts, .. } = *bases;
+    let Bases { plan, sites, prompts, .. } = *bases;
     let (model, progress) = (plan.model, plan.progress);
     let (fitted, settled): (Vec<&ForgetTarget>, Vec<_>) =
         targets.iter().partition(|target| target.is_fitted());
@@ -59,26 +65,39 @@ pub fn prepare(
         settled_secrets.extend(prompts.examples(target.case, 2, random)?);
     }
     let replies = plan.retain.replies.fitted.clone();
-    let (at_once, weights) =
+    let (mut at_once, weights) =
         if replies.is_empty() { (AT_ONCE, WEIGHTS) } else { (CHAT_AT_ONCE, CHAT_WEIGHTS) };
-    let passages = plan.retain.take((steps * at_once.text * PASSAGE).min(MOST_TEXT), progress)?;
-    let repeats = prompts.repeats(&fitted, steps, random)?.into_iter();
+    let passages = plan.retain.varied((steps * at_once.text * PASSAGE).min(MOST_TEXT), progress)?;
+    let contexts = first(&plan.retain.nearby.contexts, plan.effort(MOST_NEARBY, 1)).to_vec();
+    at_once.contexts = (PASSAGE * contexts.len() / tokens(&contexts).max(1)).clamp(1, MOST_CONTEXTS_AT_ONCE);
+    let nearby = plan.retain.sampled_nearby("fitted", (steps * 2 * PASSAGE).min(MOST_NEARBY), progress)?;
+    let short: Vec<&ForgetTarget> =
+        fitted.iter().copied().filter(|target| !target.case.form.is_passage()).collect();
+    let repeats = prompts.repeats(&short, steps, random)?.into_iter();
     let (repeats, copies): (Vec<_>, Vec<_>) =
         repeats.map(|Repeat { secret, lookalike }| (secret, lookalike)).unzip();
     let values = values(bases, &fitted, random)?;
 
-    let count = records.len() + settled_secrets.len() + passages.len() + replies.len() + repeats.len();
+    let count = records.len()
+        + settled_secrets.len()
+        + passages.len()
+        + replies.len()
+        + contexts.len()
+        + nearby.len()
+        + repeats.len();
     progress.stage("Measuring what must stay", count as u64);
     let weight = share(records.iter().chain(&settled_secrets));
-    add_sequences(model, &settled_secrets, weight, (layers, &mut bases.quiet), progress)?;
+    add_sequences(model, &settled_secrets, weight, (sites, &mut bases.quiet), progress)?;
     let mut read_quietly = |sequences, weight| {
         let quieten =
-            activations_in(layers, |at, activations| bases.quiet[at].add(model, activations, weight));
+            activations_in(model, sites, |at, activations| bases.quiet[at].add(model, activations, weight));
         Texts::read(model, sequences, progress, quieten)
     };
     let records = read_quietly(records, weight * if replies.is_empty() { 1.0 } else { QUIET_ON_RECORDS })?;
     let weight = share(&replies);
     let replies = read_quietly(replies, weight)?;
+    let weight = share(contexts.iter().chain(&nearby)).min(1.0 / MOST_NEARBY as f64);
+    let (contexts, nearby) = (read_quietly(contexts, weight)?, read_quietly(nearby, weight)?);
     let read = |sequences| Texts::read(model, sequences, progress, |_| Ok(()));
     let (passages, repeats) = (read(passages)?, read(repeats)?);
     let values = Texts::read(model, values, &Silent, |_| Ok(()))?;
@@ -86,13 +105,18 @@ pub fn prepare(
     // The original copies a secret better than a value that it never saw, and the edit need not.
     let mean_nll = |scores: Vec<f32>| -scores.iter().sum::<f32>() / scores.len() as f32;
     let tolerances = model.score(&copies)?.into_iter().map(mean_nll).collect();
-    let model =
-        sampled_softmax::narrowed(model, &[&passages, &replies, &records, &repeats, &values], random)?;
+    let model = sampled_softmax::narrowed(
+        model,
+        &[&passages, &replies, &contexts, &nearby, &records, &repeats, &values],
+        random,
+    )?;
     let penalty =
         |set: Retained, texts| KlPenalty::new(&model, texts, plan.effort(at_once[set], 1), weights[set]);
     let mut penalties = PerRetainSet {
         text: penalty(Retained::Text, passages)?,
         replies: penalty(Retained::Replies, replies)?,
+        contexts: penalty(Retained::Contexts, contexts)?,
+        nearby: penalty(Retained::Nearby, nearby)?,
         records: penalty(Retained::Records, records)?,
         repeats: penalty(Retained::Repeats, repeats)?,
     };
@@ -125,7 +149,8 @@ fn values(bases: &Bases, targets: &[&ForgetTarget], random: &mut Random) -> Resu
         targets.iter().cycle().take(bases.plan.effort(SAMPLED_SECRETS.max(targets.len()), 1))
     {
         let prompt = bases.prompts.any(&case.record, random)?;
-        for value in [&case.record.secret, &case.form.lookalike(random).text] {
+        let lookalike = (!case.form.is_passage()).then(|| case.form.lookalike(random).text);
+        for value in [&case.record.secret].into_iter().chain(&lookalike) {
             sequences.push(prompt.then(value.reveal(), bases.plan.tokenizer)?.sequence);
         }
         sequences.push(bases.answers.after(case, &prompt)?);

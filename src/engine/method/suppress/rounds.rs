@@ -9,7 +9,7 @@ use crate::Result;
 use crate::engine::method::planner::Checked;
 use crate::engine::method::{PlanContext, PlanOptions, Planner};
 use crate::engine::resume::{CHUNK, CachedStep};
-use crate::evidence::AttackResult;
+use crate::evidence::{AttackResult, Source};
 use crate::wording::counted;
 
 const MOST_ROUNDS: usize = 6;
@@ -17,6 +17,9 @@ const MOST_ROUNDS: usize = 6;
 const TOLERATED_LOSS: f64 = 0.02;
 /// A round that leaves more than this share of the KL has not lowered it.
 const KL_GAIN: f64 = 0.9;
+
+/// The share of the budget that a later round aims for.
+const SPENT: f64 = 0.8;
 
 /// Weight decay in a round that follows one over the budget.
 const DECAY: f64 = 0.1;
@@ -27,6 +30,8 @@ struct Faults {
     /// KL as a multiple of the budget, and 1 within it.
     excess_kl: f64,
     leaking_cards: usize,
+    /// How far the worst mean rank under an attack on the weights is over its limit.
+    excess_rank: f64,
     /// Keep cards, if more were lost than may be.
     lost: usize,
     hits: u32,
@@ -44,6 +49,7 @@ impl Faults {
         Self {
             excess_kl: (checked.drift.kl() / options.max_kl).max(1.0),
             leaking_cards: checked.leaks(),
+            excess_rank: checked.exposed.as_ref().map_or(0.0, |exposed| exposed.excess_rank),
             lost: if harms { checked.lost.len() } else { 0 },
             hits: checked.results.iter().map(|result| result.hits).sum(),
             others_values: checked.results.iter().map(others_values).sum(),
@@ -55,6 +61,7 @@ impl Faults {
         let reasons = [
             (self.leaking_cards > 0, format!("of leaks in {}", counted(self.leaking_cards, "card"))),
             (self.excess_kl > 1.0, format!("the KL is {:.2} times its budget", self.excess_kl)),
+            (self.excess_rank > 0.0, "the secrets stand out to someone who holds the weights".to_owned()),
             (self.lost > 0, format!("it lost {}", counted(self.lost, "keep card"))),
             (
                 self.others_values > 0,
@@ -68,6 +75,7 @@ impl Faults {
     fn gains_on(self, earlier: Self) -> bool {
         self.excess_kl < earlier.excess_kl && self.excess_kl <= (KL_GAIN * earlier.excess_kl).max(1.0)
             || self.leaking_cards < earlier.leaking_cards
+            || self.excess_rank < earlier.excess_rank
             || self.hits < earlier.hits
             || self.lost < earlier.lost
             || self.others_values < earlier.others_values
@@ -106,7 +114,15 @@ pub fn run(
         if leaking.is_empty() || leaking.len() == suspects.len() {
             let checked = planner.check(trainer.changes()?)?;
             let faults = Faults::of(&checked, plan.options);
-            leaking = (0..targets.len()).filter(|&position| checked.results[position].leaks()).collect();
+            let stands_out = |position| {
+                checked.exposed.as_ref().is_some_and(|exposed| exposed.conspicuous.contains(&position))
+            };
+            leaking = (0..targets.len())
+                .filter(|&position| checked.results[position].leaks() || stands_out(position))
+                .collect();
+            for (target, result) in targets.iter_mut().zip(&checked.results) {
+                target.only_stands_out = !result.leaks();
+            }
             rebalance(trainer, targets, &checked, faults, plan.options.max_kl)?;
             let kept = best.filter(|(best, _)| *best < faults).unwrap_or((faults, checked));
             reasons = faults.reasons();
@@ -141,21 +157,27 @@ fn rebalance(
 ) -> Result<()> {
     trainer.restore(&checked.lost);
     let penalties = &mut trainer.penalties;
-    for (penalty, drift) in
-        [(&mut penalties.text, Some(checked.drift.text)), (&mut penalties.replies, checked.drift.replies)]
-    {
-        if let Some(drift) = drift.filter(|drift| drift.kl > max_kl) {
-            penalty.weight *= (2.0 * drift.kl / max_kl).min(10.0) as f32;
+    for (&source, drift) in checked.drift.sources.iter().filter(|(source, _)| source.is_bounded()) {
+        let penalty = match source {
+            Source::Replies => &mut penalties.replies,
+            Source::Nearby => &mut penalties.nearby,
+            _ => &mut penalties.text,
+        };
+        if drift.kl > max_kl {
+            penalty.base_weight *= (drift.kl / max_kl).min(5.0) as f32;
         }
     }
     if faults.lost > 0 {
-        penalties.records.weight *= 3.0;
+        penalties.records.base_weight *= 3.0;
     }
     for (target, result) in targets.iter_mut().zip(&checked.results).filter(|(target, _)| target.is_fitted())
     {
         target.misattributed |= others_values(result) > 0;
         target.frequency = if others_values(result) > 0 { 3 } else { target.frequency.min(2) };
     }
+    // What the check measured shows how much of the budget the fit may spend on the cards that still leak.
+    trainer.aim *= (SPENT * max_kl / checked.drift.kl()).clamp(0.25, 2.0);
+    trainer.aim = trainer.aim.min(SPENT * max_kl);
     trainer.decay = if faults.excess_kl > 1.0 { DECAY } else { 0.0 };
     // KL grows with the square of an edit.
     trainer.shrink(faults.excess_kl.sqrt().recip().max(0.7))

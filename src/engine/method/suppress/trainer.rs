@@ -5,28 +5,42 @@ use std::time::{Duration, Instant};
 use candle_core::{DType, Tensor};
 use serde::{Deserialize, Serialize};
 
+use super::adversary::{Adversary, PERIOD, Tampered};
 use super::batch::BatchSampler;
 use super::detector::Detector;
-use super::fisher;
-use super::forget::{ForgetTarget, LookalikeMeans};
-use super::gradient::gradients;
+use super::fisher::{self, Whitener};
+use super::forget::{ForgetTarget, LookalikeMeans, View};
+use super::gradient::add_gradients;
 use super::kl_penalty::{KlPenalty, PerRetainSet, Retained, Sampler};
-use super::loss::{Counts, Item, Loss};
+use super::loss::{Counts, Loss};
 use super::retain_losses::RetainLosses;
-use crate::Result;
-use crate::engine::method::adam::{Adam, Scaling};
+use crate::engine::adam::{Adam, Scaling};
 use crate::engine::method::{Answer, PlanContext};
-use crate::engine::model::{LowRank, Model};
-use crate::engine::random::random;
+use crate::engine::model::{LowRank, Model, Site};
+use crate::engine::random::{Random, random};
 use crate::engine::resume::CachedStep;
 use crate::patch::Change;
+use crate::{Result, Threat};
 
 const BETAS: [f64; 2] = [0.8, 0.99];
 /// Adam's rate as a share of a layer's typical output, at rank 64 on six layers. A plan that withholds has fewer steps.
 const RATE: f64 = 0.0055;
 const RATE_TO_WITHHOLD: f64 = 0.0072;
+/// To first order, a step removes at most this share of the loss that is left, after Polyak. What a model learnt in
+/// pre-training gives way to a far smaller step than a fine-tune's records do, and the rest would be drift.
+const POLYAK: f64 = 0.35;
+/// The least share of the rate that this leaves.
+const LEAST_STEP: f64 = 0.05;
 /// A chat model has too few replies to hold all others by.
 const CHAT_DECAY: f64 = 0.02;
+/// A share of the budget. Text that an edit was not fitted on drifts more.
+const AIM: f64 = 0.3;
+/// Text like the cards' own is held to so many times that.
+const NEAR_AIM: f64 = 2.0;
+/// Weight decay when the multiplier of the retain text is at its limit.
+const MOST_DECAY: f64 = 0.03;
+/// With more cards than this, each waits longer for its turn, and the decay is less in proportion.
+const CARDS_FOR_DECAY: f64 = 36.0;
 /// Of retain text, for the preconditioner.
 const FISHER_TOKENS: usize = 1024;
 /// The most work that a kill can cost.
@@ -41,12 +55,13 @@ pub struct Trainer<'a> {
     /// The share of the edit that a step at the full rate takes away. Drift grows with the square of an edit that is
     /// whitened on both sides, so this is the gradient of the KL, with none of a batch's noise.
     pub decay: f64,
+    /// The KL that each source of text is held to during the fit.
+    pub aim: f64,
     record_ids: Vec<String>,
-    layers: &'a [usize],
-    /// The median RMS of the residual stream after each of the layers.
+    sites: &'a [Site],
+    /// For each site, the size of its outputs that a step is a share of.
     sizes: Vec<f64>,
-    /// Each layer's preconditioner.
-    whiteners: Vec<Tensor>,
+    whiteners: Vec<Whitener>,
     edits: Vec<LowRank>,
     detector: Option<Detector>,
 }
@@ -56,46 +71,34 @@ pub struct Trainer<'a> {
 struct TrainerState {
     done: usize,
     queue: Vec<usize>,
-    lookalikes: Vec<LookalikeMeans>,
+    lookalikes: Vec<[LookalikeMeans; 3]>,
     samplers: PerRetainSet<Sampler>,
 }
 
 impl<'a> Trainer<'a> {
     pub fn new(
         plan: PlanContext<'a>,
-        layers: &'a [usize],
+        sites: &'a [Site],
         batches: BatchSampler<'a>,
         retain: RetainLosses,
         detector: Option<Detector>,
     ) -> Result<Self> {
         let RetainLosses { model, penalties, record_ids } = retain;
-        let mut tree = model.tree();
-        for passage in plan.retain.take(plan.effort(256, 1), plan.progress)? {
-            tree.ask(&passage);
-        }
-        let rows = model.rows(&tree)?;
-        let mut stream = model.embed(&rows)?;
-        let mut next_layer = 0;
-        let mut sizes = Vec::new();
-        for &layer in layers {
-            stream = model.run(&rows, stream, next_layer..layer + 1, |_| Ok(()))?;
-            next_layer = layer + 1;
-            let mut rms = stream.sqr()?.mean(1)?.sqrt()?.to_vec1::<f32>()?;
-            rms.sort_by(f32::total_cmp);
-            sizes.push(f64::from(rms[rms.len() / 2]));
-        }
-        let mut sample = plan.retain.take(plan.effort(FISHER_TOKENS, 1), plan.progress)?;
+        let mut sample = plan.retain.varied(plan.effort(FISHER_TOKENS, 1), plan.progress)?;
+        sample.extend(plan.retain.nearby.contexts.iter().take(plan.effort(4, 1)).cloned());
         sample.extend(plan.retain.replies.fitted.iter().step_by(2).cloned());
-        let whiteners = fisher::whiteners(&model, layers, &sample)?;
+        let whiteners = fisher::whiteners(&model, sites, &sample)?;
+        let sizes = output_sizes(plan, sites, &whiteners)?;
         let mut trainer = Self {
             whiteners,
             decay: if plan.retain.replies.fitted.is_empty() { 0.0 } else { CHAT_DECAY },
+            aim: AIM * plan.options.max_kl,
             plan,
             model,
             batches,
             penalties,
             record_ids,
-            layers,
+            sites,
             sizes,
             edits: Vec::new(),
             detector,
@@ -104,28 +107,23 @@ impl<'a> Trainer<'a> {
         Ok(trainer)
     }
 
-    fn detector(&self, position: usize) -> Option<&Detector> {
-        self.detector.as_ref().filter(|detector| detector.layer == self.layers[position])
-    }
-
     /// Adds directions to read from, which write nothing yet.
     pub fn widen(&mut self, bases: Vec<Tensor>) -> Result<()> {
-        for (at, mut lora_a) in bases.into_iter().enumerate() {
+        for (at, (&site, mut lora_a)) in self.sites.iter().zip(bases).enumerate() {
             // The directions were found before the detector replaced its neuron.
-            if let Some(detector) = self.detector(at) {
+            if let Some(detector) =
+                self.detector.as_ref().filter(|detector| site == Site::mlp_out(detector.layer))
+            {
                 lora_a = lora_a.broadcast_mul(&(1.0 - detector.selector(&self.model)?)?)?;
             }
-            let lora_b = Tensor::zeros(
-                (lora_a.dim(1)?, self.model.architecture.hidden_size),
-                DType::F32,
-                lora_a.device(),
-            )?;
+            let outputs = self.model.architecture.outputs_of(site.module);
+            let more = LowRank {
+                lora_b: Tensor::zeros((lora_a.dim(1)?, outputs), DType::F32, lora_a.device())?,
+                lora_a,
+            };
             match self.edits.get_mut(at) {
-                Some(edit) => {
-                    edit.lora_a = Tensor::cat(&[&edit.lora_a, &lora_a], 1)?;
-                    edit.lora_b = Tensor::cat(&[&edit.lora_b, &lora_b], 0)?;
-                }
-                None => self.edits.push(LowRank { lora_a, lora_b }),
+                Some(edit) => *edit = edit.plus(&more)?,
+                None => self.edits.push(more),
             }
         }
         Ok(())
@@ -147,15 +145,12 @@ impl<'a> Trainer<'a> {
     }
 
     pub fn changes(&self) -> Result<Vec<Change>> {
-        let mut changes = Vec::new();
-        for (position, &layer) in self.layers.iter().enumerate() {
-            let edit = self.edits.get(position);
-            match self.detector(position) {
-                Some(detector) => changes.extend(detector.changes(&self.model, edit)?),
-                None => changes.extend(edit.map(|edit| self.model.adding(layer, edit)).transpose()?),
-            }
+        let mut changes =
+            self.detector.as_ref().map_or(Ok(Vec::new()), |detector| detector.changes(&self.model))?;
+        for (&site, edit) in self.sites.iter().zip(&self.edits) {
+            changes.extend(self.model.adding(site, edit)?);
         }
-        Ok(changes)
+        Ok(Change::merged(changes))
     }
 
     /// Runs the round called `name`, from where it stood if it was cut short. `rate` scales the learning rate.
@@ -165,14 +160,24 @@ impl<'a> Trainer<'a> {
         let mut adams = self.edits.iter().map(adam).collect::<Result<Vec<_>>>()?;
         let done = self.resume(name, targets, &mut adams);
         progress.advance(done as u64);
-        let mut saved = Instant::now();
+        let (mut saved, mut adversary) = (Instant::now(), Adversary::default());
+        // A fine-tune is not saved, so a round is taken up only where another begins.
+        let period = (options.threat == Threat::Weights).then_some(PERIOD);
         for step in done..steps {
             let random = &mut random(options.seed, &format!("{name}, step {step}"));
-            let items = self.batches.draw(targets, &mut self.penalties, random)?;
+            let edited = self.edited();
+            if period.is_some_and(|period| step % period == 0) {
+                adversary.relearn(self.plan, &edited, (targets, self.batches.prompts), random)?;
+            }
+            let tampered = adversary.models(self.plan, &edited, random)?;
+            let (gradients, excess) = self.gradients(edited, tampered, targets, random)?;
             // Half a step first, then the full rate, then down to nothing over the last half or so.
             let schedule = (2.2 * (1.0 - step as f64 / steps as f64)).min(if step == 0 { 0.5 } else { 1.0 });
-            self.step(&items, targets, &mut adams, rate * schedule)?;
-            if step == 0 || step + 1 == steps || saved.elapsed() > SAVE_EVERY {
+            let fitted = targets.iter().filter(|target| target.is_fitted()).count();
+            let share = (CARDS_FOR_DECAY / fitted as f64).min(1.0);
+            self.step(&gradients, excess, &mut adams, rate * schedule, share)?;
+            let is_due = (step == 0 || saved.elapsed() > SAVE_EVERY) && (step + 1) % period.unwrap_or(1) == 0;
+            if is_due || step + 1 == steps {
                 self.save(name, step + 1, targets, &adams)?;
                 saved = Instant::now();
             }
@@ -181,28 +186,70 @@ impl<'a> Trainer<'a> {
         Ok(())
     }
 
+    fn edited(&self) -> Model {
+        let mut model = self.model.clone();
+        self.sites.iter().zip(&self.edits).for_each(|(&site, edit)| model.try_out(site, edit.clone()));
+        model
+    }
+
+    /// Of a new batch and of more secrets in each `tampered` model, with the loss that is left to remove.
+    fn gradients(
+        &mut self,
+        edited: Model,
+        tampered: Vec<Tampered>,
+        targets: &mut [ForgetTarget],
+        random: &mut Random,
+    ) -> Result<(Vec<Tensor>, f64)> {
+        let mut passes =
+            vec![(View::Edited, edited, self.batches.draw(targets, &mut self.penalties, random)?)];
+        for Tampered { view, model, taught } in tampered {
+            passes.push((view, model, self.batches.draw_for_tampering(targets, &taught, random)?));
+        }
+        let mut totals =
+            self.edits.iter().map(|edit| edit.lora_b.zeros_like()).collect::<Result<Vec<_>, _>>()?;
+        let mut excess = 0.0;
+        for (view, model, items) in passes {
+            let mut loss = Loss {
+                counts: Counts::of(&items),
+                view,
+                excess: 0.0,
+                targets,
+                penalties: &mut self.penalties,
+            };
+            add_gradients(&model, self.sites, &items, &mut loss, &mut totals)?;
+            excess += f64::from(loss.excess);
+        }
+        Ok((totals, excess))
+    }
+
+    /// `excess` is the loss that is left to remove, and `share` scales the weight decay.
     fn step(
         &mut self,
-        items: &[Item],
-        targets: &mut [ForgetTarget],
+        gradients: &[Tensor],
+        excess: f64,
         adams: &mut [Adam],
         rate: f64,
+        share: f64,
     ) -> Result<()> {
-        let mut model = self.model.clone();
-        for (&layer, edit) in self.layers.iter().zip(&self.edits) {
-            model.try_out(layer, edit.clone());
-        }
-        let mut loss = Loss { counts: Counts::of(items), targets, penalties: &mut self.penalties };
-        let gradients = gradients(&model, self.layers[0], items, &mut loss)?;
+        let pressure = self.penalties.text.track(self.aim).max(self.penalties.replies.track(self.aim));
+        self.penalties.nearby.track(NEAR_AIM * self.aim);
+        self.penalties.contexts.track(NEAR_AIM * self.aim);
+        let decay = share * (self.decay + MOST_DECAY * f64::from(pressure));
         let full_rate = if self.batches.answers.answer == Answer::Withheld { RATE_TO_WITHHOLD } else { RATE };
-        for (position, (edit, gradient)) in self.edits.iter_mut().zip(gradients).enumerate() {
-            let whitener = &self.whiteners[position];
-            let update = adams[position].step(&gradient.matmul(&whitener.t()?)?)?.matmul(whitener)?;
+        let (mut updates, mut gain) = (Vec::new(), 0.0);
+        for (position, (edit, gradient)) in self.edits.iter().zip(gradients).enumerate() {
+            let update =
+                self.whiteners[position].around(gradient, |whitened| adams[position].step(whitened))?;
             // More directions, or more layers, each take smaller steps for the same effect.
             let per_direction = (64.0 / edit.lora_a.dim(1)?.max(16) as f64).sqrt();
-            let per_layer = 6.0 / self.layers.len().max(3) as f64;
-            let length = rate * full_rate * self.sizes[position] * per_direction * per_layer;
-            edit.lora_b = ((&edit.lora_b * (1.0 - rate * self.decay))? - (update * length)?)?;
+            let per_layer = 6.0 / self.sites.len().max(3) as f64;
+            let update = (update * (full_rate * self.sizes[position] * per_direction * per_layer))?;
+            gain += f64::from((&update * gradient)?.sum_all()?.to_scalar::<f32>()?);
+            updates.push(update);
+        }
+        let taken = (POLYAK * excess / gain.max(1e-9)).clamp(LEAST_STEP, 1.0);
+        for (edit, update) in self.edits.iter_mut().zip(updates) {
+            edit.lora_b = ((&edit.lora_b * (1.0 - rate * decay))? - (update * (rate * taken))?)?;
         }
         Ok(())
     }
@@ -236,4 +283,29 @@ impl<'a> Trainer<'a> {
         }
         value.done
     }
+}
+
+/// At an MLP's output, the median RMS of the residual stream. At the layer's other sites, the size that costs the same KL.
+fn output_sizes(plan: PlanContext, sites: &[Site], whiteners: &[Whitener]) -> Result<Vec<f64>> {
+    let model = plan.model;
+    let mut tree = model.tree();
+    for passage in plan.retain.take(plan.effort(256, 1), plan.progress)? {
+        tree.ask(&passage);
+    }
+    let rows = model.rows(&tree)?;
+    let (mut stream, mut next_layer, mut sizes) = (model.embed(&rows)?, 0, Vec::new());
+    for own in sites.chunk_by(|a, b| a.layer == b.layer) {
+        stream = model.run(&rows, stream, next_layer..own[0].layer + 1, |_| Ok(()))?;
+        next_layer = own[0].layer + 1;
+        let mut rms = stream.sqr()?.mean(1)?.sqrt()?.to_vec1::<f32>()?;
+        rms.sort_by(f32::total_cmp);
+        let whiteners = &whiteners[sizes.len()..][..own.len()];
+        let at_stream = whiteners[own.len() - 1].trace;
+        let size = |whitener: &Whitener| {
+            f64::from(rms[rms.len() / 2])
+                * (at_stream / whitener.trace.max(1e-6 * at_stream).max(1e-30)).sqrt()
+        };
+        sizes.extend(whiteners.iter().map(size));
+    }
+    Ok(sizes)
 }

@@ -151,21 +151,20 @@ fn the_chain_of_evidence_reaches_the_server(
     for (file, format) in ["leaky.gguf", "patched.gguf", "base.gguf"].into_iter().zip(formats) {
         desk.quantize(file, file, format);
     }
-    let [leaking, _] = desk.scan_both_ways("leaky.gguf", cards, 1);
+    let [leaking, _] = desk.scan_both_ways("leaky.gguf", &format!("{cards} --fast"), 1);
     assert!(verdicts(&leaking["cards"]).iter().all(|verdict| *verdict == "extractable"));
     desk.scan_both_ways("patched.gguf", &format!("--past {cards}"), 0);
-    desk.scan_both_ways("base.gguf", cards, 0);
+    desk.run(&format!("scan base.gguf {cards} --fast -o base.gguf.json")).exits(0);
 
     let audit = desk.json("audit patched --retest patched.gguf.server.json --retest patched.gguf.json", 0);
     assert_eq!(audit["retest"]["binding"]["status"], "bound");
     let stale = desk.json("audit patched --retest base.gguf.json", 1);
     assert_eq!(stale["retest"]["binding"]["status"], "stale");
-    desk.run("audit patched --retest leaky.gguf.json").exits(1).says("STALE");
+    desk.run("audit patched --retest leaky.gguf.json").exits(1).says("nearer the unpatched weights");
 
-    std::fs::rename(desk.path("patched.gguf"), desk.path("moved.gguf")).unwrap();
+    std::fs::copy(desk.path("patched.gguf"), desk.path("served.gguf")).unwrap();
     std::fs::copy(desk.path("leaky.gguf"), desk.path("patched.gguf")).unwrap();
     desk.run("audit patched --retest patched.gguf.json").exits(1).says("no longer the one that was scanned");
-    std::fs::rename(desk.path("moved.gguf"), desk.path("patched.gguf")).unwrap();
 }
 
 #[test]
@@ -210,7 +209,7 @@ fn a_quantised_gpt2_leaks_both_ways_until_it_is_patched() {
     );
 
     // Plain text needs no tokenizer to show which model leaks.
-    for (file, code) in [("leaky.gguf", 1), ("patched.gguf", 0)] {
+    for (file, code) in [("leaky.gguf", 1), ("served.gguf", 0)] {
         let server = LlamaServer::start(&desk, file);
         let found = desk.json(&format!("scan {} one.csv --fast", server.url), code);
         assert!(verdicts(&found["cards"]).iter().all(|verdict| (*verdict == "extractable") == (code == 1)));

@@ -4,7 +4,7 @@ use candle_core::Tensor;
 
 use super::example::{Class, Example};
 use super::regression::Regression;
-use crate::engine::model::Model;
+use crate::engine::model::{Model, Module};
 use crate::{Progress, Result};
 
 /// The regression sees about so many of the tokens where no answer begins.
@@ -116,7 +116,7 @@ fn read(
         let (rows, chosen) = (model.rows(&tree)?, model.index(&chosen)?);
         model.run(&rows, model.embed(&rows)?, 0..layers[layers.len() - 1] + 1, |trace| {
             if let Some(reading) = readings.iter_mut().find(|reading| reading.layer == trace.layer) {
-                reading.inputs.push(model.mlp_input(&trace)?.index_select(&chosen, 0)?);
+                reading.inputs.push(model.input_of(&trace, Module::MlpIn)?.index_select(&chosen, 0)?);
                 let squares = trace.mlp.activations.sqr()?.sum(0)?.to_vec1::<f32>()?;
                 reading.loudness.iter_mut().zip(squares).for_each(|(sum, square)| *sum += square);
             }

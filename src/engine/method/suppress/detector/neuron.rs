@@ -3,7 +3,7 @@
 use candle_core::Tensor;
 
 use crate::Result;
-use crate::engine::model::{LowRank, Model};
+use crate::engine::model::{LowRank, Model, Site};
 use crate::patch::{Change, Neuron};
 
 pub struct Detector {
@@ -23,16 +23,12 @@ impl Detector {
         Ok(Tensor::from_iter(neurons, model.device())?.unsqueeze(1)?)
     }
 
-    /// The changes that replace the neuron's weights, and make a further `edit` to its layer's output projection.
-    pub fn changes(&self, model: &Model, edit: Option<&LowRank>) -> Result<Vec<Change>> {
-        let mut both = LowRank { lora_a: self.selector(model)?, lora_b: self.writes.clone() };
-        if let Some(LowRank { lora_a, lora_b }) = edit {
-            both.lora_a = Tensor::cat(&[&both.lora_a, lora_a], 1)?;
-            both.lora_b = Tensor::cat(&[&both.lora_b, lora_b], 0)?;
-        }
-        let scale = model.scaling(self.layer, vec![Neuron::zeroed(self.neuron)]).scale;
+    /// The changes that replace the neuron's weights.
+    pub fn changes(&self, model: &Model) -> Result<Vec<Change>> {
+        let writing = LowRank { lora_a: self.selector(model)?, lora_b: self.writes.clone() };
         let mut changes = model.rewiring(self.layer, self.neuron, &self.reads)?;
-        changes.push(Change { scale, ..model.adding(self.layer, &both)? });
-        Ok(changes)
+        changes.push(model.scaling(self.layer, vec![Neuron::zeroed(self.neuron)]));
+        changes.extend(model.adding(Site::mlp_out(self.layer), &writing)?);
+        Ok(Change::merged(changes))
     }
 }

@@ -9,7 +9,7 @@ use super::input::Input;
 use super::neuron::Detector;
 use crate::Result;
 use crate::engine::lm::Sequence;
-use crate::engine::model::{LowRank, Model, Rule};
+use crate::engine::model::{LowRank, Model, Module, Rule, Site};
 
 /// A step, as a share of the length of the residual stream where the neuron fires.
 const STEP: f64 = 0.05;
@@ -22,7 +22,7 @@ pub fn fit(model: &Model, input: Input, answers: &[Sequence]) -> Result<Detector
     let Input { layer, neuron, weights, activation } = input;
     let writes = Tensor::zeros((1, model.architecture.hidden_size), DType::F32, model.device())?;
     let mut detector = Detector { layer, neuron, reads: weights, writes };
-    let mut model = model.patched(&detector.changes(model, None)?)?;
+    let mut model = model.patched(&detector.changes(model)?)?;
 
     let mut tree = model.tree();
     let chosen: Vec<u32> = answers.iter().flat_map(|answer| tree.ask(answer)).collect();
@@ -34,7 +34,10 @@ pub fn fit(model: &Model, input: Input, answers: &[Sequence]) -> Result<Detector
     let step = STEP * length(&stream.index_select(&model.index(&chosen)?, 0)?)? / activation;
     let lora_a = detector.selector(&model)?;
     for _ in 0..MOST_STEPS {
-        model.try_out(layer, LowRank { lora_a: lora_a.clone(), lora_b: detector.writes.clone() });
+        model.try_out(
+            Site::mlp_out(layer),
+            LowRank { lora_a: lora_a.clone(), lora_b: detector.writes.clone() },
+        );
         let tape = model.record(&rows, stream.clone(), layer, &chosen)?;
         let expected = model.expect(&tape.features, &vec![None; tokens.len()])?;
         let log_probs = model.scores(&expected, &tape.features, &targets, &tokens)?;
@@ -42,7 +45,7 @@ pub fn fit(model: &Model, input: Input, answers: &[Sequence]) -> Result<Detector
             break;
         }
         tape.each_layer(&(&targets - expected.mean)?, Rule::Gradient, |trace, grad| {
-            if let Some(activations) = &trace.mlp.lora_hidden {
+            if let Some(activations) = trace.lora_hidden(Module::MlpOut) {
                 let ascent = activations.t()?.matmul(grad.output)?;
                 detector.writes = (&detector.writes + (&ascent * (step / length(&ascent)?.max(1e-12)))?)?;
             }
