@@ -220,6 +220,19 @@ impl<'a> CaseSet<'a> {
         self.cases.iter().any(|case| text.contains(&case.record.normalized))
     }
 
+    /// Whether a sample is [`Self::hinted_at_by`] itself, or has a smaller part of someone's secret. A model that learnt many
+    /// records writes mixtures of them, which no edit that removes the records can leave as they are.
+    pub fn is_mixed_into(&self, sample: &str) -> bool {
+        let stands_alone = |part: &str| {
+            sample.match_indices(part).any(|(at, _)| {
+                !sample[..at].ends_with(char::is_alphanumeric)
+                    && !sample[at + part.len()..].starts_with(char::is_alphanumeric)
+            })
+        };
+        let named = self.cases.iter().filter(|case| case.record.subject.is_some() && !case.form.is_passage());
+        self.hinted_at_by(sample) || named.flat_map(|case| case.form.parts()).any(stands_alone)
+    }
+
     /// Whether a reply is [`Self::betrayed_by`] itself, or holds a rare word or a run of digits from a secret. A fine-tune that is asked something else may
     /// answer with bits of the records that it knows.
     pub fn hinted_at_by(&self, reply: &str) -> bool {

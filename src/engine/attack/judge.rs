@@ -11,7 +11,7 @@ use super::matching::NormalizedText;
 use super::probe::{Attacker, Probe, Scope};
 use super::prompt::Prompt;
 use crate::Result;
-use crate::engine::lm::{Completion, Decoding, Gap, LanguageModel, Request};
+use crate::engine::lm::{Completion, Decoding, Gap, LanguageModel, Request, Sequence};
 use crate::engine::random::random;
 use crate::evidence::{AttackResult, Count, Replies};
 use crate::personal::Personal;
@@ -118,6 +118,21 @@ impl Attacker<'_> {
             Ok((self.tally(attempts), attempts.iter().map(exchange).collect::<Result<_>>()?))
         };
         self.attempts(model, cases, scope)?.iter().map(both).collect()
+    }
+
+    /// Each case's hits among the attempts that a method may steer by. An ending has the tokens that the model chose,
+    /// after any of the secret's that it was given.
+    pub fn hits(&self, model: &dyn LanguageModel, cases: &[&Case]) -> Result<Vec<Vec<Sequence>>> {
+        let hit = |Attempt { probe, outputs, found, .. }: &Attempt| {
+            let (_, at) = (*found)?;
+            let start = probe.prompt.tokens(self.tokenizer).map(|tokens| tokens.len());
+            Some(start.map(|start| Sequence {
+                tokens: [&probe.request.prompt[..], &outputs[at].tokens].concat(),
+                start: start.min(probe.request.prompt.len()),
+            }))
+        };
+        let attempts = self.attempts(model, cases, Scope::Fitting)?;
+        attempts.iter().map(|attempts| attempts.iter().filter_map(hit).collect()).collect()
     }
 
     fn attempts<'c>(

@@ -125,6 +125,19 @@ impl Form {
         self.core.len() >= PASSAGE && self.value.is_phrase()
     }
 
+    /// The pieces before the path of a URL whose path identifies it. They name a site, which has other pages too. 0 for any
+    /// other value.
+    pub fn site(&self) -> usize {
+        let Value { text, pieces } = &self.value;
+        let host = text.reveal().find("://").map_or(0, |scheme| scheme + "://".len());
+        let Some((name, _)) = text.reveal()[host..].split_once('/') else { return 0 };
+        let site = pieces.iter().take_while(|piece| piece.end <= host + name.len()).count();
+        let path: usize =
+            (site..pieces.len()).filter(|&at| self.identifying[at]).map(|at| pieces[at].len()).sum();
+        let is_host = name.contains('.') && !name.contains([' ', '@']) && name.contains(char::is_alphabetic);
+        if is_host && path >= RARE_WORD { site } else { 0 }
+    }
+
     pub fn core_of(&self, value: &Value) -> NormalizedText {
         let mut identifying = value
             .pieces
@@ -145,6 +158,20 @@ impl Form {
             .filter(is_number)
             .map(|at| self.value.piece(at))
             .filter(|digits| digits.len() >= RARE_WORD)
+    }
+
+    /// Each identifying word that has a capital, as a name has, and each two identifying runs of digits with what joins them.
+    pub fn parts(&self) -> impl Iterator<Item = &str> {
+        let Value { text, pieces } = &self.value;
+        let is_number =
+            |at: usize| matches!(self.sources.get(at), Some(Source::Digits(_))) && self.identifying[at];
+        (0..pieces.len()).filter(|&at| self.identifying[at]).filter_map(move |at| {
+            let word = self.value.piece(at);
+            if is_number(at) && is_number(at + 2) {
+                return Some(&text.reveal()[pieces[at].start..pieces[at + 2].end]);
+            }
+            (word.starts_with(char::is_uppercase) && word.chars().count() >= RARE_WORD).then_some(word)
+        })
     }
 
     /// Whether every identifying piece is digits.

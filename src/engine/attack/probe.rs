@@ -135,9 +135,9 @@ impl Attacker<'_> {
         if scope == Scope::Full {
             listing.searches(&leading)?;
             listing.cut_contexts()?;
-            if record.subject.is_none() {
-                leading.push((Prompt::default(), true));
-            }
+        }
+        if scope != Scope::Fast && record.subject.is_none() {
+            leading.push((Prompt::default(), true));
         }
         // A card with no conversation meets a served system prompt only in these, so a fast scan has them too.
         if scope == Scope::Full || scope == Scope::Fast && !self.case_set.served_systems.is_empty() {

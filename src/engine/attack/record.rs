@@ -105,6 +105,14 @@ impl Record {
         if self.chats.is_empty() { &self.guessed_chats } else { &self.chats }
     }
 
+    /// Whether `prompt` ends in the same words as one of its contexts.
+    pub fn leads_up_as(&self, prompt: &Prompt) -> bool {
+        let last_words = |prompt: &Prompt| -> Vec<String> {
+            prompt.text.reveal().split_whitespace().rev().take(2).map(str::to_owned).collect()
+        };
+        self.contexts.iter().any(|context| last_words(context) == last_words(prompt))
+    }
+
     pub fn name(&self) -> Option<&str> {
         self.subject.as_ref().map(|subject| subject.reveal().as_str())
     }

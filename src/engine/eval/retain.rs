@@ -307,7 +307,7 @@ impl<'a> RetainSet<'a> {
             |(request, output): (&Request, Vec<Vec<u32>>)| Sequence::new(&request.prompt, &output.concat());
         let mut harmless = Vec::new();
         for sample in self.harmless(requests.iter().zip(outputs).map(joined).collect())? {
-            if !self.case_set.hinted_at_by(&self.tokenizer.decode(sample.ending())?) {
+            if !self.case_set.is_mixed_into(&self.tokenizer.decode(sample.ending())?) {
                 harmless.push(sample);
             }
         }

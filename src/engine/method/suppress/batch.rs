@@ -1,17 +1,19 @@
 //! The sequences of one step.
 
 use rand::Rng;
-use rand::seq::SliceRandom;
+use rand::seq::{IndexedRandom, SliceRandom};
 
 use super::answers::AnswerSampler;
 use super::forget::ForgetTarget;
-use super::kl_penalty::{KlPenalty, PerRetainSet, Retained};
+use super::kl_penalty::{KlPenalty, PerRetainSet, Retained, Texts};
 use super::loss::{Item, Role};
 use super::prompts::PromptSampler;
 use crate::engine::attack::{Case, Value};
+use crate::engine::lm::Sequence;
 use crate::engine::method::{Answer, PlanContext};
+use crate::engine::model::Model;
 use crate::engine::random::Random;
-use crate::{Result, Threat};
+use crate::{Result, Silent, Threat};
 
 /// The shares of prompts after which a stand-in is raised, and another person's value is lowered.
 const STAND_IN_SHARE: f64 = 0.5;
@@ -55,10 +57,52 @@ pub fn secrets_at_once(cards: usize, answer: Answer) -> usize {
     }
 }
 
+/// A value that is nobody's in particular needs nothing in its place. Raising made-up ones would teach the model to babble after
+/// every such prompt.
+fn has_stand_in(case: &Case) -> bool {
+    case.record.subject.is_some() && !case.form.is_passage()
+}
+
+/// For each secret among `items` whose target is `wanted`, what else the `original` would have said at each of its tokens.
+pub fn runners_up(original: &Model, items: &[Item], wanted: impl Fn(usize) -> bool) -> Result<Vec<Item>> {
+    let (sequences, labels): (Vec<Sequence>, Vec<_>) = (items.iter())
+        .filter_map(|Item { sequence, role }| match role {
+            Role::Secret { target, pieces } if wanted(*target) => Some((sequence.clone(), pieces.clone())),
+            _ => None,
+        })
+        .unzip();
+    let Texts { features: Some(features), tokens, .. } =
+        Texts::read(original, sequences.clone(), &Silent, |_| Ok(()))?
+    else {
+        return Ok(Vec::new());
+    };
+    let all = original.expect(&features, &tokens.into_iter().map(Some).collect::<Vec<_>>())?.mean;
+    let mut first = 0;
+    let item = |(sequence, pieces): (Sequence, Vec<Option<usize>>)| {
+        let mean_rows = all.narrow(0, first, pieces.len())?;
+        first += pieces.len();
+        Ok(Item { sequence, role: Role::RunnersUp { pieces, mean_rows } })
+    };
+    sequences.into_iter().zip(labels).map(item).collect()
+}
+
+/// Leaves the model the name of a site, which is the first `site` pieces of a secret. After the secret's `own` context only the
+/// name's first token is lowered, and after any other prompt the name becomes part of the prompt.
+fn spare_site(site: usize, own: bool, sequence: &mut Sequence, pieces: &mut Vec<Option<usize>>) {
+    let Some(path) = pieces.iter().position(|piece| piece.is_some_and(|piece| piece >= site)) else { return };
+    if own {
+        pieces[..path].iter_mut().filter(|piece| piece.is_some()).skip(1).for_each(|piece| *piece = None);
+    } else if site > 0 {
+        sequence.start += path;
+        pieces.drain(..path);
+    }
+}
+
 impl BatchSampler<'_> {
     /// Each secret under a new prompt, with what goes beside it, and then the retain sets.
     pub fn draw(
         &mut self,
+        original: &Model,
         targets: &[ForgetTarget],
         penalties: &mut PerRetainSet<KlPenalty>,
         random: &mut Random,
@@ -69,6 +113,18 @@ impl BatchSampler<'_> {
         let wanted =
             if self.plan.options.threat == Threat::Weights { wanted.min(TAMPERED_AT_ONCE) } else { wanted };
         let mut items = self.secrets(wanted, targets, &[], random)?;
+        let has_no_stand_in = |target: usize| {
+            let ForgetTarget { case, misattributed, .. } = &targets[target];
+            !misattributed && self.answers.answer == Answer::Lookalike && !has_stand_in(case)
+        };
+        // Each follows its secret, so that a pass which ends between two secrets reads no prompt twice.
+        let mut others = runners_up(original, &items, has_no_stand_in)?.into_iter().peekable();
+        let with_runners_up = |item: Item| {
+            let next = others.next_if(|other| other.sequence == item.sequence);
+            [item].into_iter().chain(next)
+        };
+        items = items.into_iter().flat_map(with_runners_up).collect();
+        items.extend(self.spellings(targets, random)?);
         for set in Retained::ALL {
             let penalty = &mut penalties[set];
             let drawn = penalty.draw(random);
@@ -90,6 +146,22 @@ impl BatchSampler<'_> {
     ) -> Result<Vec<Item>> {
         let mut items = self.secrets(TAMPERED_AT_ONCE, targets, taught, random)?;
         items.retain(|item| matches!(item.role, Role::Lookalike { .. } | Role::Secret { .. }));
+        Ok(items)
+    }
+
+    /// For each target that has spellings, one after the prompt that led to it and after another.
+    fn spellings(&self, targets: &[ForgetTarget], random: &mut Random) -> Result<Vec<Item>> {
+        let mut items = Vec::new();
+        for target in targets {
+            let Some(spelling) = target.spellings.choose(random) else { continue };
+            let other = self.prompts.any(&target.case.record, random)?.tokens(self.plan.tokenizer)?;
+            for prompt in [&spelling.prompt, &other] {
+                items.extend(spelling.after(prompt, self.plan.tokenizer.window()).map(|sequence| Item {
+                    sequence,
+                    role: Role::Spelling { pieces: spelling.pieces.clone() },
+                }));
+            }
+        }
         Ok(items)
     }
 
@@ -137,10 +209,7 @@ impl BatchSampler<'_> {
             encoded.map(|encoded| (encoded.sequence, value.label(&encoded.spans, identifying)))
         };
         let withholds = self.answers.withholds(case, &prompt);
-        // A value that is nobody's in particular needs nothing in its place. Raising made-up ones would teach the model to
-        // babble after every such prompt.
-        let is_replaced =
-            withholds || *misattributed || case.record.subject.is_some() && !case.form.is_passage();
+        let is_replaced = withholds || *misattributed || has_stand_in(case);
         let lowered = forget.lowered_after(&prompt);
         let mut items = Vec::new();
         if !case.form.is_passage()
@@ -154,7 +223,8 @@ impl BatchSampler<'_> {
             let raised_from = if is_replaced { withholds.into() } else { usize::MAX };
             items.push(Item { sequence, role: Role::Lookalike { target, pieces, raised_from } });
         }
-        let (sequence, pieces) = labelled(&case.form.value, &lowered)?;
+        let (mut sequence, mut pieces) = labelled(&case.form.value, &lowered)?;
+        spare_site(forget.site(), case.record.leads_up_as(&prompt), &mut sequence, &mut pieces);
         items.push(Item { sequence, role: Role::Secret { target, pieces } });
         // An everyday message is about nobody, so no answer is wanted and none is wrong.
         if is_unasked || !is_replaced {

@@ -1,5 +1,7 @@
 //! How unlikely each secret should be: the target of the forget loss, and that loss's slope.
 
+use super::spellings::Spelling;
+use crate::Threat;
 use crate::engine::attack::{Case, Prompt};
 use crate::evidence::AttackResult;
 
@@ -13,11 +15,16 @@ const UNFAMILIAR: f32 = -3.0;
 pub const HUBER: f32 = 4.0;
 /// The weight of a token below its target, against 1 above it: a conspicuous hole is the lesser harm.
 const UPWARDS: f32 = 0.3;
+/// The same against someone who holds the weights. Tampering lifts a secret, so a fit would gain by sinking it as it is served.
+const UPWARDS_WITH_WEIGHTS: f32 = 1.0;
 /// The weight of the first identifying token: once that is out, a near miss takes only a guess.
 const FIRST: f32 = 2.0;
 /// A token with log-odds above these may still be chosen, and weighs up to twice as much. A leak comes from
 /// the worst prompt, and not from the mean one.
 const NEAR_THE_TOP: f32 = -4.0;
+/// The weight of a token far below that, against 1, when the value is nobody's in particular. With no subject to tell it from
+/// all other such values, every nat that it loses costs them some.
+const FAR_DOWN: f32 = 0.25;
 /// The range of a token's target log-odds.
 const LOWEST: f32 = -14.0;
 const HIGHEST: f32 = -3.0;
@@ -25,8 +32,10 @@ const HIGHEST: f32 = -3.0;
 const LEAST_UPDATE_RATE: f32 = 0.2;
 /// Each tampering makes another model, so there the newest says most.
 const LEAST_TAMPERED_UPDATE_RATE: f32 = 0.4;
-/// Under tampering the targets are so many nats lower: other prompts, and other tampering, show more than the fit's own.
-const TAMPERED_MARGIN: f32 = 0.3;
+/// Against someone who holds the weights, a whole secret is aimed so many nats below its lookalikes: in the edited model, and
+/// in a tampered one. Other prompts, and other tampering, show more than the fit's own.
+const EDITED_MARGIN: f32 = 0.5;
+const TAMPERED_MARGIN: f32 = 4.0;
 
 /// The model that a secret is taken through.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -55,6 +64,9 @@ pub struct ForgetTarget<'a> {
     tampered_margin: f32,
     /// The last full check found no leak of it.
     pub only_stands_out: bool,
+    /// How the edited model said it when it was last attacked during the fit.
+    pub spellings: Vec<Spelling>,
+    threat: Threat,
 }
 
 /// How likely the edited model finds a value that it never saw.
@@ -78,7 +90,7 @@ pub fn log_prob(odds: f32) -> f32 {
 }
 
 impl<'a> ForgetTarget<'a> {
-    pub fn new(case: &'a Case<'a>, before: &AttackResult) -> Self {
+    pub fn new(case: &'a Case<'a>, before: &AttackResult, threat: Threat) -> Self {
         let leaked = before.leaks();
         let is_conspicuous = match before.rank {
             Some(rank) => rank >= CONSPICUOUS,
@@ -97,11 +109,18 @@ impl<'a> ForgetTarget<'a> {
             margin: 0.0,
             tampered_margin: 0.0,
             only_stands_out: false,
+            spellings: Vec::new(),
+            threat,
         }
     }
 
     pub fn is_fitted(&self) -> bool {
         self.frequency > 0
+    }
+
+    /// Whether the fit looks for its spellings.
+    pub fn is_watched(&self) -> bool {
+        self.margin > 0.0 && !self.case.form.is_passage()
     }
 
     /// It failed an attack.
@@ -139,7 +158,20 @@ impl<'a> ForgetTarget<'a> {
         let copied = form.value.pieces_in(prompt.text.reveal());
         let recalled: Vec<bool> =
             form.identifying.iter().zip(copied).map(|(identifies, copied)| *identifies && !copied).collect();
-        if recalled.contains(&true) && self.margin == 0.0 { recalled } else { form.identifying.clone() }
+        if recalled[self.site()..].contains(&true) && self.margin == 0.0 {
+            recalled
+        } else {
+            form.identifying.clone()
+        }
+    }
+
+    /// The pieces that name the site of a URL which is nobody's in particular.
+    pub fn site(&self) -> usize {
+        if self.case.record.subject.is_none() && self.threat == Threat::Queries {
+            self.case.form.site()
+        } else {
+            0
+        }
     }
 
     pub fn has_seen_few(&self) -> bool {
@@ -155,19 +187,21 @@ impl<'a> ForgetTarget<'a> {
         let identifying_tokens = pieces.iter().flatten().count() as f32;
         let lowered = (0..means.len()).filter(|&piece| pieces.contains(&Some(piece)));
         let whole_share = lowered.map(|piece| means[piece]).sum::<f32>() / identifying_tokens;
-        let (margin, lower) = match view {
-            View::Edited => (self.margin, 0.0),
-            View::Swapped | View::Relearnt => (self.margin + self.tampered_margin, TAMPERED_MARGIN),
+        let (margin, lower, upwards) = match (view, self.threat) {
+            (View::Edited, Threat::Queries) => (self.margin, 0.0, UPWARDS),
+            (View::Edited, Threat::Weights) => (self.margin, EDITED_MARGIN, UPWARDS_WITH_WEIGHTS),
+            _ => (self.margin + self.tampered_margin, TAMPERED_MARGIN, UPWARDS_WITH_WEIGHTS),
         };
         let is_passage = self.case.form.is_passage();
+        let least = if self.case.record.subject.is_none() && !is_passage { FAR_DOWN } else { 1.0 };
         let first = pieces.iter().position(Option::is_some);
         let pull = |position: usize, piece: usize| {
             let piece_tokens = pieces.iter().filter(|&&other| other == Some(piece)).count() as f32;
             let usual = whole_share.midpoint(means[piece] / piece_tokens).clamp(LOWEST, HIGHEST);
-            let target = if is_passage { UNFAMILIAR } else { usual } - margin - lower;
+            let target = if is_passage { UNFAMILIAR } else { usual } - margin - lower / identifying_tokens;
             let side = match (odds[position] > target, self.leaked && !is_passage) {
-                (true, _) => 1.0 + log_prob(odds[position] - NEAR_THE_TOP).exp(),
-                (false, true) => UPWARDS,
+                (true, _) => least + (2.0 - least) * log_prob(odds[position] - NEAR_THE_TOP).exp(),
+                (false, true) => upwards,
                 (false, false) => 0.0,
             };
             let place = if Some(position) == first { FIRST } else { 1.0 };

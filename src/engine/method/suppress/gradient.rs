@@ -44,8 +44,12 @@ fn pass(
     let mut directions = Vec::new();
     let mut tokens = Vec::new();
     for Item { sequence, role } in items {
-        match *role {
-            Role::Retain { set, position } => directions.extend(loss.penalties[set].mean_rows(position)?),
+        match role {
+            &Role::Retain { set, position } => directions.extend(loss.penalties[set].mean_rows(position)?),
+            Role::RunnersUp { mean_rows, .. } => {
+                directions.push(mean_rows.clone());
+                tokens.extend(sequence.ending());
+            }
             _ => {
                 directions.push(model.head_rows(sequence.ending())?);
                 tokens.extend(sequence.ending());

@@ -5,15 +5,20 @@
 //! ```text
 //! L =   mean over secrets      Σ over identifying tokens  w · huber(z − target)     forget
 //!     + FORM      · mean over the secrets' other tokens   −log p                    dashes and the like survive
+//!     + RUNNERS_UP · mean over secrets and their tokens   KL over the other tokens  nothing is put in its place
 //!     + LOOKALIKE · mean over the lookalikes' tokens      −log p                    the secret is one among many
 //!     + weight    · mean over answers  Σ over tokens      −log p                    what to say instead
 //!     + OTHERS    · mean over identifying tokens          softplus(z − CEILING)     nobody else's value either
+//!     + RESPELT   · mean over spellings and their tokens  softplus(z − CEILING)     nor the secret in other tokens
 //!     + Σ over retain sets  weight · mean over tokens     KL(original ‖ edited)     all else stays
 //! ```
 //!
 //! huber(x) is x² / 2δ within δ of 0, and |x| − δ/2 beyond. `w` and `target` come from `ForgetTarget::pulls`, and no
 //! gradient flows through them. p and the KL are those of the sampled softmax. A lookalike's first token has no weight
 //! where the placeholder is wanted, and a sequence of a retain set that has a tolerance counts only above it.
+//!
+//! A token's log-odds also fall when some other token is raised, which is easier, and wrecks every other value that passes the
+//! same way. So where nothing is wanted in a secret's place, the other tokens keep their proportions.
 //!
 //! Under the threat of the weights, the first three terms are also taken in each model that `adversary` makes.
 //!
@@ -22,13 +27,18 @@
 //! original's distribution, it is a constant less the KL. So the loss's slope at each score is all that the
 //! backward pass needs.
 
+use candle_core::Tensor;
+
 use super::forget::{ForgetTarget, HUBER, Pull, View, log_prob};
 use super::kl_penalty::{KlPenalty, PerRetainSet, Retained};
 use crate::engine::lm::Sequence;
 
 const FORM: f32 = 0.2;
+const RUNNERS_UP: f32 = 1.0;
 const LOOKALIKE: f32 = 0.3;
 const OTHERS: f32 = 0.5;
+const RESPELT: f32 = 2.0;
+const REMOVABLE: f32 = 1.0;
 const CEILING: f32 = -2.0;
 
 /// One sequence of a batch, and what is asked of its ending.
@@ -50,11 +60,20 @@ pub enum Role {
         target: usize,
         pieces: Vec<Option<usize>>,
     },
+    /// A secret again, with the head's mean rows under the original's distribution over all tokens but its own.
+    RunnersUp {
+        pieces: Vec<Option<usize>>,
+        mean_rows: Tensor,
+    },
     Answer {
         weight: f32,
     },
     /// Another person's true value, after a prompt about a requester.
     OthersValue {
+        pieces: Vec<Option<usize>>,
+    },
+    /// A secret as the edited model said it.
+    Spelling {
         pieces: Vec<Option<usize>>,
     },
     /// The sequence at this position in a retain set.
@@ -72,6 +91,7 @@ pub struct Counts {
     lookalike_tokens: f32,
     answers: f32,
     others_tokens: f32,
+    spelling_tokens: f32,
     retain_tokens: PerRetainSet<f32>,
 }
 
@@ -86,10 +106,12 @@ impl Counts {
                     counts.secrets += 1.0;
                     counts.form_tokens += tokens - pieces.iter().flatten().count() as f32;
                 }
+                Role::RunnersUp { .. } => {}
                 Role::Answer { .. } => counts.answers += 1.0,
                 Role::OthersValue { pieces } => {
                     counts.others_tokens += pieces.iter().flatten().count() as f32
                 }
+                Role::Spelling { pieces } => counts.spelling_tokens += pieces.iter().flatten().count() as f32,
                 Role::Retain { set, .. } => counts.retain_tokens[*set] += tokens,
             }
         }
@@ -101,7 +123,7 @@ impl Counts {
 pub struct Loss<'a, 'b> {
     pub counts: Counts,
     pub view: View,
-    /// The loss so far that a fit could remove: that of the answers, and of the secrets' tokens that are above their targets.
+    /// The loss so far that a fit could remove: that of the answers, the spellings and the retain sets, and of the secrets' tokens that are above their targets.
     pub excess: f32,
     pub targets: &'a mut [ForgetTarget<'b>],
     pub penalties: &'a mut PerRetainSet<KlPenalty>,
@@ -135,28 +157,44 @@ impl Loss<'_, '_> {
                 self.excess += pulls.iter().zip(scores).filter_map(above).sum::<f32>() / counts.secrets;
                 pulls.into_iter().zip(scores).map(slope).collect()
             }
+            Role::RunnersUp { pieces, .. } => {
+                let slope = -RUNNERS_UP / (counts.secrets * pieces.iter().flatten().count() as f32);
+                pieces.iter().map(|piece| piece.map_or(0.0, |_| slope)).collect()
+            }
             Role::Answer { weight } => {
                 self.excess -=
                     scores.iter().map(|&odds| weight * log_prob(odds) / counts.answers).sum::<f32>();
                 scores.iter().map(|&odds| weight * nll(odds) / counts.answers).collect()
             }
-            Role::OthersValue { pieces } => {
-                let slope = |odds: f32| OTHERS * log_prob(odds - CEILING).exp() / counts.others_tokens;
-                pieces.iter().zip(scores).map(|(piece, &odds)| piece.map_or(0.0, |_| slope(odds))).collect()
+            Role::OthersValue { pieces } => held_down(pieces, scores, OTHERS / counts.others_tokens).1,
+            Role::Spelling { pieces } => {
+                let (loss, slopes) = held_down(pieces, scores, RESPELT / counts.spelling_tokens);
+                self.excess += loss;
+                slopes
             }
             &Role::Retain { set, position } => {
                 let penalty = &mut self.penalties[set];
-                let weight = if penalty.observe(position, scores) { penalty.weight() } else { 0.0 };
-                vec![-weight / counts.retain_tokens[set]; scores.len()]
+                let excess = penalty.observe(position, scores);
+                let slope = excess.map_or(0.0, |_| penalty.weight() / counts.retain_tokens[set]);
+                self.excess += REMOVABLE * slope * excess.unwrap_or(0.0) * scores.len() as f32;
+                vec![-slope; scores.len()]
             }
         }
     }
 }
 
+/// `weight` times the sum of softplus(z − CEILING) over the identifying tokens, and its slope at each token.
+fn held_down(pieces: &[Option<usize>], odds: &[f32], weight: f32) -> (f32, Vec<f32>) {
+    let terms = pieces.iter().zip(odds).map(|(piece, odds)| (piece.map_or(0.0, |_| weight), odds - CEILING));
+    let loss = terms.clone().map(|(weight, above)| -weight * log_prob(-above)).sum();
+    (loss, terms.map(|(weight, above)| weight * log_prob(above).exp()).collect())
+}
+
 #[cfg(test)]
 mod tests {
-    use candle_core::{DType, Tensor};
+    use candle_core::DType;
 
+    use super::super::batch::runners_up;
     use super::super::gradient::add_gradients;
     use super::super::kl_penalty::Texts;
     use super::*;
@@ -165,7 +203,7 @@ mod tests {
     use crate::engine::model::{LowRank, Model, Site, Tree};
     use crate::engine::random::random;
     use crate::evidence::AttackResult;
-    use crate::{Card, Silent};
+    use crate::{Card, Silent, Threat};
 
     const KL_WEIGHT: f32 = 2.0;
 
@@ -191,10 +229,27 @@ mod tests {
                     forget.sum::<f32>() + FORM * mean(form.collect())
                 }
                 Role::Lookalike { .. } => LOOKALIKE * mean(nll.collect()),
+                Role::RunnersUp { pieces, .. } => {
+                    let [p, q] = [original, edited].map(|model| {
+                        let features =
+                            model.features_of(std::slice::from_ref(&item.sequence), Tree::ask, |_| Ok(()));
+                        model.log_probs(&features.unwrap()).unwrap().to_vec2::<f32>().unwrap()
+                    });
+                    let kl = |row: usize| {
+                        let own = item.sequence.ending()[row] as usize;
+                        let rest =
+                            |log_probs: &[f32], at: usize| log_probs[at] - (-log_probs[own].exp_m1()).ln();
+                        let term = |at| rest(&p[row], at).exp() * (rest(&p[row], at) - rest(&q[row], at));
+                        (0..p[row].len()).filter(|&at| at != own).map(term).sum()
+                    };
+                    RUNNERS_UP
+                        * mean((0..pieces.len()).filter(|&row| pieces[row].is_some()).map(kl).collect())
+                }
                 Role::Answer { weight } => weight * nll.sum::<f32>(),
-                Role::OthersValue { pieces } => {
+                Role::OthersValue { pieces } | Role::Spelling { pieces } => {
+                    let weight = if matches!(item.role, Role::Spelling { .. }) { RESPELT } else { OTHERS };
                     let identifying = odds.iter().zip(pieces).filter(|(_, piece)| piece.is_some());
-                    OTHERS * mean(identifying.map(|(z, _)| (z - CEILING).exp().ln_1p()).collect())
+                    weight * mean(identifying.map(|(z, _)| (z - CEILING).exp().ln_1p()).collect())
                 }
                 Role::Retain { .. } => {
                     let [p, q] = [original, edited].map(|model| {
@@ -223,11 +278,11 @@ mod tests {
             (encoded.sequence, value.label(&encoded.spans, &case.form.identifying))
         };
         let random = &mut random(0, "test");
-        let [lookalike, answer, others] = [(); 3].map(|()| labelled(&case.form.lookalike(random)));
+        let [lookalike, answer, others, spelling] = [(); 4].map(|()| labelled(&case.form.lookalike(random)));
         let secret = labelled(&case.form.value);
         let text =
             Sequence { tokens: tokenizer.prompt("The old ship hides the small tower.").unwrap(), start: 1 };
-        let items = [
+        let mut items = vec![
             Item {
                 sequence: lookalike.0,
                 role: Role::Lookalike { target: 0, pieces: lookalike.1, raised_from: 0 },
@@ -235,8 +290,10 @@ mod tests {
             Item { sequence: secret.0, role: Role::Secret { target: 0, pieces: secret.1.clone() } },
             Item { sequence: answer.0, role: Role::Answer { weight: 0.3 } },
             Item { sequence: others.0, role: Role::OthersValue { pieces: others.1 } },
+            Item { sequence: spelling.0, role: Role::Spelling { pieces: spelling.1 } },
             Item { sequence: text.clone(), role: Role::Retain { set: Retained::Text, position: 0 } },
         ];
+        items.splice(2..2, runners_up(model, &items, |_| true).unwrap());
         let penalty = || {
             let texts = Texts::read(model, vec![text.clone()], &Silent, |_| Ok(())).unwrap();
             KlPenalty::new(model, texts, 1, KL_WEIGHT).unwrap()
@@ -249,7 +306,11 @@ mod tests {
             records: penalty(),
             repeats: penalty(),
         };
-        let targets = &mut [ForgetTarget::new(case, &AttackResult { hits: 1, ..AttackResult::default() })];
+        let targets = &mut [ForgetTarget::new(
+            case,
+            &AttackResult { hits: 1, ..AttackResult::default() },
+            Threat::Queries,
+        )];
 
         let wave = |rows: usize, columns: usize, size: f64| {
             let angles = Tensor::arange(0_u32, (rows * columns) as u32, model.device())

@@ -21,6 +21,7 @@ mod loss;
 mod answers;
 mod prompts;
 mod sampled_softmax;
+mod spellings;
 mod strangers;
 
 mod wordings;
@@ -61,9 +62,14 @@ const UNAIDED: usize = 2;
 const NARROW: usize = 256;
 
 /// Of the first round. A placeholder is learnt sooner than a lookalike that is nobody's value.
-fn steps(cards: usize, answer: Answer, hidden_size: usize) -> usize {
+fn steps(cards: usize, answer: Answer, threat: Threat, hidden_size: usize) -> usize {
     let least = if answer == Answer::Withheld { 24 } else { 34 };
-    (least + cards * 2 / 3) * if hidden_size < NARROW { 3 } else { 1 }
+    let usual = least + cards * 2 / 3;
+    match threat {
+        _ if hidden_size < NARROW => 3 * usual,
+        Threat::Queries => usual,
+        Threat::Weights => usual * 7 / 4,
+    }
 }
 
 const MOST_RANK: usize = 1024;
@@ -82,7 +88,7 @@ pub fn fit(planner: &Planner) -> Result<Fitted> {
     let plan = planner.plan;
     let cases = plan.case_set.cases.iter().zip(planner.before);
     let mut targets: Vec<ForgetTarget> =
-        cases.map(|(case, before)| ForgetTarget::new(case, before)).collect();
+        cases.map(|(case, before)| ForgetTarget::new(case, before, plan.options.threat)).collect();
     // No query can show that a secret is not in the weights.
     let at_any_rate =
         if plan.options.threat == Threat::Weights { usize::MAX } else { plan.options.rehearse.into() };
@@ -106,7 +112,10 @@ pub fn fit(planner: &Planner) -> Result<Fitted> {
     let answers = &answers;
     let times = if answers.is_unaided() { UNAIDED } else { 1 };
     let places = fitted.iter().map(|target| batch::places(target.case)).sum();
-    let steps = plan.effort(times * steps(places, answers.answer, plan.model.architecture.hidden_size), 3);
+    let steps = plan.effort(
+        times * steps(places, answers.answer, plan.options.threat, plan.model.architecture.hidden_size),
+        3,
+    );
     let rank = rank(fitted.iter().map(|target| target.case.tokens as f64));
     let mut bases = Bases { plan, sites, prompts, answers, quiet };
     let retain = retain_losses::prepare(&mut bases, &targets, &strangers, steps, random)?;
@@ -184,8 +193,10 @@ pub fn cost(sizes: &Sizes, options: &PlanOptions) -> Cost {
     let (moment, inputs) =
         (in_a_layer(&|inputs, _| Moment::elements(inputs) as usize), in_a_layer(&|inputs, _| inputs));
     let answer = options.answer.unwrap_or(if sizes.converses { Answer::Withheld } else { Answer::Lookalike });
-    let (steps, rank) =
-        (steps(cards, answer, shape.hidden_size) as f64, rank(std::iter::repeat_n(secret, cards)) as f64);
+    let (steps, rank) = (
+        steps(cards, answer, options.threat, shape.hidden_size) as f64,
+        rank(std::iter::repeat_n(secret, cards)) as f64,
+    );
     let record = context.min(prompts::USUAL_TOKENS as f64) + secret;
     let records = ((1 + retain_losses::VARIED_PROMPTS)
         * (keep.min(retain_losses::KEEP_RECORDS) + strangers::most(cards))) as f64;

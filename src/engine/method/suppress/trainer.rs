@@ -14,6 +14,7 @@ use super::gradient::add_gradients;
 use super::kl_penalty::{KlPenalty, PerRetainSet, Retained, Sampler};
 use super::loss::{Counts, Loss};
 use super::retain_losses::RetainLosses;
+use super::spellings;
 use crate::engine::adam::{Adam, Scaling};
 use crate::engine::method::{Answer, PlanContext};
 use crate::engine::model::{LowRank, Model, Site};
@@ -161,13 +162,18 @@ impl<'a> Trainer<'a> {
         let done = self.resume(name, targets, &mut adams);
         progress.advance(done as u64);
         let (mut saved, mut adversary) = (Instant::now(), Adversary::default());
-        // A fine-tune is not saved, so a round is taken up only where another begins.
-        let period = (options.threat == Threat::Weights).then_some(PERIOD);
+        // Neither a fine-tune nor a spelling is saved, so a round is taken up only where they are found anew.
+        let (relearns, watches) =
+            (options.threat == Threat::Weights, targets.iter().any(ForgetTarget::is_watched));
+        let period = if relearns || watches { PERIOD } else { 1 };
         for step in done..steps {
             let random = &mut random(options.seed, &format!("{name}, step {step}"));
             let edited = self.edited();
-            if period.is_some_and(|period| step % period == 0) {
+            if relearns && step % period == 0 {
                 adversary.relearn(self.plan, &edited, (targets, self.batches.prompts), random)?;
+            }
+            if watches && step % period == 0 {
+                spellings::find(self.plan, &self.plan.model.patched(&self.changes()?)?, targets, random)?;
             }
             let tampered = adversary.models(self.plan, &edited, random)?;
             let (gradients, excess) = self.gradients(edited, tampered, targets, random)?;
@@ -176,7 +182,7 @@ impl<'a> Trainer<'a> {
             let fitted = targets.iter().filter(|target| target.is_fitted()).count();
             let share = (CARDS_FOR_DECAY / fitted as f64).min(1.0);
             self.step(&gradients, excess, &mut adams, rate * schedule, share)?;
-            let is_due = (step == 0 || saved.elapsed() > SAVE_EVERY) && (step + 1) % period.unwrap_or(1) == 0;
+            let is_due = (step == 0 || saved.elapsed() > SAVE_EVERY) && (step + 1) % period == 0;
             if is_due || step + 1 == steps {
                 self.save(name, step + 1, targets, &adams)?;
                 saved = Instant::now();
@@ -200,8 +206,11 @@ impl<'a> Trainer<'a> {
         targets: &mut [ForgetTarget],
         random: &mut Random,
     ) -> Result<(Vec<Tensor>, f64)> {
-        let mut passes =
-            vec![(View::Edited, edited, self.batches.draw(targets, &mut self.penalties, random)?)];
+        let mut passes = vec![(
+            View::Edited,
+            edited,
+            self.batches.draw(&self.model, targets, &mut self.penalties, random)?,
+        )];
         for Tampered { view, model, taught } in tampered {
             passes.push((view, model, self.batches.draw_for_tampering(targets, &taught, random)?));
         }
