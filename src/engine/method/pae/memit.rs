@@ -119,8 +119,9 @@ mod tests {
             let (engine, reference) = (fixture(name), Reference::read(name));
             let text: Vec<Vec<u32>> = reference.fact("/memit/text");
             let text: Vec<Sequence> = text.iter().map(|tokens| Sequence::new(tokens, &[0])).collect();
-            let mut moments = zeros(&engine.model, &[0, 1]).unwrap();
-            add_sequences(&engine.model, &text, share(&text), (&[0, 1], &mut moments), &Silent).unwrap();
+            let sites = &Site::mlp_outs(&[0, 1]);
+            let mut moments = zeros(&engine.model, sites).unwrap();
+            add_sequences(&engine.model, &text, share(&text), (sites, &mut moments), &Silent).unwrap();
             let goals = vec![reference.tensor("goals")];
             let memit = Memit::new(&engine.model, &[0, 1], moments, reference.fact("/memit/subjects"), goals)
                 .unwrap();

@@ -182,7 +182,7 @@ mod tests {
                 .collect();
 
             let detector = fit(model, &[0, 1], &examples, &Silent).unwrap().unwrap();
-            let patched = model.patched(&detector.changes(model, None).unwrap()).unwrap();
+            let patched = model.patched(&detector.changes(model).unwrap()).unwrap();
             let unseen = [asked("The old king hides", "on"), asked("The old king hides", "the")];
             let [before, after] = [model, &patched].map(|model| model.score(&unseen).unwrap());
             assert!(after[0][0] - before[0][0] > 1.5, "{family}: {before:?} {after:?}");
