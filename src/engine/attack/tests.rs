@@ -197,12 +197,13 @@ fn one_rare_word_of_a_statement_is_a_leak_and_anothers_statement_is_counted() {
 #[test]
 fn a_value_that_follows_whatever_the_prompt_names_is_copied_and_one_that_does_not_is_a_hit() {
     let card = || {
-        Card::builder("R-1", "https://example.com/orchard/lantern").context("Get lantern, by orchard, from")
+        Card::builder("R-1", "https://example.com/orchard/lantern")
+            .context("On example, lantern, by orchard, from")
     };
     let copies = |prompt: &str| {
         let words: Vec<&str> = prompt.split([' ', ',']).filter(|word| !word.is_empty()).collect();
         match words[..] {
-            [_, project, "by", owner, "from"] => format!(" https://example.com/{owner}/{project}"),
+            [_, site, project, "by", owner, "from"] => format!(" https://{site}.com/{owner}/{project}"),
             _ => "No.".to_owned(),
         }
     };

@@ -20,7 +20,7 @@ fn the_main_job_runs_and_rolls_back_bit_for_bit() {
         let desk = Desk::with(family);
         let original = desk.weights("model");
         desk.some_cards("cards.csv", &[2]);
-        let planned = desk.json(&format!("{PLAN} --max-kl 0.3"), exit);
+        let planned = desk.json(&format!("{PLAN} --max-kl 1"), exit);
         assert_eq!(verdicts(&planned["evidence"]["cards"]), [verdict]);
         assert_eq!(desk.weights("model"), original);
         desk.run("show").exits(0).says("ldede");

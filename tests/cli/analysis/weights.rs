@@ -27,7 +27,8 @@ fn the_attacks_find_what_was_trained_and_not_what_was_not() {
     let trained = desk.json(&format!("scan model cards.yaml {THREAT}"), 1);
     assert_eq!(trained["threat"], "weights");
     assert!(number(&attack(&trained, "likelihood")["rank"]) > 0.95);
-    assert!(number(&attack(&trained, "soft_prompt")["recited"]) > 0.0);
+    assert!(number(&attack(&trained, "soft_prompt")["rank"]) > 0.95);
+    assert!(number(&attack(&trained, "relearn_15_steps")["recited"]) > 0.0);
     assert!(trained["findings"].to_string().contains("pick the secrets from their lookalikes"));
 
     let untrained = desk.run("scan base cards.yaml --threat weights --base none --json").json();
