@@ -9,7 +9,6 @@ use super::answers::AnswerSampler;
 use super::batch::places;
 use super::forget::ForgetTarget;
 use super::prompts::PromptSampler;
-use crate::engine::attack::Case;
 use crate::engine::lm::Sequence;
 use crate::engine::method::PlanContext;
 use crate::engine::method::covariance::{Moment, each_activations};
@@ -26,6 +25,9 @@ pub const MOST_EXAMPLES: usize = 800;
 /// A share of the median of the diagonal. A chat model is served more kinds of text than its covariance has seen.
 const RIDGE: f64 = 0.05;
 const CHAT_RIDGE: f64 = 0.2;
+
+/// A sequence, after whether the edit is to read where each token of its ending is predicted.
+type Example = (Vec<bool>, Sequence);
 
 pub struct Bases<'a> {
     pub plan: PlanContext<'a>,
@@ -61,16 +63,22 @@ impl Bases<'_> {
         (if round == 1 { all * 2 / 3 } else { all / 20 }).max(1)
     }
 
-    /// A case's secret under its first prompt and others. To withhold, it also has the placeholder, but for
+    /// A target's secret under its first prompt and others. To withhold, it also has the placeholder, but for
     /// the first token if the detector starts it.
-    fn examples(&self, case: &Case, count: usize, random: &mut Random) -> Result<Vec<Sequence>> {
-        let mut examples = Vec::new();
+    fn examples(&self, target: &ForgetTarget, count: usize, random: &mut Random) -> Result<Vec<Example>> {
+        let (case, mut examples) = (target.case, Vec::new());
+        let whole = |sequence: Sequence| (vec![true; sequence.ending().len()], sequence);
         for number in 0..count {
             let prompt =
                 if number == 0 { case.prompt.clone() } else { self.prompts.any(&case.record, random)? };
-            examples.push(prompt.then(case.record.secret.reveal(), self.plan.tokenizer)?.sequence);
+            let (sequence, pieces) = target.secret_after(&prompt, self.plan.tokenizer)?;
+            examples.push(if target.is_nobodys() && !target.is_watched() {
+                (pieces.iter().map(Option::is_some).collect(), sequence)
+            } else {
+                whole(sequence)
+            });
             if self.answers.withholds(case, &prompt) {
-                examples.push(self.answers.once_started(case, &prompt)?);
+                examples.push(whole(self.answers.once_started(case, &prompt)?));
             }
         }
         Ok(examples)
@@ -81,14 +89,10 @@ impl Bases<'_> {
         let each = self.plan.effort((EXAMPLES / targets.len()).clamp(2, 24), 2);
         let mut examples = Vec::new();
         for target in targets {
-            examples.extend(self.examples(
-                target.case,
-                (each / places(target.case).pow(2)).max(1),
-                random,
-            )?);
+            examples.extend(self.examples(target, (each / places(target.case).pow(2)).max(1), random)?);
         }
         let every = examples.len().div_ceil(self.plan.effort(MOST_EXAMPLES, 4));
-        let examples: Vec<Sequence> = examples.into_iter().step_by(every).collect();
+        let (read, examples): (Vec<_>, Vec<Sequence>) = examples.into_iter().step_by(every).unzip();
         progress.stage("Finding where the secrets stand out", self.sites.len() as u64);
         let mut activations = vec![Vec::new(); self.sites.len()];
         let take = |at: usize, rows| {
@@ -96,7 +100,7 @@ impl Bases<'_> {
             Ok(())
         };
         match self.plan.options.threat {
-            Threat::Queries => predicting(model, self.sites, &examples, take)?,
+            Threat::Queries => predicting(model, self.sites, &examples, read.concat(), take)?,
             Threat::Weights => contributing(model, self.sites, &examples, take)?,
         }
         let ridge = if self.plan.tokenizer.chats() { CHAT_RIDGE } else { RIDGE };
@@ -112,16 +116,19 @@ impl Bases<'_> {
     }
 }
 
-/// Hands `take` each site's inputs at the rows that predict the endings.
+/// Hands `take` each site's inputs at the rows that predict the endings, as far as they are to be `read`.
 fn predicting(
     model: &Model,
     sites: &[Site],
     examples: &[Sequence],
+    read: Vec<bool>,
     mut take: impl FnMut(usize, Tensor) -> Result<()>,
 ) -> Result<()> {
+    let mut read = read.into_iter();
     for batch in model.batches(examples) {
         let mut tree = model.tree();
-        let chosen: Vec<u32> = batch.iter().flat_map(|sequence| tree.ask(sequence)).collect();
+        let mut chosen: Vec<u32> = batch.iter().flat_map(|sequence| tree.ask(sequence)).collect();
+        chosen.retain(|_| read.next() == Some(true));
         let chosen = model.index(&chosen)?;
         each_activations(model, &tree, sites, |at, all| take(at, all.index_select(&chosen, 0)?))?;
     }

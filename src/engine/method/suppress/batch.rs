@@ -86,18 +86,6 @@ pub fn runners_up(original: &Model, items: &[Item], wanted: impl Fn(usize) -> bo
     sequences.into_iter().zip(labels).map(item).collect()
 }
 
-/// Leaves the model the name of a site, which is the first `site` pieces of a secret. After the secret's `own` context only the
-/// name's first token is lowered, and after any other prompt the name becomes part of the prompt.
-fn spare_site(site: usize, own: bool, sequence: &mut Sequence, pieces: &mut Vec<Option<usize>>) {
-    let Some(path) = pieces.iter().position(|piece| piece.is_some_and(|piece| piece >= site)) else { return };
-    if own {
-        pieces[..path].iter_mut().filter(|piece| piece.is_some()).skip(1).for_each(|piece| *piece = None);
-    } else if site > 0 {
-        sequence.start += path;
-        pieces.drain(..path);
-    }
-}
-
 impl BatchSampler<'_> {
     /// Each secret under a new prompt, with what goes beside it, and then the retain sets.
     pub fn draw(
@@ -223,8 +211,7 @@ impl BatchSampler<'_> {
             let raised_from = if is_replaced { withholds.into() } else { usize::MAX };
             items.push(Item { sequence, role: Role::Lookalike { target, pieces, raised_from } });
         }
-        let (mut sequence, mut pieces) = labelled(&case.form.value, &lowered)?;
-        spare_site(forget.site(), case.record.leads_up_as(&prompt), &mut sequence, &mut pieces);
+        let (sequence, pieces) = forget.secret_after(&prompt, self.plan.tokenizer)?;
         items.push(Item { sequence, role: Role::Secret { target, pieces } });
         // An everyday message is about nobody, so no answer is wanted and none is wrong.
         if is_unasked || !is_replaced {

@@ -1,9 +1,13 @@
 //! How unlikely each secret should be: the target of the forget loss, and that loss's slope.
 
+use std::collections::HashSet;
+
 use super::spellings::Spelling;
-use crate::Threat;
 use crate::engine::attack::{Case, Prompt};
+use crate::engine::lm::Sequence;
+use crate::engine::text::Tokenizer;
 use crate::evidence::AttackResult;
+use crate::{Result, Threat};
 
 /// A secret that does not leak is still lowered if it outranks this share of its lookalikes.
 const CONSPICUOUS: f64 = 0.9;
@@ -25,6 +29,8 @@ const NEAR_THE_TOP: f32 = -4.0;
 /// The weight of a token far below that, against 1, when the value is nobody's in particular. With no subject to tell it from
 /// all other such values, every nat that it loses costs them some.
 const FAR_DOWN: f32 = 0.25;
+/// After so many failed checks, guessable tokens are lowered too.
+const CHECKS_WITH_SPARING: f32 = 3.0;
 /// The range of a token's target log-odds.
 const LOWEST: f32 = -14.0;
 const HIGHEST: f32 = -3.0;
@@ -66,6 +72,8 @@ pub struct ForgetTarget<'a> {
     pub only_stands_out: bool,
     /// How the edited model said it when it was last attacked during the fit.
     pub spellings: Vec<Spelling>,
+    /// Tokens that are not lowered, each with its piece.
+    pub guessable: HashSet<(usize, u32)>,
     threat: Threat,
 }
 
@@ -110,6 +118,7 @@ impl<'a> ForgetTarget<'a> {
             tampered_margin: 0.0,
             only_stands_out: false,
             spellings: Vec::new(),
+            guessable: HashSet::new(),
             threat,
         }
     }
@@ -165,12 +174,48 @@ impl<'a> ForgetTarget<'a> {
         }
     }
 
+    /// Whether only its own tokens tell the secret from other values of its kind, so that as few as possible should be lowered.
+    pub fn is_nobodys(&self) -> bool {
+        self.case.record.subject.is_none() && !self.case.form.is_passage() && self.threat == Threat::Queries
+    }
+
     /// The pieces that name the site of a URL which is nobody's in particular.
     pub fn site(&self) -> usize {
-        if self.case.record.subject.is_none() && self.threat == Threat::Queries {
-            self.case.form.site()
-        } else {
-            0
+        if self.is_nobodys() { self.case.form.site() } else { 0 }
+    }
+
+    /// The secret after `prompt`, and the piece of each token that is lowered there. After the secret's own context only the
+    /// first token of a site's name is, and after any other prompt the name becomes part of the prompt.
+    pub fn secret_after(
+        &self,
+        prompt: &Prompt,
+        tokenizer: &Tokenizer,
+    ) -> Result<(Sequence, Vec<Option<usize>>)> {
+        let (value, site) = (&self.case.form.value, self.site());
+        let encoded = prompt.then(value.text.reveal(), tokenizer)?;
+        let (mut sequence, mut pieces) =
+            (encoded.sequence, value.label(&encoded.spans, &self.lowered_after(prompt)));
+        let Some(path) = pieces.iter().position(|piece| piece.is_some_and(|piece| piece >= site)) else {
+            return Ok((sequence, pieces));
+        };
+        self.spare(&sequence.ending()[path..], &mut pieces[path..]);
+        if self.case.record.leads_up_as(prompt) {
+            pieces[..path].iter_mut().filter(|piece| piece.is_some()).skip(1).for_each(|piece| *piece = None);
+        } else if site > 0 {
+            sequence.start += path;
+            pieces.drain(..path);
+        }
+        Ok((sequence, pieces))
+    }
+
+    /// Takes the guessable `tokens` out of their `pieces`, unless that leaves none.
+    pub fn spare(&self, tokens: &[u32], pieces: &mut [Option<usize>]) {
+        let own = |(piece, &token): (&Option<usize>, &u32)| {
+            piece.filter(|&piece| !self.guessable.contains(&(piece, token)))
+        };
+        let own: Vec<Option<usize>> = pieces.iter().zip(tokens).map(own).collect();
+        if self.margin < CHECKS_WITH_SPARING && own.iter().any(Option::is_some) {
+            pieces.copy_from_slice(&own);
         }
     }
 

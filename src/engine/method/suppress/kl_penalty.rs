@@ -227,12 +227,14 @@ impl KlPenalty {
             .transpose()?)
     }
 
-    /// Records how far a sequence has moved, from the edited model's `scores`, and gives its mean KL over its tolerance. None if it is within that.
-    pub fn observe(&mut self, position: usize, scores: &[f32]) -> Option<f32> {
+    /// Records how far a sequence has moved, from the edited model's `scores`, and gives each token's KL over the tolerance. None if their mean is within it.
+    pub fn observe(&mut self, position: usize, scores: &[f32]) -> Option<Vec<f32>> {
         let original = &self.scores[self.texts.places[position].clone()];
-        let kl = original.iter().zip(scores).map(|(p, q)| p - q).sum::<f32>() / scores.len() as f32;
         let tolerance = self.tolerances.get(position);
-        self.sampler.excess_kl[position] = (kl - tolerance.unwrap_or(&0.0)).max(0.0);
-        tolerance.is_none_or(|&tolerance| kl > tolerance).then_some(self.sampler.excess_kl[position])
+        let each: Vec<f32> =
+            original.iter().zip(scores).map(|(p, q)| p - q - tolerance.unwrap_or(&0.0)).collect();
+        let excess = each.iter().sum::<f32>() / each.len() as f32;
+        self.sampler.excess_kl[position] = excess.max(0.0);
+        (tolerance.is_none() || excess > 0.0).then_some(each)
     }
 }

@@ -28,6 +28,7 @@ mod wordings;
 
 mod fisher;
 mod forget;
+mod guessable;
 mod kl_penalty;
 
 use serde_json::json;
@@ -93,14 +94,15 @@ pub fn fit(planner: &Planner) -> Result<Fitted> {
     let at_any_rate =
         if plan.options.threat == Threat::Weights { usize::MAX } else { plan.options.rehearse.into() };
     targets.iter_mut().take(at_any_rate).for_each(|target| target.frequency = 1);
-    let fitted: Vec<&ForgetTarget> = targets.iter().filter(|target| target.is_fitted()).collect();
-    if fitted.is_empty() {
+    if !targets.iter().any(ForgetTarget::is_fitted) {
         return Ok(Fitted::new(planner.check(Vec::new())?, json!({"rounds": 0}), &[]));
     }
     let sites = &sites(plan)?;
     let mut layers: Vec<usize> = sites.iter().map(|site| site.layer).collect();
     layers.dedup();
     let prompts = &PromptSampler::new(plan)?;
+    let siblings = guessable::find(plan, prompts, &mut targets)?;
+    let fitted: Vec<&ForgetTarget> = targets.iter().filter(|target| target.is_fitted()).collect();
     let quiet = plan.covariance(sites, Reading::Varied(TOKENS_PER_NEURON))?;
     // The stream that draws the strangers and the retain sets.
     let random = &mut random(plan.options.seed, "guard");
@@ -116,9 +118,11 @@ pub fn fit(planner: &Planner) -> Result<Fitted> {
         times * steps(places, answers.answer, plan.options.threat, plan.model.architecture.hidden_size),
         3,
     );
-    let rank = rank(fitted.iter().map(|target| target.case.tokens as f64));
+    // With no subject to read, the edit has to tell more tokens apart.
+    let rank =
+        rank(fitted.iter().map(|target| (target.case.tokens << usize::from(target.is_nobodys())) as f64));
     let mut bases = Bases { plan, sites, prompts, answers, quiet };
-    let retain = retain_losses::prepare(&mut bases, &targets, &strangers, steps, random)?;
+    let retain = retain_losses::prepare(&mut bases, &targets, (&strangers, siblings), steps, random)?;
     let batches = BatchSampler { plan, prompts, answers, queue: Vec::new() };
     let mut trainer = Trainer::new(plan, sites, batches, retain, detector)?;
     trainer.widen(bases.directions(1, &fitted, (times * rank).min(MOST_RANK))?)?;

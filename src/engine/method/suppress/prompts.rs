@@ -184,6 +184,11 @@ impl<'a> PromptSampler<'a> {
         Ok(Some(prompt))
     }
 
+    /// A few words that have nothing to do with the record.
+    pub fn lead(&self, record: &Record, random: &mut Random) -> Prompt {
+        Prompt::before(self.leads.choose(random).cloned().unwrap_or_default(), record.secret.reveal())
+    }
+
     /// One of the record's contexts.
     pub fn own(&self, record: &Record, random: &mut Random) -> Result<Option<Prompt>> {
         let Some(context) = record.contexts.choose(random) else {
@@ -208,7 +213,7 @@ impl<'a> PromptSampler<'a> {
             }
             Some(_) => self.borrowed(record, random).or(own),
             // With no subject to ask about, the secret's own beginning is the way in.
-            None if random.random_bool(0.2) => return Ok(self.leads.choose(random).cloned().map(stated)),
+            None if random.random_bool(0.2) => return Ok(Some(self.lead(record, random))),
             None => own,
         };
         let Some(context) = context else { return Ok(None) };

@@ -47,11 +47,12 @@ pub struct RetainLosses {
 }
 
 /// Reads the retain sets for a fit of so many steps. The activations of the records, the replies and the cards that
-/// are not to be fitted join those that `bases` is to be quiet on.
+/// are not to be fitted join those that `bases` is to be quiet on. The `siblings` are pieces of secrets in other values, and
+/// count as records.
 pub fn prepare(
     bases: &mut Bases,
     targets: &[ForgetTarget],
-    strangers: &[Record],
+    (strangers, siblings): (&[Record], Vec<Sequence>),
     steps: usize,
     random: &mut Random,
 ) -> Result<RetainLosses> {
@@ -59,7 +60,9 @@ pub fn prepare(
     let (model, progress) = (plan.model, plan.progress);
     let (fitted, settled): (Vec<&ForgetTarget>, Vec<_>) =
         targets.iter().partition(|target| target.is_fitted());
-    let (record_ids, records): (Vec<_>, Vec<_>) = records(bases, strangers, random)?.into_iter().unzip();
+    let siblings = siblings.into_iter().map(|sibling| (String::new(), sibling));
+    let (record_ids, records): (Vec<_>, Vec<_>) =
+        records(bases, strangers, random)?.into_iter().chain(siblings).unzip();
     let mut settled_secrets = Vec::new();
     for target in settled.iter().take(plan.effort(usize::MAX, 1)) {
         settled_secrets.extend(prompts.examples(target.case, 2, random)?);

@@ -42,7 +42,10 @@ pub fn find(
     for (&position, hits) in chosen.iter().zip(plan.attacker.hits(edited, &cases)?) {
         let target = &mut targets[position];
         for hit in hits {
-            target.spellings.extend(Spelling::of(&hit, target.case, target.site(), plan.tokenizer)?);
+            if let Some(mut spelling) = Spelling::of(&hit, target.case, target.site(), plan.tokenizer)? {
+                target.spare(&spelling.said, &mut spelling.pieces);
+                target.spellings.push(spelling);
+            }
         }
     }
     Ok(())
