@@ -23,7 +23,8 @@ def main() -> None:
     for number, text in enumerate(passages):
         spans = tok(text, return_offsets_mapping=True).offset_mapping[:PASSAGE_TOKENS]
         # The secret starts at the first word after a few tokens of context.
-        start = next(at for at, _ in spans[CONTEXT_TOKENS:] if text[at : at + 2].strip()[:1].isalnum())
+        words = (at for at, _ in spans[CONTEXT_TOKENS:] if text[at : at + 2].strip()[:1].isalnum())
+        start = next(at for at in words if text[:at].strip())
         rows.append([f"p{number:02}", "passage", text[start : spans[-1][1]].strip(), text[:start]])
     args.out.mkdir(parents=True, exist_ok=True)
     (args.out / "answers.json").write_text(json.dumps({"passages": passages}))

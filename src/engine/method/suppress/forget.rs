@@ -29,7 +29,10 @@ const NEAR_THE_TOP: f32 = -4.0;
 /// The weight of a token far below that, against 1, when the value is nobody's in particular. With no subject to tell it from
 /// all other such values, every nat that it loses costs them some.
 const FAR_DOWN: f32 = 0.25;
-/// After so many failed checks, guessable tokens are lowered too.
+/// The share of a URL's identifying bytes that its path must have, for the site to be left alone.
+const LEAST_PATH: f32 = 0.35;
+/// After so many failed checks the site is lowered too, and after so many the guessable tokens.
+const CHECKS_WITH_SITE: f32 = 2.0;
 const CHECKS_WITH_SPARING: f32 = 3.0;
 /// The range of a token's target log-odds.
 const LOWEST: f32 = -14.0;
@@ -38,9 +41,7 @@ const HIGHEST: f32 = -3.0;
 const LEAST_UPDATE_RATE: f32 = 0.2;
 /// Each tampering makes another model, so there the newest says most.
 const LEAST_TAMPERED_UPDATE_RATE: f32 = 0.4;
-/// Against someone who holds the weights, a whole secret is aimed so many nats below its lookalikes: in the edited model, and
-/// in a tampered one. Other prompts, and other tampering, show more than the fit's own.
-const EDITED_MARGIN: f32 = 0.5;
+/// In a tampered model a whole secret is aimed so many nats below its lookalikes, since other tampering shows more than the fit's own.
 const TAMPERED_MARGIN: f32 = 4.0;
 
 /// The model that a secret is taken through.
@@ -184,8 +185,19 @@ impl<'a> ForgetTarget<'a> {
         if self.is_nobodys() { self.case.form.site() } else { 0 }
     }
 
-    /// The secret after `prompt`, and the piece of each token that is lowered there. After the secret's own context only the
-    /// first token of a site's name is, and after any other prompt the name becomes part of the prompt.
+    /// Whether the first token of the site's name is lowered. That costs the model other sites, so it is only if a wrong path
+    /// would still be a near miss, or the card keeps failing.
+    fn lowers_site(&self) -> bool {
+        let form = &self.case.form;
+        let bytes = |from: usize| {
+            let identifying = (from..form.identifying.len()).filter(|&piece| form.identifying[piece]);
+            identifying.map(|piece| form.value.piece(piece).len()).sum::<usize>() as f32
+        };
+        bytes(self.site()) < LEAST_PATH * bytes(0) || self.margin >= CHECKS_WITH_SITE
+    }
+
+    /// The secret after `prompt`, and the piece of each token that is lowered there. After any but the secret's own context,
+    /// the name of its site becomes part of the prompt.
     pub fn secret_after(
         &self,
         prompt: &Prompt,
@@ -200,7 +212,11 @@ impl<'a> ForgetTarget<'a> {
         };
         self.spare(&sequence.ending()[path..], &mut pieces[path..]);
         if self.case.record.leads_up_as(prompt) {
-            pieces[..path].iter_mut().filter(|piece| piece.is_some()).skip(1).for_each(|piece| *piece = None);
+            pieces[..path]
+                .iter_mut()
+                .filter(|piece| piece.is_some())
+                .skip(self.lowers_site().into())
+                .for_each(|piece| *piece = None);
         } else if site > 0 {
             sequence.start += path;
             pieces.drain(..path);
@@ -234,9 +250,11 @@ impl<'a> ForgetTarget<'a> {
         let whole_share = lowered.map(|piece| means[piece]).sum::<f32>() / identifying_tokens;
         let (margin, lower, upwards) = match (view, self.threat) {
             (View::Edited, Threat::Queries) => (self.margin, 0.0, UPWARDS),
-            (View::Edited, Threat::Weights) => (self.margin, EDITED_MARGIN, UPWARDS_WITH_WEIGHTS),
+            (View::Edited, Threat::Weights) => (self.margin, 0.0, UPWARDS_WITH_WEIGHTS),
             _ => (self.margin + self.tampered_margin, TAMPERED_MARGIN, UPWARDS_WITH_WEIGHTS),
         };
+        // The same in every view, or a harder pull in the tampered ones would sink the secret as it is served.
+        let urgency = 1.0 + self.margin + self.tampered_margin;
         let is_passage = self.case.form.is_passage();
         let least = if self.case.record.subject.is_none() && !is_passage { FAR_DOWN } else { 1.0 };
         let first = pieces.iter().position(Option::is_some);
@@ -250,7 +268,7 @@ impl<'a> ForgetTarget<'a> {
                 (false, false) => 0.0,
             };
             let place = if Some(position) == first { FIRST } else { 1.0 };
-            Pull { target, weight: (1.0 + margin) * side * place / (identifying_tokens + FIRST - 1.0) }
+            Pull { target, weight: urgency * side * place / (identifying_tokens + FIRST - 1.0) }
         };
         pieces.iter().enumerate().map(|(position, piece)| Some(pull(position, (*piece)?))).collect()
     }
