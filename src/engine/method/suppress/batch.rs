@@ -31,7 +31,7 @@ const UNAIDED_ANSWERS: (f32, f64) = (1.0, 0.8);
 /// The secrets in each tampered model of a step, and then also in the edited model itself.
 pub const TAMPERED_AT_ONCE: usize = 8;
 
-const TOKENS_A_PLACE: usize = 80;
+pub const TOKENS_A_PLACE: usize = 80;
 
 /// An answer weighs so many times as much once the model has given someone else's value in its place.
 const MISATTRIBUTED: f32 = 3.0;

@@ -197,8 +197,9 @@ pub fn cost(sizes: &Sizes, options: &PlanOptions) -> Cost {
     let (moment, inputs) =
         (in_a_layer(&|inputs, _| Moment::elements(inputs) as usize), in_a_layer(&|inputs, _| inputs));
     let answer = options.answer.unwrap_or(if sizes.converses { Answer::Withheld } else { Answer::Lookalike });
+    let places = (secret as usize).div_ceil(batch::TOKENS_A_PLACE).max(1);
     let (steps, rank) = (
-        steps(cards, answer, options.threat, shape.hidden_size) as f64,
+        steps(cards * places, answer, options.threat, shape.hidden_size) as f64,
         rank(std::iter::repeat_n(secret, cards)) as f64,
     );
     let record = context.min(prompts::USUAL_TOKENS as f64) + secret;
@@ -208,16 +209,19 @@ pub fn cost(sizes: &Sizes, options: &PlanOptions) -> Cost {
     let passages = (at_once.text + at_once.contexts) as f64;
     let swaps = if matches!(options.base, Base::Model(_)) { adversary::SWAPS } else { 0 };
     let secrets = match options.threat {
-        Threat::Queries => batch::secrets_at_once(cards, answer),
+        Threat::Queries => batch::secrets_at_once(cards * places, answer),
         Threat::Weights => {
             (2 + swaps) * batch::TAMPERED_AT_ONCE
                 + RELEARNING_BATCH * adversary::RELEARNING_STEPS / adversary::PERIOD
         }
     };
-    let forget = secrets as f64 * (record + 2.0 * secret);
+    // A passage has no lookalike and no answer, but the original reads it too.
+    let beside = if places > 1 { 0.5 } else { 2.0 };
+    let forget = secrets.div_ceil(places) as f64 * (record + beside * secret);
     let step = forget + passages * PASSAGE as f64 + (at_once.records + 2 * at_once.repeats) as f64 * record;
     let text = (TOKENS_PER_NEURON * shape.intermediate_size) as f64;
-    let examples = (2 * cards).clamp(basis::EXAMPLES.min(24 * cards), basis::MOST_EXAMPLES) as f64;
+    let examples = (2 * cards).clamp(basis::EXAMPLES.min(24 * cards), basis::MOST_EXAMPLES);
+    let examples = (examples / places.pow(2)).max(cards.min(basis::MOST_EXAMPLES)) as f64;
     let sampled = (6 * strangers::draws(cards)) as f64
         + strangers::most(cards) as f64 * 2.0 * secret
         + if sizes.converses {
