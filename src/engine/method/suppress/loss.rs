@@ -21,7 +21,7 @@
 //! A token's log-odds also fall when some other token is raised, which is easier, and wrecks every other value that passes the
 //! same way. So where nothing is wanted in a secret's place, the other tokens keep their proportions.
 //!
-//! Under the threat of the weights, the first three terms are also taken in each model that `adversary` makes.
+//! Under the threat of the weights, the forget, FORM and LOOKALIKE terms are also taken in each model that `adversary` makes.
 //!
 //! Each term depends on a row's features only through one score, `features · v − log-sum-exp`. With `v` a token's
 //! row of the head, and that token left out of the sum, the score is z. With `v` the head's mean row under the
