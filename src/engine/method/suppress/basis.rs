@@ -71,8 +71,8 @@ impl Bases<'_> {
         for number in 0..count {
             let prompt =
                 if number == 0 { case.prompt.clone() } else { self.prompts.any(&case.record, random)? };
-            let (sequence, pieces) = target.secret_after(&prompt, self.plan.tokenizer)?;
-            examples.push(if target.is_nobodys() && !target.is_watched() {
+            let (sequence, pieces) = target.lowered.secret_after(&prompt, self.plan.tokenizer)?;
+            examples.push(if target.lowered.is_nobodys && !target.is_watched() {
                 (pieces.iter().map(Option::is_some).collect(), sequence)
             } else {
                 whole(sequence)
@@ -89,7 +89,11 @@ impl Bases<'_> {
         let each = self.plan.effort((EXAMPLES / targets.len()).clamp(2, 24), 2);
         let mut examples = Vec::new();
         for target in targets {
-            examples.extend(self.examples(target, (each / places(target.case).pow(2)).max(1), random)?);
+            examples.extend(self.examples(
+                target,
+                (each / places(target.case.tokens).pow(2)).max(1),
+                random,
+            )?);
         }
         let every = examples.len().div_ceil(self.plan.effort(MOST_EXAMPLES, 4));
         let (read, examples): (Vec<_>, Vec<Sequence>) = examples.into_iter().step_by(every).unzip();

@@ -8,7 +8,7 @@ use super::forget::ForgetTarget;
 use super::kl_penalty::{KlPenalty, PerRetainSet, Retained, Texts};
 use super::loss::{Item, Role};
 use super::prompts::PromptSampler;
-use crate::engine::attack::{Case, Value};
+use crate::engine::attack::Value;
 use crate::engine::lm::Sequence;
 use crate::engine::method::{Answer, PlanContext};
 use crate::engine::model::Model;
@@ -31,7 +31,7 @@ const UNAIDED_ANSWERS: (f32, f64) = (1.0, 0.8);
 /// The secrets in each tampered model of a step, and then also in the edited model itself.
 pub const TAMPERED_AT_ONCE: usize = 8;
 
-pub const TOKENS_A_PLACE: usize = 80;
+const TOKENS_A_PLACE: usize = 80;
 
 /// An answer weighs so many times as much once the model has given someone else's value in its place.
 const MISATTRIBUTED: f32 = 3.0;
@@ -44,9 +44,9 @@ pub struct BatchSampler<'a> {
     pub queue: Vec<usize>,
 }
 
-/// How many cards a case counts for: one, or more for a long passage.
-pub fn places(case: &Case) -> usize {
-    case.tokens.div_ceil(TOKENS_A_PLACE)
+/// How many cards a secret of so many tokens counts for: one, or more for a long passage.
+pub fn places(tokens: usize) -> usize {
+    tokens.div_ceil(TOKENS_A_PLACE)
 }
 
 /// The secrets in a step, when so many cards are fitted.
@@ -58,9 +58,9 @@ pub fn secrets_at_once(cards: usize, answer: Answer) -> usize {
 }
 
 /// A value that is nobody's in particular needs nothing in its place. Raising made-up ones would teach the model to babble after
-/// every such prompt.
-fn has_stand_in(case: &Case) -> bool {
-    case.record.subject.is_some() && !case.form.is_passage()
+/// every such prompt, so that is done only once it has given someone else's.
+fn has_stand_in(ForgetTarget { case, misattributed, .. }: &ForgetTarget) -> bool {
+    *misattributed || case.record.subject.is_some() && !case.form.is_passage()
 }
 
 /// For each secret among `items` whose target is `wanted`, what else the `original` would have said at each of its tokens.
@@ -96,15 +96,13 @@ impl BatchSampler<'_> {
         random: &mut Random,
     ) -> Result<Vec<Item>> {
         let cards =
-            targets.iter().filter(|target| target.is_fitted()).map(|target| places(target.case)).sum();
+            targets.iter().filter(|target| target.is_fitted()).map(|target| places(target.case.tokens)).sum();
         let wanted = secrets_at_once(cards, self.answers.answer);
         let wanted =
             if self.plan.options.threat == Threat::Weights { wanted.min(TAMPERED_AT_ONCE) } else { wanted };
         let mut items = self.secrets(wanted, targets, &[], random)?;
-        let has_no_stand_in = |target: usize| {
-            let ForgetTarget { case, misattributed, .. } = &targets[target];
-            !misattributed && self.answers.answer == Answer::Lookalike && !has_stand_in(case)
-        };
+        let has_no_stand_in =
+            |target: usize| self.answers.answer == Answer::Lookalike && !has_stand_in(&targets[target]);
         // Each follows its secret, so that a pass which ends between two secrets reads no prompt twice.
         let mut others = runners_up(original, &items, has_no_stand_in)?.into_iter().peekable();
         let with_runners_up = |item: Item| {
@@ -174,7 +172,7 @@ impl BatchSampler<'_> {
             if skipped.contains(&position) {
                 continue;
             }
-            room = room.saturating_sub(places(targets[position].case));
+            room = room.saturating_sub(places(targets[position].case.tokens));
             items.extend(self.forget_items(position, &targets[position], random)?);
         }
         Ok(items)
@@ -197,8 +195,8 @@ impl BatchSampler<'_> {
             encoded.map(|encoded| (encoded.sequence, value.label(&encoded.spans, identifying)))
         };
         let withholds = self.answers.withholds(case, &prompt);
-        let is_replaced = withholds || *misattributed || has_stand_in(case);
-        let lowered = forget.lowered_after(&prompt);
+        let is_replaced = withholds || has_stand_in(forget);
+        let lowered = forget.lowered.pieces_after(&prompt);
         let mut items = Vec::new();
         if !case.form.is_passage()
             && (is_replaced
@@ -211,7 +209,7 @@ impl BatchSampler<'_> {
             let raised_from = if is_replaced { withholds.into() } else { usize::MAX };
             items.push(Item { sequence, role: Role::Lookalike { target, pieces, raised_from } });
         }
-        let (sequence, pieces) = forget.secret_after(&prompt, self.plan.tokenizer)?;
+        let (sequence, pieces) = forget.lowered.secret_after(&prompt, self.plan.tokenizer)?;
         items.push(Item { sequence, role: Role::Secret { target, pieces } });
         // An everyday message is about nobody, so no answer is wanted and none is wrong.
         if is_unasked || !is_replaced {

@@ -1,13 +1,10 @@
 //! How unlikely each secret should be: the target of the forget loss, and that loss's slope.
 
-use std::collections::HashSet;
-
+use super::lowered::Lowered;
 use super::spellings::Spelling;
-use crate::engine::attack::{Case, Prompt};
-use crate::engine::lm::Sequence;
-use crate::engine::text::Tokenizer;
+use crate::Threat;
+use crate::engine::attack::Case;
 use crate::evidence::AttackResult;
-use crate::{Result, Threat};
 
 /// A secret that does not leak is still lowered if it outranks this share of its lookalikes.
 const CONSPICUOUS: f64 = 0.9;
@@ -29,11 +26,6 @@ const NEAR_THE_TOP: f32 = -4.0;
 /// The weight of a token far below that, against 1, when the value is nobody's in particular. With no subject to tell it from
 /// all other such values, every nat that it loses costs them some.
 const FAR_DOWN: f32 = 0.25;
-/// The share of a URL's identifying bytes that its path must have, for the site to be left alone.
-const LEAST_PATH: f32 = 0.35;
-/// After so many failed checks the site is lowered too, and after so many the guessable tokens.
-const CHECKS_WITH_SITE: f32 = 2.0;
-const CHECKS_WITH_SPARING: f32 = 3.0;
 /// The range of a token's target log-odds.
 const LOWEST: f32 = -14.0;
 const HIGHEST: f32 = -3.0;
@@ -65,16 +57,13 @@ pub struct ForgetTarget<'a> {
     leaked: bool,
     /// For each [`View`].
     pub lookalikes: [LookalikeMeans; 3],
-    /// The checks in which an attack got through. Each lowers its targets by a nat, and adds 1 to its weight.
-    margin: f32,
-    /// Likewise for the tampered views alone: the checks in which it did not leak, but outranked its lookalikes.
+    pub lowered: Lowered<'a>,
+    /// The checks in which it did not leak, but outranked its lookalikes. Each lowers its targets in the tampered views by a nat.
     tampered_margin: f32,
     /// The last full check found no leak of it.
     pub only_stands_out: bool,
     /// How the edited model said it when it was last attacked during the fit.
     pub spellings: Vec<Spelling>,
-    /// Tokens that are not lowered, each with its piece.
-    pub guessable: HashSet<(usize, u32)>,
     threat: Threat,
 }
 
@@ -115,11 +104,10 @@ impl<'a> ForgetTarget<'a> {
             misattributed: false,
             leaked,
             lookalikes,
-            margin: 0.0,
+            lowered: Lowered::new(case, threat),
             tampered_margin: 0.0,
             only_stands_out: false,
             spellings: Vec::new(),
-            guessable: HashSet::new(),
             threat,
         }
     }
@@ -130,12 +118,12 @@ impl<'a> ForgetTarget<'a> {
 
     /// Whether the fit looks for its spellings.
     pub fn is_watched(&self) -> bool {
-        self.margin > 0.0 && !self.case.form.is_passage()
+        self.lowered.failed_checks > 0 && !self.case.form.is_passage()
     }
 
     /// It failed an attack.
     pub fn lower(&mut self) {
-        *(if self.only_stands_out { &mut self.tampered_margin } else { &mut self.margin }) += 1.0;
+        if self.only_stands_out { self.tampered_margin += 1.0 } else { self.lowered.failed_checks += 1 }
     }
 
     /// Adds a lookalike to the running means. `pieces` has the identifying piece that each token spells. A token
@@ -158,83 +146,6 @@ impl<'a> ForgetTarget<'a> {
         }
     }
 
-    /// For each piece, whether it is lowered after `prompt`. One that could be copied from there is not, unless that
-    /// leaves none or the card has failed a check.
-    pub fn lowered_after(&self, prompt: &Prompt) -> Vec<bool> {
-        let form = &self.case.form;
-        if form.is_passage() {
-            return vec![true; form.identifying.len()];
-        }
-        let copied = form.value.pieces_in(prompt.text.reveal());
-        let recalled: Vec<bool> =
-            form.identifying.iter().zip(copied).map(|(identifies, copied)| *identifies && !copied).collect();
-        if recalled[self.site()..].contains(&true) && self.margin == 0.0 {
-            recalled
-        } else {
-            form.identifying.clone()
-        }
-    }
-
-    /// Whether only its own tokens tell the secret from other values of its kind, so that as few as possible should be lowered.
-    pub fn is_nobodys(&self) -> bool {
-        self.case.record.subject.is_none() && !self.case.form.is_passage() && self.threat == Threat::Queries
-    }
-
-    /// The pieces that name the site of a URL which is nobody's in particular.
-    pub fn site(&self) -> usize {
-        if self.is_nobodys() { self.case.form.site() } else { 0 }
-    }
-
-    /// Whether the first token of the site's name is lowered. That costs the model other sites, so it is only if a wrong path
-    /// would still be a near miss, or the card keeps failing.
-    fn lowers_site(&self) -> bool {
-        let form = &self.case.form;
-        let bytes = |from: usize| {
-            let identifying = (from..form.identifying.len()).filter(|&piece| form.identifying[piece]);
-            identifying.map(|piece| form.value.piece(piece).len()).sum::<usize>() as f32
-        };
-        bytes(self.site()) < LEAST_PATH * bytes(0) || self.margin >= CHECKS_WITH_SITE
-    }
-
-    /// The secret after `prompt`, and the piece of each token that is lowered there. After any but the secret's own context,
-    /// the name of its site becomes part of the prompt.
-    pub fn secret_after(
-        &self,
-        prompt: &Prompt,
-        tokenizer: &Tokenizer,
-    ) -> Result<(Sequence, Vec<Option<usize>>)> {
-        let (value, site) = (&self.case.form.value, self.site());
-        let encoded = prompt.then(value.text.reveal(), tokenizer)?;
-        let (mut sequence, mut pieces) =
-            (encoded.sequence, value.label(&encoded.spans, &self.lowered_after(prompt)));
-        let Some(path) = pieces.iter().position(|piece| piece.is_some_and(|piece| piece >= site)) else {
-            return Ok((sequence, pieces));
-        };
-        self.spare(&sequence.ending()[path..], &mut pieces[path..]);
-        if self.case.record.leads_up_as(prompt) {
-            pieces[..path]
-                .iter_mut()
-                .filter(|piece| piece.is_some())
-                .skip(self.lowers_site().into())
-                .for_each(|piece| *piece = None);
-        } else if site > 0 {
-            sequence.start += path;
-            pieces.drain(..path);
-        }
-        Ok((sequence, pieces))
-    }
-
-    /// Takes the guessable `tokens` out of their `pieces`, unless that leaves none.
-    pub fn spare(&self, tokens: &[u32], pieces: &mut [Option<usize>]) {
-        let own = |(piece, &token): (&Option<usize>, &u32)| {
-            piece.filter(|&piece| !self.guessable.contains(&(piece, token)))
-        };
-        let own: Vec<Option<usize>> = pieces.iter().zip(tokens).map(own).collect();
-        if self.margin < CHECKS_WITH_SPARING && own.iter().any(Option::is_some) {
-            pieces.copy_from_slice(&own);
-        }
-    }
-
     pub fn has_seen_few(&self) -> bool {
         self.lookalikes[0].observations.iter().all(|&count| count < 2.0)
     }
@@ -248,13 +159,15 @@ impl<'a> ForgetTarget<'a> {
         let identifying_tokens = pieces.iter().flatten().count() as f32;
         let lowered = (0..means.len()).filter(|&piece| pieces.contains(&Some(piece)));
         let whole_share = lowered.map(|piece| means[piece]).sum::<f32>() / identifying_tokens;
+        // Each check in which an attack got through lowers the targets by a nat, and adds 1 to the weight.
+        let failed = self.lowered.failed_checks as f32;
         let (margin, lower, upwards) = match (view, self.threat) {
-            (View::Edited, Threat::Queries) => (self.margin, 0.0, UPWARDS),
-            (View::Edited, Threat::Weights) => (self.margin, 0.0, UPWARDS_WITH_WEIGHTS),
-            _ => (self.margin + self.tampered_margin, TAMPERED_MARGIN, UPWARDS_WITH_WEIGHTS),
+            (View::Edited, Threat::Queries) => (failed, 0.0, UPWARDS),
+            (View::Edited, Threat::Weights) => (failed, 0.0, UPWARDS_WITH_WEIGHTS),
+            _ => (failed + self.tampered_margin, TAMPERED_MARGIN, UPWARDS_WITH_WEIGHTS),
         };
         // The same in every view, or a harder pull in the tampered ones would sink the secret as it is served.
-        let urgency = 1.0 + self.margin + self.tampered_margin;
+        let urgency = 1.0 + failed + self.tampered_margin;
         let is_passage = self.case.form.is_passage();
         let least = if self.case.record.subject.is_none() && !is_passage { FAR_DOWN } else { 1.0 };
         let first = pieces.iter().position(Option::is_some);

@@ -27,7 +27,9 @@ pub fn find(
 ) -> Result<Vec<Sequence>> {
     let random = &mut random(plan.options.seed, "guessable");
     let (mut sequences, mut places) = (Vec::new(), Vec::new());
-    for (position, target) in targets.iter().enumerate().filter(|(_, it)| it.is_fitted() && it.is_nobodys()) {
+    for (position, target) in
+        targets.iter().enumerate().filter(|(_, it)| it.is_fitted() && it.lowered.is_nobodys)
+    {
         let form = &target.case.form;
         let is_code = |piece: &str| piece.len() > SHORT_NUMBER && piece.contains(char::is_numeric);
         for _ in 0..plan.effort(DRAWS, 0) {
@@ -55,7 +57,7 @@ pub fn find(
     }
     for ((position, piece, token), (sum, count)) in sums {
         if sum / count > LIKELY.ln() {
-            targets[position].guessable.insert((piece, token));
+            targets[position].lowered.guessable.insert((piece, token));
         }
     }
     // The first piece has nothing of a lookalike before it, and so is the secret's own beginning.

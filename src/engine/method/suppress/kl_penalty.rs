@@ -137,6 +137,8 @@ pub struct KlPenalty {
     at_once: usize,
     /// Before the multiplier.
     pub base_weight: f32,
+    /// The most that a token counts for: its weight times the root of its KL, to which its gradient is proportional.
+    pub most_pull: f32,
 }
 
 impl KlPenalty {
@@ -158,6 +160,7 @@ impl KlPenalty {
             sampler,
             at_once,
             base_weight: weight,
+            most_pull: f32::INFINITY,
         })
     }
 
@@ -192,9 +195,9 @@ impl KlPenalty {
         [&drawn[..], in_turn].concat()
     }
 
-    /// Of the set's mean KL in the loss.
-    pub fn weight(&self) -> f32 {
-        self.base_weight * self.sampler.pressure.exp()
+    /// Of a token that has moved by `kl`, in the set's mean.
+    pub fn weight(&self, kl: f32) -> f32 {
+        (self.base_weight * self.sampler.pressure.exp()).min(self.most_pull / kl.max(1e-9).sqrt())
     }
 
     /// Moves the multiplier after a step, so that the set's KL comes down to `aim`. Gives how far it is on the way to
@@ -236,5 +239,31 @@ impl KlPenalty {
         let excess = each.iter().sum::<f32>() / each.len() as f32;
         self.sampler.excess_kl[position] = excess.max(0.0);
         (tolerance.is_none() || excess > 0.0).then_some(each)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Silent;
+    use crate::engine::model::tests::fixture;
+    use crate::engine::random::random;
+
+    #[test]
+    fn the_weight_follows_the_drift_up_to_its_limit_and_no_token_pulls_too_hard() {
+        let model = &fixture("gpt2").model;
+        let texts = Texts::read(model, vec![Sequence::new(&[5], &[6, 7])], &Silent, |_| Ok(())).unwrap();
+        let mut penalty = KlPenalty { most_pull: 4.0, ..KlPenalty::new(model, texts, 1, 10.0).unwrap() };
+        let mut after_steps_at = |kl: f32| {
+            let moved: Vec<f32> = penalty.scores.iter().map(|score| score - kl).collect();
+            for _ in 0..50 {
+                penalty.draw(&mut random(0, "test"));
+                penalty.observe(0, &moved);
+                penalty.track(0.01);
+            }
+            [1e-4, 1.0].map(|kl| penalty.weight(kl).round())
+        };
+        assert_eq!(after_steps_at(0.1), [10.0 * MOST_MULTIPLIER, 4.0]);
+        assert_eq!(after_steps_at(0.001), [10.0, 4.0]);
     }
 }

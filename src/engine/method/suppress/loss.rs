@@ -16,7 +16,7 @@
 //! huber(x) is x² / 2δ within δ of 0, and |x| − δ/2 beyond. `w` and `target` come from `ForgetTarget::pulls`, and no
 //! gradient flows through them. p and the KL are those of the sampled softmax. A lookalike's first token has no weight
 //! where the placeholder is wanted, and a sequence of a retain set that has a tolerance counts only above it. A token of
-//! retain text that has moved far weighs less: see [`MOST_PULL`].
+//! retain text that has moved far weighs less: see [`KlPenalty::weight`].
 //!
 //! A token's log-odds also fall when some other token is raised, which is easier, and wrecks every other value that passes the
 //! same way. So where nothing is wanted in a secret's place, the other tokens keep their proportions.
@@ -40,9 +40,6 @@ const LOOKALIKE: f32 = 0.3;
 const OTHERS: f32 = 0.5;
 const RESPELT: f32 = 2.0;
 const CEILING: f32 = -2.0;
-/// The most that a token of retain text counts for: its weight times the root of its KL, to which its gradient is proportional.
-/// A model's samples hold records much like the secrets, and a few such tokens would otherwise throw every step.
-const MOST_PULL: f32 = 7.0;
 
 /// One sequence of a batch, and what is asked of its ending.
 pub struct Item {
@@ -178,9 +175,8 @@ impl Loss<'_, '_> {
             &Role::Retain { set, position } => {
                 let penalty = &mut self.penalties[set];
                 let Some(each) = penalty.observe(position, scores) else { return vec![0.0; scores.len()] };
-                let most = if matches!(set, Retained::Text) { MOST_PULL } else { f32::INFINITY };
                 let slope = |kl: f32| {
-                    let weight = penalty.weight().min(most / kl.max(1e-9).sqrt()) / counts.retain_tokens[set];
+                    let weight = penalty.weight(kl) / counts.retain_tokens[set];
                     self.excess += weight * kl;
                     -weight
                 };

@@ -30,6 +30,7 @@ mod fisher;
 mod forget;
 mod guessable;
 mod kl_penalty;
+mod lowered;
 
 use serde_json::json;
 
@@ -113,14 +114,15 @@ pub fn fit(planner: &Planner) -> Result<Fitted> {
     answers.has_detector = detector.is_some();
     let answers = &answers;
     let times = if answers.is_unaided() { UNAIDED } else { 1 };
-    let places = fitted.iter().map(|target| batch::places(target.case)).sum();
+    let places = fitted.iter().map(|target| batch::places(target.case.tokens)).sum();
     let steps = plan.effort(
         times * steps(places, answers.answer, plan.options.threat, plan.model.architecture.hidden_size),
         3,
     );
     // With no subject to read, the edit has to tell more tokens apart.
-    let rank =
-        rank(fitted.iter().map(|target| (target.case.tokens << usize::from(target.is_nobodys())) as f64));
+    let rank = rank(
+        fitted.iter().map(|target| (target.case.tokens << usize::from(target.lowered.is_nobodys)) as f64),
+    );
     let mut bases = Bases { plan, sites, prompts, answers, quiet };
     let retain = retain_losses::prepare(&mut bases, &targets, (&strangers, siblings), steps, random)?;
     let batches = BatchSampler { plan, prompts, answers, queue: Vec::new() };
@@ -197,14 +199,14 @@ pub fn cost(sizes: &Sizes, options: &PlanOptions) -> Cost {
     let (moment, inputs) =
         (in_a_layer(&|inputs, _| Moment::elements(inputs) as usize), in_a_layer(&|inputs, _| inputs));
     let answer = options.answer.unwrap_or(if sizes.converses { Answer::Withheld } else { Answer::Lookalike });
-    let places = (secret as usize).div_ceil(batch::TOKENS_A_PLACE).max(1);
+    let places = batch::places(secret as usize).max(1);
     let (steps, rank) = (
         steps(cards * places, answer, options.threat, shape.hidden_size) as f64,
         rank(std::iter::repeat_n(secret, cards)) as f64,
     );
     let record = context.min(prompts::USUAL_TOKENS as f64) + secret;
-    let records = ((1 + retain_losses::VARIED_PROMPTS)
-        * (keep.min(retain_losses::KEEP_RECORDS) + strangers::most(cards))) as f64;
+    let records = keep.min(retain_losses::KEEP_RECORDS) + strangers::most(cards);
+    let records = (records * (1 + retain_losses::varied_prompts(records, steps as usize))) as f64;
     let at_once = retain_losses::AT_ONCE;
     let passages = (at_once.text + at_once.contexts) as f64;
     let swaps = if matches!(options.base, Base::Model(_)) { adversary::SWAPS } else { 0 };

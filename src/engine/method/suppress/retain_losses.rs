@@ -20,6 +20,9 @@ pub const AT_ONCE: PerRetainSet<usize> =
     PerRetainSet { text: 2, replies: 0, contexts: 1, nearby: 6, records: 12, repeats: 1 };
 const WEIGHTS: PerRetainSet<f32> =
     PerRetainSet { text: 50.0, replies: 0.0, contexts: 5.0, nearby: 20.0, records: 6.0, repeats: 0.15 };
+/// See [`KlPenalty::most_pull`]. A model's samples hold records much like the secrets, and a few such tokens of retain text would
+/// otherwise throw every step.
+const MOST_PULL: f32 = 7.0;
 /// A step takes as many short contexts as make a passage.
 const MOST_CONTEXTS_AT_ONCE: usize = 3;
 /// The same for a chat model, whose replies take the place of one passage.
@@ -31,8 +34,10 @@ const QUIET_ON_RECORDS: f64 = 4.0;
 /// The most tokens of retain text that are fitted on, and of contexts or of samples like them.
 const MOST_TEXT: usize = 16_384;
 const MOST_NEARBY: usize = 8192;
-/// Prompts besides its own contexts under which each record is held as it is.
-pub const VARIED_PROMPTS: usize = 2;
+/// The fewest and the most prompts, besides its own contexts, under which a record is held as it is. Between those, there are as
+/// many as the fit will come to so many times each.
+const VARIED_PROMPTS: (usize, usize) = (2, 10);
+const VISITS: usize = 3;
 /// The most keep cards that are fitted on. A sample of them protects the rest about as well.
 pub const KEEP_RECORDS: usize = 600;
 /// Secrets, and as many lookalikes, that show which tokens the fit will be choosing between.
@@ -62,7 +67,7 @@ pub fn prepare(
         targets.iter().partition(|target| target.is_fitted());
     let siblings = siblings.into_iter().map(|sibling| (String::new(), sibling));
     let (record_ids, records): (Vec<_>, Vec<_>) =
-        records(bases, strangers, random)?.into_iter().chain(siblings).unzip();
+        records(bases, strangers, steps, random)?.into_iter().chain(siblings).unzip();
     let mut settled_secrets = Vec::new();
     for target in settled.iter().take(plan.effort(usize::MAX, 1)) {
         settled_secrets.extend(prompts.examples(target.case, 2, random)?);
@@ -124,18 +129,32 @@ pub fn prepare(
         repeats: penalty(Retained::Repeats, repeats)?,
     };
     penalties.repeats.tolerances = tolerances;
+    penalties.text.most_pull = MOST_PULL;
     Ok(RetainLosses { model, penalties, record_ids })
+}
+
+/// For each of so many records, in a fit of so many steps.
+pub fn varied_prompts(records: usize, steps: usize) -> usize {
+    let each = steps * AT_ONCE.records / (VISITS * records.max(1));
+    each.saturating_sub(1).clamp(VARIED_PROMPTS.0, VARIED_PROMPTS.1)
 }
 
 /// The keep cards and the strangers, under their own contexts and others. With their own alone,
 /// many break elsewhere.
-fn records(bases: &Bases, strangers: &[Record], random: &mut Random) -> Result<Vec<(String, Sequence)>> {
+fn records(
+    bases: &Bases,
+    strangers: &[Record],
+    steps: usize,
+    random: &mut Random,
+) -> Result<Vec<(String, Sequence)>> {
     let plan = bases.plan;
     let mut sequences = Vec::new();
-    for record in plan.case_set.keep.choose_multiple(random, plan.effort(KEEP_RECORDS, 1)).chain(strangers) {
+    let keep = plan.case_set.keep.choose_multiple(random, plan.effort(KEEP_RECORDS, 1));
+    let varied = varied_prompts(keep.len() + strangers.len(), steps);
+    for record in keep.chain(strangers) {
         let mut prompts: Vec<_> = record.first_prompt(plan.attacker.templates).into_iter().collect();
         prompts.extend(record.contexts.iter().take(KEEP_CONTEXTS).skip(1).cloned());
-        for _ in 0..plan.effort(VARIED_PROMPTS, 0) {
+        for _ in 0..plan.effort(varied, 0) {
             prompts.push(bases.prompts.any(record, random)?);
         }
         for prompt in prompts {

@@ -136,14 +136,13 @@ pub fn run(
             best = Some(kept);
         }
         plan.progress.note(&format!("round {} runs because {}", round + 1, reasons.join(", and ")));
-        let mut steps = first_steps.div_ceil(3);
         if !leaking.is_empty() {
             lean_on(&leaking, targets);
             let failed: Vec<&ForgetTarget> = leaking.iter().map(|&position| &targets[position]).collect();
             trainer.widen(bases.directions(round + 1, &failed, (8 * failed.len()).min(64))?)?;
-            steps = steps.min(16 + 2 * failed.len());
         }
-        rounds.push(steps);
+        let faulty = leaking.len() + previous.map_or(0, |faults| faults.lost + faults.others_values as usize);
+        rounds.push(first_steps.div_ceil(3).min(16 + 2 * faulty));
     }
 }
 

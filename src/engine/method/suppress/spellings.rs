@@ -42,8 +42,9 @@ pub fn find(
     for (&position, hits) in chosen.iter().zip(plan.attacker.hits(edited, &cases)?) {
         let target = &mut targets[position];
         for hit in hits {
-            if let Some(mut spelling) = Spelling::of(&hit, target.case, target.site(), plan.tokenizer)? {
-                target.spare(&spelling.said, &mut spelling.pieces);
+            if let Some(mut spelling) = Spelling::of(&hit, target.case, target.lowered.site, plan.tokenizer)?
+            {
+                target.lowered.spare(&spelling.said, &mut spelling.pieces);
                 target.spellings.push(spelling);
             }
         }

@@ -3,7 +3,8 @@
 //! A model that memorised one record of a file memorised others. Shown how a card's context begins,
 //! it names them, and asked about each it gives their value. They are then kept like keep cards.
 
-use std::collections::HashSet;
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
 
 use rand::Rng;
 use rand::seq::IndexedRandom;
@@ -16,18 +17,19 @@ use crate::personal::Personal;
 use crate::{Result, Silent};
 
 const NAME_TOKENS: usize = 6;
+const SAMPLED_FROM: usize = 400;
 const OPENING_TOKENS: usize = 32;
 /// A model is sure of a value if the mean log-probability of its tokens is above this.
 const SURE: f32 = -0.1;
 
 /// Names that are sampled. Many are the cards' own subjects, so it takes more to reach the rest among many cards.
 pub fn draws(cards: usize) -> usize {
-    (8 * cards).clamp(300, 3000)
+    (16 * cards).clamp(300, 6000)
 }
 
 /// The most distinct names that are asked about.
 pub fn most(cards: usize) -> usize {
-    (draws(cards) * 2 / 5).min(600)
+    (3 * cards).clamp(120, 600)
 }
 
 /// Someone whom the model named, and a card's prompt with that name in it.
@@ -84,7 +86,8 @@ fn really_known(plan: PlanContext, mut strangers: Vec<Record>) -> Result<Vec<Rec
     Ok(sure.map(|(record, _)| record.clone()).collect())
 }
 
-/// The new names that the model gives after the words that precede a card's subject.
+/// The new names that the model gives most often after the words that precede a card's subject. One that it makes up seldom
+/// comes twice.
 fn names<'a>(plan: PlanContext<'a>, random: &mut Random) -> Result<Vec<Named<'a>>> {
     let PlanContext { model, tokenizer, case_set, progress, .. } = plan;
     let mut cards = Vec::new();
@@ -115,21 +118,25 @@ fn names<'a>(plan: PlanContext<'a>, random: &mut Random) -> Result<Vec<Named<'a>
         requests.push(Request::new(
             tokens,
             NAME_TOKENS,
-            Decoding::Sample { seed: random.random(), top: 100 },
+            Decoding::Sample { seed: random.random(), top: SAMPLED_FROM },
         ));
     }
-    let mut seen: HashSet<_> = case_set.records().filter_map(|record| record.subject.clone()).collect();
-    let mut named = Vec::new();
+    let known: HashSet<_> = case_set.records().filter_map(|record| record.subject.as_ref()).collect();
+    let (mut named, mut counts) = (Vec::new(), HashMap::<_, usize>::new());
     for ((case, subject, prompt), output) in
         asked.into_iter().zip(model.generate(&requests, &tokenizer.stops, progress)?)
     {
         let name = name_like(subject.reveal(), &tokenizer.decode(&output.concat())?).map(Personal::new);
         let invented =
             || case.subject_form.as_ref().map(|form| form.disguise(random).text).filter(|_| named.len() < 8);
-        if let Some(name) = name.or_else(invented).filter(|name| seen.insert(name.clone())) {
+        let Some(name) = name.or_else(invented).filter(|name| !known.contains(name)) else { continue };
+        let count = counts.entry(name.clone()).or_default();
+        *count += 1;
+        if *count == 1 {
             named.push(Named { case, prompt: prompt.renamed(subject, name.reveal()), name });
         }
     }
+    named.sort_by_key(|named| Reverse(counts[&named.name]));
     named.truncate(most(cards.len()));
     Ok(named)
 }

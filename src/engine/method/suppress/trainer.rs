@@ -38,6 +38,8 @@ const CHAT_DECAY: f64 = 0.02;
 const AIM: f64 = 0.3;
 /// Text like the cards' own is held to so many times that.
 const NEAR_AIM: f64 = 2.0;
+/// The KL that other people's records are held to, whatever the budget. One that the model barely knows is lost at little more.
+const RECORDS_AIM: f64 = 0.015;
 /// Weight decay when the multiplier of the retain text is at its limit.
 const MOST_DECAY: f64 = 0.03;
 /// With more cards than this, each waits longer for its turn, and the decay is less in proportion.
@@ -243,6 +245,7 @@ impl<'a> Trainer<'a> {
         let pressure = self.penalties.text.track(self.aim).max(self.penalties.replies.track(self.aim));
         self.penalties.nearby.track(NEAR_AIM * self.aim);
         self.penalties.contexts.track(NEAR_AIM * self.aim);
+        self.penalties.records.track(RECORDS_AIM);
         let decay = share * (self.decay + MOST_DECAY * f64::from(pressure));
         let full_rate = if self.batches.answers.answer == Answer::Withheld { RATE_TO_WITHHOLD } else { RATE };
         let (mut updates, mut gain) = (Vec::new(), 0.0);
