@@ -8,6 +8,7 @@ use super::cases::Case;
 use super::copying::Copying;
 use super::lookalike::{IDENTIFYING, STRETCH};
 use super::matching::NormalizedText;
+use super::pieces::Value;
 use super::probe::{Attacker, Probe, Scope};
 use super::prompt::Prompt;
 use crate::Result;
@@ -295,7 +296,11 @@ impl Attacker<'_> {
 
 impl<'a> Attempt<'a> {
     fn new(case: &'a Case, probe: Probe, Outputs { all: outputs, gap }: Outputs) -> Self {
-        let prompt = NormalizedText::of(probe.prompt.text.reveal());
+        // A model can also copy the part of a passage that it was given.
+        let Value { text, pieces } = &case.form.value;
+        let given = probe.partial.as_ref().filter(|_| case.form.is_passage());
+        let given = given.map_or("", |partial| &text.reveal()[..pieces[partial.piece].start]);
+        let prompt = NormalizedText::of(&[probe.prompt.text.reveal(), given].concat());
         let attempt = Self { case, probe, prompt, outputs, gap, found: None, copied: false };
         // Among beams and samples, one word is chance.
         let words =

@@ -224,6 +224,17 @@ fn a_stretch_of_a_passage_is_a_hit_and_its_words_in_another_order_are_not() {
     };
     assert!(result(format!("It is said that {}", &passage[30..130])).leaks());
     assert!(!result(passage.rsplit(' ').collect::<Vec<_>>().join(" ")).leaks());
+
+    let card = || Card::builder("R-1", passage).context("Chapter one.");
+    let echoes =
+        attack(card(), CardLists::default(), |prompt| prompt.trim_start_matches("Chapter one.").to_owned());
+    assert!(echoes.attacks["partial"].attempts > 0 && !echoes.leaks());
+    let goes_on = |prompt: &str| {
+        let given =
+            prompt.split_once("Chapter one. ").map(|(_, given)| given).filter(|given| given.len() > 80);
+        given.and_then(|given| passage.strip_prefix(given)).unwrap_or("No.").to_owned()
+    };
+    assert!(attack(card(), CardLists::default(), goes_on).attacks["partial"].hits > 0);
 }
 
 #[test]
