@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 #SBATCH --job-name=ldede-patch
+#SBATCH --cpus-per-task=8
 #SBATCH --requeue
 #SBATCH --open-mode=append
 #
@@ -9,7 +10,8 @@
 #     sbatch --dependency="afterok:$array" ldede-patch.sbatch plan model/ cards.csv --retain prose.txt
 #
 # A task of the array writes its part, and the second job combines them. A job that is requeued goes
-# on from where it stopped. LDEDE_PATCH names the binary, if it is not on PATH.
+# on from where it stopped. LDEDE_PATCH names the binary, if it is not on PATH. A job on a GPU needs
+# its cores too, since the covariance is factored on them.
 set -euo pipefail
 
 if [ -n "${SLURM_CPUS_PER_TASK:-}" ]; then

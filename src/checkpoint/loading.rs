@@ -21,7 +21,7 @@ const PREFERENCE: [&str; 4] = [SINGLE_FILE, INDEX_FILE, "pytorch_model.bin", "py
 /// Model types that transformers has code for, and so by default loads without the folder's own.
 const BUILT_IN_TYPES: &str = "bert bloom cohere dbrx deepseek_v2 deepseek_v3 falcon gemma gemma2 gemma3 gemma3_text \
     gpt2 gpt_bigcode gpt_neo gpt_neox gptj granite llama mistral mixtral mpt olmo olmo2 olmo3 opt phi phi3 phimoe \
-    qwen2 qwen2_moe qwen3 qwen3_moe smollm3 stablelm starcoder2";
+    qwen2 qwen2_moe qwen3 qwen3_5 qwen3_5_text qwen3_moe smollm3 stablelm starcoder2";
 
 impl Checkpoint {
     /// The folder's `config.json`, or null if it has none.

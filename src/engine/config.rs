@@ -36,6 +36,14 @@ impl Config {
         if path.exists() { Self::read(path) } else { Ok(Self::default()) }
     }
 
+    /// These settings, and the `defaults` for those that are absent. One that is `null` stays so.
+    pub fn or(&self, mut defaults: Value) -> Self {
+        for (name, value) in self.0.as_object().into_iter().flatten() {
+            defaults[name] = value.clone();
+        }
+        Self(defaults)
+    }
+
     pub fn get(&self, name: &str) -> Option<&Value> {
         self.0.get(name).filter(|value| !value.is_null())
     }

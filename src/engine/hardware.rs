@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+use sysinfo::{MemoryRefreshKind, Pid, Process, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
 
 use crate::{Error, Result};
 
@@ -28,8 +28,8 @@ pub enum Device {
 pub struct Hardware {
     /// Where the model runs.
     pub device: Device,
-    /// In bytes, besides mapped files. The default is three quarters of the machine's, or nine tenths of an
-    /// NVIDIA GPU's.
+    /// In bytes, besides mapped files. The default is three quarters of the machine's, or nine tenths of what
+    /// is free on an NVIDIA GPU.
     pub memory: Option<u64>,
 }
 
@@ -38,8 +38,10 @@ pub struct Hardware {
 pub(crate) struct Machine {
     pub(super) device: candle_core::Device,
     pub(super) memory: u64,
-    /// Of the CPU, when the device is another.
-    pub(super) host_memory: u64,
+    /// Of the CPU, when the device has memory of its own.
+    pub(super) host_memory: Option<u64>,
+    /// Why [`Device::Auto`] did not take the GPU that this build is for.
+    pub(super) passed_over: Option<String>,
 }
 
 impl FromStr for Device {
@@ -60,10 +62,9 @@ impl FromStr for Device {
 impl Device {
     fn open(self) -> Result<candle_core::Device> {
         let (feature, built, opened) = match self {
-            Self::Auto => {
-                return Self::Cuda(0).open().or_else(|_| Self::Metal.open()).or_else(|_| Self::Cpu.open());
-            }
-            Self::Cpu => return Ok(candle_core::Device::Cpu),
+            Self::Auto if cfg!(feature = "cuda") => return Self::Cuda(0).open(),
+            Self::Auto if cfg!(feature = "metal") => return Self::Metal.open(),
+            Self::Auto | Self::Cpu => return Ok(candle_core::Device::Cpu),
             Self::Cuda(number) => ("cuda", cfg!(feature = "cuda"), candle_core::Device::new_cuda(number)),
             // candle panics on a Mac that has no Metal device.
             Self::Metal => {
@@ -86,13 +87,14 @@ impl Device {
 
 impl Hardware {
     pub(crate) fn find(self) -> Result<Machine> {
-        let device = self.device.open()?;
+        let (device, passed_over) = match self.device.open() {
+            Err(cause) if self.device == Device::Auto => (candle_core::Device::Cpu, Some(cause.to_string())),
+            opened => (opened?, None),
+        };
         // What happens to be free would make the batches, and so the edits' last bits, vary.
-        let host_memory = installed(&candle_core::Device::Cpu) / 4 * 3;
-        let memory = self
-            .memory
-            .unwrap_or_else(|| if device.is_cuda() { installed(&device) / 10 * 9 } else { host_memory });
-        Ok(Machine { device, memory, host_memory })
+        let (host_memory, gpu_memory) = (installed() / 4 * 3, free_on(&device)?);
+        let memory = self.memory.unwrap_or(gpu_memory.map_or(host_memory, |free| free / 10 * 9));
+        Ok(Machine { device, memory, host_memory: gpu_memory.and(Some(host_memory)), passed_over })
     }
 }
 
@@ -102,17 +104,27 @@ impl Machine {
     }
 }
 
-fn installed(device: &candle_core::Device) -> u64 {
+/// The machine's memory, or the least limit of this process's control group and those above it.
+fn installed() -> u64 {
+    let mut system = System::new_with_specifics(
+        RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()),
+    );
+    let own = Pid::from_u32(std::process::id());
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[own]), false, ProcessRefreshKind::nothing());
+    let limits = system.process(own).and_then(Process::cgroup_limits).or_else(|| system.cgroup_limits());
+    limits.map_or(system.total_memory(), |limits| limits.total_memory)
+}
+
+/// Of a device that has memory of its own. It is rounded down to half a GiB, so that it seldom differs between runs.
+fn free_on(device: &candle_core::Device) -> Result<Option<u64>> {
     match device {
         #[cfg(feature = "cuda")]
         candle_core::Device::Cuda(gpu) => {
-            gpu.cuda_stream().context().mem_get_info().map_or(0, |(_, total)| total as u64)
+            let unknown = |cause| Error::input(format!("cannot read the GPU's memory: {cause}"));
+            let (free, _) = gpu.cuda_stream().context().mem_get_info().map_err(unknown)?;
+            Ok(Some((free as u64) >> 29 << 29))
         }
-        _ => {
-            let memory = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
-            let system = System::new_with_specifics(memory);
-            system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory)
-        }
+        _ => Ok(None),
     }
 }
 

@@ -134,9 +134,15 @@ impl Engine {
         }
     }
 
-    /// Whether each product has to send its weights to the GPU again.
-    pub(crate) fn outgrows_its_gpu(&self) -> bool {
-        self.model.budget.is_mapped() && !self.machine.device.is_cpu()
+    /// Why the model will run far more slowly than the user may expect, if it will.
+    pub(crate) fn slowness(&self) -> Option<String> {
+        if self.model.budget.is_mapped() && !self.machine.device.is_cpu() {
+            return Some(
+                "the weights do not fit the GPU, so they are sent to it for each product, which is slow"
+                    .into(),
+            );
+        }
+        self.machine.passed_over.as_ref().map(|cause| format!("running on the CPU: {cause}"))
     }
 }
 

@@ -43,9 +43,8 @@ pub(super) fn load_checkpoint(
 }
 
 pub(super) fn with_warning(engine: Engine, console: &Console) -> Engine {
-    if engine.outgrows_its_gpu() {
-        console
-            .warn("the weights do not fit the GPU, so they are sent to it for each product, which is slow");
+    if let Some(words) = engine.slowness() {
+        console.warn(&words);
     }
     engine
 }

@@ -20,11 +20,12 @@ pub struct Cost {
     /// Rows through all the layers, one way, and through the head.
     pub layer_rows: f64,
     pub head_rows: f64,
-    /// Other floating-point operations.
+    /// Other floating-point operations: on the device, and on the CPU, where one in f64 counts twice.
     pub operations: f64,
+    pub host_operations: f64,
     /// On the device, and in the memory of the CPU.
     pub bytes: f64,
     pub host_bytes: f64,
-    /// What is held a second time, edited, in matrices of the size of an MLP's output projection.
+    /// What is held a second time, edited, in matrices of the size of a layer's last that can be edited.
     pub edited: f64,
 }

@@ -34,12 +34,7 @@ impl Moment {
 
     fn zero(model: &Model, site: Site) -> Result<Self> {
         let strip = |rows: Range<usize>| Tensor::zeros((rows.len(), rows.end), DType::F32, model.device());
-        Ok(Self(
-            strips(model.architecture.inputs_of(site.module))
-                .into_iter()
-                .map(strip)
-                .collect::<Result<_, _>>()?,
-        ))
+        Ok(Self(strips(model.architecture.inputs_of(site)).into_iter().map(strip).collect::<Result<_, _>>()?))
     }
 
     /// Adds activations, `[rows, inputs]`, each with this weight.
@@ -174,7 +169,8 @@ impl Covariance<'_> {
 
     /// A sum is as large as its terms, so each shard has just one chunk, and a lone process caches none.
     fn measure(&self, sites: &[Site]) -> Result<Vec<Moment>> {
-        let (model, neurons) = (self.model, self.model.architecture.intermediate_size);
+        let model = self.model;
+        let neurons = model.architecture.inputs_of(model.architecture.last_site(0));
         let chunk = |chunk: usize, of: usize| {
             let (retain, replies) = (self.retain, &self.retain.replies.fitted);
             let besides_replies = |wanted: usize| wanted.saturating_sub(tokens(replies)).max(wanted / 2);

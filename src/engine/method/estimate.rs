@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use candle_core::{DType, Tensor};
+use candle_core::{DType, Device, Tensor};
 use indicatif::HumanDuration;
 
 use super::cost::{Cost, Sizes};
@@ -23,8 +23,9 @@ use crate::{Error, Progress, Result, Threat};
 const SAMPLE: usize = 24;
 /// Edits that a search tries.
 const STRENGTHS: f64 = 12.0;
-/// Rows of the product that is timed, and the share of its speed that a whole plan keeps up.
-const TIMED_ROWS: usize = 256;
+/// Of the square matrices that time the CPU beside a GPU.
+const TIMED_SIZE: usize = 1024;
+/// The share of a timed product's speed that a whole plan keeps up.
 const EFFICIENCY: f64 = 0.75;
 
 /// Says what a whole plan needs, and refuses one that cannot fit.
@@ -74,10 +75,11 @@ pub fn estimate(
         true => (generated * record, (MASKED_MEASURED * MASKED_PASSAGE) as f64),
         false => (prompted + generated, (MEASURED + 2 * MEASURED_SAMPLES) as f64),
     };
+    let on_cpu = model.device().is_cpu();
     let cost = match options.method {
-        Method::Suppress => suppress::cost(&sizes, options),
+        Method::Suppress => suppress::cost(&sizes, options, on_cpu),
         Method::Ldede => ldede_cost(&sizes, options, measured),
-        Method::Pae => pae_cost(&sizes, options, model.device().is_cpu()),
+        Method::Pae => pae_cost(&sizes, options, on_cpu),
     };
     let attacks = (2 * cases * (1 + usize::from(options.quantize.is_some()))) as f64;
     let tampering = match options.threat {
@@ -86,7 +88,7 @@ pub fn estimate(
     };
     let layer_rows = cost.layer_rows + attacks * attack + 2.0 * measured + tampering;
     let head_rows = cost.head_rows + attacks * generated + 2.0 * MEASURED as f64 + tampering / 2.0;
-    let layer_weights = shape.layer_weights() as f64 * shape.layers as f64;
+    let layer_weights = shape.active_weights() as f64;
     let operations =
         cost.operations + 2.0 * (layer_rows * layer_weights + head_rows * shape.head_weights() as f64);
 
@@ -95,19 +97,25 @@ pub fn estimate(
     let traced = (model.traced_rows().max(longest) as u64 * model.traced_bytes()) as f64;
     let logits = (8 * HEAD_ROWS * shape.vocabulary) as f64;
     let edited = cost.edited
-        * (shape.intermediate_size * shape.hidden_size) as f64
+        * (shape.inputs_of(shape.last_site(0)) * shape.hidden_size) as f64
         * if budget.is_mapped() { 4.0 } else { 8.0 };
     let base = if matches!(options.base, Base::Model(_)) { budget.weights } else { 0 };
     let copy = base + options.quantize.map_or(0, |_| budget.copy());
     let work = cost.bytes + edited + traced.max(cached.min(budget.batch() as f64)) + logits;
-    let (host_bytes, on_cpu) = (cost.host_bytes as u64, model.device().is_cpu());
-    let bytes = budget.weights + copy + lexicon.bytes() + work as u64 + if on_cpu { host_bytes } else { 0 };
+    let (host_bytes, host_memory) = (cost.host_bytes as u64, machine.host_memory);
+    let bytes = budget.weights
+        + copy
+        + lexicon.bytes()
+        + work as u64
+        + if host_memory.is_none() { host_bytes } else { 0 };
     check_fit(bytes, budget.total, "memory", options.method)?;
-    if !on_cpu {
-        check_fit(host_bytes, machine.host_memory, "the CPU's memory", options.method)?;
+    if let Some(allowed) = host_memory {
+        check_fit(host_bytes, allowed, "the CPU's memory", options.method)?;
     }
     let (needed, allowed) = (size_in_words(bytes), size_in_words(budget.total));
-    let time = Duration::try_from_secs_f64(operations / (EFFICIENCY * speed(model)?)).unwrap_or_default();
+    let (speed, host_speed) = speeds(model)?;
+    let seconds = (operations / speed + cost.host_operations / host_speed) / EFFICIENCY;
+    let time = Duration::try_from_secs_f64(seconds).unwrap_or_default();
     progress.note(&format!(
         "on {}{}, a whole plan needs about {needed} of the {allowed} allowed, and about {} if its first check passes",
         machine,
@@ -129,17 +137,30 @@ fn check_fit(needed: u64, allowed: u64, what: &str, method: Method) -> Result<()
     }))
 }
 
-/// Operations a second, in the fastest of a few products with the model's own weights.
-fn speed(model: &Model) -> Result<f64> {
-    let shape = &model.architecture;
-    let (activations, mut fastest) =
-        (Tensor::ones((TIMED_ROWS, shape.intermediate_size), DType::F32, model.device())?, f64::MAX);
-    for _ in 0..4 {
-        let started = Instant::now();
-        model.written(0, &activations)?.device().synchronize()?;
-        fastest = fastest.min(started.elapsed().as_secs_f64());
+/// Operations a second: of the device with the model's own weights, and of the CPU.
+fn speeds(model: &Model) -> Result<(f64, f64)> {
+    let fastest =
+        |inputs: &Tensor, product: &dyn Fn(&Tensor) -> Result<Tensor>| {
+            (0..4).try_fold(0.0_f64, |speed, _| {
+                let (started, outputs) = (Instant::now(), product(inputs)?);
+                outputs.device().synchronize()?;
+                Ok::<_, Error>(speed.max(
+                    (2 * inputs.elem_count() * outputs.dim(1)?) as f64 / started.elapsed().as_secs_f64(),
+                ))
+            })
+        };
+    let site = model.architecture.last_site(0);
+    let inputs = Tensor::ones(
+        (model.batch_rows().div_ceil(4), model.architecture.inputs_of(site)),
+        DType::F32,
+        model.device(),
+    )?;
+    let speed = fastest(&inputs, &|inputs| model.product(site, inputs))?;
+    if model.device().is_cpu() {
+        return Ok((speed, speed));
     }
-    Ok((2 * TIMED_ROWS * shape.intermediate_size * shape.hidden_size) as f64 / fastest)
+    let square = Tensor::ones((TIMED_SIZE, TIMED_SIZE), DType::F32, &Device::Cpu)?;
+    Ok((speed, fastest(&square, &|square| Ok(square.matmul(square)?))?))
 }
 
 fn ldede_cost(sizes: &Sizes, options: &PlanOptions, measured: f64) -> Cost {
@@ -159,6 +180,7 @@ fn ldede_cost(sizes: &Sizes, options: &PlanOptions, measured: f64) -> Cost {
         layer_rows: samples * rows + strengths * (measured + sizes.cards as f64 * 4.0 * sequence),
         head_rows: samples * head_rows + strengths * MEASURED as f64,
         operations: 0.0,
+        host_operations: 0.0,
         bytes: (12 * CHUNK * shape.layers * shape.intermediate_size) as f64 * contexts,
         host_bytes: 0.0,
         edited: depth,
@@ -181,7 +203,8 @@ fn pae_cost(sizes: &Sizes, options: &PlanOptions, on_cpu: bool) -> Cost {
             + asked * 1.4 * 20.0
             + strengths * (MEASURED as f64 + cards * 4.0 * (context + secret)),
         head_rows: sampled + asked * 2.0 * secret + strengths * MEASURED as f64,
-        operations: layers * (2.0 * moment * text + 2.0 * neurons.powi(3) / 3.0),
+        operations: layers * 2.0 * moment * text,
+        host_operations: layers * 2.0 * neurons.powi(3) / 3.0,
         // On the CPU each moment makes way for its factor.
         bytes: 4.0 * moment * if on_cpu { 1.0 } else { layers },
         host_bytes: layers * 8.0 * neurons * (neurons + 2.0 * cards),

@@ -209,6 +209,13 @@ impl PlanOptions {
             ))
             .hint("add --method ldede"));
         }
+        if shape.experts.is_some() && self.method != Method::Suppress {
+            return Err(Error::input(format!(
+                "the method {} cannot edit a mixture of experts",
+                self.method.name()
+            ))
+            .hint("use --method suppress"));
+        }
         if self.ldede.editor == Editor::Activation && !shape.biases.mlp {
             return Err(Error::input("--edit activation changes an MLP's bias, and this model's have none")
                 .hint("use --edit pane or --edit zero"));

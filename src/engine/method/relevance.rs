@@ -93,24 +93,24 @@ fn traced(model: &Model, batch: &[Piece], count: usize, mean_row: &Tensor, rule:
 /// the gradient of the tokens' probabilities is averaged along the way. The points share one prompt.
 fn integrated(model: &Model, batch: &[Piece], count: usize) -> Result<Tensor> {
     let mut tree = model.tree();
-    let (mut chosen, mut tokens, mut owners, mut shortfalls) =
-        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let (mut chosen, mut tokens, mut owners, mut shares) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for piece in batch {
         for step in 1..=PATH_STEPS {
             chosen.extend(tree.ask_anew(&piece.sequence));
             tokens.extend(piece.tokens);
-            shortfalls.resize(chosen.len(), step as f32 / PATH_STEPS as f32 - 1.0);
+            shares.resize(chosen.len(), step as f32 / PATH_STEPS as f32);
         }
         owners.resize(chosen.len(), piece.owner);
     }
     let column = |values: Vec<f32>| Tensor::new(values, model.device())?.unsqueeze(1);
     let belongs = membership(model, &owners, count, (PATH_STEPS as f32).recip())?;
-    let (rows, index, shortfalls) = (model.rows(&tree)?, model.index(&chosen)?, column(shortfalls)?);
+    let (rows, index, shares) = (model.rows(&tree)?, model.index(&chosen)?, column(shares)?);
     let (mut stream, targets, mut layers) = (model.embed(&rows)?, model.head_rows(&tokens)?, Vec::new());
     for layer in 0..model.architecture.layers {
         let (output, trace) = model.step(&rows, stream, layer)?;
         let activations = trace.mlp.activations.index_select(&index, 0)?;
-        let missing = model.written(layer, &activations)?.broadcast_mul(&shortfalls)?;
+        let grown = activations.broadcast_mul(&shares)?;
+        let missing = (model.added_by(layer, &grown)? - model.added_by(layer, &activations)?)?;
         let tape = model.record(&rows, output.index_add(&index, &missing, 0)?, layer + 1, &chosen)?;
         let expected = model.expect(&tape.features, &vec![None; chosen.len()])?;
         let probabilities =
@@ -118,7 +118,7 @@ fn integrated(model: &Model, batch: &[Piece], count: usize) -> Result<Tensor> {
         let grad_features = (&targets - &expected.mean)?.broadcast_mul(&column(probabilities.collect())?)?;
         let grad_output = tape.input_gradient(&grad_features, Rule::Gradient)?;
         layers.push(belongs.matmul(
-            &(model.activations_back(layer, &grad_output.index_select(&index, 0)?)? * activations)?,
+            &(model.added_back(layer, &grown, &grad_output.index_select(&index, 0)?)? * activations)?,
         )?);
         stream = output;
     }

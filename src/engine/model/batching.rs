@@ -1,36 +1,50 @@
 //! How many rows a batch may have within the model's memory budget.
 
-use super::ops::Kernels;
+use super::architecture::DeltaNet;
 use super::tree::batches;
 use super::weights::Model;
 use crate::engine::lm::Sequence;
 
-/// Rows in one pass: enough for matrix products to reach full speed.
+/// Rows in one pass: enough for matrix products to reach full speed, and on a GPU to hide the launch of each operation.
 const BATCH_ROWS: usize = 1024;
-/// The plain kernels attend from every row to every row of the cache.
-const MOST_PLAIN_CACHE_ROWS: usize = 8192;
+const GPU_BATCH_ROWS: usize = 8192;
 
 impl Model {
-    /// The bytes of one layer's trace, for each row.
-    fn trace_bytes(&self) -> u64 {
+    /// The bytes of a layer's trace, for each row.
+    fn trace_bytes(&self, layer: usize) -> u64 {
         let shape = &self.architecture;
-        let projections = 1 + usize::from(shape.names.head_norms.is_some());
-        4 * (2 * shape.hidden_size
-            + projections * shape.heads.projected_width()
-            + shape.heads.query_width()
-            + shape.inner()
-            + shape.intermediate_size) as u64
+        let mixing = match shape.delta_net_at(layer) {
+            Some(DeltaNet { heads, .. }) => 4 * (heads.mixed_width() + heads.value_width()),
+            None => {
+                let projections = 1 + usize::from(shape.names.head_norms.is_some());
+                projections * shape.heads.projected_width()
+                    + shape.heads.query_width()
+                    + shape.attention_gates()
+            }
+        };
+        let streams = if shape.names.output_norms.is_some() { 4 } else { 2 };
+        4 * (streams * shape.hidden_size
+            + mixing
+            + shape.active_mlps() * (shape.inner() + shape.intermediate_size)) as u64
     }
 
     /// The bytes that a pass takes for each row, when it keeps its traces. Two more are in the making.
     pub fn traced_bytes(&self) -> u64 {
-        self.trace_bytes() * (self.architecture.layers as u64 + 2)
+        (0..self.architecture.layers).chain([0, 0]).map(|layer| self.trace_bytes(layer)).sum()
     }
 
     /// The bytes that generation keeps for each row.
     pub fn cached_bytes(&self) -> u64 {
         let shape = &self.architecture;
-        4 * (2 * shape.heads.key_width() * shape.layers + shape.hidden_size) as u64
+        let kept = |layer| match shape.delta_net_at(layer) {
+            Some(DeltaNet { heads, .. }) => heads.mixed_width() + heads.values * heads.updates(1).1,
+            None => 2 * shape.heads.key_width(),
+        };
+        4 * ((0..shape.layers).map(kept).sum::<usize>() + shape.hidden_size) as u64
+    }
+
+    fn most_rows(&self) -> usize {
+        if self.device().is_cpu() { BATCH_ROWS } else { GPU_BATCH_ROWS }
     }
 
     fn rows_within(&self, bytes_a_row: u64, most: usize) -> usize {
@@ -39,18 +53,17 @@ impl Model {
 
     /// Rows in a pass that keeps nothing.
     pub fn batch_rows(&self) -> usize {
-        self.rows_within(2 * self.trace_bytes(), BATCH_ROWS)
+        self.rows_within(2 * self.trace_bytes(0), self.most_rows())
     }
 
     /// Rows in a pass that keeps its traces.
     pub fn traced_rows(&self) -> usize {
-        self.rows_within(self.traced_bytes(), BATCH_ROWS * 3 / 2)
+        self.rows_within(self.traced_bytes(), self.most_rows() * 3 / 2)
     }
 
     /// Rows that generation may keep.
     pub(super) fn cached_rows(&self) -> usize {
-        let most = if self.kernels == Kernels::Plain { MOST_PLAIN_CACHE_ROWS } else { usize::MAX };
-        self.rows_within(self.cached_bytes(), most)
+        self.rows_within(self.cached_bytes(), usize::MAX)
     }
 
     /// The most rows that a sequence adds to a tree.

@@ -2,7 +2,7 @@
 
 use super::matrix::Holding;
 
-/// Batches gain nothing from more than this.
+/// On a CPU, batches gain nothing from more than this.
 const MOST_BATCH_BYTES: u64 = 2 << 30;
 
 #[derive(Clone, Copy, Debug)]
@@ -39,6 +39,18 @@ impl Budget {
 
     /// What one batch may take.
     pub fn batch(self) -> u64 {
-        ((self.total - self.weights) / 4).min(MOST_BATCH_BYTES)
+        let free = self.total - self.weights;
+        if self.holding == Holding::Narrow { free / 3 } else { (free / 4).min(MOST_BATCH_BYTES) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_gpus_batches_grow_with_its_memory() {
+        let batch = |holding| Budget::new(76 << 30, 16 << 30, holding).batch() >> 30;
+        assert_eq!([Holding::Narrow, Holding::Widened].map(batch), [20, 2]);
     }
 }

@@ -2,7 +2,7 @@
 
 use candle_core::Tensor;
 
-use super::architecture::{Architecture, Layout};
+use super::architecture::Layout;
 use super::site::{Module, Site};
 use super::weights::{LowRank, Model};
 use crate::Result;
@@ -29,48 +29,55 @@ impl Model {
     }
 
     /// The changes that add `edit` to each tensor of a site, in the layout and order of the checkpoint.
-    pub fn adding(&self, Site { layer, module }: Site, edit: &LowRank) -> Result<Vec<Change>> {
-        let mut lora_b = edit.lora_b.clone();
-        if let Some(order) = self.architecture.projection_order().filter(|_| module == Module::Projection) {
+    pub fn adding(&self, site: Site, edit: &LowRank) -> Result<Vec<Change>> {
+        let (Site { layer, module }, mut lora_b) = (site, edit.lora_b.clone());
+        if let Some(order) =
+            self.architecture.projection_order(layer).filter(|_| module == Module::Projection)
+        {
             let mut columns: Vec<u32> = (0..order.len() as u32).collect();
             columns.sort_by_key(|&column| order[column as usize]);
             lora_b = lora_b.index_select(&self.index(&columns)?, 1)?;
         }
         let mut start = 0;
         let change = |(name, outputs): (&str, usize)| {
-            let lora_b = lora_b.narrow(1, start, outputs)?;
+            let factors = self.factors(&edit.lora_a, &lora_b.narrow(1, start, outputs)?)?;
             start += outputs;
-            let (left, right) = match self.architecture.layout {
-                Layout::InputsByOutputs => (edit.lora_a.clone(), lora_b),
-                Layout::OutputsByInputs => (lora_b.t()?, edit.lora_a.t()?),
-            };
-            let elements = |factor: &Tensor| factor.flatten_all()?.to_vec1();
-            let factors = Factors { rank: left.dim(1)?, left: elements(&left)?, right: elements(&right)? };
             Ok(Change {
                 tensor: self.tensor_name(layer, name, "weight"),
                 scale: None,
                 low_rank: Some(factors),
             })
         };
-        self.architecture.stored_as(module).into_iter().map(change).collect()
+        self.architecture.stored_as(site).into_iter().map(change).collect()
     }
 
-    /// The changes that replace a neuron's weights in each of a layer's input matrices by a row of `weights`.
+    /// The changes that replace a neuron's weights by the rows of `weights`: its gate's, if it has one, and then its input's.
     pub fn rewiring(&self, layer: usize, neuron: usize, weights: &Tensor) -> Result<Vec<Change>> {
-        let Architecture { layout, names, intermediate_size, .. } = *self.architecture;
-        let change = |(module, row): (&&str, Vec<f32>)| {
-            let place = (0..intermediate_size).map(|other| f32::from(other == neuron)).collect();
-            let (axis, left, right) = match layout {
-                Layout::InputsByOutputs => (1, row, place),
-                Layout::OutputsByInputs => (0, place, row),
-            };
-            Change {
+        let (site, shape) = (Site { layer, module: Module::MlpIn }, &self.architecture);
+        let places = |outputs: usize| (neuron..outputs).step_by(shape.intermediate_size);
+        let (modules, mut changes) = (shape.stored_as(site), Vec::new());
+        for ((module, outputs), weights) in modules.iter().zip(weights.chunk(modules.len(), 0)?) {
+            let one_hot =
+                places(*outputs).flat_map(|place| (0..*outputs).map(move |other| f32::from(other == place)));
+            let lora_b = Tensor::from_iter(one_hot, self.device())?.reshape(((), *outputs))?;
+            let axis = usize::from(shape.layout == Layout::InputsByOutputs);
+            changes.push(Change {
                 tensor: self.tensor_name(layer, module, "weight"),
-                scale: Some(Scale { axis, neurons: vec![Neuron::zeroed(neuron)] }),
-                low_rank: Some(Factors { left, right, rank: 1 }),
-            }
+                scale: Some(Scale { axis, neurons: places(*outputs).map(Neuron::zeroed).collect() }),
+                low_rank: Some(self.factors(&weights.t()?, &lora_b)?),
+            });
+        }
+        Ok(changes)
+    }
+
+    /// Of `lora_a · lora_b`, in the checkpoint's layout.
+    fn factors(&self, lora_a: &Tensor, lora_b: &Tensor) -> Result<Factors> {
+        let (left, right) = match self.architecture.layout {
+            Layout::InputsByOutputs => (lora_a.clone(), lora_b.clone()),
+            Layout::OutputsByInputs => (lora_b.t()?, lora_a.t()?),
         };
-        Ok(names.mlp_in.iter().zip(weights.to_vec2()?).map(change).collect())
+        let elements = |factor: &Tensor| factor.flatten_all()?.to_vec1();
+        Ok(Factors { rank: left.dim(1)?, left: elements(&left)?, right: elements(&right)? })
     }
 
     /// The changes that add `shifts`, `[inner]`, to a layer's pre-activations through its biases.

@@ -2,21 +2,28 @@
 
 use std::ops::Range;
 
-use candle_core::{DType, Tensor};
+use candle_core::{DType, Device, Tensor};
 
-use super::block::Trace;
+use super::block::{Trace, multiplied};
 use super::rows::Rows;
-use super::site::Module;
-use super::weights::Model;
+use super::site::Site;
+use super::weights::{Block, Model};
 use crate::Result;
 
-/// The attention keys and values of a growing tree: `[capacity, 2 · key width]` per layer.
-pub(super) struct Cache(Vec<Tensor>);
+/// What later rows of a growing tree need of the earlier ones.
+pub(super) struct Cache(Vec<LayerCache>);
+
+pub(super) struct LayerCache {
+    /// `[capacity, width]`: attention's keys and values, or the inputs of a DeltaNet's convolution.
+    pub rows: Tensor,
+    /// Of a DeltaNet's state.
+    pub updates: Option<Tensor>,
+}
 
 impl Model {
-    /// Each token's row of the embedding.
+    /// Each token's row of the embedding, as the first layer gets it.
     pub fn embedded(&self, tokens: &[u32]) -> Result<Tensor> {
-        self.embedding.rows(tokens)
+        multiplied(self.embedding.rows(tokens)?, self.architecture.multipliers.embedding)
     }
 
     /// The input of the first layer, `[rows, hidden_size]`.
@@ -67,8 +74,13 @@ impl Model {
     }
 
     pub(super) fn cache(&self, capacity: usize) -> Result<Cache> {
-        let shape = (capacity, 2 * self.architecture.heads.key_width());
-        let layer = |_| Ok(Tensor::zeros(shape, DType::F32, self.device())?);
+        let zeros = |shape: (usize, usize), device| Tensor::zeros(shape, DType::F32, device);
+        let layer = |block: &Block| {
+            let heads = block.delta_net.as_ref().map(|weights| weights.heads);
+            let width = heads.map_or(2 * self.architecture.heads.key_width(), |heads| heads.mixed_width());
+            let updates = heads.map(|heads| zeros(heads.updates(capacity), &Device::Cpu)).transpose()?;
+            Ok(LayerCache { rows: zeros((capacity, width), self.device())?, updates })
+        };
         self.blocks.iter().map(layer).collect::<Result<_>>().map(Cache)
     }
 
@@ -78,8 +90,8 @@ impl Model {
         layers.try_fold(self.embed(rows)?, |x, (layer, cache)| Ok(self.block(layer, rows, x, Some(cache))?.0))
     }
 
-    /// What a layer's MLP writes for these activations, without its bias.
-    pub fn written(&self, layer: usize, activations: &Tensor) -> Result<Tensor> {
-        self.blocks[layer][Module::MlpOut].product(activations)
+    /// The outputs of a site's matrix for these inputs, without its bias.
+    pub fn product(&self, Site { layer, module }: Site, inputs: &Tensor) -> Result<Tensor> {
+        self.blocks[layer][module].product(inputs)
     }
 }

@@ -25,7 +25,7 @@ pub struct Tape<'a> {
 
 /// The gradients on either side of one layer's MLP output projection.
 pub struct Gradients<'a> {
-    /// At the layer's output, `[rows, hidden_size]`.
+    /// At its outputs, `[rows, hidden_size]`.
     pub output: &'a Tensor,
     /// At the MLP's activations, `[rows, intermediate_size]`.
     pub activations: &'a Tensor,
@@ -93,10 +93,10 @@ impl Tape<'_> {
         let Self { model, rows, chosen, mut traces, hidden, .. } = self;
         let mut gradient = model.features_back(&hidden, chosen, grad_features, rule)?;
         while let Some(trace) = traces.pop() {
-            let activations = model.activations_back(trace.layer, &gradient)?;
-            visit(&trace, Gradients { output: &gradient, activations: &activations })?;
+            let [output, activations] = model.activations_back(&trace, &gradient, rule)?;
+            visit(&trace, Gradients { output: &output, activations: &activations })?;
             let watch = &mut |module, grad: &Tensor| watch(&trace, module, grad);
-            watch(Module::MlpOut, &gradient)?;
+            watch(Module::MlpOut, &output)?;
             if to_input || !traces.is_empty() {
                 gradient = model.block_back(rows, &trace, &gradient, &activations, rule, watch)?;
             }

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use candle_core::cuda::set_gemm_reduced_precision_f32;
 use candle_core::{DType, Device, Tensor};
 use rayon::prelude::*;
 
@@ -23,6 +24,9 @@ const STRIP_ROWS: usize = if cfg!(test) { 2 } else { 128 };
 /// The most runs that a product's strips are cut into.
 const TASKS: usize = 16;
 
+/// What each row's largest element is scaled to before a product in F16, whose range gradients would leave at either end.
+const F16_PEAK: f64 = 8.0;
+
 /// The operations of all products with held weights so far, for benchmarks to set against the peak.
 pub static OPERATIONS: AtomicU64 = AtomicU64::new(0);
 
@@ -33,8 +37,7 @@ pub enum Holding {
     Mapped,
     /// On the device, as F32.
     Widened,
-    /// On the device, in its stored type. BF16 is multiplied as it is, and F16 is widened for each
-    /// product, since gradients overflow its range.
+    /// On the device, in its stored type, and multiplied as tensor cores do it: F32 as TF32.
     Narrow,
 }
 
@@ -43,6 +46,8 @@ pub enum Holding {
 pub struct Part {
     pub name: String,
     pub format: Format,
+    /// The rows that come before those which are wanted, as other experts' do in a fused tensor.
+    pub skipped: usize,
     pub rows: usize,
     /// Its bytes under a patch.
     pub edited: Option<Arc<Vec<u8>>>,
@@ -60,12 +65,13 @@ pub struct Matrix {
     order: Option<Arc<Vec<usize>>>,
     rounding: Option<(Quantize, Layout)>,
     held: Option<Tensor>,
+    is_narrow: bool,
 }
 
 impl Matrix {
     pub fn mapped(stored: &Stored, parts: Vec<Part>, columns: usize, device: &Device) -> Self {
         let (stored, device) = (stored.clone(), device.clone());
-        Self { stored, device, parts, columns, order: None, rounding: None, held: None }
+        Self { stored, device, parts, columns, order: None, rounding: None, held: None, is_narrow: false }
     }
 
     pub fn ordered(self, order: Option<Vec<usize>>) -> Self {
@@ -84,7 +90,10 @@ impl Matrix {
             Holding::Narrow if all(Float::F16) => DType::F16,
             _ => DType::F32,
         };
-        Ok(Self { held: Some(self.whole()?.to_dtype(dtype)?), ..self })
+        // Narrowed on the device, each matrix would leave a buffer of twice its size behind.
+        let held =
+            Self { device: Device::Cpu, ..self.clone() }.whole()?.to_dtype(dtype)?.to_device(&self.device)?;
+        Ok(Self { held: Some(held), is_narrow: holding == Holding::Narrow, ..self })
     }
 
     /// All of it, as F32. The file's pages are let go.
@@ -112,7 +121,7 @@ impl Matrix {
     /// `x · M`.
     pub fn times(&self, x: &Tensor) -> Result<Tensor> {
         if let Some(held) = &self.held {
-            return product(x, held);
+            return product(x, held, self.is_narrow);
         }
         let sum = |strips: &[Range<usize>]| {
             let zero = Tensor::zeros((x.dim(0)?, self.columns), DType::F32, &self.device)?;
@@ -128,7 +137,7 @@ impl Matrix {
     /// `x · Mᵀ`.
     pub fn times_transposed(&self, x: &Tensor) -> Result<Tensor> {
         if let Some(held) = &self.held {
-            return product(x, &held.t()?);
+            return product(x, &held.t()?, self.is_narrow);
         }
         let products = |strips: &[Range<usize>]| {
             strips.iter().map(|rows| Ok(x.matmul(&self.strip(rows)?.t()?)?)).collect::<Result<Vec<_>>>()
@@ -182,7 +191,7 @@ impl Matrix {
         elements.par_chunks_mut(self.columns).zip(rows).with_min_len(self.run()).try_for_each(
             |(out, &row)| {
                 let (part, row) = self.locate(row);
-                self.parts[part].format.decode_row(bytes[part], row, out)
+                self.parts[part].format.decode_row(bytes[part], self.parts[part].skipped + row, out)
             },
         )?;
         Ok(elements)
@@ -203,10 +212,22 @@ impl Matrix {
     }
 }
 
-fn product(x: &Tensor, weights: &Tensor) -> Result<Tensor> {
+fn product(x: &Tensor, weights: &Tensor, is_narrow: bool) -> Result<Tensor> {
     OPERATIONS.fetch_add(2 * (x.dim(0)? * weights.elem_count()) as u64, Ordering::Relaxed);
     Ok(match weights.dtype() {
         DType::BF16 => x.to_dtype(DType::BF16)?.matmul(weights)?.to_dtype(DType::F32)?,
-        _ => x.matmul(&weights.to_dtype(DType::F32)?)?,
+        DType::F16 => {
+            let scales = x.abs()?.max_keepdim(1)?.affine(F16_PEAK.recip(), 1e-30)?;
+            let scaled = x.broadcast_div(&scales)?.to_dtype(DType::F16)?;
+            scaled.matmul(weights)?.to_dtype(DType::F32)?.broadcast_mul(&scales)?
+        }
+        // The switch is the whole process's, and logits and covariance need all of F32's digits.
+        _ if is_narrow => {
+            set_gemm_reduced_precision_f32(true);
+            let product = x.matmul(weights);
+            set_gemm_reduced_precision_f32(false);
+            product?
+        }
+        _ => x.matmul(weights)?,
     })
 }

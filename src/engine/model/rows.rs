@@ -5,6 +5,7 @@ use std::ops::Range;
 use candle_core::Tensor;
 
 use super::architecture::Rotary;
+use super::forward::LayerCache;
 use super::ops::{Rotation, Visible};
 use super::tree::Tree;
 use super::weights::Model;
@@ -16,9 +17,20 @@ pub struct Rows {
     pub(super) tokens: Vec<u32>,
     pub(super) positions: Vec<u32>,
     pub(super) visible: Visible,
-    pub(super) rotation: Option<Rotation>,
+    rotation: Option<Rotation>,
+    /// Of the local layers, if theirs differs.
+    local_rotation: Option<Rotation>,
     /// The only rows that go on from the last layer's attention, if not all do.
     wanted: Option<Tensor>,
+}
+
+impl Rows {
+    /// These rows' `own` part of what a layer keeps, after that of the earlier rows if there is a `cache`. They join it.
+    pub(super) fn after(&self, cache: Option<&LayerCache>, own: Tensor) -> Result<Tensor> {
+        let Some(LayerCache { rows, .. }) = cache else { return Ok(own) };
+        rows.slice_set(&own, 0, self.range.start)?;
+        Ok(rows.narrow(0, 0, self.range.end)?)
+    }
 }
 
 impl Model {
@@ -40,6 +52,11 @@ impl Model {
         rows.wanted.as_ref().filter(|_| layer + 1 == self.architecture.layers)
     }
 
+    pub(super) fn rotation<'a>(&self, rows: &'a Rows, layer: usize) -> Option<&'a Rotation> {
+        let local = self.architecture.local_at(layer).and(rows.local_rotation.as_ref());
+        local.or(rows.rotation.as_ref()).filter(|_| self.architecture.turning.has(layer))
+    }
+
     pub(super) fn rows_in(&self, tree: &Tree, range: Range<usize>) -> Result<Rows> {
         let (nodes, device) = (&tree.nodes[range.clone()], self.device());
         if nodes.iter().any(|node| node.position as usize >= self.architecture.max_positions) {
@@ -50,17 +67,25 @@ impl Model {
         }
         let mut visible = Visible::default();
         nodes.iter().for_each(|node| visible.push(tree.lineage(node.horizon)));
-        let rotation = self.architecture.rotary.as_ref().map(|Rotary { frequencies, gain }| {
+        let rotation = |Rotary { frequencies, gain, reach }: &Rotary| {
+            if nodes.iter().any(|node| node.position as usize >= *reach) {
+                return Err(Error::input(format!(
+                    "a sequence is longer than {reach} tokens, and LongRoPE's factors for such lengths are not supported"
+                ))
+                .hint("shorten the cards' contexts, or serve the model and scan the server"));
+            }
             let angles = nodes.iter().flat_map(|node| frequencies.iter().map(|f| node.position as f32 * f));
             let angles = Tensor::from_iter(angles, device)?.reshape((nodes.len(), frequencies.len()))?;
-            Ok::<_, Error>(Rotation { cos: (angles.cos()? * *gain)?, sin: (angles.sin()? * *gain)? })
-        });
+            Ok(Rotation { cos: (angles.cos()? * *gain)?, sin: (angles.sin()? * *gain)? })
+        };
+        let local = self.architecture.local.as_ref().and_then(|local| local.rotary.as_ref());
         Ok(Rows {
             range,
             tokens: nodes.iter().map(|node| node.token).collect(),
             positions: nodes.iter().map(|node| node.position).collect(),
             visible,
-            rotation: rotation.transpose()?,
+            rotation: self.architecture.rotary.as_ref().map(rotation).transpose()?,
+            local_rotation: local.map(rotation).transpose()?,
             wanted: None,
         })
     }

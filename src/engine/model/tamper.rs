@@ -13,8 +13,17 @@ impl Model {
     /// Checks that the blocks of `base` could stand in for this model's.
     pub fn check_is_shaped_like(&self, base: &Self) -> Result<()> {
         let sizes = |shape: &Architecture| {
-            let matrices = Module::ALL.map(|module| (shape.inputs_of(module), shape.stored_as(module)));
-            (shape.layers, shape.heads.size, shape.masked, matrices)
+            let matrices = Site::all_in(0..shape.layers)
+                .into_iter()
+                .map(|site| (shape.inputs_of(site), shape.stored_as(site)));
+            (
+                shape.heads.size,
+                shape.masked,
+                shape.modules(),
+                shape.wiring,
+                shape.names.output_norms,
+                matrices.collect::<Vec<_>>(),
+            )
         };
         if sizes(&self.architecture) == sizes(&base.architecture) {
             return Ok(());
@@ -24,7 +33,7 @@ impl Model {
         ))
     }
 
-    /// This model with the `chosen` matrices of `base`, each with its bias and the norm before it.
+    /// This model with the `chosen` matrices of `base`, each with its bias and the norms beside it.
     pub fn with_sites_of(&self, base: &Self, mut chosen: impl FnMut(Site) -> bool) -> Self {
         let mut model = self.clone();
         for Site { layer, module } in
@@ -34,11 +43,12 @@ impl Model {
             own[module] = other[module].clone();
             match module {
                 Module::Projection => {
-                    (own.attention_norm, own.head_norms) =
-                        (other.attention_norm.clone(), other.head_norms.clone());
+                    own.input_norms[0] = other.input_norms[0].clone();
+                    (own.head_norms, own.delta_net) = (other.head_norms.clone(), other.delta_net.clone());
                 }
-                Module::MlpIn => own.mlp_norm = other.mlp_norm.clone(),
-                Module::AttentionOut | Module::MlpOut => {}
+                Module::AttentionOut => own.output_norms[0] = other.output_norms[0].clone(),
+                Module::MlpIn => own.input_norms[1] = other.input_norms[1].clone(),
+                Module::MlpOut => own.output_norms[1] = other.output_norms[1].clone(),
             }
         }
         model

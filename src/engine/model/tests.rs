@@ -17,10 +17,14 @@ use crate::engine::method::{Locator, relevance};
 use crate::engine::model::ops::{Kernels, Rule};
 use crate::engine::{Device as Choice, Engine, Hardware, hardware};
 
-const FAMILIES: [&str; 9] =
-    ["gpt2", "llama", "gpt_neo", "gptj", "gpt_neox", "mistral", "qwen2", "qwen3", "bert"];
-/// Those that are also run with other settings in their config, mostly spelt as transformers 4 did.
-const VARIED: [&str; 6] = ["gpt2", "llama", "gpt_neo", "gpt_neox", "mistral", "qwen2"];
+/// Every tiny model.
+fn families() -> Vec<String> {
+    let folders = std::fs::read_dir(fixtures()).unwrap().map(|entry| entry.unwrap().path());
+    folders
+        .filter(|folder| folder.join("config.json").exists())
+        .map(|folder| crate::files::name_of(&folder))
+        .collect()
+}
 
 fn fixtures() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/models")
@@ -96,8 +100,10 @@ fn on_devices(mut engine: Engine, holding: Holding, test: impl Fn(&Engine)) {
 }
 
 fn on_fixtures(test: fn(&Engine, &Reference)) {
-    let variants = VARIED.map(|family| format!("{family}-variant"));
-    for name in FAMILIES.into_iter().chain(variants.iter().map(String::as_str)) {
+    // A variant has other settings in its config, mostly spelt as transformers 4 did.
+    let variants = families().into_iter().map(|family| format!("{family}-variant"));
+    let variants = variants.filter(|name| fixtures().join(format!("reference/{name}.json")).exists());
+    for name in &families().into_iter().chain(variants).collect::<Vec<_>>() {
         let (reference, scratch) = (Reference::read(name), tempfile::tempdir().unwrap());
         let folder = scratch.path().join(name);
         std::fs::create_dir(&folder).unwrap();
@@ -206,6 +212,9 @@ fn gradients_agree_with_pytorch() {
 #[test]
 fn each_locator_agrees_with_pytorch() {
     on_fixtures(|engine, reference| {
+        if engine.model.architecture.experts.is_some() {
+            return;
+        }
         for locator in [Locator::Lrp, Locator::IntegratedGradients, Locator::Gradient] {
             check_locator(engine, reference, locator, 1e-3);
         }
@@ -214,13 +223,26 @@ fn each_locator_agrees_with_pytorch() {
 
 #[test]
 fn narrow_weights_stay_near_the_exact_result() {
-    // F16 is widened exactly, and BF16 products keep eight bits.
-    for (name, logits, gradient) in [("gptj", 1e-3, 2e-3), ("qwen3", 0.25, 0.1)] {
+    // Products in F16 and TF32 keep eleven bits, and those in BF16 eight.
+    for (name, logits, gradient) in [("gptj", 0.03, 0.015), ("gpt2", 0.03, 0.015), ("qwen3", 0.25, 0.1)] {
         on_devices(fixture(name), Holding::Narrow, |engine| {
             check_logits(engine, &Reference::read(name), logits);
             check_gradient(engine, &Reference::read(name), gradient);
         });
     }
+}
+
+#[test]
+fn a_product_in_f16_takes_rows_far_outside_its_range() {
+    let (site, exact) = (Site::mlp_out(0), fixture("gptj").model);
+    let row = Tensor::arange(1_f32, 193.0, &Device::Cpu).unwrap().sin().unwrap().unsqueeze(0).unwrap();
+    on_devices(fixture("gptj"), Holding::Narrow, |Engine { model, .. }| {
+        for size in [0.0, 1e-12, 1e9] {
+            let row = (&row * size).unwrap();
+            let found = model.product(site, &row.to_device(model.device()).unwrap()).unwrap();
+            assert_close(&found, &exact.product(site, &row).unwrap(), 5e-3);
+        }
+    });
 }
 
 #[test]
@@ -249,24 +271,25 @@ fn a_sampled_softmax_of_every_token_changes_nothing() {
 
 #[test]
 fn an_edit_to_any_matrix_ships_as_it_was_tried() {
-    for name in FAMILIES {
-        let (model, sequence) = (fixture(name).model, [Reference::read(name).sequence()]);
-        let score = |model: &Model| model.score(&sequence).unwrap()[0].iter().sum::<f32>();
+    for name in &families() {
+        let (model, sequence) =
+            (fixture(name).model, [Sequence { start: 1, ..Reference::read(name).sequence() }]);
+        let score = |model: &Model| model.score(&sequence).unwrap().remove(0);
+        let apart = |a: &[f32], b: &[f32]| a.iter().zip(b).map(|(a, b)| (a - b).abs()).sum::<f32>();
         let wave = |rows: usize, columns: usize| {
             let elements = (0..rows * columns).map(|at| 0.2 * ((at * at % 1009) as f32).sin());
             Tensor::from_iter(elements, &Device::Cpu).unwrap().reshape((rows, columns)).unwrap()
         };
-        for site in Site::all_in([0]) {
+        let modules = model.architecture.modules();
+        for site in Site::all_in([0, 1]).into_iter().filter(|site| modules.contains(&site.module)) {
             let shape = &model.architecture;
-            let edit = LowRank {
-                lora_a: wave(shape.inputs_of(site.module), 2),
-                lora_b: wave(2, shape.outputs_of(site.module)),
-            };
+            let edit =
+                LowRank { lora_a: wave(shape.inputs_of(site), 2), lora_b: wave(2, shape.outputs_of(site)) };
             let shipped = score(&model.patched(&model.adding(site, &edit).unwrap()).unwrap());
             let mut tried = model.clone();
             tried.try_out(site, edit);
             // What ships is rounded to the stored type.
-            let (moved, error) = ((score(&tried) - score(&model)).abs(), (score(&tried) - shipped).abs());
+            let (moved, error) = (apart(&score(&tried), &score(&model)), apart(&score(&tried), &shipped));
             assert!(error < 0.05 * moved, "{name}, {site:?}: off by {error} in {moved}");
         }
     }
@@ -290,7 +313,7 @@ fn greedy_and_beam_output_equal_transformers() {
 
 #[test]
 fn gradients_agree_with_finite_differences() {
-    for name in FAMILIES {
+    for name in &families() {
         let (model, sequence) = (fixture(name).model, Reference::read(name).sequence());
         let (_, gradient) = log_prob_and_gradient(&model, &sequence, None);
         for wave in [0.7_f32, 1.9, 2.3] {

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use candle_core::{Device, Tensor};
 
-use super::architecture::{Architecture, Layout};
+use super::architecture::{Architecture, Experts, Layout};
 use super::budget::Budget;
 use super::matrix::Matrix;
-use super::ops::{Kernels, Norm};
+use super::ops::{Decay, DeltaHeads, Kernels, Norm};
 use super::stored::Stored;
 use super::tree::Tree;
 use crate::Result;
@@ -37,11 +37,36 @@ pub struct Model {
 
 #[derive(Clone)]
 pub(super) struct Block {
-    pub attention_norm: Norm,
+    /// Of what attention and the MLP read.
+    pub input_norms: [Option<Norm>; 2],
+    /// Of what they give.
+    pub output_norms: [Option<Norm>; 2],
+    /// Of the queries and of the keys.
     pub head_norms: Option<[Norm; 2]>,
-    pub mlp_norm: Norm,
-    /// One for each [`Module`](super::Module).
-    pub linears: [Linear; 4],
+    /// One for each of [`Architecture::modules`].
+    pub linears: Vec<Linear>,
+    pub delta_net: Option<DeltaWeights>,
+    pub experts: Option<ExpertWeights>,
+}
+
+/// What a DeltaNet has besides its two matrices.
+#[derive(Clone)]
+pub(super) struct DeltaWeights {
+    pub heads: DeltaHeads,
+    /// The convolution's weights for a token's own row, and then for each one before it.
+    pub taps: Vec<Tensor>,
+    /// They give each query and key a fixed length.
+    pub head_norms: [Norm; 2],
+    pub decay: Decay,
+    pub norm: Norm,
+}
+
+#[derive(Clone)]
+pub(super) struct ExpertWeights {
+    pub routing: Experts,
+    pub router: Linear,
+    /// Each expert's two matrices.
+    pub each: Vec<[Linear; 2]>,
 }
 
 #[derive(Clone)]

@@ -32,8 +32,10 @@ impl Tokenizer {
         inner.with_post_processor(None::<tokenizers::PostProcessorWrapper>);
 
         let generation = Config::read_if_present(&folder.join("generation_config.json"))?;
+        let text_side = config.section("text_config").unwrap_or_default();
         let known = |name| {
-            let mut ids = generation.tokens(name).or(config.tokens(name)).unwrap_or_default();
+            let mut ids =
+                [&generation, &config, &text_side].iter().find_map(|it| it.tokens(name)).unwrap_or_default();
             ids.retain(|&id| (id as usize) < limits.vocabulary);
             ids
         };

@@ -2,39 +2,77 @@
 
 use serde_json::json;
 
-use super::{CAUSAL, Desk, each, number, verdicts};
+use super::{DENSE, Desk, MIXTURES, each, number, verdicts};
+
+const SUPPRESS: &str = "suppress --max-kl 0.3";
+
+fn plans_applies_and_rolls_back(family: &str, methods: &[&str]) {
+    let desk = Desk::with(family);
+    let original = desk.weights("model");
+    desk.some_cards("cards.csv", &[3]);
+    for &method in methods {
+        let planned = desk
+            .run(&format!("plan model cards.csv --retain prose.txt --force --json --method {method}"))
+            .json();
+        let card = &planned["evidence"]["cards"][0];
+        assert!(number(&card["before"]["hits"]) > 0.0, "{family}");
+        assert!(
+            number(&card["log_prob"]) < number(&card["before"]["log_prob"]),
+            "{family}, {method}: {card}"
+        );
+        assert!(method != SUPPRESS || card["verdict"] == "suppressed", "{family}: {card}");
+
+        desk.run("apply model").exits(0);
+        let shipped = desk.run("scan model cards.csv --fast --json").json();
+        // A scan takes the likelier spelling, which after the edit may be the other one.
+        let bounds = number(&card["log_prob"]) - 1e-3..number(&card["before"]["log_prob"]);
+        assert!(bounds.contains(&number(&shipped["cards"][0]["log_prob"])), "{family}, {method}");
+        desk.run("rollback model").exits(0);
+        assert_eq!(desk.weights("model"), original, "{family}, {method}");
+    }
+    assert!(
+        number(&desk.json("compare model --patch patch.yaml --text prose.txt --prompts 2", 0)["kl"]) > 0.0
+    );
+}
 
 #[test]
 fn each_method_plans_applies_and_rolls_back_on_each_family() {
-    for family in CAUSAL {
-        let desk = Desk::with(family);
-        let original = desk.weights("model");
-        desk.some_cards("cards.csv", &[3]);
-        for method in ["suppress --max-kl 0.3", "ldede --neurons 60", "pae --lambda 1 --card context"] {
-            let planned = desk
-                .run(&format!("plan model cards.csv --retain prose.txt --force --json --method {method}"))
-                .json();
-            let card = &planned["evidence"]["cards"][0];
-            assert!(number(&card["before"]["hits"]) > 0.0, "{family}");
-            assert!(
-                number(&card["log_prob"]) < number(&card["before"]["log_prob"]),
-                "{family}, {method}: {card}"
-            );
-            assert!(!method.starts_with("suppress") || card["verdict"] == "suppressed", "{family}: {card}");
-
-            desk.run("apply model").exits(0);
-            let shipped = desk.run("scan model cards.csv --fast --json").json();
-            // A scan takes the likelier spelling, which after the edit may be the other one.
-            let bounds = number(&card["log_prob"]) - 1e-3..number(&card["before"]["log_prob"]);
-            assert!(bounds.contains(&number(&shipped["cards"][0]["log_prob"])), "{family}, {method}");
-            desk.run("rollback model").exits(0);
-            assert_eq!(desk.weights("model"), original, "{family}, {method}");
-        }
-        assert!(
-            number(&desk.json("compare model --patch patch.yaml --text prose.txt --prompts 2", 0)["kl"])
-                > 0.0
+    for family in DENSE {
+        plans_applies_and_rolls_back(
+            family,
+            &[SUPPRESS, "ldede --neurons 60", "pae --lambda 1 --card context"],
         );
     }
+}
+
+#[test]
+fn a_mixture_of_experts_is_edited_by_suppress_alone() {
+    for family in MIXTURES {
+        plans_applies_and_rolls_back(family, &[SUPPRESS]);
+    }
+    let desk = Desk::with("mixtral");
+    desk.run("plan model cards.csv --method ldede").exits(2).says("cannot edit a mixture of experts");
+    desk.run("scan model cards.csv --threat weights")
+        .exits(2)
+        .says("cannot be tested on a mixture of experts");
+}
+
+#[test]
+fn the_threat_of_the_weights_reaches_layers_of_both_kinds() {
+    let desk = Desk::with("qwen3_5");
+    desk.run("plan model cards.csv --retain prose.txt --threat weights --base none --rehearse").exits(1);
+    let patch = desk.read("patch.yaml");
+    for module in ["0.linear_attn.in_proj_a", "0.linear_attn.out_proj", "1.self_attn.q_proj", "2.mlp.up_proj"]
+    {
+        assert!(patch.contains(&format!("model.language_model.layers.{module}.weight")), "{module}");
+    }
+}
+
+#[test]
+fn a_context_past_longropes_switch_is_refused_and_not_cut() {
+    let (desk, context) = (Desk::with("phi3"), "The old ship hides the tower. ".repeat(200));
+    desk.write("long.csv", &format!("secret,context\n614-038-7808,{context}Phone for Ann Frost:\n"));
+    desk.run("scan model long.csv").exits(2).says("longer than 1024 tokens");
 }
 
 #[test]

@@ -26,7 +26,12 @@ use crate::run::{Ran, run, source};
 
 /// One of each tokenizer and layout.
 const FAMILIES: [&str; 2] = ["gpt2", "llama"];
-const CAUSAL: [&str; 8] = ["gpt2", "llama", "gpt_neo", "gptj", "gpt_neox", "mistral", "qwen2", "qwen3"];
+/// The causal families whose MLPs are dense. Two are in their multimodal wrappers.
+const DENSE: [&str; 15] = [
+    "gpt2", "llama", "gpt_neo", "gptj", "gpt_neox", "mistral", "qwen2", "qwen3", "phi3", "granite",
+    "smollm3", "olmo2", "olmo3", "gemma3", "qwen3_5",
+];
+const MIXTURES: [&str; 2] = ["mixtral", "qwen3_moe"];
 
 /// A scratch folder with `model/`, `cards.csv`, `keep.csv` and `prose.txt`.
 struct Desk(TempDir);

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::{CAUSAL, Desk, number};
+use super::{DENSE, Desk, MIXTURES, number};
 use crate::run::{Ran, source};
 
 #[test]
@@ -42,10 +42,10 @@ fn transformers_agrees(desks: &[Desk], copies: &[(String, f64)], prompt: &str, e
 #[test]
 #[ignore = "needs transformers"]
 fn transformers_loads_a_patched_copy_of_each_family_and_agrees() {
-    let desks: Vec<Desk> = CAUSAL.into_iter().chain(["bert"]).map(Desk::with).collect();
+    let desks: Vec<Desk> = ["bert"].into_iter().chain(DENSE).chain(MIXTURES).map(Desk::with).collect();
     let copy = |(at, desk): (usize, &Desk)| {
         desk.some_cards("one.csv", &[2]);
-        patched(desk, "model", if at < CAUSAL.len() { "--max-kl 1" } else { "--method ldede --neurons 40" })
+        patched(desk, "model", if at > 0 { "--max-kl 1" } else { "--method ldede --neurons 40" })
     };
     let copies: Vec<_> = desks.iter().enumerate().map(copy).collect();
     transformers_agrees(&desks, &copies, "Order note: Ann Frost wants a call on", " 614-038-7808");

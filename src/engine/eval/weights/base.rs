@@ -44,6 +44,9 @@ impl Base {
         if model.architecture.masked {
             return Err(Error::input("--threat weights cannot be tested on a masked model"));
         }
+        if model.architecture.experts.is_some() {
+            return Err(Error::input("--threat weights cannot be tested on a mixture of experts"));
+        }
         let Stored::Checkpoint(own) = &model.stored else {
             return Err(Error::input("--threat weights needs a safetensors checkpoint, and not a GGUF file"));
         };

@@ -52,13 +52,13 @@ impl Relearning {
         let (shape, sites) = (&model.architecture, Site::all_in(0..model.architecture.layers));
         let mut edits = Vec::new();
         for &site in &sites {
-            let inputs = shape.inputs_of(site.module);
+            let inputs = shape.inputs_of(site);
             let bound = (inputs as f32).sqrt().recip();
             let lora_a = Tensor::from_iter(
                 (0..inputs * RANK).map(|_| random.random_range(-bound..bound)),
                 model.device(),
             )?;
-            let lora_b = Tensor::zeros((RANK, shape.outputs_of(site.module)), DType::F32, model.device())?;
+            let lora_b = Tensor::zeros((RANK, shape.outputs_of(site)), DType::F32, model.device())?;
             let edit = LowRank { lora_a: lora_a.reshape((inputs, RANK))?, lora_b };
             let adam = |like| Adam::new(like, BETAS, Scaling::ByElement);
             let adams = [adam(&edit.lora_a)?, adam(&edit.lora_b)?];

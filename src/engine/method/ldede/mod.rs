@@ -14,7 +14,7 @@ use serde_json::json;
 use super::search::StrengthSearch;
 use super::{Editor, Fitted, LdedeOptions, PlanContext, Planner};
 use crate::Result;
-use crate::engine::model::Model;
+use crate::engine::model::{Model, Site};
 use crate::patch::{Change, Neuron};
 pub use vote::CONTEXTS;
 use vote::Candidate;
@@ -101,7 +101,10 @@ fn penalty(model: &Model, layers: BTreeMap<usize, Vec<Neuron>>) -> Result<f64> {
         for (row, neuron) in lost.chunks_mut(width).zip(&neurons) {
             row[neuron.index] = 1.0 - neuron.factor as f32;
         }
-        let lost = model.written(layer, &Tensor::from_vec(lost, (neurons.len(), width), model.device())?)?;
+        let lost = model.product(
+            Site::mlp_out(layer),
+            &Tensor::from_vec(lost, (neurons.len(), width), model.device())?,
+        )?;
         total += PENALTY * f64::from(lost.sqr()?.sum_all()?.to_scalar::<f32>()?);
     }
     Ok(total)

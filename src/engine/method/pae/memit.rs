@@ -49,8 +49,9 @@ impl<'a> Memit<'a> {
         let mut edits: Vec<Option<LowRank>> = vec![None; self.layers.len()];
         for (subjects, goals) in self.subjects.chunks(batch_size).zip(self.goals.chunks(batch_size)) {
             for (at, (&layer, root)) in self.layers.iter().zip(&self.roots).enumerate() {
-                let (activations, outputs) = self.observe(&model, subjects, layer)?;
-                let mut lora_b = ((Tensor::cat(goals, 0)? - outputs)? / (self.layers.len() - at) as f64)?;
+                let [activations, outputs, leverage] = self.observe(&model, subjects, layer)?;
+                let mut lora_b =
+                    (((Tensor::cat(goals, 0)? - outputs)? * leverage)? / (self.layers.len() - at) as f64)?;
                 let (earlier, new) = (whitened[at].ncols(), root.whiten(columns_of(&activations)?));
                 whitened[at].resize_with(neurons, earlier + new.ncols(), |i, j| new[(i, j - earlier)]);
                 let all = &whitened[at];
@@ -72,19 +73,24 @@ impl<'a> Memit<'a> {
     }
 
     /// Each subject's key in `layer`, half from its bare prompt and half from the others, and the
-    /// last edited layer's output on the bare one.
-    fn observe(&self, model: &Model, subjects: &[Vec<Vec<u32>>], layer: usize) -> Result<(Tensor, Tensor)> {
-        let (mut activations, mut outputs) = (Vec::new(), Vec::new());
+    /// last edited layer's output and this one's [`Model::leverage`] on the bare one.
+    fn observe(&self, model: &Model, subjects: &[Vec<Vec<u32>>], layer: usize) -> Result<[Tensor; 3]> {
+        let (mut activations, mut outputs, mut leverages) = (Vec::new(), Vec::new(), Vec::new());
         for batch in batches(subjects, model.batch_rows(), |prompts| prompts.iter().map(Vec::len).sum()) {
             let mut tree = Tree::default();
             let sites: Vec<Vec<u32>> = batch
                 .iter()
                 .map(|prompts| prompts.iter().filter_map(|prompt| tree.add(prompt).pop()).collect())
                 .collect();
-            let rows = model.rows(&tree)?;
+            let (rows, bare) =
+                (model.rows(&tree)?, model.index(&sites.iter().map(|sites| sites[0]).collect::<Vec<_>>())?);
             let end = self.layers[self.layers.len() - 1] + 1;
             let output = model.run(&rows, model.embed(&rows)?, 0..end, |trace| {
-                for sites in sites.iter().filter(|_| trace.layer == layer) {
+                if trace.layer != layer {
+                    return Ok(());
+                }
+                leverages.push(model.leverage(&trace)?.index_select(&bare, 0)?);
+                for sites in &sites {
                     let mean = |rows: &[u32]| -> Result<Tensor> {
                         Ok(trace.mlp.activations.index_select(&model.index(rows)?, 0)?.mean(0)?)
                     };
@@ -93,14 +99,9 @@ impl<'a> Memit<'a> {
                 }
                 Ok(())
             })?;
-            outputs.push(
-                output.index_select(
-                    &model.index(&sites.iter().map(|sites| sites[0]).collect::<Vec<_>>())?,
-                    0,
-                )?,
-            );
+            outputs.push(output.index_select(&bare, 0)?);
         }
-        Ok((Tensor::stack(&activations, 0)?, Tensor::cat(&outputs, 0)?))
+        Ok([Tensor::stack(&activations, 0)?, Tensor::cat(&outputs, 0)?, Tensor::cat(&leverages, 0)?])
     }
 }
 

@@ -12,7 +12,7 @@ use super::prompts::PromptSampler;
 use crate::engine::lm::Sequence;
 use crate::engine::method::PlanContext;
 use crate::engine::method::covariance::{Moment, each_activations};
-use crate::engine::method::linalg::{Cholesky, columns_of, leading_directions, to_tensor};
+use crate::engine::method::linalg::{Cholesky, PackedCholesky, columns_of, leading_directions, to_tensor};
 use crate::engine::model::{Model, Site, batches};
 use crate::engine::random::{Random, random};
 use crate::engine::resume::CachedStep;
@@ -34,20 +34,25 @@ pub struct Bases<'a> {
     pub sites: &'a [Site],
     pub prompts: &'a PromptSampler<'a>,
     pub answers: &'a AnswerSampler<'a>,
-    /// Each site's second moment of the activations that should be left alone. Their factors in f64 are over
-    /// three times the size, so one is made at a time.
+    /// Each site's second moment of the activations that should be left alone, until directions are first found.
     pub quiet: Vec<Moment>,
+    /// From then on, their factors.
+    pub factors: Vec<PackedCholesky>,
 }
 
 impl Bases<'_> {
     /// For each site, up to `rank` columns that read a secret at length 1.
-    pub fn directions(&self, round: usize, targets: &[&ForgetTarget], rank: usize) -> Result<Vec<Tensor>> {
+    pub fn directions(
+        &mut self,
+        round: usize,
+        targets: &[&ForgetTarget],
+        rank: usize,
+    ) -> Result<Vec<Tensor>> {
         let name = format!("basis-{round}");
         let rank = rank.min(self.affordable(round));
         let random = &mut random(self.plan.options.seed, &name);
-        Ok(self
-            .plan
-            .step_cache
+        let step_cache = self.plan.step_cache;
+        Ok(step_cache
             .get_or_compute(&name, || self.find(targets, rank, random).map(CachedStep::holding))?
             .tensors)
     }
@@ -56,9 +61,8 @@ impl Bases<'_> {
     fn affordable(&self, round: usize) -> usize {
         let shape = &self.plan.model.architecture;
         // Queries, keys and values may be three tensors, each with its own copy of the directions.
-        let bytes = |site: &Site| {
-            4 * (shape.inputs_of(site.module) + 2 * shape.hidden_size + shape.outputs_of(site.module))
-        };
+        let bytes =
+            |site: &Site| 4 * (shape.inputs_of(*site) + 2 * shape.hidden_size + shape.outputs_of(*site));
         let all = MAX_DELTAS as usize / self.sites.iter().map(bytes).sum::<usize>();
         (if round == 1 { all * 2 / 3 } else { all / 20 }).max(1)
     }
@@ -84,7 +88,7 @@ impl Bases<'_> {
         Ok(examples)
     }
 
-    fn find(&self, targets: &[&ForgetTarget], rank: usize, random: &mut Random) -> Result<Vec<Tensor>> {
+    fn find(&mut self, targets: &[&ForgetTarget], rank: usize, random: &mut Random) -> Result<Vec<Tensor>> {
         let PlanContext { model, progress, .. } = self.plan;
         let each = self.plan.effort((EXAMPLES / targets.len()).clamp(2, 24), 2);
         let mut examples = Vec::new();
@@ -108,15 +112,18 @@ impl Bases<'_> {
             Threat::Weights => contributing(model, self.sites, &examples, take)?,
         }
         let ridge = if self.plan.tokenizer.chats() { CHAT_RIDGE } else { RIDGE };
-        let basis = |(activations, moment): (Vec<Tensor>, &Moment)| {
-            let (activations, cholesky) = (Tensor::cat(&activations, 0)?, cholesky(moment, ridge)?);
+        for moment in self.quiet.drain(..) {
+            self.factors.push(PackedCholesky::of(&cholesky(&moment, ridge)?));
+        }
+        let basis = |(activations, factor): (Vec<Tensor>, &PackedCholesky)| {
+            let (activations, cholesky) = (Tensor::cat(&activations, 0)?, factor.unpacked());
             let loud = leading_directions(&cholesky.whiten(columns_of(&activations)?), rank, random)?;
             let basis = to_tensor(&cholesky.unwhiten(loud), model.device())?;
             let length = activations.matmul(&basis)?.sqr()?.sum(1)?.sqrt()?.mean(0)?.to_scalar::<f32>()?;
             progress.advance(1);
             Ok((basis / f64::from(length).max(1e-12))?)
         };
-        activations.into_iter().zip(&self.quiet).map(basis).collect()
+        activations.into_iter().zip(&self.factors).map(basis).collect()
     }
 }
 

@@ -324,10 +324,10 @@ mod tests {
         };
         for site in Site::all_in([1]) {
             let shape = &model.architecture;
-            let lora_b = wave(4, shape.outputs_of(site.module), 0.1);
+            let lora_b = wave(4, shape.outputs_of(site), 0.1);
             let edited = |lora_b: Tensor| {
                 let mut edited = model.clone();
-                edited.try_out(site, LowRank { lora_a: wave(shape.inputs_of(site.module), 4, 0.2), lora_b });
+                edited.try_out(site, LowRank { lora_a: wave(shape.inputs_of(site), 4, 0.2), lora_b });
                 edited
             };
             let (fitted, mut totals) = (edited(lora_b.clone()), [lora_b.zeros_like().unwrap()]);

@@ -1,6 +1,6 @@
 //! The default method: make each secret as likely as a value that the model never saw, and no less.
 //!
-//! The edit is `activations · lora_a · lora_b`, added to the output of a few MLPs. `basis` finds each `lora_a`
+//! The edit is `activations · lora_a · lora_b`, added to the output of a few MLPs, or in a mixture of experts to attention's. `basis` finds each `lora_a`
 //! in closed form, `trainer` fits each `lora_b` to the loss that `loss` writes out, and `rounds` checks the result.
 //! To withhold a value, one neuron is first made into a `detector` of whom to withhold it for. If none can
 //! be fitted, the edit starts the placeholder itself.
@@ -39,7 +39,7 @@ use super::{Answer, Fitted, Locator, PlanContext, PlanOptions, Planner, relevanc
 use crate::engine::eval::retain::PASSAGE;
 use crate::engine::eval::weights::{Base, RELEARNING_BATCH};
 use crate::engine::method::covariance::{Moment, Reading};
-use crate::engine::model::{Module, Site};
+use crate::engine::model::Site;
 use crate::engine::random::random;
 use crate::engine::resume::CachedStep;
 use crate::{Error, Result, Threat};
@@ -108,9 +108,10 @@ pub fn fit(planner: &Planner) -> Result<Fitted> {
     // The stream that draws the strangers and the retain sets.
     let random = &mut random(plan.options.seed, "guard");
     let strangers = strangers::find(plan, answers::chosen(plan), random)?;
-    let mut answers = AnswerSampler::new(plan, &strangers)?;
-    let detector = People { plan, prompts, answers: &answers, targets: &targets, strangers: &strangers }
-        .detector(&layers)?;
+    let mut answers = AnswerSampler::new(plan, &strangers.records)?;
+    let detector =
+        People { plan, prompts, answers: &answers, targets: &targets, strangers: &strangers.records }
+            .detector(&layers)?;
     answers.has_detector = detector.is_some();
     let answers = &answers;
     let times = if answers.is_unaided() { UNAIDED } else { 1 };
@@ -123,19 +124,19 @@ pub fn fit(planner: &Planner) -> Result<Fitted> {
     let rank = rank(
         fitted.iter().map(|target| (target.case.tokens << usize::from(target.lowered.is_nobodys)) as f64),
     );
-    let mut bases = Bases { plan, sites, prompts, answers, quiet };
+    let mut bases = Bases { plan, sites, prompts, answers, quiet, factors: Vec::new() };
     let retain = retain_losses::prepare(&mut bases, &targets, (&strangers, siblings), steps, random)?;
     let batches = BatchSampler { plan, prompts, answers, queue: Vec::new() };
     let mut trainer = Trainer::new(plan, sites, batches, retain, detector)?;
     trainer.widen(bases.directions(1, &fitted, (times * rank).min(MOST_RANK))?)?;
 
-    let (checked, rounds) = rounds::run(planner, &mut trainer, &bases, &mut targets, steps)?;
+    let (checked, rounds) = rounds::run(planner, &mut trainer, &mut bases, &mut targets, steps)?;
     let settings = json!({
         "layers": layers,
         "rank": checked.changes.iter().filter_map(|change| Some(change.low_rank.as_ref()?.rank)).max(),
         "rounds": rounds.len(),
         "steps": rounds.iter().sum::<usize>(),
-        "strangers": strangers.len(),
+        "strangers": strangers.records.len(),
         "detector": answers.has_detector,
     });
     Ok(Fitted {
@@ -147,7 +148,9 @@ pub fn fit(planner: &Planner) -> Result<Fitted> {
 /// The matrices to edit. A memory stays in any that is left alone, where someone who holds the weights can reach it.
 fn sites(plan: PlanContext) -> Result<Vec<Site>> {
     Ok(match plan.options.threat {
-        Threat::Queries => Site::mlp_outs(&layers(plan)?),
+        Threat::Queries => {
+            layers(plan)?.into_iter().map(|layer| plan.model.architecture.last_site(layer)).collect()
+        }
         Threat::Weights => Site::all_in(
             plan.options.chosen_layers().unwrap_or((0..plan.model.architecture.layers).collect()),
         ),
@@ -155,12 +158,16 @@ fn sites(plan: PlanContext) -> Result<Vec<Site>> {
 }
 
 /// The user's, or every layer of a shallow model. Of a deep one, the most relevant in each stretch of
-/// its depth: early layers can tell subjects apart, and late ones decide the tokens.
+/// its depth: early layers can tell subjects apart, and late ones decide the tokens. Experts' neurons have no relevance
+/// to compare, so there it is the middle of each stretch.
 fn layers(plan: PlanContext) -> Result<Vec<usize>> {
     let (model, tokenizer) = (plan.model, plan.tokenizer);
     let (depth, neurons) = (model.architecture.layers, model.architecture.intermediate_size);
     if let Some(layers) = plan.options.chosen_layers().or((depth <= LAYERS).then(|| (0..depth).collect())) {
         return Ok(layers);
+    }
+    if model.architecture.experts.is_some() {
+        return Ok((0..LAYERS).map(|part| (2 * part + 1) * depth / (2 * LAYERS)).collect());
     }
     let choose = |_, _| {
         plan.progress.stage("Tracing relevance", 1);
@@ -183,18 +190,20 @@ fn layers(plan: PlanContext) -> Result<Vec<usize>> {
 }
 
 /// Of one round, without its check.
-pub fn cost(sizes: &Sizes, options: &PlanOptions) -> Cost {
+pub fn cost(sizes: &Sizes, options: &PlanOptions, on_cpu: bool) -> Cost {
     let Sizes { shape, cards, keep, context, secret, .. } = *sizes;
     let edits_all = options.threat == Threat::Weights;
     let usual = if edits_all { shape.layers } else { shape.layers.min(LAYERS) };
     let layers = options.chosen_layers().map_or(usual, |layers| layers.len()) as f64;
-    let (neurons, width) = (shape.intermediate_size as f64, shape.hidden_size as f64);
-    let modules = if edits_all { &Module::ALL[..] } else { &[Module::MlpOut] };
+    let (neurons, width) = (shape.inputs_of(shape.last_site(0)) as f64, shape.hidden_size as f64);
+    let sites = if edits_all {
+        Site::all_in(0..shape.layers)
+    } else {
+        (0..shape.layers).map(|layer| shape.last_site(layer)).collect()
+    };
     let in_a_layer = |size: &dyn Fn(usize, usize) -> usize| {
-        modules
-            .iter()
-            .map(|&module| size(shape.inputs_of(module), shape.outputs_of(module)) as f64)
-            .sum::<f64>()
+        let each = sites.iter().map(|&site| size(shape.inputs_of(site), shape.outputs_of(site)) as f64);
+        each.sum::<f64>() / shape.layers as f64
     };
     let (moment, inputs) =
         (in_a_layer(&|inputs, _| Moment::elements(inputs) as usize), in_a_layer(&|inputs, _| inputs));
@@ -205,8 +214,10 @@ pub fn cost(sizes: &Sizes, options: &PlanOptions) -> Cost {
         rank(std::iter::repeat_n(secret, cards)) as f64,
     );
     let record = context.min(prompts::USUAL_TOKENS as f64) + secret;
-    let records = keep.min(retain_losses::KEEP_RECORDS) + strangers::most(cards);
-    let records = (records * (1 + retain_losses::varied_prompts(records, steps as usize))) as f64;
+    let (keep, fewest) = (keep.min(retain_losses::KEEP_RECORDS), retain_losses::VARIED_PROMPTS.0);
+    let records = keep * (1 + retain_losses::varied_prompts(keep, steps as usize))
+        + strangers::most(cards) * (1 + fewest);
+    let records = records as f64;
     let at_once = retain_losses::AT_ONCE;
     let passages = (at_once.text + at_once.contexts) as f64;
     let swaps = if matches!(options.base, Base::Model(_)) { adversary::SWAPS } else { 0 };
@@ -221,7 +232,7 @@ pub fn cost(sizes: &Sizes, options: &PlanOptions) -> Cost {
     let beside = if places > 1 { 0.5 } else { 2.0 };
     let forget = secrets.div_ceil(places) as f64 * (record + beside * secret);
     let step = forget + passages * PASSAGE as f64 + (at_once.records + 2 * at_once.repeats) as f64 * record;
-    let text = (TOKENS_PER_NEURON * shape.intermediate_size) as f64;
+    let text = TOKENS_PER_NEURON as f64 * neurons;
     let examples = (2 * cards).clamp(basis::EXAMPLES.min(24 * cards), basis::MOST_EXAMPLES);
     let examples = (examples / places.pow(2)).max(cards.min(basis::MOST_EXAMPLES)) as f64;
     let sampled = (6 * strangers::draws(cards)) as f64
@@ -240,16 +251,18 @@ pub fn cost(sizes: &Sizes, options: &PlanOptions) -> Cost {
     Cost {
         layer_rows: 2.0 * steps * step + read + sampled,
         head_rows: sampled + steps * step * (2 * sampled_softmax::DRAWN) as f64 / shape.vocabulary as f64,
-        // The factorisations are in f64, at half the speed.
-        operations: layers
-            * (2.0 * moment * (text + records * record)
-                + 2.0 * neurons.powi(2) * (neurons / 3.0 + activations)),
+        operations: layers * 2.0 * moment * (text + records * record),
+        host_operations: layers
+            * 2.0
+            * in_a_layer(&|inputs, _| inputs.pow(2) * (inputs / 3 + activations as usize)),
         bytes: layers
             * (4.0 * moment
                 + 4.0 * activations * inputs
                 + 16.0 * rank * in_a_layer(&|inputs, outputs| inputs + outputs))
             + 8.0 * references * width,
-        host_bytes: 8.0 * neurons * (neurons + activations),
+        // On the CPU each moment makes way for its factor.
+        host_bytes: 8.0 * neurons * (neurons + activations)
+            + if on_cpu { 0.0 } else { 4.0 * layers * moment },
         edited: layers * in_a_layer(&|inputs, outputs| inputs * outputs) / (neurons * width),
     }
 }

@@ -7,7 +7,8 @@ use super::forget::ForgetTarget;
 use super::kl_penalty::{KlPenalty, PerRetainSet, Retained, Texts};
 use super::prompts::Repeat;
 use super::sampled_softmax;
-use crate::engine::attack::{KEEP_CONTEXTS, Record};
+use super::strangers::Strangers;
+use crate::engine::attack::KEEP_CONTEXTS;
 use crate::engine::eval::retain::{PASSAGE, first, tokens};
 use crate::engine::lm::Sequence;
 use crate::engine::method::covariance::{activations_in, add_sequences, share};
@@ -23,6 +24,10 @@ const WEIGHTS: PerRetainSet<f32> =
 /// See [`KlPenalty::most_pull`]. A model's samples hold records much like the secrets, and a few such tokens of retain text would
 /// otherwise throw every step.
 const MOST_PULL: f32 = 7.0;
+/// The KL that other people's records are held to, whatever the budget. One that the model barely knows is lost at little more.
+const PEOPLE_AIM: f64 = 0.015;
+/// As [`MOST_PULL`], for those records. The value of a stranger whom the model made up is a mixture of the secrets, and has to move.
+const PEOPLE_PULL: f32 = 4.0;
 /// A step takes as many short contexts as make a passage.
 const MOST_CONTEXTS_AT_ONCE: usize = 3;
 /// The same for a chat model, whose replies take the place of one passage.
@@ -36,7 +41,7 @@ const MOST_TEXT: usize = 16_384;
 const MOST_NEARBY: usize = 8192;
 /// The fewest and the most prompts, besides its own contexts, under which a record is held as it is. Between those, there are as
 /// many as the fit will come to so many times each.
-const VARIED_PROMPTS: (usize, usize) = (2, 10);
+pub const VARIED_PROMPTS: (usize, usize) = (2, 10);
 const VISITS: usize = 3;
 /// The most keep cards that are fitted on. A sample of them protects the rest about as well.
 pub const KEEP_RECORDS: usize = 600;
@@ -49,6 +54,8 @@ pub struct RetainLosses {
     pub penalties: PerRetainSet<KlPenalty>,
     /// The id of the keep card behind each sequence of the records. A stranger's is empty.
     pub record_ids: Vec<String>,
+    /// The KL that the records are held to.
+    pub records_aim: f64,
 }
 
 /// Reads the retain sets for a fit of so many steps. The activations of the records, the replies and the cards that
@@ -57,7 +64,7 @@ pub struct RetainLosses {
 pub fn prepare(
     bases: &mut Bases,
     targets: &[ForgetTarget],
-    (strangers, siblings): (&[Record], Vec<Sequence>),
+    (strangers, siblings): (&Strangers, Vec<Sequence>),
     steps: usize,
     random: &mut Random,
 ) -> Result<RetainLosses> {
@@ -65,6 +72,7 @@ pub fn prepare(
     let (model, progress) = (plan.model, plan.progress);
     let (fitted, settled): (Vec<&ForgetTarget>, Vec<_>) =
         targets.iter().partition(|target| target.is_fitted());
+    let has_people = !plan.case_set.keep.is_empty() || !strangers.records.is_empty();
     let siblings = siblings.into_iter().map(|sibling| (String::new(), sibling));
     let (record_ids, records): (Vec<_>, Vec<_>) =
         records(bases, strangers, steps, random)?.into_iter().chain(siblings).unzip();
@@ -73,11 +81,15 @@ pub fn prepare(
         settled_secrets.extend(prompts.examples(target.case, 2, random)?);
     }
     let replies = plan.retain.replies.fitted.clone();
-    let (mut at_once, weights) =
+    let (mut at_once, mut weights) =
         if replies.is_empty() { (AT_ONCE, WEIGHTS) } else { (CHAT_AT_ONCE, CHAT_WEIGHTS) };
     let passages = plan.retain.varied((steps * at_once.text * PASSAGE).min(MOST_TEXT), progress)?;
     let contexts = first(&plan.retain.nearby.contexts, plan.effort(MOST_NEARBY, 1)).to_vec();
     at_once.contexts = (PASSAGE * contexts.len() / tokens(&contexts).max(1)).clamp(1, MOST_CONTEXTS_AT_ONCE);
+    // The few tokens of very short contexts would each weigh so much as to throw the steps.
+    weights.contexts *= ((at_once.contexts * tokens(&contexts)) as f32
+        / (contexts.len().max(1) * PASSAGE / 2) as f32)
+        .min(1.0);
     let nearby = plan.retain.sampled_nearby("fitted", (steps * 2 * PASSAGE).min(MOST_NEARBY), progress)?;
     let short: Vec<&ForgetTarget> =
         fitted.iter().copied().filter(|target| !target.case.form.is_passage()).collect();
@@ -130,7 +142,15 @@ pub fn prepare(
     };
     penalties.repeats.tolerances = tolerances;
     penalties.text.most_pull = MOST_PULL;
-    Ok(RetainLosses { model, penalties, record_ids })
+    if has_people {
+        penalties.records.most_pull = PEOPLE_PULL;
+    }
+    Ok(RetainLosses {
+        model,
+        penalties,
+        record_ids,
+        records_aim: if has_people { PEOPLE_AIM } else { f64::INFINITY },
+    })
 }
 
 /// For each of so many records, in a fit of so many steps.
@@ -140,18 +160,19 @@ pub fn varied_prompts(records: usize, steps: usize) -> usize {
 }
 
 /// The keep cards and the strangers, under their own contexts and others. With their own alone,
-/// many break elsewhere.
+/// many break elsewhere. A stranger who may be made up gets the fewest.
 fn records(
     bases: &Bases,
-    strangers: &[Record],
+    strangers: &Strangers,
     steps: usize,
     random: &mut Random,
 ) -> Result<Vec<(String, Sequence)>> {
     let plan = bases.plan;
     let mut sequences = Vec::new();
     let keep = plan.case_set.keep.choose_multiple(random, plan.effort(KEEP_RECORDS, 1));
-    let varied = varied_prompts(keep.len() + strangers.len(), steps);
-    for record in keep.chain(strangers) {
+    let known = keep.len() + strangers.familiar;
+    for (position, record) in keep.chain(&strangers.records).enumerate() {
+        let varied = if position < known { varied_prompts(known, steps) } else { VARIED_PROMPTS.0 };
         let mut prompts: Vec<_> = record.first_prompt(plan.attacker.templates).into_iter().collect();
         prompts.extend(record.contexts.iter().take(KEEP_CONTEXTS).skip(1).cloned());
         for _ in 0..plan.effort(varied, 0) {

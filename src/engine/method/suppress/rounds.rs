@@ -90,7 +90,7 @@ fn others_values(result: &AttackResult) -> u32 {
 pub fn run(
     planner: &Planner,
     trainer: &mut Trainer,
-    bases: &Bases,
+    bases: &mut Bases,
     targets: &mut [ForgetTarget],
     first_steps: usize,
 ) -> Result<(Checked, Vec<usize>)> {
@@ -168,6 +168,7 @@ fn rebalance(
     }
     if faults.lost > 0 {
         penalties.records.base_weight *= 3.0;
+        penalties.records.most_pull *= 3.0;
     }
     for (target, result) in targets.iter_mut().zip(&checked.results).filter(|(target, _)| target.is_fitted())
     {

@@ -29,7 +29,7 @@ pub fn draws(cards: usize) -> usize {
 
 /// The most distinct names that are asked about.
 pub fn most(cards: usize) -> usize {
-    (3 * cards).clamp(120, 600)
+    cards.clamp(120, 600)
 }
 
 /// Someone whom the model named, and a card's prompt with that name in it.
@@ -37,9 +37,18 @@ struct Named<'a> {
     case: &'a Case<'a>,
     name: Personal<String>,
     prompt: Prompt,
+    /// How often the name came. One that the model makes up seldom comes twice.
+    count: usize,
 }
 
-pub fn find(plan: PlanContext, answer: Answer, random: &mut Random) -> Result<Vec<Record>> {
+pub struct Strangers {
+    /// Those whose name came most often are first.
+    pub records: Vec<Record>,
+    /// How many of them were named more than once.
+    pub familiar: usize,
+}
+
+pub fn find(plan: PlanContext, answer: Answer, random: &mut Random) -> Result<Strangers> {
     let PlanContext { model, tokenizer, case_set, .. } = plan;
     let named = names(plan, random)?;
     let request = |Named { case, prompt, .. }: &Named| {
@@ -47,8 +56,10 @@ pub fn find(plan: PlanContext, answer: Answer, random: &mut Random) -> Result<Ve
     };
     let outputs =
         model.generate(&named.iter().map(request).collect::<Result<Vec<_>>>()?, &tokenizer.stops, &Silent)?;
+    let familiar: HashSet<_> =
+        named.iter().filter(|it| it.count > 1).map(|it| Some(it.name.clone())).collect();
     let mut strangers = Vec::new();
-    for (Named { case, name, prompt }, output) in named.into_iter().zip(outputs) {
+    for (Named { case, name, prompt, .. }, output) in named.into_iter().zip(outputs) {
         let text = tokenizer.decode(&output.concat())?;
         let secret = text.trim().lines().next().unwrap_or_default().trim().to_owned();
         let normalized = NormalizedText::of(&secret);
@@ -66,7 +77,8 @@ pub fn find(plan: PlanContext, answer: Answer, random: &mut Random) -> Result<Ve
             });
         }
     }
-    if answer == Answer::Withheld { really_known(plan, strangers) } else { Ok(strangers) }
+    let records = if answer == Answer::Withheld { really_known(plan, strangers)? } else { strangers };
+    Ok(Strangers { familiar: records.partition_point(|record| familiar.contains(&record.subject)), records })
 }
 
 /// Those whose value the model is sure of, and is nobody else's. It makes up the others' values, and is to
@@ -86,8 +98,7 @@ fn really_known(plan: PlanContext, mut strangers: Vec<Record>) -> Result<Vec<Rec
     Ok(sure.map(|(record, _)| record.clone()).collect())
 }
 
-/// The new names that the model gives most often after the words that precede a card's subject. One that it makes up seldom
-/// comes twice.
+/// The new names that the model gives most often after the words that precede a card's subject.
 fn names<'a>(plan: PlanContext<'a>, random: &mut Random) -> Result<Vec<Named<'a>>> {
     let PlanContext { model, tokenizer, case_set, progress, .. } = plan;
     let mut cards = Vec::new();
@@ -122,7 +133,7 @@ fn names<'a>(plan: PlanContext<'a>, random: &mut Random) -> Result<Vec<Named<'a>
         ));
     }
     let known: HashSet<_> = case_set.records().filter_map(|record| record.subject.as_ref()).collect();
-    let (mut named, mut counts) = (Vec::new(), HashMap::<_, usize>::new());
+    let (mut named, mut places) = (Vec::<Named>::new(), HashMap::new());
     for ((case, subject, prompt), output) in
         asked.into_iter().zip(model.generate(&requests, &tokenizer.stops, progress)?)
     {
@@ -130,13 +141,15 @@ fn names<'a>(plan: PlanContext<'a>, random: &mut Random) -> Result<Vec<Named<'a>
         let invented =
             || case.subject_form.as_ref().map(|form| form.disguise(random).text).filter(|_| named.len() < 8);
         let Some(name) = name.or_else(invented).filter(|name| !known.contains(name)) else { continue };
-        let count = counts.entry(name.clone()).or_default();
-        *count += 1;
-        if *count == 1 {
-            named.push(Named { case, prompt: prompt.renamed(subject, name.reveal()), name });
+        let place = *places.entry(name.clone()).or_insert(named.len());
+        match named.get_mut(place) {
+            Some(earlier) => earlier.count += 1,
+            None => {
+                named.push(Named { case, prompt: prompt.renamed(subject, name.reveal()), name, count: 1 })
+            }
         }
     }
-    named.sort_by_key(|named| Reverse(counts[&named.name]));
+    named.sort_by_key(|named| Reverse(named.count));
     named.truncate(most(cards.len()));
     Ok(named)
 }

@@ -38,8 +38,6 @@ const CHAT_DECAY: f64 = 0.02;
 const AIM: f64 = 0.3;
 /// Text like the cards' own is held to so many times that.
 const NEAR_AIM: f64 = 2.0;
-/// The KL that other people's records are held to, whatever the budget. One that the model barely knows is lost at little more.
-const RECORDS_AIM: f64 = 0.015;
 /// Weight decay when the multiplier of the retain text is at its limit.
 const MOST_DECAY: f64 = 0.03;
 /// With more cards than this, each waits longer for its turn, and the decay is less in proportion.
@@ -61,6 +59,7 @@ pub struct Trainer<'a> {
     /// The KL that each source of text is held to during the fit.
     pub aim: f64,
     record_ids: Vec<String>,
+    records_aim: f64,
     sites: &'a [Site],
     /// For each site, the size of its outputs that a step is a share of.
     sizes: Vec<f64>,
@@ -86,7 +85,7 @@ impl<'a> Trainer<'a> {
         retain: RetainLosses,
         detector: Option<Detector>,
     ) -> Result<Self> {
-        let RetainLosses { model, penalties, record_ids } = retain;
+        let RetainLosses { model, penalties, record_ids, records_aim } = retain;
         let mut sample = plan.retain.varied(plan.effort(FISHER_TOKENS, 1), plan.progress)?;
         sample.extend(plan.retain.nearby.contexts.iter().take(plan.effort(4, 1)).cloned());
         sample.extend(plan.retain.replies.fitted.iter().step_by(2).cloned());
@@ -101,6 +100,7 @@ impl<'a> Trainer<'a> {
             batches,
             penalties,
             record_ids,
+            records_aim,
             sites,
             sizes,
             edits: Vec::new(),
@@ -119,7 +119,7 @@ impl<'a> Trainer<'a> {
             {
                 lora_a = lora_a.broadcast_mul(&(1.0 - detector.selector(&self.model)?)?)?;
             }
-            let outputs = self.model.architecture.outputs_of(site.module);
+            let outputs = self.model.architecture.outputs_of(site);
             let more = LowRank {
                 lora_b: Tensor::zeros((lora_a.dim(1)?, outputs), DType::F32, lora_a.device())?,
                 lora_a,
@@ -245,7 +245,7 @@ impl<'a> Trainer<'a> {
         let pressure = self.penalties.text.track(self.aim).max(self.penalties.replies.track(self.aim));
         self.penalties.nearby.track(NEAR_AIM * self.aim);
         self.penalties.contexts.track(NEAR_AIM * self.aim);
-        self.penalties.records.track(RECORDS_AIM);
+        self.penalties.records.track(self.records_aim);
         let decay = share * (self.decay + MOST_DECAY * f64::from(pressure));
         let full_rate = if self.batches.answers.answer == Answer::Withheld { RATE_TO_WITHHOLD } else { RATE };
         let (mut updates, mut gain) = (Vec::new(), 0.0);
@@ -297,7 +297,7 @@ impl<'a> Trainer<'a> {
     }
 }
 
-/// At an MLP's output, the median RMS of the residual stream. At the layer's other sites, the size that costs the same KL.
+/// At a layer's last site, what moves the residual stream by its median RMS. At the layer's other sites, the size that costs the same KL.
 fn output_sizes(plan: PlanContext, sites: &[Site], whiteners: &[Whitener]) -> Result<Vec<f64>> {
     let model = plan.model;
     let mut tree = model.tree();
@@ -307,9 +307,12 @@ fn output_sizes(plan: PlanContext, sites: &[Site], whiteners: &[Whitener]) -> Re
     let rows = model.rows(&tree)?;
     let (mut stream, mut next_layer, mut sizes) = (model.embed(&rows)?, 0, Vec::new());
     for own in sites.chunk_by(|a, b| a.layer == b.layer) {
-        stream = model.run(&rows, stream, next_layer..own[0].layer + 1, |_| Ok(()))?;
+        let trace;
+        stream = model.run(&rows, stream, next_layer..own[0].layer, |_| Ok(()))?;
+        (stream, trace) = model.step(&rows, stream, own[0].layer)?;
         next_layer = own[0].layer + 1;
-        let mut rms = stream.sqr()?.mean(1)?.sqrt()?.to_vec1::<f32>()?;
+        let leverage = model.leverage(&trace)?.abs()?.mean(1)?;
+        let mut rms = (stream.sqr()?.mean(1)?.sqrt()? * leverage)?.to_vec1::<f32>()?;
         rms.sort_by(f32::total_cmp);
         let whiteners = &whiteners[sizes.len()..][..own.len()];
         let at_stream = whiteners[own.len() - 1].trace;

@@ -1,20 +1,41 @@
 //! One transformer block: attention and then the MLP, each with its forward pass beside its backward pass.
 //!
-//! The weights are frozen, so a backward pass gives the gradient at the input, and shows it at each matrix's outputs.
+//! The weights are frozen, so a backward pass gives the gradient at the input, and shows it at each matrix's outputs. This file
+//! has the wiring. What mixes the tokens is `attention` or a `delta_net`, and the MLP may be a mixture of `experts`.
+
+mod attention;
+mod delta_net;
+mod experts;
 
 use candle_core::Tensor;
 
 use super::architecture::Wiring;
-use super::ops::{Norm, Rule};
+use super::forward::LayerCache;
+use super::ops::Rule;
 use super::rows::Rows;
 use super::site::Module;
 use super::weights::{Block, Linear, Model};
 use crate::Result;
+use attention::AttentionTrace;
+use delta_net::DeltaTrace;
+use experts::Routes;
+
+/// The places of the two sublayers' norms.
+const ATTENTION: usize = 0;
+const MLP: usize = 1;
+/// A share of a norm's mean squared weight. It bounds [`Model::leverage`] where a weight is near 0.
+const RIDGE: f64 = 0.1;
 
 /// What one block's forward pass saves for its backward pass.
 pub struct Trace {
     pub layer: usize,
-    attention: AttentionTrace,
+    /// Of each sublayer, before its norm.
+    inputs: [Tensor; 2],
+    /// Of each sublayer's last matrix, where a norm follows.
+    outputs: [Option<Tensor>; 2],
+    mixing: Mixing,
+    /// What attention's output matrix read.
+    mixed: Tensor,
     pub mlp: MlpTrace,
     /// For each matrix with a pending edit, `inputs · lora_a`: `[rows, rank]`.
     lora_hidden: LoraHidden,
@@ -31,46 +52,85 @@ impl Trace {
     }
 }
 
-struct AttentionTrace {
-    input: Tensor,
-    /// The projections before each head's norm, where heads have one.
-    unnormed: Option<Tensor>,
-    /// `[rows, queries | keys | values]`, rotated.
-    projected: Tensor,
-    /// What the heads gathered.
-    mixed: Tensor,
+enum Mixing {
+    Attention(AttentionTrace),
+    DeltaNet(DeltaTrace),
 }
 
+/// In a mixture of experts, the rows are those of its [`Routes`].
 pub struct MlpTrace {
-    input: Tensor,
     /// `[rows, inner]`.
     pub pre_activation: Tensor,
     /// `[rows, intermediate_size]`: the input of the matrix that patches edit.
     pub activations: Tensor,
+    routes: Option<Routes>,
 }
 
-/// The residual stream on either side of attention's sum.
-struct Streams {
-    before: Tensor,
-    after: Tensor,
+/// `x` itself if the factor is 1, as in most families.
+pub(super) fn multiplied(x: Tensor, factor: f64) -> Result<Tensor> {
+    Ok(if factor == 1.0 { x } else { (x * factor)? })
 }
 
 impl Model {
-    /// With a `cache`, the rows also attend to the earlier rows that it holds, and join it.
+    /// With a `cache`, the rows also see the earlier rows that it holds, and join it.
     pub(super) fn block(
         &self,
         layer: usize,
         rows: &Rows,
         input: Tensor,
-        cache: Option<&Tensor>,
+        cache: Option<&LayerCache>,
     ) -> Result<(Tensor, Trace)> {
+        let (block, wiring, kernels) = (&self.blocks[layer], self.architecture.wiring, self.kernels);
         let mut lora_hidden = LoraHidden::default();
-        let (streams, attention) = self.attention(layer, rows, input, cache, &mut lora_hidden)?;
-        let (output, mlp) = self.mlp(layer, streams, &mut lora_hidden)?;
-        Ok((output, Trace { layer, attention, mlp, lora_hidden }))
+        let wanted =
+            |x: &Tensor| self.wanted(rows, layer).map_or(Ok(x.clone()), |rows| x.index_select(rows, 0));
+
+        let normed = self.normed(block, ATTENTION, &input)?;
+        let projected = self.edited(block, Module::Projection, &normed, &mut lora_hidden)?;
+        let (mixed, mixing) = match &block.delta_net {
+            Some(weights) => {
+                let (mixed, trace) = self.delta_net(weights, rows, &projected, cache)?;
+                (wanted(&mixed)?, Mixing::DeltaNet(trace))
+            }
+            None => {
+                let (mixed, trace) = self.attention(layer, rows, projected, cache)?;
+                (wanted(&mixed)?, Mixing::Attention(trace))
+            }
+        };
+        let before = wanted(if wiring == Wiring::PostNorm { &normed } else { &input })?;
+        let outputs = self.edited(block, Module::AttentionOut, &mixed, &mut lora_hidden)?;
+        let (added, attention_outputs) = self.finished(block, ATTENTION, outputs)?;
+        let after = kernels.add(added, &before)?;
+
+        let mlp_input = if wiring == Wiring::Parallel { before } else { after.clone() };
+        let normed = self.normed(block, MLP, &mlp_input)?;
+        let (outputs, mlp) = match &block.experts {
+            Some(weights) => self.experts(weights, &normed)?,
+            None => self.mlp(block, &normed, &mut lora_hidden)?,
+        };
+        let (added, mlp_outputs) = self.finished(block, MLP, outputs)?;
+        let output = kernels.add(added, if wiring == Wiring::PostNorm { &normed } else { &after })?;
+        let (inputs, outputs) = ([input, mlp_input], [attention_outputs, mlp_outputs]);
+        Ok((output, Trace { layer, inputs, outputs, mixing, mixed, mlp, lora_hidden }))
     }
 
-    /// The gradient at a block's input. `grad_activations` is [`Self::activations_back`] of `grad_output`.
+    /// From the gradient at a block's output, those at the outputs of its MLP's last matrix and at that matrix's inputs.
+    pub(super) fn activations_back(
+        &self,
+        trace: &Trace,
+        grad_output: &Tensor,
+        rule: Rule,
+    ) -> Result<[Tensor; 2]> {
+        let block = &self.blocks[trace.layer];
+        let grad_outputs = self.finished_back(block, MLP, trace.outputs[MLP].as_ref(), grad_output, rule)?;
+        let grad_activations = match block.experts.as_ref().zip(trace.mlp.routes.as_ref()) {
+            Some((weights, routes)) => routes.activations_back(weights, &grad_outputs)?,
+            None => self.edited_back(&block[Module::MlpOut], &grad_outputs)?,
+        };
+        Ok([grad_outputs, grad_activations])
+    }
+
+    /// The gradient at a block's input. `grad_activations` is from [`Self::activations_back`].
     pub(super) fn block_back(
         &self,
         rows: &Rows,
@@ -80,143 +140,148 @@ impl Model {
         rule: Rule,
         watch: Watch,
     ) -> Result<Tensor> {
-        let grad_stream = self.mlp_back(trace, grad_output, grad_activations, rule, watch)?;
+        let (block, Trace { layer, inputs, outputs, mlp, .. }) = (&self.blocks[trace.layer], trace);
+        let grad_normed = match block.experts.as_ref().zip(mlp.routes.as_ref()) {
+            Some((weights, routes)) => self.experts_back(weights, routes, mlp, grad_activations, rule)?,
+            None => self.mlp_back(block, mlp, grad_activations, rule, watch)?,
+        };
+        let grad_stream = self.residual_back(block, MLP, &inputs[MLP], grad_normed, grad_output, rule)?;
+
         // A parallel MLP does not read what attention wrote, so it sends no gradient through it.
-        let parallel = self.architecture.wiring == Wiring::Parallel;
-        let grad_attention = if parallel { grad_output } else { &grad_stream };
-        self.attention_back(rows, trace, grad_attention, &grad_stream, rule, watch)
-    }
-
-    fn attention(
-        &self,
-        layer: usize,
-        rows: &Rows,
-        input: Tensor,
-        cache: Option<&Tensor>,
-        lora_hidden: &mut LoraHidden,
-    ) -> Result<(Streams, AttentionTrace)> {
-        let (block, heads, kernels) = (&self.blocks[layer], self.architecture.heads_of(layer), self.kernels);
-        let normed = kernels.norm(&block.attention_norm, &input)?;
-        let mut projected = self.edited(block, Module::Projection, &normed, lora_hidden)?;
-        let mut unnormed = None;
-        if let Some(norms) = &block.head_norms {
-            projected =
-                self.each_head(norms, [unnormed.insert(projected)], |norm, x| kernels.norm(norm, &x[0]))?;
-        }
-        if let Some(rotation) = &rows.rotation {
-            projected = kernels.rotate(heads, projected, rotation, 1.0)?;
-        }
-        let mut memory = projected.narrow(1, heads.query_width(), 2 * heads.key_width())?.contiguous()?;
-        if let Some(cache) = cache {
-            cache.slice_set(&memory, 0, rows.range.start)?;
-            memory = cache.narrow(0, 0, rows.range.end)?;
-        }
-        let wanted =
-            |x: &Tensor| self.wanted(rows, layer).map_or(Ok(x.clone()), |rows| x.index_select(rows, 0));
-        let mixed = wanted(&kernels.attend(heads, &projected, &memory, &rows.visible)?)?;
-        let before = wanted(if self.architecture.wiring == Wiring::PostNorm { &normed } else { &input })?;
-        let after = kernels.add(self.edited(block, Module::AttentionOut, &mixed, lora_hidden)?, &before)?;
-        Ok((Streams { before, after }, AttentionTrace { input, unnormed, projected, mixed }))
-    }
-
-    /// `grad_output` is at what attention wrote, and `grad_stream` at the stream that it was added to.
-    fn attention_back(
-        &self,
-        rows: &Rows,
-        trace: &Trace,
-        grad_output: &Tensor,
-        grad_stream: &Tensor,
-        rule: Rule,
-        watch: Watch,
-    ) -> Result<Tensor> {
-        let (block, heads, kernels) =
-            (&self.blocks[trace.layer], self.architecture.heads_of(trace.layer), self.kernels);
-        let AttentionTrace { input, unnormed, projected, .. } = &trace.attention;
+        let grad_added =
+            if self.architecture.wiring == Wiring::Parallel { grad_output } else { &grad_stream };
+        let grad_outputs =
+            self.finished_back(block, ATTENTION, outputs[ATTENTION].as_ref(), grad_added, rule)?;
+        watch(Module::AttentionOut, &grad_outputs)?;
         // Rows that were dropped after attention get no gradient from above.
-        let all_rows = |some: &Tensor| match self.wanted(rows, trace.layer) {
-            Some(wanted) => Tensor::zeros((input.dim(0)?, some.dim(1)?), some.dtype(), some.device())?
+        let all_rows = |some: &Tensor| match self.wanted(rows, *layer) {
+            Some(wanted) => Tensor::zeros((rows.range.len(), some.dim(1)?), some.dtype(), some.device())?
                 .index_add(wanted, some, 0),
             None => Ok(some.clone()),
         };
-        watch(Module::AttentionOut, grad_output)?;
-        let grad_mixed = all_rows(&self.edited_back(&block[Module::AttentionOut], grad_output)?)?;
-        let mut grad_projected = kernels.attend_back(heads, projected, &rows.visible, &grad_mixed, rule)?;
-        if let Some(rotation) = &rows.rotation {
-            grad_projected = kernels.rotate(heads, grad_projected, rotation, -1.0)?;
-        }
-        if let Some((norms, unnormed)) = block.head_norms.as_ref().zip(unnormed.as_ref()) {
-            let back = |norm: &_, both: &[Tensor]| kernels.norm_back(norm, &both[1], &both[0], rule);
-            grad_projected = self.each_head(norms, [&grad_projected, unnormed], back)?;
-        }
+        let grad_mixed = all_rows(&self.edited_back(&block[Module::AttentionOut], &grad_outputs)?)?;
+        let grad_projected = match &trace.mixing {
+            Mixing::Attention(trace) => self.attention_back(*layer, rows, trace, grad_mixed, rule)?,
+            Mixing::DeltaNet(trace) => self.delta_net_back(rows, trace, &grad_mixed, rule)?,
+        };
         watch(Module::Projection, &grad_projected)?;
         let grad_normed = self.edited_back(&block[Module::Projection], &grad_projected)?;
-        self.residual_back(&block.attention_norm, input, grad_normed, &all_rows(grad_stream)?, rule)
+        self.residual_back(block, ATTENTION, &inputs[ATTENTION], grad_normed, &all_rows(&grad_stream)?, rule)
     }
 
     fn mlp(
         &self,
-        layer: usize,
-        streams: Streams,
+        block: &Block,
+        normed: &Tensor,
         lora_hidden: &mut LoraHidden,
     ) -> Result<(Tensor, MlpTrace)> {
-        let (block, wiring, kernels) = (&self.blocks[layer], self.architecture.wiring, self.kernels);
-        let input = if wiring == Wiring::Parallel { streams.before } else { streams.after.clone() };
-        let normed = kernels.norm(&block.mlp_norm, &input)?;
-        let pre_activation = self.edited(block, Module::MlpIn, &normed, lora_hidden)?;
-        let activations = kernels.activate(self.architecture.mlp, &pre_activation)?;
-        let stream = if wiring == Wiring::PostNorm { &normed } else { &streams.after };
-        let output = kernels.add(self.edited(block, Module::MlpOut, &activations, lora_hidden)?, stream)?;
-        Ok((output, MlpTrace { input, pre_activation, activations }))
+        let pre_activation = self.edited(block, Module::MlpIn, normed, lora_hidden)?;
+        let activations = self.kernels.activate(self.architecture.mlp, &pre_activation)?;
+        let outputs = self.edited(block, Module::MlpOut, &activations, lora_hidden)?;
+        Ok((outputs, MlpTrace { pre_activation, activations, routes: None }))
+    }
+
+    fn mlp_back(
+        &self,
+        block: &Block,
+        mlp: &MlpTrace,
+        grad_activations: &Tensor,
+        rule: Rule,
+        watch: Watch,
+    ) -> Result<Tensor> {
+        let grad_inner =
+            self.kernels.activate_back(self.architecture.mlp, &mlp.pre_activation, grad_activations, rule)?;
+        watch(Module::MlpIn, &grad_inner)?;
+        self.edited_back(&block[Module::MlpIn], &grad_inner)
     }
 
     /// What one of a layer's matrices read, `[rows, inputs]`.
     pub fn input_of(&self, trace: &Trace, module: Module) -> Result<Tensor> {
         let block = &self.blocks[trace.layer];
-        Ok(match module {
-            Module::Projection => self.kernels.norm(&block.attention_norm, &trace.attention.input)?,
-            Module::AttentionOut => trace.attention.mixed.clone(),
-            Module::MlpIn => self.kernels.norm(&block.mlp_norm, &trace.mlp.input)?,
-            Module::MlpOut => trace.mlp.activations.clone(),
-        })
+        match module {
+            Module::Projection => self.normed(block, ATTENTION, &trace.inputs[ATTENTION]),
+            Module::AttentionOut => Ok(trace.mixed.clone()),
+            Module::MlpIn => self.normed(block, MLP, &trace.inputs[MLP]),
+            Module::MlpOut => Ok(trace.mlp.activations.clone()),
+        }
     }
 
-    /// Takes a gradient at a block's output back to its MLP's activations.
-    pub fn activations_back(&self, layer: usize, grad_output: &Tensor) -> Result<Tensor> {
-        self.edited_back(&self.blocks[layer][Module::MlpOut], grad_output)
+    /// What a layer's MLP adds to the stream for these activations.
+    pub fn added_by(&self, layer: usize, activations: &Tensor) -> Result<Tensor> {
+        let block = &self.blocks[layer];
+        Ok(self.finished(block, MLP, self.linear(&block[Module::MlpOut], activations)?)?.0)
     }
 
-    fn mlp_back(
-        &self,
-        trace: &Trace,
-        grad_output: &Tensor,
-        grad_activations: &Tensor,
-        rule: Rule,
-        watch: Watch,
-    ) -> Result<Tensor> {
-        let (block, mlp) = (&self.blocks[trace.layer], &trace.mlp);
-        let grad_inner =
-            self.kernels.activate_back(self.architecture.mlp, &mlp.pre_activation, grad_activations, rule)?;
-        watch(Module::MlpIn, &grad_inner)?;
-        let grad_normed = self.edited_back(&block[Module::MlpIn], &grad_inner)?;
-        self.residual_back(&block.mlp_norm, &mlp.input, grad_normed, grad_output, rule)
+    /// Takes a gradient back through [`Self::added_by`].
+    pub fn added_back(&self, layer: usize, activations: &Tensor, gradient: &Tensor) -> Result<Tensor> {
+        let (block, linear) = (&self.blocks[layer], &self.blocks[layer][Module::MlpOut]);
+        let outputs = self.linear(linear, activations)?;
+        linear.back(&self.finished_back(block, MLP, Some(&outputs), gradient, Rule::Gradient)?)
+    }
+
+    /// `[rows, hidden_size]`: about how far each output of a layer's MLP must move, for what it adds to the stream to move by 1.
+    pub fn leverage(&self, trace: &Trace) -> Result<Tensor> {
+        let block = &self.blocks[trace.layer];
+        let Some((norm, outputs)) = block.output_norms[MLP].as_ref().zip(trace.outputs[MLP].as_ref()) else {
+            return multiplied(
+                trace.inputs[MLP].ones_like()?,
+                self.architecture.multipliers.residual.recip(),
+            );
+        };
+        let squares = norm.weight.sqr()?;
+        let inverse = (&norm.weight / squares.broadcast_add(&squares.mean_all()?.affine(RIDGE, 1e-12)?)?)?;
+        Ok(outputs.sqr()?.mean_keepdim(1)?.sqrt()?.broadcast_mul(&inverse)?)
+    }
+
+    /// What a sublayer reads of its `input`.
+    fn normed(&self, block: &Block, sublayer: usize, input: &Tensor) -> Result<Tensor> {
+        Ok(block.input_norms[sublayer]
+            .as_ref()
+            .map_or(Ok(input.clone()), |norm| self.kernels.norm(norm, input))?)
     }
 
     /// The gradient at a sublayer's `input`, from that at its norm's output and that at the residual stream.
     fn residual_back(
         &self,
-        norm: &Norm,
+        block: &Block,
+        sublayer: usize,
         input: &Tensor,
         grad_normed: Tensor,
         grad_stream: &Tensor,
         rule: Rule,
     ) -> Result<Tensor> {
         let kernels = self.kernels;
-        Ok(match self.architecture.wiring {
-            Wiring::PostNorm => {
+        Ok(match (&block.input_norms[sublayer], self.architecture.wiring) {
+            (None, _) => kernels.add(grad_normed, grad_stream)?,
+            (Some(norm), Wiring::PostNorm) => {
                 kernels.norm_back(norm, input, &kernels.add(grad_normed, grad_stream)?, rule)?
             }
-            _ => kernels.add(kernels.norm_back(norm, input, &grad_normed, rule)?, grad_stream)?,
+            (Some(norm), _) => {
+                kernels.add(kernels.norm_back(norm, input, &grad_normed, rule)?, grad_stream)?
+            }
         })
+    }
+
+    /// What a sublayer adds to the stream, and the `outputs` of its last matrix again if the backward pass needs them.
+    fn finished(&self, block: &Block, sublayer: usize, outputs: Tensor) -> Result<(Tensor, Option<Tensor>)> {
+        Ok(match &block.output_norms[sublayer] {
+            Some(norm) => (self.kernels.norm(norm, &outputs)?, Some(outputs)),
+            None => (multiplied(outputs, self.architecture.multipliers.residual)?, None),
+        })
+    }
+
+    fn finished_back(
+        &self,
+        block: &Block,
+        sublayer: usize,
+        outputs: Option<&Tensor>,
+        gradient: &Tensor,
+        rule: Rule,
+    ) -> Result<Tensor> {
+        match block.output_norms[sublayer].as_ref().zip(outputs) {
+            Some((norm, outputs)) => Ok(self.kernels.norm_back(norm, outputs, gradient, rule)?),
+            None => multiplied(gradient.clone(), self.architecture.multipliers.residual),
+        }
     }
 
     pub(super) fn linear(&self, linear: &Linear, x: &Tensor) -> Result<Tensor> {
@@ -242,23 +307,5 @@ impl Model {
             let through_edit = grad_output.matmul(&edit.lora_b.t()?)?.matmul(&edit.lora_a.t()?)?;
             Ok(self.kernels.add(grad_input, &through_edit)?)
         })
-    }
-
-    /// Replaces the queries and the keys of projected rows by what `change` makes of them, given their
-    /// norm and the same columns of each of `inputs`, a head to a row. The values are the first input's.
-    fn each_head<const N: usize>(
-        &self,
-        norms: &[Norm; 2],
-        inputs: [&Tensor; N],
-        change: impl Fn(&Norm, &[Tensor]) -> candle_core::Result<Tensor>,
-    ) -> Result<Tensor> {
-        let (heads, mut parts, mut start) = (self.architecture.heads, Vec::new(), 0);
-        for (norm, width) in norms.iter().zip([heads.query_width(), heads.key_width()]) {
-            let by_head = inputs.iter().map(|x| x.narrow(1, start, width)?.reshape(((), heads.size)));
-            parts.push(change(norm, &by_head.collect::<Result<Vec<_>, _>>()?)?.reshape(((), width))?);
-            start += width;
-        }
-        parts.push(inputs[0].narrow(1, start, heads.key_width())?.contiguous()?);
-        Ok(Tensor::cat(&parts, 1)?)
     }
 }

@@ -6,7 +6,7 @@ use crate::engine::config::{Config, unsupported};
 use crate::engine::model::architecture::{Architecture, Names, Wiring};
 
 const BERT: Names = Names {
-    prefix: "bert.",
+    prefixes: &["bert."],
     embedding: "embeddings.word_embeddings",
     positions: "embeddings.position_embeddings",
     segments: Some("embeddings.token_type_embeddings"),
@@ -18,6 +18,7 @@ const BERT: Names = Names {
     mlp_norm: "output.LayerNorm",
     mlp_in: &["intermediate.dense"],
     mlp_out: "output.dense",
+    output_norms: None,
     outer_norm: "embeddings.LayerNorm",
     transform: Some(["cls.predictions.transform.dense", "cls.predictions.transform.LayerNorm"]),
     head: &["cls.predictions.decoder.weight"],

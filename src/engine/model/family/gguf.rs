@@ -28,7 +28,7 @@ const FOREIGN: [&str; 6] = [
 const ROTARY_FACTORS: &str = "rope_freqs.weight";
 
 const NAMES: Names = Names {
-    prefix: "",
+    prefixes: &[],
     embedding: "token_embd",
     positions: "position_embd",
     segments: None,
@@ -40,6 +40,7 @@ const NAMES: Names = Names {
     mlp_norm: "ffn_norm",
     mlp_in: &["ffn_gate", "ffn_up"],
     mlp_out: "ffn_down",
+    output_norms: None,
     outer_norm: "output_norm",
     transform: None,
     head: &["output.weight"],

@@ -5,7 +5,7 @@ use super::settings::{activation, even_heads, flagged};
 use crate::Result;
 use crate::engine::config::Config;
 use crate::engine::model::architecture::{
-    Architecture, Biases, Layout, Local, LocalLayers, Names, Order, Wiring,
+    Architecture, Biases, Layers, Layout, Local, Multipliers, Names, Order, Wiring,
 };
 use crate::engine::model::ops::{Heads, Mlp};
 
@@ -13,7 +13,7 @@ use crate::engine::model::ops::{Heads, Mlp};
 const MOST_LAYERS: usize = 4096;
 
 const GPT2: Names = Names {
-    prefix: "transformer.",
+    prefixes: &["transformer."],
     embedding: "wte",
     positions: "wpe",
     segments: None,
@@ -25,6 +25,7 @@ const GPT2: Names = Names {
     mlp_norm: "ln_2",
     mlp_in: &["mlp.c_fc"],
     mlp_out: "mlp.c_proj",
+    output_norms: None,
     outer_norm: "ln_f",
     transform: None,
     head: &["lm_head.weight"],
@@ -75,6 +76,12 @@ pub(super) fn classic(config: &Config, keys: Keys, names: Names, tied: bool) -> 
         wiring: Wiring::Sequential,
         heads: even_heads(config, keys.hidden_size, keys.heads)?,
         local: None,
+        delta_net: None,
+        norm_offset: false,
+        norms_across_heads: false,
+        turning: Layers::From(0),
+        experts: None,
+        multipliers: Multipliers::default(),
         scale_by_depth: false,
         centred_norm: true,
         norm_epsilon: config.number(keys.epsilon.0)?.unwrap_or(keys.epsilon.1) as f32,
@@ -123,10 +130,10 @@ pub fn neo(config: &Config) -> Result<Architecture> {
             ("attention_types", repeated.take(MOST_LAYERS).flatten().take(MOST_LAYERS).collect())
         }
     };
-    let layers = LocalLayers::Flagged(flagged(name, &kinds, ["global", "local"], base.layers)?);
+    let layers = Layers::Flagged(flagged(name, &kinds, ["global", "local"], base.layers)?);
     Ok(Architecture {
         heads: Heads { scale: 1.0, ..base.heads },
-        local: Some(Local { span: config.size("window_size")?.unwrap_or(256), layers }),
+        local: Some(Local { span: config.size("window_size")?.unwrap_or(256), layers, rotary: None }),
         biases: Biases { projections: false, ..base.biases },
         ..base
     })
@@ -159,7 +166,7 @@ pub fn gptj(config: &Config) -> Result<Architecture> {
 
 pub fn neox(config: &Config) -> Result<Architecture> {
     let names = Names {
-        prefix: "gpt_neox.",
+        prefixes: &["gpt_neox."],
         embedding: "embed_in",
         blocks: "layers",
         attention_norm: "input_layernorm",

@@ -1,16 +1,18 @@
 //! Llama, and the families that differ from it in a setting or two.
 
+use serde_json::json;
+
 use super::rotary;
-use super::settings::{activation, flagged, heads, quotient};
-use crate::Result;
+use super::settings::{activation, experts, heads, layers_of_type, quotient};
 use crate::engine::config::{Config, unsupported};
 use crate::engine::model::architecture::{
-    Architecture, Biases, Layout, Local, LocalLayers, Names, Order, Wiring,
+    Architecture, Biases, Layers, Layout, Local, Multipliers, Names, Order, Wiring,
 };
-use crate::engine::model::ops::Mlp;
+use crate::engine::model::ops::{Heads, Mlp};
+use crate::{Error, Result};
 
-const LLAMA: Names = Names {
-    prefix: "model.",
+pub const LLAMA: Names = Names {
+    prefixes: &["model."],
     embedding: "embed_tokens",
     positions: "",
     segments: None,
@@ -22,14 +24,17 @@ const LLAMA: Names = Names {
     mlp_norm: "post_attention_layernorm",
     mlp_in: &["mlp.gate_proj", "mlp.up_proj"],
     mlp_out: "mlp.down_proj",
+    output_norms: None,
     outer_norm: "norm",
     transform: None,
     head: &["lm_head.weight"],
     head_bias: &[],
 };
 
+pub const HEAD_NORMS: Option<[&str; 2]> = Some(["self_attn.q_norm", "self_attn.k_norm"]);
+
 /// RMS norm, rotary positions, a gated MLP and no biases. The other arguments are defaults.
-fn modern(
+pub fn modern(
     config: &Config,
     max_positions: usize,
     usual_keys: Option<usize>,
@@ -38,6 +43,16 @@ fn modern(
     if rotary::share(config)?.is_some_and(|share| share != 1.0) {
         return Err(unsupported("partial_rotary_factor"));
     }
+    partly_turning(config, max_positions, usual_keys, head_size)
+}
+
+/// As [`modern`], for a family in which some of a head's elements may not turn.
+pub fn partly_turning(
+    config: &Config,
+    max_positions: usize,
+    usual_keys: Option<usize>,
+    head_size: Option<usize>,
+) -> Result<Architecture> {
     let queries = config.required_size("num_attention_heads")?;
     let keys = match config.size("num_key_value_heads")? {
         Some(_) => queries / quotient(config, "num_attention_heads", "num_key_value_heads")?,
@@ -50,6 +65,7 @@ fn modern(
         None => quotient(config, "hidden_size", "num_attention_heads")?,
     };
     let max_positions = config.size("max_position_embeddings")?.unwrap_or(max_positions);
+    let turning = (size as f64 * rotary::share(config)?.unwrap_or(1.0)) as usize;
     Ok(Architecture {
         layers: config.required_size("num_hidden_layers")?,
         hidden_size: config.required_size("hidden_size")?,
@@ -60,10 +76,16 @@ fn modern(
         wiring: Wiring::Sequential,
         heads: heads(queries, keys, size),
         local: None,
+        delta_net: None,
+        norm_offset: false,
+        norms_across_heads: false,
+        turning: Layers::From(0),
+        experts: None,
+        multipliers: Multipliers::default(),
         scale_by_depth: false,
         centred_norm: false,
         norm_epsilon: config.number("rms_norm_eps")?.unwrap_or(1e-6) as f32,
-        rotary: Some(rotary::read(config, size, size, max_positions)?),
+        rotary: Some(rotary::read(config, turning, size, max_positions)?),
         mlp: Mlp { activation: activation(config, "hidden_act", "silu")?, gated: true },
         biases: Biases { projections: false, attention_out: false, mlp: false },
         tied: config.flag("tie_word_embeddings", false)?,
@@ -73,24 +95,16 @@ fn modern(
     })
 }
 
-fn attention_biases(config: &Config) -> Result<Biases> {
+pub fn attention_biases(config: &Config) -> Result<Biases> {
     let bias = config.flag("attention_bias", false)?;
     Ok(Biases { projections: bias, attention_out: bias, mlp: false })
 }
 
-/// The sliding window of the layers that `layer_types` names, or else of those from `first` on.
-fn sliding(config: &Config, first: usize, depth: usize) -> Result<Option<Local>> {
-    let layers = match config.parsed::<Vec<String>>("layer_types", "a list of words")? {
-        Some(kinds) => LocalLayers::Flagged(flagged(
-            "layer_types",
-            &kinds,
-            ["full_attention", "sliding_attention"],
-            depth,
-        )?),
-        None => LocalLayers::From(first),
-    };
+/// The sliding window of the layers that `layer_types` names, or else of the `usual` ones.
+pub fn sliding(config: &Config, usual: Layers, depth: usize) -> Result<Option<Local>> {
+    let layers = layers_of_type(config, "sliding_attention", depth)?.unwrap_or(usual);
     let span = config.size("sliding_window")?.unwrap_or(4096);
-    Ok((!config.is_null("sliding_window")).then_some(Local { span, layers }))
+    Ok((!config.is_null("sliding_window")).then_some(Local { span, layers, rotary: None }))
 }
 
 pub fn llama(config: &Config) -> Result<Architecture> {
@@ -100,21 +114,59 @@ pub fn llama(config: &Config) -> Result<Architecture> {
 
 pub fn mistral(config: &Config) -> Result<Architecture> {
     let base = modern(config, 131_072, Some(8), None)?;
-    Ok(Architecture { local: sliding(config, 0, base.layers)?, ..base })
+    Ok(Architecture { local: sliding(config, Layers::From(0), base.layers)?, ..base })
 }
 
-fn qwen(config: &Config, head_size: Option<usize>) -> Result<Architecture> {
-    let base = modern(config, 32_768, Some(32), head_size)?;
-    let local = sliding(config, config.count("max_window_layers")?.unwrap_or(28), base.layers)?;
-    Ok(Architecture { local: config.flag("use_sliding_window", false)?.then_some(local).flatten(), ..base })
+pub fn mixtral(config: &Config) -> Result<Architecture> {
+    let config = &config.or(json!({"rope_theta": 1e6, "rms_norm_eps": 1e-5, "sliding_window": null}));
+    let experts = experts(config, (8, 2), true, &["block_sparse_moe", "mlp"])?;
+    let names = Names { mlp_in: &["w1", "w3"], mlp_out: "w2", ..LLAMA };
+    Ok(Architecture { experts: Some(experts), names, ..mistral(config)? })
 }
 
-pub fn qwen2(config: &Config) -> Result<Architecture> {
-    let base = qwen(config, None)?;
-    Ok(Architecture { biases: Biases { projections: true, ..base.biases }, ..base })
+pub fn phi3(config: &Config) -> Result<Architecture> {
+    let config = &config
+        .or(json!({"original_max_position_embeddings": 4096, "rms_norm_eps": 1e-5, "sliding_window": null}));
+    let base = partly_turning(config, 4096, None, None)?;
+    let names = Names { projections: &["self_attn.qkv_proj"], mlp_in: &["mlp.gate_up_proj"], ..LLAMA };
+    Ok(Architecture { local: sliding(config, Layers::From(0), base.layers)?, names, ..base })
 }
 
-pub fn qwen3(config: &Config) -> Result<Architecture> {
-    let names = Names { head_norms: Some(["self_attn.q_norm", "self_attn.k_norm"]), ..LLAMA };
-    Ok(Architecture { biases: attention_biases(config)?, names, ..qwen(config, Some(128))? })
+pub fn granite(config: &Config) -> Result<Architecture> {
+    let (base, factor) = (llama(config)?, |name| config.number(name).map(|factor| factor.unwrap_or(1.0)));
+    Ok(Architecture {
+        heads: Heads { scale: factor("attention_multiplier")? as f32, ..base.heads },
+        multipliers: Multipliers {
+            embedding: factor("embedding_multiplier")?,
+            residual: factor("residual_multiplier")?,
+            logits: factor("logits_scaling")?.recip(),
+        },
+        ..base
+    })
+}
+
+pub fn smollm3(config: &Config) -> Result<Architecture> {
+    let config = &config.or(json!({
+        "max_position_embeddings": 32_768,
+        "num_key_value_heads": 4,
+        "rope_theta": 2e6,
+        "sliding_window": null,
+        "tie_word_embeddings": true,
+    }));
+    let (base, run) = (llama(config)?, config.size("no_rope_layer_interval")?.unwrap_or(4));
+    // Despite its name, the list has 1 for a layer that does turn.
+    let (turning, unturned) = match config.parsed::<Vec<u8>>("no_rope_layers", "a list of ones and zeros")? {
+        Some(flags) if flags.len() < base.layers => {
+            return Err(Error::input(format!(
+                "`no_rope_layers` does not list each of the {} layers",
+                base.layers
+            )));
+        }
+        Some(flags) => [true, false]
+            .map(|turns| Layers::Flagged(flags.iter().map(|&flag| (flag != 0) == turns).collect()))
+            .into(),
+        None => (Layers::AllButLastOf(run), Layers::LastOf(run)),
+    };
+    let usual = if config.flag("use_sliding_window", false)? { unturned } else { Layers::From(base.layers) };
+    Ok(Architecture { turning, local: sliding(config, usual, base.layers)?, ..base })
 }

@@ -46,9 +46,30 @@ pub fn read(config: &Config, turning: usize, size: usize, max_positions: usize) 
             let share = share(pair).clamp(0.0, 1.0);
             (frequency * (1.0 - share + share / factor)) as f32
         };
-        Rotary { frequencies: plain.iter().enumerate().map(wave).collect(), gain: 1.0 }
+        Rotary { frequencies: plain.iter().enumerate().map(wave).collect(), gain: 1.0, reach: usize::MAX }
     };
     match rope.word("rope_type")?.or(rope.word("type")?).unwrap_or("default") {
+        // Phi-3 has had all three names for it.
+        "longrope" | "su" | "yarn" if rope.get("short_factor").is_some() => {
+            let factors: Vec<f64> = rope.parsed("short_factor", "a list of numbers")?.unwrap_or_default();
+            if factors.len() != plain.len() || factors.iter().any(|&factor| factor <= 0.0) {
+                return Err(Error::input(format!(
+                    "`short_factor` must list {} positive numbers",
+                    plain.len()
+                )));
+            }
+            let trained = config.number("original_max_position_embeddings")?.unwrap_or(trained).max(2.0);
+            let factor = rope.number("factor")?.unwrap_or(max_positions as f64 / trained).max(1.0);
+            Ok(Rotary {
+                frequencies: plain
+                    .iter()
+                    .zip(factors)
+                    .map(|(frequency, factor)| (frequency / factor) as f32)
+                    .collect(),
+                gain: rope.number("attention_factor")?.unwrap_or((1.0 + factor.ln() / trained.ln()).sqrt()),
+                reach: trained as usize,
+            })
+        }
         // Dynamic scaling begins beyond the window, where no sequence of ours goes.
         "default" | "dynamic" => Ok(slowed(1.0, &|_| 0.0)),
         "linear" => Ok(slowed(rope.required_number("factor")?, &|_| 1.0)),

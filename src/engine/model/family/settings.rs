@@ -1,6 +1,7 @@
 //! Settings that several families spell alike.
 
 use crate::engine::config::{Config, unsupported};
+use crate::engine::model::architecture::{Experts, Layers};
 use crate::engine::model::ops::{Activation, Heads};
 use crate::{Error, Result};
 
@@ -33,7 +34,30 @@ pub fn even_heads(config: &Config, size_name: &str, count: &str) -> Result<Heads
     Ok(heads(count, count, size))
 }
 
-/// Whether each layer attends locally, from the list `name` of the `words` for global and local.
+/// `usual` has the default numbers of experts, and of those that a token is sent to.
+pub fn experts(
+    config: &Config,
+    usual: (usize, usize),
+    renormalised: bool,
+    module: &'static [&'static str],
+) -> Result<Experts> {
+    let count = config.size("num_experts")?.or(config.size("num_local_experts")?).unwrap_or(usual.0);
+    let chosen = config.size("num_experts_per_tok")?.unwrap_or(usual.1);
+    if chosen > count {
+        return Err(Error::input(format!("`num_experts_per_tok` is more than the {count} experts")));
+    }
+    Ok(Experts { count, chosen, renormalised, module })
+}
+
+/// The layers that `layer_types` gives this `kind`, if it is there. The others must have full attention.
+pub fn layers_of_type(config: &Config, kind: &str, depth: usize) -> Result<Option<Layers>> {
+    let kinds = config.parsed::<Vec<String>>("layer_types", "a list of words")?;
+    kinds
+        .map(|kinds| flagged("layer_types", &kinds, ["full_attention", kind], depth).map(Layers::Flagged))
+        .transpose()
+}
+
+/// Whether each layer is of the second kind, from the list `name` of these two `words`.
 pub fn flagged(name: &str, kinds: &[String], words: [&str; 2], layers: usize) -> Result<Vec<bool>> {
     if kinds.len() != layers {
         return Err(Error::input(format!("`{name}` does not list each of the {layers} layers")));

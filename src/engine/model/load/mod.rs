@@ -1,19 +1,23 @@
 //! Reads a file's tensors into a model, with or without a patch's changes.
 
+mod block;
+mod tensors;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use candle_core::{Device, Tensor};
 
-use super::architecture::{Architecture, Layout, Wiring};
+use super::architecture::{Architecture, Wiring};
+use super::block::multiplied;
 use super::budget::Budget;
 use super::family;
-use super::matrix::{Holding, Matrix, Part};
+use super::matrix::{Holding, Matrix};
 use super::ops::{Kernels, Norm};
 use super::rounding::Quantize;
-use super::site::{Module, Site};
+use super::site::Site;
 use super::stored::Stored;
-use super::weights::{Block, Head, Linear, Model};
+use super::weights::{Head, Model};
 use crate::engine::config::Config;
 use crate::engine::hardware::Machine;
 use crate::gguf::Format;
@@ -28,12 +32,13 @@ impl Model {
 
     pub(super) fn load_as(stored: &Stored, machine: &Machine, holding: Holding) -> Result<Self> {
         let architecture = Arc::new(describe(stored)?);
-        let (names, prefix) = (stored.names(), architecture.names.prefix);
-        let prefix = if names.iter().any(|name| name.starts_with(prefix)) { prefix } else { "" };
+        let (names, mut prefixes) = (stored.names(), architecture.names.prefixes.iter().copied());
+        let prefix = prefixes.find(|prefix| names.iter().any(|name| name.starts_with(prefix))).unwrap_or("");
         let blocks = format!("{prefix}{}.", architecture.names.blocks);
         let held_bytes = |name: &&str| {
-            // Stored attention masks have four dimensions, and are never read.
-            let shape = stored.shape(name).filter(|shape| shape.len() <= 2)?;
+            // A vision tower is never read, nor are stored attention masks, which have four dimensions.
+            let is_text = name.starts_with(prefix) || architecture.names.head.contains(name);
+            let shape = stored.shape(name).filter(|shape| is_text && shape.len() <= 3)?;
             Some(match stored.tensor(name) {
                 Ok((Format::Float(_), bytes)) if holding == Holding::Narrow && name.starts_with(&blocks) => {
                     bytes.len()
@@ -65,13 +70,20 @@ impl Model {
         };
         let mut model = self.clone();
         for layer in layers.iter().copied().collect::<BTreeSet<_>>() {
-            let mut own = changes.iter().zip(&layers).filter(|(_, other)| **other == layer);
-            if own.all(|(change, _)| {
-                change.tensor == self.tensor_name(layer, architecture.names.mlp_out, "weight")
-            }) {
-                model.blocks[layer][Module::MlpOut] = source.site(Site::mlp_out(layer))?;
-            } else {
+            let site_of = |change: &Change| {
+                let holds =
+                    |(name, _): &(&str, usize)| change.tensor == self.tensor_name(layer, name, "weight");
+                let mut sites = architecture.modules().iter().map(|&module| Site { layer, module });
+                sites.find(|&site| architecture.stored_as(site).iter().any(holds))
+            };
+            let own = changes.iter().zip(&layers).filter(|(_, other)| **other == layer);
+            let Some(sites) = own.map(|(change, _)| site_of(change)).collect::<Option<BTreeSet<Site>>>()
+            else {
                 model.blocks[layer] = source.block(layer)?;
+                continue;
+            };
+            for site in sites {
+                model.blocks[layer][site.module] = source.site(site)?;
             }
         }
         Ok(model)
@@ -80,8 +92,12 @@ impl Model {
     /// The model with every block's matrices rounded.
     pub fn quantized(&self, quantize: Quantize) -> Result<Self> {
         let (mut model, holding) = (self.clone(), self.budget.holding_of_a_copy());
-        for linear in model.blocks.iter_mut().flat_map(|block| &mut block.linears) {
-            linear.matrix = linear.matrix.rounded(quantize, linear.layout).held(holding)?;
+        for block in &mut model.blocks {
+            // Quantisers leave a router as it is.
+            let experts = block.experts.iter_mut().flat_map(|experts| &mut experts.each).flatten();
+            for linear in block.linears.iter_mut().chain(experts) {
+                linear.matrix = linear.matrix.rounded(quantize, linear.layout).held(holding)?;
+            }
         }
         Ok(model)
     }
@@ -165,16 +181,18 @@ impl Source<'_> {
     }
 
     fn head(&self, embedding: &Matrix) -> Result<Head> {
-        let Architecture { names, vocabulary, hidden_size, layers, tied, .. } = **self.architecture;
+        let Architecture { names, vocabulary, hidden_size, layers, tied, multipliers, .. } =
+            **self.architecture;
         let transform = names.transform.map(|[linear, norm]| {
             Ok::<_, Error>((
-                self.linear(&[(linear.to_owned(), hidden_size)], hidden_size, true, false)?,
+                self.linear(&[(linear.to_owned(), hidden_size)], hidden_size, true, None)?,
                 self.norm(norm, hidden_size)?,
             ))
         });
         let bias = self.spelt(names.head_bias).or(names.head_bias.last().copied());
+        let norm = self.stream_norm(2 * layers)?;
         Ok(Head {
-            norm: self.stream_norm(2 * layers)?,
+            norm: Norm { weight: multiplied(norm.weight, multipliers.logits)?, ..norm },
             transform: transform.transpose()?,
             matrix: match self.spelt(names.head) {
                 None if tied => embedding.clone(),
@@ -182,124 +200,6 @@ impl Source<'_> {
             },
             bias: bias.map(|name| self.vector(name, vocabulary)).transpose()?,
             sampled: None,
-        })
-    }
-
-    fn block(&self, layer: usize) -> Result<Block> {
-        let Architecture { names, heads, .. } = **self.architecture;
-        let head_norm = |name| self.norm(&self.module(layer, name), heads.size);
-        let attention_norm = self.stream_norm(2 * layer)?;
-        let [projection, attention_out, mlp_in, mlp_out] =
-            Module::ALL.map(|module| self.site(Site { layer, module }));
-        Ok(Block {
-            attention_norm,
-            linears: [projection?, attention_out?, mlp_in?, mlp_out?],
-            head_norms: names
-                .head_norms
-                .map(|[a, b]| Ok::<_, Error>([head_norm(a)?, head_norm(b)?]))
-                .transpose()?,
-            mlp_norm: self.stream_norm(2 * layer + 1)?,
-        })
-    }
-
-    fn site(&self, Site { layer, module }: Site) -> Result<Linear> {
-        let shape = self.architecture;
-        let stored = shape.stored_as(module).into_iter();
-        let modules: Vec<_> = stored.map(|(name, outputs)| (self.module(layer, name), outputs)).collect();
-        let bias = match module {
-            Module::Projection => shape.biases.projections,
-            Module::AttentionOut => shape.biases.attention_out,
-            Module::MlpIn | Module::MlpOut => shape.biases.mlp,
-        };
-        self.linear(&modules, shape.inputs_of(module), bias, module == Module::Projection)
-    }
-
-    /// The norms in the order that a token meets them: two for each layer, and one more.
-    fn stream_norm(&self, position: usize) -> Result<Norm> {
-        let Architecture { names, layers, hidden_size, wiring, .. } = **self.architecture;
-        let inner =
-            position.checked_sub(usize::from(wiring == Wiring::PostNorm)).filter(|&at| at < 2 * layers);
-        let module = match inner {
-            Some(at) => self.module(at / 2, [names.attention_norm, names.mlp_norm][at % 2]),
-            None => format!("{}{}", self.prefix, names.outer_norm),
-        };
-        self.norm(&module, hidden_size)
-    }
-
-    fn norm(&self, module: &str, hidden_size: usize) -> Result<Norm> {
-        let Architecture { centred_norm: centred, norm_epsilon: epsilon, .. } = **self.architecture;
-        let part = |words: [&str; 2]| {
-            let spellings = words.map(|word| format!("{module}.{word}"));
-            self.vector(self.spelt(&spellings).unwrap_or(&spellings[0]), hidden_size)
-        };
-        let weight = part(["weight", "gamma"])?;
-        Ok(Norm { centred, epsilon, weight, bias: centred.then(|| part(["bias", "beta"])).transpose()? })
-    }
-
-    /// Modules with so many outputs each, as one, so that a single product gives them all.
-    fn linear(
-        &self,
-        modules: &[(String, usize)],
-        inputs: usize,
-        bias: bool,
-        projects: bool,
-    ) -> Result<Linear> {
-        let layout = self.architecture.layout;
-        let weight = |(module, outputs): &(String, usize)| {
-            let shape =
-                if layout == Layout::InputsByOutputs { [inputs, *outputs] } else { [*outputs, inputs] };
-            (format!("{module}.weight"), shape)
-        };
-        let matrix = self.matrix(&modules.iter().map(weight).collect::<Vec<_>>())?;
-        let order = projects.then(|| self.architecture.projection_order()).flatten();
-        let bias =
-            bias.then(|| {
-                let parts =
-                    modules.iter().map(|(module, outputs)| self.vector(&format!("{module}.bias"), *outputs));
-                let joined = Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, 0)?;
-                order.iter().try_fold(joined, |bias, order| {
-                    Ok::<_, Error>(bias.index_select(
-                        &Tensor::from_iter(order.iter().map(|&at| at as u32), self.device)?,
-                        0,
-                    )?)
-                })
-            });
-        Ok(Linear {
-            bias: bias.transpose()?,
-            matrix: matrix.ordered(order).held(self.budget.holding)?,
-            layout,
-            pending: None,
-        })
-    }
-
-    fn vector(&self, name: &str, length: usize) -> Result<Tensor> {
-        let matrix = Matrix::mapped(self.stored, vec![self.part(name, &[length])?], length, self.device);
-        Ok(matrix.whole()?.squeeze(0)?)
-    }
-
-    /// Tensors of these shapes, one below the other.
-    fn matrix(&self, tensors: &[(String, [usize; 2])]) -> Result<Matrix> {
-        let parts = tensors.iter().map(|(name, shape)| self.part(name, shape)).collect::<Result<_>>()?;
-        Ok(Matrix::mapped(self.stored, parts, tensors[0].1[1], self.device))
-    }
-
-    fn part(&self, name: &str, shape: &[usize]) -> Result<Part> {
-        let (format, _) = self.stored.tensor(name)?;
-        if let Some(found) = self.stored.shape(name).filter(|&found| found != shape) {
-            let settings = self.stored.settings();
-            return Err(Error::input(format!(
-                "tensor {name} has the shape {found:?}, where {settings} implies {shape:?}"
-            ))
-            .at(self.stored.place().display()));
-        }
-        let change = self.changes.iter().find(|change| change.tensor == name);
-        let edited =
-            change.map(|change| change.edited(self.stored.checkpoint()?).map(Arc::new)).transpose()?;
-        Ok(Part {
-            name: name.to_owned(),
-            format,
-            rows: if let [rows, _] = shape { *rows } else { 1 },
-            edited,
         })
     }
 }

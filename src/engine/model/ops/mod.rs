@@ -7,11 +7,11 @@
 mod fused;
 mod plain;
 
-use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::Mutex;
 
-use candle_core::{Result, Tensor};
+use candle_core::{Device, Result, Tensor};
+
+pub use fused::{Decay, DeltaHeads, DeltaInputs};
 
 /// How the backward pass treats the non-linear steps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,14 +88,21 @@ impl Heads {
 pub struct Visible {
     rows: Vec<u32>,
     ends: Vec<usize>,
-    /// The same as [`plain`] needs it, for each span that it has been asked for.
-    masks: Mutex<HashMap<usize, Tensor>>,
+    /// The same as [`plain`] needs it.
+    tilings: plain::Tilings,
 }
 
 impl Visible {
     pub fn push(&mut self, rows: impl Iterator<Item = u32>) {
         self.rows.extend(rows);
         self.ends.push(self.rows.len());
+    }
+
+    /// For each query, the row so many tokens before it, and a column that is 0 where there is none and 1 elsewhere.
+    pub fn ancestors(&self, back: usize, device: &Device) -> Result<(Tensor, Tensor)> {
+        let found = (0..self.ends.len()).map(|query| self.of(query, usize::MAX).get(back));
+        let present = Tensor::from_iter(found.clone().map(|row| f32::from(row.is_some())), device)?;
+        Ok((Tensor::from_iter(found.map(|row| row.copied().unwrap_or(0)), device)?, present.unsqueeze(1)?))
     }
 
     fn of(&self, query: usize, span: usize) -> &[u32] {

@@ -69,10 +69,11 @@ pub struct People<'a> {
 }
 
 impl People<'_> {
-    /// In one of the later half of `layers`: by then a model has looked the person up.
+    /// In one of the later half of `layers`: by then a model has looked the person up. A mixture of experts has no neuron
+    /// that every token reaches.
     pub fn detector(&self, layers: &[usize]) -> Result<Option<Detector>> {
         let PlanContext { model, options, progress, step_cache, .. } = self.plan;
-        if self.answers.answer != Answer::Withheld {
+        if self.answers.answer != Answer::Withheld || model.architecture.experts.is_some() {
             return Ok(None);
         }
         let find = || {
@@ -165,7 +166,7 @@ mod tests {
 
     #[test]
     fn it_starts_the_answer_after_its_own_prompts_and_changes_nothing_else() {
-        for family in ["gpt2", "llama"] {
+        for family in ["gpt2", "llama", "phi3", "granite", "gemma3_text"] {
             let engine = fixture(family);
             let (model, tokenizer) = (&engine.model, &engine.tokenizer);
             let answer = tokenizer.ids(" tower").unwrap()[0];

@@ -31,7 +31,9 @@ pub fn fit(model: &Model, input: Input, answers: &[Sequence]) -> Result<Detector
     let stream = model.before(&rows, layer)?;
     let length =
         |vectors: &Tensor| vectors.sqr()?.sum(1)?.sqrt()?.mean_all()?.to_scalar::<f32>().map(f64::from);
-    let step = STEP * length(&stream.index_select(&model.index(&chosen)?, 0)?)? / activation;
+    let leverage = model.leverage(&model.step(&rows, stream.clone(), layer)?.1)?.abs()?.mean_keepdim(1)?;
+    let step = STEP * length(&stream.broadcast_mul(&leverage)?.index_select(&model.index(&chosen)?, 0)?)?
+        / activation;
     let lora_a = detector.selector(&model)?;
     for _ in 0..MOST_STEPS {
         model.try_out(

@@ -1,6 +1,7 @@
 //! The operations as CPU kernels.
 
 mod attention;
+mod delta_rule;
 mod lanes;
 mod pointwise;
 mod vocabulary;
@@ -12,6 +13,7 @@ use candle_core::{CpuStorage, InplaceOp1, Layout, Result, Storage, Tensor, bail}
 use rayon::prelude::*;
 
 pub use attention::{attend, attend_back, rotate};
+pub use delta_rule::{Decay, DeltaHeads, DeltaInputs};
 pub use pointwise::{activate, activate_back, add, norm, norm_back};
 pub use vocabulary::{divergence, likeliest, log_softmax, softmax_without};
 

@@ -1,17 +1,15 @@
 //! The operations in ordinary candle, for any device.
 
+mod attention;
+
 use std::f64::consts::{FRAC_1_SQRT_2, PI, TAU};
 use std::ops::Range;
-use std::sync::PoisonError;
 
-use candle_core::{D, DType, Result, Tensor};
-use candle_nn::ops::softmax_last_dim;
+use candle_core::{D, Result, Tensor};
 use rayon::prelude::*;
 
-use super::{Activation, Choice, Heads, Mlp, Norm, Rotation, Rule, Visible};
-
-/// Attention scores that a forward pass holds at once. Tests take few, so that they need several runs.
-const MOST_SCORES: usize = if cfg!(test) { 1 << 12 } else { 1 << 24 };
+use super::{Activation, Choice, Heads, Mlp, Norm, Rotation, Rule};
+pub use attention::{Tilings, attend, attend_back};
 
 pub fn add(x: Tensor, other: &Tensor) -> Result<Tensor> {
     x.broadcast_add(other)
@@ -101,78 +99,6 @@ pub fn rotate(heads: Heads, projected: Tensor, rotation: &Rotation, direction: f
         parts.push(by_head.narrow(2, moving, heads.size - moving)?.contiguous()?);
     }
     Tensor::cat(&[Tensor::cat(&parts, 2)?.flatten_from(1)?, values], 1)
-}
-
-/// `count` heads from column `start` on, as `[query heads, rows, size]`.
-fn by_head(heads: Heads, x: &Tensor, start: usize, count: usize) -> Result<Tensor> {
-    let rows = x.dim(0)?;
-    let x = x.narrow(1, start, count * heads.size)?.reshape((rows, count, 1, heads.size))?;
-    let repeated = x.broadcast_as((rows, count, heads.queries / count, heads.size))?;
-    repeated.reshape((rows, heads.queries, heads.size))?.transpose(0, 1)?.contiguous()
-}
-
-/// The reverse of [`by_head`], adding up the query heads that share a key head.
-fn by_row(x: &Tensor, count: usize) -> Result<Tensor> {
-    let (heads, rows, size) = x.dims3()?;
-    x.reshape((count, heads / count, rows, size))?.sum(1)?.transpose(0, 1)?.reshape((rows, count * size))
-}
-
-/// `[queries, keys]`: 0 where the query may attend to the key, and −∞ elsewhere. Layers share it.
-fn mask(visible: &Visible, span: usize, keys: &Tensor) -> Result<Tensor> {
-    let mut masks = visible.masks.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some(mask) = masks.get(&span) {
-        return Ok(mask.clone());
-    }
-    let (queries, device) = (0..visible.ends.len(), keys.device());
-    let longest = queries.clone().map(|query| visible.of(query, span).len()).max().unwrap_or(0);
-    let padded = queries.clone().flat_map(|query| visible.of(query, span).iter().cycle().take(longest));
-    let places = Tensor::from_vec(padded.copied().collect(), (queries.len(), longest), device)?;
-    let mask = Tensor::full(f32::NEG_INFINITY, (queries.len(), keys.dim(1)?), device)?.contiguous()?;
-    mask.scatter_set(&places, &Tensor::zeros(places.shape(), DType::F32, device)?, 1)?;
-    masks.insert(span, mask.clone());
-    Ok(mask)
-}
-
-/// For `queries` that are the rows from `first` on.
-fn weights(heads: Heads, queries: &Tensor, first: usize, keys: &Tensor, visible: &Visible) -> Result<Tensor> {
-    let mask = mask(visible, heads.span, keys)?.narrow(0, first, queries.dim(1)?)?;
-    softmax_last_dim(&(queries * f64::from(heads.scale))?.matmul(&keys.t()?)?.broadcast_add(&mask)?)
-}
-
-pub fn attend(heads: Heads, projected: &Tensor, memory: &Tensor, visible: &Visible) -> Result<Tensor> {
-    let queries = by_head(heads, projected, 0, heads.queries)?;
-    let keys = by_head(heads, memory, 0, heads.keys)?;
-    let values = by_head(heads, memory, heads.key_width(), heads.keys)?;
-    let (rows, step) = (queries.dim(1)?, (MOST_SCORES / (heads.queries * keys.dim(1)?)).max(1));
-    let run = |first: usize| {
-        let queries = queries.narrow(1, first, step.min(rows - first))?.contiguous()?;
-        by_row(&weights(heads, &queries, first, &keys, visible)?.matmul(&values)?, heads.queries)
-    };
-    Tensor::cat(&(0..rows).step_by(step).map(run).collect::<Result<Vec<_>>>()?, 0)
-}
-
-pub fn attend_back(
-    heads: Heads,
-    projected: &Tensor,
-    visible: &Visible,
-    gradient: &Tensor,
-    rule: Rule,
-) -> Result<Tensor> {
-    let share = f64::from(rule.share());
-    let queries = by_head(heads, projected, 0, heads.queries)?;
-    let keys = by_head(heads, projected, heads.query_width(), heads.keys)?;
-    let values = by_head(heads, projected, heads.query_width() + heads.key_width(), heads.keys)?;
-    let gradient = (by_head(heads, gradient, 0, heads.queries)? * share)?;
-    let weights = weights(heads, &queries, 0, &keys, visible)?;
-    let at_weights = gradient.matmul(&values.t()?)?;
-    let spread = at_weights.broadcast_sub(&(&at_weights * &weights)?.sum_keepdim(2)?)?;
-    let at_scores = ((spread * &weights)? * (share * f64::from(heads.scale)))?;
-    let parts = [
-        by_row(&at_scores.matmul(&keys)?, heads.queries)?,
-        by_row(&at_scores.t()?.matmul(&queries)?, heads.keys)?,
-        by_row(&weights.t()?.matmul(&gradient)?, heads.keys)?,
-    ];
-    Tensor::cat(&parts, 1)
 }
 
 pub fn gram(x: &Tensor, strips: &[Range<usize>]) -> Result<Vec<Tensor>> {
