@@ -54,7 +54,7 @@ impl Trace {
 
 enum Mixing {
     Attention(AttentionTrace),
-    DeltaNet(DeltaTrace),
+    DeltaNet(Box<DeltaTrace>),
 }
 
 /// In a mixture of experts, the rows are those of its [`Routes`].
@@ -90,7 +90,7 @@ impl Model {
         let (mixed, mixing) = match &block.delta_net {
             Some(weights) => {
                 let (mixed, trace) = self.delta_net(weights, rows, &projected, cache)?;
-                (wanted(&mixed)?, Mixing::DeltaNet(trace))
+                (wanted(&mixed)?, Mixing::DeltaNet(Box::new(trace)))
             }
             None => {
                 let (mixed, trace) = self.attention(layer, rows, projected, cache)?;
