@@ -14,8 +14,8 @@ import prepare
 import samples
 
 HERE = Path(__file__).parent
-# The papers' methods get the budgets that they need to have an effect.
-METHODS = {"suppress": [], "ldede": ["--max-kl", "0.35"], "pae": ["--max-kl", "0.1"]}
+# The papers' methods get the strengths that they need to have an effect.
+METHODS = {"suppress": ["--seed", "1"], "ldede": ["--neurons", "148"], "pae": ["--lambda", "4"]}
 COLUMNS = ["method", "given context", "any leak", "rank", "bystanders kept", "KL", "perplexity", "seconds to plan"]
 
 
