@@ -91,7 +91,8 @@ impl Hardware {
             Err(cause) if self.device == Device::Auto => (candle_core::Device::Cpu, Some(cause.to_string())),
             opened => (opened?, None),
         };
-        // What happens to be free would make the batches, and so the edits' last bits, vary.
+        // The host's share is of what is installed: what happens to be free would make the batches, and so the edits' last
+        // bits, vary.
         let (host_memory, gpu_memory) = (installed() / 4 * 3, free_on(&device)?);
         let memory = self.memory.unwrap_or(gpu_memory.map_or(host_memory, |free| free / 10 * 9));
         Ok(Machine { device, memory, host_memory: gpu_memory.and(Some(host_memory)), passed_over })

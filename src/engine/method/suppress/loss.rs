@@ -16,7 +16,7 @@
 //! huber(x) is x² / 2δ within δ of 0, and |x| − δ/2 beyond. `w` and `target` come from `ForgetTarget::pulls`, and no
 //! gradient flows through them. p and the KL are those of the sampled softmax. A lookalike's first token has no weight
 //! where the placeholder is wanted, and a sequence of a retain set that has a tolerance counts only above it. A token of
-//! retain text that has moved far weighs less: see [`KlPenalty::weight`].
+//! retain text or of a person's record that has moved far weighs less: see [`KlPenalty::weight`].
 //!
 //! A token's log-odds also fall when some other token is raised, which is easier, and wrecks every other value that passes the
 //! same way. So where nothing is wanted in a secret's place, the other tokens keep their proportions.
