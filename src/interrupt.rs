@@ -1,11 +1,30 @@
-//! What must happen before the process ends early: some work finishes, and some files go.
+//! What must happen before the process or a job ends early: some work finishes, and some files go.
 //!
 //! Nothing here is needed for safety, since a kill or a power cut skips it.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 pub(crate) static PROCESS: Duties = Duties::new();
+
+/// A request that one job end early, in a process that goes on. Its clones are the same request.
+#[derive(Clone, Default)]
+pub(crate) struct Stop(Arc<AtomicBool>);
+
+impl Stop {
+    pub fn request(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    /// Once it has been requested, unwinds the job, unless a checkpoint is being changed. An error could be taken for
+    /// another and passed over.
+    pub fn heed(&self) {
+        if self.0.load(Ordering::Relaxed) && !PROCESS.is_changing() && !std::thread::panicking() {
+            std::panic::resume_unwind(Box::new(()));
+        }
+    }
+}
 
 pub(crate) struct Duties {
     state: Mutex<State>,

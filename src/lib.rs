@@ -44,6 +44,7 @@ mod panics;
 mod pattern;
 mod personal;
 mod progress;
+mod simd;
 mod wording;
 mod yaml;
 

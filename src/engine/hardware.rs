@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use sysinfo::{MemoryRefreshKind, Pid, Process, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
 
+use crate::interrupt::Stop;
 use crate::{Error, Result};
 
 /// Where the model runs. It parses from `auto`, `cpu`, `cuda`, `cuda:N` or `metal`.
@@ -42,6 +43,8 @@ pub(crate) struct Machine {
     pub(super) host_memory: Option<u64>,
     /// Why [`Device::Auto`] did not take the GPU that this build is for.
     pub(super) passed_over: Option<String>,
+    /// A model heeds it at every layer.
+    pub(super) stop: Stop,
 }
 
 impl FromStr for Device {
@@ -95,11 +98,21 @@ impl Hardware {
         // bits, vary.
         let (host_memory, gpu_memory) = (installed() / 4 * 3, free_on(&device)?);
         let memory = self.memory.unwrap_or(gpu_memory.map_or(host_memory, |free| free / 10 * 9));
-        Ok(Machine { device, memory, host_memory: gpu_memory.and(Some(host_memory)), passed_over })
+        Ok(Machine {
+            device,
+            memory,
+            host_memory: gpu_memory.and(Some(host_memory)),
+            passed_over,
+            stop: Stop::default(),
+        })
     }
 }
 
 impl Machine {
+    pub fn heeding(self, stop: &Stop) -> Self {
+        Self { stop: stop.clone(), ..self }
+    }
+
     pub fn shared_by(self, models: u64) -> Self {
         Self { memory: self.memory / models, ..self }
     }

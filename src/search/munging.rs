@@ -82,7 +82,7 @@ fn next_possible_sign(bytes: &[u8]) -> Option<usize> {
         (first == b'@') | is_bracket | (parts(first) & (second | 0x20 == b'a') & (is_at | is_arroba))
     }
     let mut at = 0;
-    pulp::Arch::new().dispatch(
+    crate::simd::widest(
         #[inline(always)]
         || {
             // Without a branch in it, the test of a block compiles to vector instructions.

@@ -29,7 +29,7 @@ impl WordSieve {
     pub fn candidates(&self, text: &str) -> Vec<usize> {
         let padded = [&[0; 8], text.as_bytes(), &[0; 64]].concat();
         let mut candidates = Vec::new();
-        pulp::Arch::new().dispatch(
+        crate::simd::widest(
             #[inline(always)]
             || {
                 let mut start = 0;

@@ -43,7 +43,7 @@ impl Extraction<'_> {
                 let mut results = self.attack(model, &cases)?;
                 exposure::measure(attacker.tokenizer, model, &cases, &mut results)?;
                 for (case, result) in cases.iter().zip(&mut results).filter(|_| self.ranks) {
-                    exposure::rank(attacker.tokenizer, model, case, result)?;
+                    exposure::rank(attacker.tokenizer, &model.rough(), case, result)?;
                 }
                 if let Some((quantize, model)) = &rounded {
                     for (result, AttackResult { attempts, hits, .. }) in
@@ -67,7 +67,7 @@ impl Extraction<'_> {
     pub fn rank(self, model: &Model, cases: &[Case], results: &mut [AttackResult]) -> Result<()> {
         self.progress.stage(self.words, cases.len() as u64);
         for (case, result) in cases.iter().zip(results) {
-            exposure::rank(self.attacker.tokenizer, model, case, result)?;
+            exposure::rank(self.attacker.tokenizer, &model.rough(), case, result)?;
             self.progress.advance(1);
         }
         Ok(())

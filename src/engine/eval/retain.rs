@@ -63,7 +63,7 @@ impl<'a> Supplied<'a> {
 
 /// Passages that mention no secret. Each is a [`Sequence`] whose ending counts.
 pub struct RetainSet<'a> {
-    model: &'a Model,
+    model: Model,
     tokenizer: &'a Tokenizer,
     lexicon: &'a Lexicon<'a>,
     case_set: &'a CaseSet<'a>,
@@ -99,7 +99,7 @@ impl<'a> RetainSet<'a> {
         let Attacker { tokenizer, case_set, .. } = attacker;
         let samples = Samples { drawn: Vec::new(), set_aside: 0, random: random(0, "ordinary text") };
         let mut retain = Self {
-            model,
+            model: model.rough(),
             tokenizer,
             lexicon,
             case_set,

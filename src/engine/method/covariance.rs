@@ -41,7 +41,11 @@ impl Moment {
     pub fn add(&mut self, model: &Model, activations: &Tensor, weight: f64) -> Result<()> {
         self.add_strips(
             model,
-            model.kernels.gram(&(activations * weight.sqrt())?, &strips(activations.dim(1)?))?,
+            model.kernels.gram(
+                &(activations * weight.sqrt())?,
+                &strips(activations.dim(1)?),
+                model.precision,
+            )?,
         )
     }
 

@@ -1,9 +1,12 @@
 //! How a model divides the memory that it may use.
 
-use super::matrix::Holding;
+use super::held::Holding;
 
 /// On a CPU, batches gain nothing from more than this.
 const MOST_BATCH_BYTES: u64 = 2 << 30;
+
+/// Packed weights take up to so many times the room: they are also held both ways round, as F32 and as 16-bit integers.
+const PACKED: u64 = 4;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
@@ -14,13 +17,17 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// Holds weights of this size as `holding` says, if they leave enough of the `total` for the work. A
+    /// Holds weights of this size as `holding` says, or else in the next way that leaves enough of the `total` for the work. A
     /// GPU loses far more by not holding them.
     pub(super) fn new(total: u64, weights: u64, holding: Holding) -> Self {
-        if weights <= if holding == Holding::Narrow { total / 5 * 4 } else { total / 3 * 2 } {
-            Self { total, weights, holding }
-        } else {
-            Self { total, weights: 0, holding: Holding::Mapped }
+        match holding {
+            Holding::Packed if PACKED * weights <= total / 2 => {
+                Self { total, weights: PACKED * weights, holding }
+            }
+            Holding::Packed => Self::new(total, weights, Holding::Widened),
+            Holding::Widened if weights <= total / 3 * 2 => Self { total, weights, holding },
+            Holding::Narrow if weights <= total / 5 * 4 => Self { total, weights, holding },
+            _ => Self { total, weights: 0, holding: Holding::Mapped },
         }
     }
 
@@ -28,13 +35,25 @@ impl Budget {
         self.holding == Holding::Mapped
     }
 
+    /// Of what is always F32.
+    pub(super) fn holding_of_floats(self) -> Holding {
+        if self.holding == Holding::Narrow { Holding::Widened } else { self.holding }
+    }
+
     pub(super) fn holding_of_a_copy(self) -> Holding {
+        if self.holding == Holding::Packed {
+            return self.holding;
+        }
         Self::new(self.total, 2 * self.weights, self.holding).holding
     }
 
-    /// What a second, rounded copy of the weights takes.
+    /// What a second, rounded copy of the weights takes. It is only attacked, and so is packed in one form alone.
     pub fn copy(self) -> u64 {
-        if self.holding_of_a_copy() == Holding::Mapped { 0 } else { self.weights }
+        match self.holding_of_a_copy() {
+            Holding::Mapped => 0,
+            Holding::Packed => 2 * self.weights / PACKED,
+            Holding::Widened | Holding::Narrow => self.weights,
+        }
     }
 
     /// What one batch may take.
@@ -52,5 +71,17 @@ mod tests {
     fn only_a_gpus_batches_grow_with_its_memory() {
         let batch = |holding| Budget::new(76 << 30, 16 << 30, holding).batch() >> 30;
         assert_eq!([Holding::Narrow, Holding::Widened].map(batch), [20, 2]);
+    }
+
+    #[test]
+    fn a_cpu_holds_weights_in_the_fastest_way_that_fits() {
+        let held = |weights| {
+            let budget = Budget::new(24, weights, Holding::Packed);
+            (budget.holding, budget.weights)
+        };
+        assert_eq!(
+            [3, 4, 17].map(held),
+            [(Holding::Packed, 12), (Holding::Widened, 4), (Holding::Mapped, 0)]
+        );
     }
 }

@@ -92,6 +92,6 @@ impl Model {
 
     /// The outputs of a site's matrix for these inputs, without its bias.
     pub fn product(&self, Site { layer, module }: Site, inputs: &Tensor) -> Result<Tensor> {
-        self.blocks[layer][module].product(inputs)
+        self.blocks[layer][module].product(inputs, self.precision)
     }
 }

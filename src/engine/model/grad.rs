@@ -93,6 +93,7 @@ impl Tape<'_> {
         let Self { model, rows, chosen, mut traces, hidden, .. } = self;
         let mut gradient = model.features_back(&hidden, chosen, grad_features, rule)?;
         while let Some(trace) = traces.pop() {
+            model.stop.heed();
             let [output, activations] = model.activations_back(&trace, &gradient, rule)?;
             visit(&trace, Gradients { output: &output, activations: &activations })?;
             let watch = &mut |module, grad: &Tensor| watch(&trace, module, grad);

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use candle_core::Tensor;
 
-use super::ops::Rule;
+use super::held::Held;
+use super::ops::{Precision, Rule};
 use super::weights::{Head, Model, SampledSoftmax};
 use crate::Result;
 
@@ -46,14 +47,15 @@ impl Model {
             let inner = self.linear(linear, &kernels.norm(&head.norm, &input)?)?;
             let grad_activation =
                 kernels.norm_back(norm, &kernels.activate(mlp, &inner)?, &gradient, rule)?;
-            gradient = linear.back(&kernels.activate_back(mlp, &inner, &grad_activation, rule)?)?;
+            gradient =
+                linear.back(&kernels.activate_back(mlp, &inner, &grad_activation, rule)?, self.precision)?;
         }
         let gradient = kernels.norm_back(&head.norm, &input, &gradient, rule)?;
         Ok(hidden.zeros_like()?.index_add(&index, &gradient, 0)?)
     }
 
     pub fn logits(&self, features: &Tensor) -> Result<Tensor> {
-        let product = self.head.matrix.times_transposed(features)?;
+        let product = self.head.matrix.times_transposed(features, self.precision)?;
         Ok(self.head.bias.iter().try_fold(product, |logits, bias| self.kernels.add(logits, bias))?)
     }
 
@@ -74,7 +76,10 @@ impl Model {
     /// The gradient of the mean logit at the features, `[1, hidden_size]`.
     pub fn mean_head_row(&self) -> Result<Tensor> {
         let count = self.architecture.vocabulary;
-        self.head.matrix.times(&Tensor::full(1.0 / count as f32, (1, count), self.device())?.contiguous()?)
+        self.head.matrix.times(
+            &Tensor::full(1.0 / count as f32, (1, count), self.device())?.contiguous()?,
+            Precision::Exact,
+        )
     }
 
     fn biases(&self, tokens: &[u32]) -> Result<Vec<f32>> {
@@ -89,7 +94,8 @@ impl Model {
     pub fn with_sampled_softmax(&self, counted: &[(u32, f32)]) -> Result<Self> {
         let tokens: Vec<u32> = counted.iter().map(|entry| entry.0).collect();
         let offsets = self.biases(&tokens)?.into_iter().zip(counted).map(|(bias, entry)| bias + entry.1.ln());
-        let (rows, offsets) = (self.head_rows(&tokens)?, Tensor::from_iter(offsets, self.device())?);
+        let offsets = Tensor::from_iter(offsets, self.device())?;
+        let rows = Held::new(self.head_rows(&tokens)?, self.budget.holding_of_floats());
         let sampled = Some(Arc::new(SampledSoftmax { tokens, rows, offsets }));
         Ok(Self { head: Head { sampled, ..self.head.clone() }, ..self.clone() })
     }
@@ -100,11 +106,12 @@ impl Model {
             return Ok(self.kernels.softmax_without(self.logits(features)?, without)?);
         };
         let place = |token: &Option<u32>| Some(list.tokens.binary_search(token.as_ref()?).ok()? as u32);
-        let logits = self.kernels.add(features.matmul(&list.rows.t()?)?, &list.offsets)?;
+        let logits =
+            self.kernels.add(list.rows.times_transposed(features, Precision::Exact)?, &list.offsets)?;
         Ok(self.kernels.softmax_without(logits, &without.iter().map(place).collect::<Vec<_>>())?)
     }
 
-    /// [`Self::distribution`], summed up.
+    /// [`Self::distribution`], summed up. That is always exact: a KL is the small difference of two such sums.
     pub fn expect(&self, features: &Tensor, without: &[Option<u32>]) -> Result<Expectation> {
         let (mut log_sum_exp, mut means) = (Vec::new(), Vec::new());
         for without in even_chunks(without) {
@@ -112,8 +119,8 @@ impl Model {
                 self.distribution(&features.narrow(0, log_sum_exp.len(), without.len())?, without)?;
             log_sum_exp.extend(totals);
             means.push(match &self.head.sampled {
-                Some(list) => probabilities.matmul(&list.rows)?,
-                None => self.head.matrix.times(&probabilities)?,
+                Some(list) => list.rows.times(&probabilities, Precision::Exact)?,
+                None => self.head.matrix.times(&probabilities, Precision::Exact)?,
             });
         }
         Ok(Expectation { log_sum_exp, mean: Tensor::cat(&means, 0)? })

@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
-use candle_core::cuda::set_gemm_reduced_precision_f32;
 use candle_core::{DType, Device, Tensor};
 use rayon::prelude::*;
 
 use super::Quantize;
 use super::architecture::Layout;
+use super::held::{Held, Holding};
+use super::ops::Precision;
 use super::stored::Stored;
 use crate::gguf::Format;
 use crate::patch::Float;
@@ -23,23 +23,6 @@ const STRIP: usize = 1 << 20;
 const STRIP_ROWS: usize = if cfg!(test) { 2 } else { 128 };
 /// The most runs that a product's strips are cut into.
 const TASKS: usize = 16;
-
-/// What each row's largest element is scaled to before a product in F16, whose range gradients would leave at either end.
-const F16_PEAK: f64 = 8.0;
-
-/// The operations of all products with held weights so far, for benchmarks to set against the peak.
-pub static OPERATIONS: AtomicU64 = AtomicU64::new(0);
-
-/// Where a matrix is between uses.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Holding {
-    /// In the file only.
-    Mapped,
-    /// On the device, as F32.
-    Widened,
-    /// On the device, in its stored type, and multiplied as tensor cores do it: F32 as TF32.
-    Narrow,
-}
 
 /// One tensor of the file.
 #[derive(Clone)]
@@ -64,14 +47,13 @@ pub struct Matrix {
     /// Which of the stored rows each row is.
     order: Option<Arc<Vec<usize>>>,
     rounding: Option<(Quantize, Layout)>,
-    held: Option<Tensor>,
-    is_narrow: bool,
+    held: Option<Held>,
 }
 
 impl Matrix {
     pub fn mapped(stored: &Stored, parts: Vec<Part>, columns: usize, device: &Device) -> Self {
         let (stored, device) = (stored.clone(), device.clone());
-        Self { stored, device, parts, columns, order: None, rounding: None, held: None, is_narrow: false }
+        Self { stored, device, parts, columns, order: None, rounding: None, held: None }
     }
 
     pub fn ordered(self, order: Option<Vec<usize>>) -> Self {
@@ -93,7 +75,7 @@ impl Matrix {
         // Narrowed on the device, each matrix would leave a buffer of twice its size behind.
         let held =
             Self { device: Device::Cpu, ..self.clone() }.whole()?.to_dtype(dtype)?.to_device(&self.device)?;
-        Ok(Self { held: Some(held), is_narrow: holding == Holding::Narrow, ..self })
+        Ok(Self { held: Some(Held::new(held, holding)), ..self })
     }
 
     /// All of it, as F32. The file's pages are let go.
@@ -112,16 +94,16 @@ impl Matrix {
     pub fn rows(&self, rows: &[u32]) -> Result<Tensor> {
         match &self.held {
             Some(held) => {
-                Ok(held.index_select(&Tensor::new(rows, &self.device)?, 0)?.to_dtype(DType::F32)?)
+                Ok(held.tensor.index_select(&Tensor::new(rows, &self.device)?, 0)?.to_dtype(DType::F32)?)
             }
             None => self.tensor(self.widen(&rows.iter().map(|&row| row as usize).collect::<Vec<_>>())?),
         }
     }
 
     /// `x · M`.
-    pub fn times(&self, x: &Tensor) -> Result<Tensor> {
+    pub fn times(&self, x: &Tensor, precision: Precision) -> Result<Tensor> {
         if let Some(held) = &self.held {
-            return product(x, held, self.is_narrow);
+            return held.times(x, precision);
         }
         let sum = |strips: &[Range<usize>]| {
             let zero = Tensor::zeros((x.dim(0)?, self.columns), DType::F32, &self.device)?;
@@ -135,9 +117,9 @@ impl Matrix {
     }
 
     /// `x · Mᵀ`.
-    pub fn times_transposed(&self, x: &Tensor) -> Result<Tensor> {
+    pub fn times_transposed(&self, x: &Tensor, precision: Precision) -> Result<Tensor> {
         if let Some(held) = &self.held {
-            return product(x, &held.t()?, self.is_narrow);
+            return held.times_transposed(x, precision);
         }
         let products = |strips: &[Range<usize>]| {
             strips.iter().map(|rows| Ok(x.matmul(&self.strip(rows)?.t()?)?)).collect::<Result<Vec<_>>>()
@@ -210,24 +192,4 @@ impl Matrix {
         };
         Ok(stored.to_device(&self.device)?)
     }
-}
-
-fn product(x: &Tensor, weights: &Tensor, is_narrow: bool) -> Result<Tensor> {
-    OPERATIONS.fetch_add(2 * (x.dim(0)? * weights.elem_count()) as u64, Ordering::Relaxed);
-    Ok(match weights.dtype() {
-        DType::BF16 => x.to_dtype(DType::BF16)?.matmul(weights)?.to_dtype(DType::F32)?,
-        DType::F16 => {
-            let scales = x.abs()?.max_keepdim(1)?.affine(F16_PEAK.recip(), 1e-30)?;
-            let scaled = x.broadcast_div(&scales)?.to_dtype(DType::F16)?;
-            scaled.matmul(weights)?.to_dtype(DType::F32)?.broadcast_mul(&scales)?
-        }
-        // The switch is the whole process's, and logits and covariance need all of F32's digits.
-        _ if is_narrow => {
-            set_gemm_reduced_precision_f32(true);
-            let product = x.matmul(weights);
-            set_gemm_reduced_precision_f32(false);
-            product?
-        }
-        _ => x.matmul(weights)?,
-    })
 }

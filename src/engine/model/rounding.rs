@@ -11,8 +11,8 @@ const GROUP: usize = 32;
 
 /// A rounding of every block's matrices.
 ///
-/// The names that begin with `q` are llama.cpp's formats. As in `llama-quantize`, a matrix whose rows do not divide into
-/// a format's blocks takes a finer one.
+/// The names that begin with `q` are llama.cpp's formats. As in `llama-quantize`, those round the embedding and the head too, and
+/// a matrix whose rows do not divide into a format's blocks takes a finer one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 #[non_exhaustive]
 pub enum Quantize {
@@ -55,6 +55,15 @@ impl Quantize {
             Self::Q4_0 => "q4_0",
             Self::Q3K => "q3_k",
             Self::Q2K => "q2_k",
+        }
+    }
+
+    /// What llama.cpp rounds the head to, and an embedding that is tied to it. Other quantisers leave both as they are.
+    pub(super) fn for_head(self) -> Option<Self> {
+        match self {
+            Self::Int8 | Self::Int4 => None,
+            Self::Q8_0 => Some(self),
+            _ => Some(Self::Q6K),
         }
     }
 

@@ -2,12 +2,12 @@
 //! finite differences. Tests of real models are ignored by default, since they download.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use candle_core::{Device, Tensor};
 use serde_json::Value;
 
-use super::matrix::Holding;
+use super::held::Holding;
 use super::{LowRank, Model, Quantize, Site, Tree};
 use crate::Silent;
 use crate::card::conversation::Conversation;
@@ -26,8 +26,9 @@ fn families() -> Vec<String> {
         .collect()
 }
 
+/// From the folder that the tests run in, since `benches/large/bundle.sh` takes them to another machine.
 fn fixtures() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/models")
+    std::env::current_dir().unwrap().join("tests/fixtures/models")
 }
 
 pub fn fixture(name: &str) -> Engine {

@@ -6,23 +6,27 @@ use candle_core::{Device, Tensor};
 
 use super::architecture::{Architecture, Experts, Layout};
 use super::budget::Budget;
+use super::held::Held;
 use super::matrix::Matrix;
-use super::ops::{Decay, DeltaHeads, Kernels, Norm};
+use super::ops::{Decay, DeltaHeads, Kernels, Norm, Precision};
 use super::stored::Stored;
 use super::tree::Tree;
 use crate::Result;
 use crate::engine::lm::Masking;
+use crate::interrupt::Stop;
 
 /// A transformer. A clone shares its weights.
 #[derive(Clone)]
 pub struct Model {
     pub architecture: Arc<Architecture>,
     pub kernels: Kernels,
+    pub precision: Precision,
     /// Of a masked model, from its tokenizer.
     pub(super) masking: Option<Masking>,
     pub budget: Budget,
     pub stored: Stored,
     pub(super) device: Device,
+    pub(super) stop: Stop,
     /// What the checkpoint puts before its tensors' names.
     pub(super) prefix: &'static str,
     /// `[vocabulary, hidden_size]`.
@@ -94,7 +98,7 @@ pub(super) struct SampledSoftmax {
     /// In rising order.
     pub tokens: Vec<u32>,
     /// `[tokens, hidden_size]`.
-    pub rows: Tensor,
+    pub rows: Held,
     /// Each token's bias, plus the log of how many it stands for.
     pub offsets: Tensor,
 }
@@ -118,18 +122,18 @@ impl LowRank {
 
 impl Linear {
     /// The outputs, without the bias or a pending edit.
-    pub fn product(&self, x: &Tensor) -> Result<Tensor> {
+    pub fn product(&self, x: &Tensor, precision: Precision) -> Result<Tensor> {
         match self.layout {
-            Layout::InputsByOutputs => self.matrix.times(x),
-            Layout::OutputsByInputs => self.matrix.times_transposed(x),
+            Layout::InputsByOutputs => self.matrix.times(x, precision),
+            Layout::OutputsByInputs => self.matrix.times_transposed(x, precision),
         }
     }
 
     /// Takes a gradient back through [`Self::product`].
-    pub fn back(&self, gradient: &Tensor) -> Result<Tensor> {
+    pub fn back(&self, gradient: &Tensor, precision: Precision) -> Result<Tensor> {
         match self.layout {
-            Layout::InputsByOutputs => self.matrix.times_transposed(gradient),
-            Layout::OutputsByInputs => self.matrix.times(gradient),
+            Layout::InputsByOutputs => self.matrix.times_transposed(gradient, precision),
+            Layout::OutputsByInputs => self.matrix.times(gradient, precision),
         }
     }
 }
@@ -141,6 +145,16 @@ impl Model {
 
     pub fn masked_with(self, masking: Option<Masking>) -> Self {
         Self { masking, ..self }
+    }
+
+    /// The same model, to fit on, to sample from and to rank with. No verdict rests on it.
+    pub fn rough(&self) -> Self {
+        Self { precision: Precision::Rough, ..self.clone() }
+    }
+
+    /// `left · right`, where neither is a weight.
+    pub fn multiply(&self, left: &Tensor, right: &Tensor) -> Result<Tensor> {
+        Ok(self.kernels.multiply(left, right, self.precision)?)
     }
 
     /// An empty batch.

@@ -6,7 +6,7 @@ use super::MlpTrace;
 use crate::Result;
 use crate::engine::model::Model;
 use crate::engine::model::architecture::Experts;
-use crate::engine::model::ops::Rule;
+use crate::engine::model::ops::{Precision, Rule};
 use crate::engine::model::weights::{ExpertWeights, Linear};
 
 /// Each visit of a row to an expert, in the order of the experts.
@@ -62,8 +62,15 @@ impl Routes {
     }
 
     /// The gradient at each visit's activations, once they have been weighted.
-    pub fn activations_back(&self, weights: &ExpertWeights, grad_output: &Tensor) -> Result<Tensor> {
-        self.through(weights, &grad_output.index_select(&self.rows, 0)?, |[_, last], x| last.back(x))
+    pub fn activations_back(
+        &self,
+        weights: &ExpertWeights,
+        grad_output: &Tensor,
+        precision: Precision,
+    ) -> Result<Tensor> {
+        self.through(weights, &grad_output.index_select(&self.rows, 0)?, |[_, last], x| {
+            last.back(x, precision)
+        })
     }
 
     /// The gradient at the router's logits, from that at each visit's weight.
@@ -81,12 +88,14 @@ impl Routes {
 
 impl Model {
     pub(super) fn experts(&self, weights: &ExpertWeights, normed: &Tensor) -> Result<(Tensor, MlpTrace)> {
-        let routes = Routes::of(weights.routing, &weights.router.product(normed)?)?;
+        let routes = Routes::of(weights.routing, &weights.router.product(normed, Precision::Exact)?)?;
         let inputs = normed.index_select(&routes.rows, 0)?;
-        let pre_activation = routes.through(weights, &inputs, |[first, _], x| first.product(x))?;
+        let pre_activation =
+            routes.through(weights, &inputs, |[first, _], x| first.product(x, self.precision))?;
         let activations = self.kernels.activate(self.architecture.mlp, &pre_activation)?;
         let weighted = activations.broadcast_mul(&routes.weights)?;
-        let outputs = routes.summed(&routes.through(weights, &weighted, |[_, last], x| last.product(x))?)?;
+        let outputs = routes
+            .summed(&routes.through(weights, &weighted, |[_, last], x| last.product(x, self.precision))?)?;
         Ok((outputs, MlpTrace { pre_activation, activations, routes: Some(routes) }))
     }
 
@@ -106,9 +115,9 @@ impl Model {
             &grad_activations,
             rule,
         )?;
-        let gradient =
-            routes.summed(&routes.through(weights, &grad_inner, |[first, _], x| first.back(x))?)?;
+        let gradient = routes
+            .summed(&routes.through(weights, &grad_inner, |[first, _], x| first.back(x, self.precision))?)?;
         let grad_logits = routes.logits_back(&(grad_weighted * &trace.activations)?.sum(1)?)?;
-        Ok(self.kernels.add(gradient, &weights.router.back(&grad_logits)?)?)
+        Ok(self.kernels.add(gradient, &weights.router.back(&grad_logits, Precision::Exact)?)?)
     }
 }

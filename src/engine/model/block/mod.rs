@@ -81,6 +81,7 @@ impl Model {
         cache: Option<&LayerCache>,
     ) -> Result<(Tensor, Trace)> {
         let (block, wiring, kernels) = (&self.blocks[layer], self.architecture.wiring, self.kernels);
+        self.stop.heed();
         let mut lora_hidden = LoraHidden::default();
         let wanted =
             |x: &Tensor| self.wanted(rows, layer).map_or(Ok(x.clone()), |rows| x.index_select(rows, 0));
@@ -124,7 +125,7 @@ impl Model {
         let block = &self.blocks[trace.layer];
         let grad_outputs = self.finished_back(block, MLP, trace.outputs[MLP].as_ref(), grad_output, rule)?;
         let grad_activations = match block.experts.as_ref().zip(trace.mlp.routes.as_ref()) {
-            Some((weights, routes)) => routes.activations_back(weights, &grad_outputs)?,
+            Some((weights, routes)) => routes.activations_back(weights, &grad_outputs, self.precision)?,
             None => self.edited_back(&block[Module::MlpOut], &grad_outputs)?,
         };
         Ok([grad_outputs, grad_activations])
@@ -215,8 +216,12 @@ impl Model {
     /// Takes a gradient back through [`Self::added_by`].
     pub fn added_back(&self, layer: usize, activations: &Tensor, gradient: &Tensor) -> Result<Tensor> {
         let (block, linear) = (&self.blocks[layer], &self.blocks[layer][Module::MlpOut]);
-        let outputs = self.linear(linear, activations)?;
-        linear.back(&self.finished_back(block, MLP, Some(&outputs), gradient, Rule::Gradient)?)
+        let outputs =
+            block.output_norms[MLP].as_ref().map(|_| self.linear(linear, activations)).transpose()?;
+        linear.back(
+            &self.finished_back(block, MLP, outputs.as_ref(), gradient, Rule::Gradient)?,
+            self.precision,
+        )
     }
 
     /// `[rows, hidden_size]`: about how far each output of a layer's MLP must move, for what it adds to the stream to move by 1.
@@ -285,7 +290,10 @@ impl Model {
     }
 
     pub(super) fn linear(&self, linear: &Linear, x: &Tensor) -> Result<Tensor> {
-        Ok(linear.bias.iter().try_fold(linear.product(x)?, |x, bias| self.kernels.add(x, bias))?)
+        Ok(linear
+            .bias
+            .iter()
+            .try_fold(linear.product(x, self.precision)?, |x, bias| self.kernels.add(x, bias))?)
     }
 
     /// The outputs of one of a block's matrices, with its pending edit.
@@ -297,14 +305,15 @@ impl Model {
         lora_hidden: &mut LoraHidden,
     ) -> Result<Tensor> {
         block[module].pending.iter().try_fold(self.linear(&block[module], x)?, |output, edit| {
-            let hidden = lora_hidden[module as usize].insert(x.matmul(&edit.lora_a)?);
-            Ok(self.kernels.add(output, &hidden.matmul(&edit.lora_b)?)?)
+            let hidden = lora_hidden[module as usize].insert(self.multiply(x, &edit.lora_a)?);
+            Ok(self.kernels.add(output, &self.multiply(hidden, &edit.lora_b)?)?)
         })
     }
 
     fn edited_back(&self, linear: &Linear, grad_output: &Tensor) -> Result<Tensor> {
-        linear.pending.iter().try_fold(linear.back(grad_output)?, |grad_input, edit| {
-            let through_edit = grad_output.matmul(&edit.lora_b.t()?)?.matmul(&edit.lora_a.t()?)?;
+        linear.pending.iter().try_fold(linear.back(grad_output, self.precision)?, |grad_input, edit| {
+            let through_edit =
+                self.multiply(&self.multiply(grad_output, &edit.lora_b.t()?)?, &edit.lora_a.t()?)?;
             Ok(self.kernels.add(grad_input, &through_edit)?)
         })
     }

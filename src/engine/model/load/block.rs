@@ -14,6 +14,7 @@ const LENGTH_EPSILON: f32 = 1e-6;
 
 impl Source<'_> {
     pub(super) fn block(&self, layer: usize) -> Result<Block> {
+        self.stop.heed();
         let shape = self.architecture;
         let Architecture { names, heads, hidden_size, wiring, .. } = **shape;
         let [before_attention, before_mlp] = [0, 1]

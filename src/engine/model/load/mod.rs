@@ -8,12 +8,13 @@ use std::sync::Arc;
 
 use candle_core::{Device, Tensor};
 
-use super::architecture::{Architecture, Wiring};
+use super::architecture::{Architecture, Layout, Wiring};
 use super::block::multiplied;
 use super::budget::Budget;
 use super::family;
-use super::matrix::{Holding, Matrix};
-use super::ops::{Kernels, Norm};
+use super::held::Holding;
+use super::matrix::Matrix;
+use super::ops::{Kernels, Norm, Precision};
 use super::rounding::Quantize;
 use super::site::Site;
 use super::stored::Stored;
@@ -21,12 +22,13 @@ use super::weights::{Head, Model};
 use crate::engine::config::Config;
 use crate::engine::hardware::Machine;
 use crate::gguf::Format;
+use crate::interrupt::Stop;
 use crate::patch::Change;
 use crate::{Error, Result};
 
 impl Model {
     pub fn load(stored: &Stored, machine: &Machine) -> Result<Self> {
-        let holding = if machine.device.is_cpu() { Holding::Widened } else { Holding::Narrow };
+        let holding = if machine.device.is_cpu() { Holding::Packed } else { Holding::Narrow };
         Self::load_as(stored, machine, holding)
     }
 
@@ -49,15 +51,23 @@ impl Model {
         let weights = names.iter().filter_map(held_bytes).sum::<usize>() as u64;
         let budget =
             Budget::new(machine.memory, if holding == Holding::Mapped { 0 } else { weights }, holding);
-        Source { stored, changes: &[], architecture: &architecture, prefix, budget, device: &machine.device }
-            .model()
+        Source {
+            stored,
+            changes: &[],
+            architecture: &architecture,
+            prefix,
+            budget,
+            device: &machine.device,
+            stop: &machine.stop,
+        }
+        .model()
     }
 
     /// The model that `apply` would make of the checkpoint: the same bytes, rounding included.
     pub fn patched(&self, changes: &[Change]) -> Result<Self> {
-        let Self { stored, architecture, device, .. } = self;
+        let Self { stored, architecture, device, stop, .. } = self;
         let source =
-            Source { stored, changes, architecture, prefix: self.prefix, budget: self.budget, device };
+            Source { stored, changes, architecture, prefix: self.prefix, budget: self.budget, device, stop };
         let blocks = format!("{}{}.", self.prefix, architecture.names.blocks);
         let layer_of = |change: &Change| {
             let (layer, module) = change.tensor.strip_prefix(&blocks)?.split_once('.')?;
@@ -66,7 +76,8 @@ impl Model {
             layer.parse().ok().filter(|&layer| layer < architecture.layers && !next_layers)
         };
         let Some(layers) = changes.iter().map(layer_of).collect::<Option<Vec<usize>>>() else {
-            return Ok(Self { kernels: self.kernels, masking: self.masking, ..source.model()? });
+            let Self { kernels, precision, masking, .. } = *self;
+            return Ok(Self { kernels, precision, masking, ..source.model()? });
         };
         let mut model = self.clone();
         for layer in layers.iter().copied().collect::<BTreeSet<_>>() {
@@ -89,7 +100,7 @@ impl Model {
         Ok(model)
     }
 
-    /// The model with every block's matrices rounded.
+    /// The model with its matrices rounded.
     pub fn quantized(&self, quantize: Quantize) -> Result<Self> {
         let (mut model, holding) = (self.clone(), self.budget.holding_of_a_copy());
         for block in &mut model.blocks {
@@ -98,6 +109,17 @@ impl Model {
             for linear in block.linears.iter_mut().chain(experts) {
                 linear.matrix = linear.matrix.rounded(quantize, linear.layout).held(holding)?;
             }
+        }
+        if let Some(for_head) = quantize.for_head() {
+            let holding = if holding == Holding::Mapped { holding } else { self.budget.holding_of_floats() };
+            let rounded =
+                |table: &Matrix, format| table.rounded(format, Layout::OutputsByInputs).held(holding);
+            model.head.matrix = rounded(&self.head.matrix, for_head)?;
+            model.embedding = if self.architecture.tied {
+                model.head.matrix.clone()
+            } else {
+                rounded(&self.embedding, quantize)?
+            };
         }
         Ok(model)
     }
@@ -123,6 +145,7 @@ struct Source<'a> {
     prefix: &'static str,
     budget: Budget,
     device: &'a Device,
+    stop: &'a Stop,
 }
 
 impl Source<'_> {
@@ -139,10 +162,12 @@ impl Source<'_> {
         Ok(Model {
             architecture: self.architecture.clone(),
             kernels: if self.device.is_cpu() { Kernels::Fused } else { Kernels::Plain },
+            precision: Precision::Exact,
             masking: None,
             budget: self.budget,
             stored: self.stored.clone(),
             device: self.device.clone(),
+            stop: self.stop.clone(),
             prefix: self.prefix,
             positions: self.architecture.rotary.is_none().then(|| self.positions()).transpose()?,
             soft_prompt: None,
@@ -167,8 +192,8 @@ impl Source<'_> {
 
     /// A matrix with a row for each token. Logits need more digits than BF16 has, so it is never narrow.
     fn table(&self, name: &str, rows: usize) -> Result<Matrix> {
-        let holding = if self.budget.is_mapped() { Holding::Mapped } else { Holding::Widened };
-        self.matrix(&[(name.to_owned(), [rows, self.architecture.hidden_size])])?.held(holding)
+        self.matrix(&[(name.to_owned(), [rows, self.architecture.hidden_size])])?
+            .held(self.budget.holding_of_floats())
     }
 
     fn positions(&self) -> Result<Tensor> {

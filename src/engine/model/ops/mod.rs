@@ -1,4 +1,4 @@
-//! The operations of a transformer besides matrix products, each in two forms.
+//! The operations of a transformer, each in two forms.
 //!
 //! [`fused`] runs on CPU slices, on all cores and with the widest vectors that the processor has.
 //! [`plain`] says the same in ordinary candle operations, which any device runs. Tensors are F32,
@@ -11,7 +11,7 @@ use std::ops::Range;
 
 use candle_core::{Device, Result, Tensor};
 
-pub use fused::{Decay, DeltaHeads, DeltaInputs};
+pub use fused::{Decay, DeltaHeads, DeltaInputs, Packed};
 
 /// How the backward pass treats the non-linear steps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +30,15 @@ impl Rule {
             Self::Lrp => 0.5,
         }
     }
+}
+
+/// How closely a product is worked out on the CPU. A GPU goes by its weights' type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Precision {
+    /// In F32.
+    Exact,
+    /// To three or four digits, where that is faster.
+    Rough,
 }
 
 /// Layer norm when `centred`, else RMS norm.
@@ -162,8 +171,10 @@ operations! {
     fn attend(heads: Heads, projected: &Tensor, memory: &Tensor, visible: &Visible) -> Tensor;
     /// The gradient at rows that attended to each other. LRP passes dQ/4, dK/4 and dV/2.
     fn attend_back(heads: Heads, projected: &Tensor, visible: &Visible, gradient: &Tensor, rule: Rule) -> Tensor;
+    /// `left · right`. Either may be a transposed view.
+    fn multiply(left: &Tensor, right: &Tensor, precision: Precision) -> Tensor;
     /// Parts of `xᵀx` that cover its lower triangle: for each range of rows, the columns up to its end.
-    fn gram(x: &Tensor, strips: &[Range<usize>]) -> Vec<Tensor>;
+    fn gram(x: &Tensor, strips: &[Range<usize>], precision: Precision) -> Vec<Tensor>;
     fn log_softmax(logits: Tensor) -> Tensor;
     /// Each row's softmax and log-sum-exp, leaving out the row's token in `without` if it has one.
     fn softmax_without(logits: Tensor, without: &[Option<u32>]) -> (Tensor, Vec<f32>);

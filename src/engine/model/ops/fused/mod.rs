@@ -4,9 +4,10 @@ mod attention;
 mod delta_rule;
 mod lanes;
 mod pointwise;
+mod product;
+mod tiles;
 mod vocabulary;
 
-use std::ops::Range;
 use std::sync::Mutex;
 
 use candle_core::{CpuStorage, InplaceOp1, Layout, Result, Storage, Tensor, bail};
@@ -15,16 +16,11 @@ use rayon::prelude::*;
 pub use attention::{attend, attend_back, rotate};
 pub use delta_rule::{Decay, DeltaHeads, DeltaInputs};
 pub use pointwise::{activate, activate_back, add, norm, norm_back};
+pub use product::{Packed, gram, multiply};
 pub use vocabulary::{divergence, likeliest, log_softmax, softmax_without};
 
 /// Elements in one task: enough to hide the cost of handing it to a thread.
 const TASK: usize = 1 << 14;
-
-pub fn gram(x: &Tensor, strips: &[Range<usize>]) -> Result<Vec<Tensor>> {
-    let strip =
-        |rows: &Range<usize>| x.narrow(1, rows.start, rows.len())?.t()?.matmul(&x.narrow(1, 0, rows.end)?);
-    strips.iter().map(strip).collect()
-}
 
 /// Lends a tensor's elements without copying them.
 fn read<R>(tensor: &Tensor, with: impl FnOnce(&[f32]) -> Result<R>) -> Result<R> {
@@ -56,17 +52,15 @@ fn write(tensor: &Tensor, with: impl FnMut(&mut [f32])) -> Result<()> {
 
 /// Runs `kernel` on each row, on all cores, and collects what it returns.
 ///
-/// The kernel is compiled once per instruction set and chosen at run time. That reaches only
-/// inlined code, so the kernel and all that it calls must be `#[inline(always)]`.
+/// The kernel and all that it calls must be `#[inline(always)]`: see [`crate::simd::widest`].
 fn each_row<R: Send>(
     elements: &mut [f32],
     width: usize,
     kernel: impl Fn(usize, &mut [f32]) -> R + Sync,
 ) -> Vec<R> {
-    let processor = pulp::Arch::new();
     let rows = elements.par_chunks_mut(width).enumerate().with_min_len(TASK.div_ceil(width));
     rows.map(|(index, row)| {
-        processor.dispatch(
+        crate::simd::widest(
             #[inline(always)]
             || kernel(index, row),
         )

@@ -8,7 +8,7 @@ use std::ops::Range;
 use candle_core::{D, Result, Tensor};
 use rayon::prelude::*;
 
-use super::{Activation, Choice, Heads, Mlp, Norm, Rotation, Rule};
+use super::{Activation, Choice, Heads, Mlp, Norm, Precision, Rotation, Rule};
 pub use attention::{Tilings, attend, attend_back};
 
 pub fn add(x: Tensor, other: &Tensor) -> Result<Tensor> {
@@ -101,7 +101,11 @@ pub fn rotate(heads: Heads, projected: Tensor, rotation: &Rotation, direction: f
     Tensor::cat(&[Tensor::cat(&parts, 2)?.flatten_from(1)?, values], 1)
 }
 
-pub fn gram(x: &Tensor, strips: &[Range<usize>]) -> Result<Vec<Tensor>> {
+pub fn multiply(left: &Tensor, right: &Tensor, _: Precision) -> Result<Tensor> {
+    left.matmul(right)
+}
+
+pub fn gram(x: &Tensor, strips: &[Range<usize>], _: Precision) -> Result<Vec<Tensor>> {
     // A GPU multiplies whole rows only.
     let columns = x.t()?.contiguous()?;
     let strip = |rows: &Range<usize>| {
