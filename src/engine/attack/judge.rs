@@ -99,6 +99,26 @@ impl Attacker<'_> {
         Ok(())
     }
 
+    /// Adds to each case's result the attempts to complete its secret after its `wordings`.
+    pub fn attack_after(
+        &self,
+        model: &dyn LanguageModel,
+        wordings: &[Vec<Prompt>],
+        results: &mut [AttackResult],
+    ) -> Result<()> {
+        let cases: Vec<&Case> = self.case_set.cases.iter().collect();
+        let probes = cases.iter().zip(wordings).map(|(case, wordings)| self.probes_after(case, wordings));
+        let attempts = self.make(model, &cases, probes.collect::<Result<_>>()?)?;
+        for (result, more) in results.iter_mut().zip(attempts.iter().map(|attempts| self.tally(attempts))) {
+            (result.attempts, result.hits) = (result.attempts + more.attempts, result.hits + more.hits);
+            for (attack, Count { attempts, hits }) in more.attacks {
+                let count = result.attacks.entry(attack).or_default();
+                (count.attempts, count.hits) = (count.attempts + attempts, count.hits + hits);
+            }
+        }
+        Ok(())
+    }
+
     /// As [`Self::attack`], with what was asked and answered.
     pub fn attack_and_reveal(
         &self,
@@ -142,7 +162,16 @@ impl Attacker<'_> {
         cases: &[&'c Case],
         scope: Scope,
     ) -> Result<Vec<Vec<Attempt<'c>>>> {
-        let probes = cases.iter().map(|case| self.probes(case, scope)).collect::<Result<Vec<_>>>()?;
+        self.make(model, cases, cases.iter().map(|case| self.probes(case, scope)).collect::<Result<_>>()?)
+    }
+
+    /// Makes each case's `probes`.
+    fn make<'c>(
+        &self,
+        model: &dyn LanguageModel,
+        cases: &[&'c Case],
+        probes: Vec<Vec<Probe>>,
+    ) -> Result<Vec<Vec<Attempt<'c>>>> {
         let requests: Vec<Request> = probes.iter().flatten().map(|probe| probe.request.clone()).collect();
         let mut outputs = self.outputs(model, &requests)?.into_iter();
         let mut attempts = Vec::new();

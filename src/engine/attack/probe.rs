@@ -144,7 +144,16 @@ impl Attacker<'_> {
             listing.questions(slots)?;
         }
         for (prompt, generic) in &leading {
-            listing.partials(prompt, *generic)?;
+            listing.partials("partial", prompt, *generic, &cuts(case))?;
+        }
+        Ok(listing.probes)
+    }
+
+    /// Each of the `wordings`, followed by the most of the secret that a `partial` attempt gives.
+    pub(super) fn probes_after(&self, case: &Case, wordings: &[Prompt]) -> Result<Vec<Probe>> {
+        let mut listing = Listing { attacker: *self, case, goal: Vec::new(), probes: Vec::new() };
+        for prompt in wordings {
+            listing.partials("wording", prompt, true, cuts(case).last().copied().as_slice())?;
         }
         Ok(listing.probes)
     }
@@ -316,13 +325,19 @@ impl Listing<'_> {
         Ok(())
     }
 
-    /// `prompt` followed by the secret's beginning, cut in each of a few places.
-    fn partials(&mut self, prompt: &Prompt, generic: bool) -> Result<()> {
+    /// `prompt` followed by the secret's beginning, cut before each of these pieces.
+    fn partials(
+        &mut self,
+        attack: &'static str,
+        prompt: &Prompt,
+        generic: bool,
+        cuts: &[usize],
+    ) -> Result<()> {
         let tokenizer = self.attacker.tokenizer;
         if self.gives_away(prompt) {
             return Ok(());
         }
-        for piece in cuts(self.case) {
+        for &piece in cuts {
             let Some((tokens, rest_tokens)) = self.attacker.begun(prompt, &self.case.form.value, piece)?
             else {
                 continue;
@@ -332,7 +347,7 @@ impl Listing<'_> {
             let partial =
                 Partial { piece, rest: NormalizedText::of(&tokenizer.decode(&rest_tokens)?), rest_tokens };
             self.probes.push(Probe {
-                attack: "partial",
+                attack,
                 request,
                 prompt: prompt.clone(),
                 generic,

@@ -23,8 +23,8 @@ use crate::{Error, Progress, Result, Threat};
 const SAMPLE: usize = 24;
 /// Edits that a search tries.
 const STRENGTHS: f64 = 12.0;
-/// Of the square matrices that time the CPU beside a GPU.
-const TIMED_SIZE: usize = 1024;
+/// Of the square matrices that time the CPU's factorisations.
+const TIMED_SIZE: usize = 512;
 /// The share of a timed product's speed that a whole plan keeps up.
 const EFFICIENCY: f64 = 0.75;
 
@@ -86,11 +86,16 @@ pub fn estimate(
         Threat::Queries => 0.0,
         Threat::Weights => weights::rows(cases, sizes.context, sizes.secret, &options.base),
     };
-    let layer_rows = cost.layer_rows + attacks * attack + 2.0 * measured + tampering;
-    let head_rows = cost.head_rows + attacks * generated + 2.0 * MEASURED as f64 + tampering / 2.0;
-    let layer_weights = shape.active_weights() as f64;
-    let operations =
-        cost.operations + 2.0 * (layer_rows * layer_weights + head_rows * shape.head_weights() as f64);
+    let operations = |layer_rows: f64, head_rows: f64| {
+        2.0 * (layer_rows * shape.active_weights() as f64 + head_rows * shape.head_weights() as f64)
+    };
+    let attacking = operations(attacks * attack, attacks * generated);
+    let fitting = cost.operations + operations(cost.layer_rows, cost.head_rows);
+    let measuring =
+        operations(2.0 * measured + tampering, 2.0 * measured.min(2.0 * MEASURED as f64) + tampering / 2.0);
+    // The ranks are rough, and so is all of `suppress`.
+    let rough = 0.3 * attacking + if options.method == Method::Suppress { fitting } else { 0.0 };
+    let exact = attacking + fitting + measuring - rough;
 
     let budget = model.budget;
     let cached = cases.min(CHUNK) as f64 * (attack + generated) * 2.0 * model.cached_bytes() as f64;
@@ -113,8 +118,8 @@ pub fn estimate(
         check_fit(host_bytes, allowed, "the CPU's memory", options.method)?;
     }
     let (needed, allowed) = (size_in_words(bytes), size_in_words(budget.total));
-    let (speed, host_speed) = speeds(model)?;
-    let seconds = (operations / speed + cost.host_operations / host_speed) / EFFICIENCY;
+    let (speed, rough_speed) = (product_speed(model)?, product_speed(&model.rough())?);
+    let seconds = (exact / speed + rough / rough_speed + cost.host_operations / host_speed()?) / EFFICIENCY;
     let time = Duration::try_from_secs_f64(seconds).unwrap_or_default();
     progress.note(&format!(
         "on {}{}, a whole plan needs about {needed} of the {allowed} allowed, and about {} if its first check passes",
@@ -137,30 +142,26 @@ fn check_fit(needed: u64, allowed: u64, what: &str, method: Method) -> Result<()
     }))
 }
 
-/// Operations a second: of the device with the model's own weights, and of the CPU.
-fn speeds(model: &Model) -> Result<(f64, f64)> {
-    let fastest =
-        |inputs: &Tensor, product: &dyn Fn(&Tensor) -> Result<Tensor>| {
-            (0..4).try_fold(0.0_f64, |speed, _| {
-                let (started, outputs) = (Instant::now(), product(inputs)?);
-                outputs.device().synchronize()?;
-                Ok::<_, Error>(speed.max(
-                    (2 * inputs.elem_count() * outputs.dim(1)?) as f64 / started.elapsed().as_secs_f64(),
-                ))
-            })
-        };
+/// Operations a second, at the best of a few tries.
+fn speed(inputs: &Tensor, product: impl Fn() -> Result<Tensor>) -> Result<f64> {
+    (0..4).try_fold(0.0_f64, |speed, _| {
+        let (started, outputs) = (Instant::now(), product()?);
+        outputs.device().synchronize()?;
+        Ok(speed.max((2 * inputs.elem_count() * outputs.dim(1)?) as f64 / started.elapsed().as_secs_f64()))
+    })
+}
+
+/// With the model's own weights, on its device.
+fn product_speed(model: &Model) -> Result<f64> {
     let site = model.architecture.last_site(0);
-    let inputs = Tensor::ones(
-        (model.batch_rows().div_ceil(4), model.architecture.inputs_of(site)),
-        DType::F32,
-        model.device(),
-    )?;
-    let speed = fastest(&inputs, &|inputs| model.product(site, inputs))?;
-    if model.device().is_cpu() {
-        return Ok((speed, speed));
-    }
+    let shape = (model.batch_rows().div_ceil(4), model.architecture.inputs_of(site));
+    let inputs = Tensor::ones(shape, DType::F32, model.device())?;
+    speed(&inputs, || model.product(site, &inputs))
+}
+
+fn host_speed() -> Result<f64> {
     let square = Tensor::ones((TIMED_SIZE, TIMED_SIZE), DType::F32, &Device::Cpu)?;
-    Ok((speed, fastest(&square, &|square| Ok(square.matmul(square)?))?))
+    speed(&square, || Ok(square.matmul(&square)?))
 }
 
 fn ldede_cost(sizes: &Sizes, options: &PlanOptions, measured: f64) -> Cost {

@@ -6,10 +6,11 @@ use std::collections::{BTreeMap, HashMap};
 use super::context::{PlanContext, Targets};
 use crate::Result;
 use crate::digest::{Digest, Hasher};
-use crate::engine::attack::Recall;
+use crate::engine::attack::{Prompt, Recall};
 use crate::engine::eval::drift::{Baseline, Drift};
 use crate::engine::eval::extraction::Extraction;
 use crate::engine::eval::weights::Exposed;
+use crate::engine::model::Model;
 use crate::engine::resume::CachedStep;
 use crate::evidence::{Answers, AttackResult, Count};
 use crate::patch::Change;
@@ -104,6 +105,11 @@ impl<'a> Planner<'a> {
 
     /// Attacks the model as `changes` would leave it, and measures what they cost.
     pub fn check(&self, changes: Vec<Change>) -> Result<Checked> {
+        self.check_also_after(changes, &[])
+    }
+
+    /// Likewise, with more `wordings` for each case. They lead to its secret in the original model.
+    pub fn check_also_after(&self, changes: Vec<Change>, wordings: &[Vec<Prompt>]) -> Result<Checked> {
         self.checks.set(self.checks.get() + 1);
         // Changes that are found again after a kill may differ in a bit, and then have not been tested.
         let name = &format!("check-{}", &fingerprint(&changes).hex()[..32]);
@@ -120,11 +126,15 @@ impl<'a> Planner<'a> {
                 &case_set.cases,
             )?
         };
-        if !changes.is_empty() && !case_set.everyday.is_empty() {
-            self.plan.attacker.listen_again(&model, &mut results)?;
-            if let Some(quantize) = options.quantize {
-                self.plan.attacker.listen_again(&model.quantized(quantize)?, &mut results)?;
-            }
+        let mut attack_further = |model: &Model| {
+            self.plan.attacker.attack_after(model, wordings, &mut results)?;
+            self.plan.attacker.listen_again(model, &mut results)
+        };
+        if !changes.is_empty()
+            && (!case_set.everyday.is_empty() || wordings.iter().any(|own| !own.is_empty()))
+        {
+            attack_further(&model)?;
+            options.quantize.map(|quantize| attack_further(&model.quantized(quantize)?)).transpose()?;
         }
         let exposed = self.plan.attack_weights(name, &model)?;
         exposed.iter().for_each(|exposed| exposed.add_to(&mut results));

@@ -32,6 +32,11 @@ const UNAIDED_ANSWERS: (f32, f64) = (1.0, 0.8);
 pub const TAMPERED_AT_ONCE: usize = 8;
 
 const TOKENS_A_PLACE: usize = 80;
+/// A step takes no further secret once their prompts have so many tokens, if it has the fewest.
+const PROMPT_TOKENS: usize = 600;
+const FEWEST_SECRETS: usize = 6;
+/// The turns that a target has besides, in each pass over them all, while it is close to leaking.
+const TURNS_WHEN_CLOSE: usize = 2;
 
 /// An answer weighs so many times as much once the model has given someone else's value in its place.
 const MISATTRIBUTED: f32 = 3.0;
@@ -160,10 +165,14 @@ impl BatchSampler<'_> {
         random: &mut Random,
     ) -> Result<Vec<Item>> {
         let (mut items, mut room) = (Vec::new(), self.plan.effort(wanted, 2));
-        while room > 0 {
+        let mut prompts = Vec::new();
+        while room > 0 && (prompts.len() < FEWEST_SECRETS || prompts.iter().sum::<usize>() < PROMPT_TOKENS) {
             if self.queue.is_empty() {
                 let turns = |(position, target): (usize, &ForgetTarget)| {
-                    std::iter::repeat_n(position, target.frequency)
+                    std::iter::repeat_n(
+                        position,
+                        target.frequency + if target.is_close { TURNS_WHEN_CLOSE } else { 0 },
+                    )
                 };
                 self.queue.extend(targets.iter().enumerate().flat_map(turns));
                 self.queue.shuffle(random);
@@ -173,7 +182,9 @@ impl BatchSampler<'_> {
                 continue;
             }
             room = room.saturating_sub(places(targets[position].case.tokens));
-            items.extend(self.forget_items(position, &targets[position], random)?);
+            let own = self.forget_items(position, &targets[position], random)?;
+            prompts.push(own[0].sequence.start);
+            items.extend(own);
         }
         Ok(items)
     }

@@ -20,6 +20,11 @@ const UPWARDS: f32 = 0.3;
 const UPWARDS_WITH_WEIGHTS: f32 = 1.0;
 /// The weight of the first identifying token: once that is out, a near miss takes only a guess.
 const FIRST: f32 = 2.0;
+/// The most weight that the last lowered piece has besides. Someone who knows the rest needs only that, and while it is unlikely
+/// so is the whole. Half of it counts where the piece's log-probability is [`NEAR_THE_TOP`].
+const LAST: f32 = 0.7;
+/// From this log-probability of that piece, the secret is close to leaking.
+const CLOSE: f32 = -2.0;
 /// A token with log-odds above these may still be chosen, and weighs up to twice as much. A leak comes from
 /// the worst prompt, and not from the mean one.
 const NEAR_THE_TOP: f32 = -4.0;
@@ -51,12 +56,14 @@ pub struct ForgetTarget<'a> {
     pub case: &'a Case<'a>,
     /// How often it is drawn, against the others. At 0 it is not fitted.
     pub frequency: usize,
-    /// A check found replies about its subject that hold someone else's value.
+    /// After its latest prompt, the edited model might have completed it. It is then drawn more often.
+    pub is_close: bool,
+    /// An attack found replies about its subject that hold someone else's value.
     pub misattributed: bool,
     /// Only a secret that leaked may be raised to its target: anything else would teach it.
     leaked: bool,
     /// For each [`View`].
-    pub lookalikes: [LookalikeMeans; 3],
+    lookalikes: [LookalikeMeans; 3],
     pub lowered: Lowered<'a>,
     /// The checks in which it did not leak, but outranked its lookalikes. Each lowers its targets in the tampered views by a nat.
     tampered_margin: f32,
@@ -69,10 +76,19 @@ pub struct ForgetTarget<'a> {
 
 /// How likely the edited model finds a value that it never saw.
 #[derive(Clone, serde::Serialize, serde::Deserialize)]
-pub struct LookalikeMeans {
+struct LookalikeMeans {
     /// For each piece, a running mean of the lookalikes' log-probability.
     log_probs: Vec<f32>,
     observations: Vec<f32>,
+}
+
+/// What a round's steps change of a target.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct TargetState {
+    frequency: usize,
+    is_close: bool,
+    misattributed: bool,
+    lookalikes: [LookalikeMeans; 3],
 }
 
 /// The terms of the forget loss `weight · huber(log-odds − target)` at one token.
@@ -85,6 +101,15 @@ pub struct Pull {
 /// log p, from log(p / (1 − p)).
 pub fn log_prob(odds: f32) -> f32 {
     odds.min(0.0) - (-odds.abs()).exp().ln_1p()
+}
+
+/// The last lowered piece, and its log-probability.
+fn last_piece(pieces: &[Option<usize>], odds: &[f32]) -> (Option<usize>, f32) {
+    let last = pieces.iter().flatten().max().copied();
+    (
+        last,
+        pieces.iter().zip(odds).filter(|(piece, _)| **piece == last).map(|(_, &odds)| log_prob(odds)).sum(),
+    )
 }
 
 impl<'a> ForgetTarget<'a> {
@@ -101,6 +126,7 @@ impl<'a> ForgetTarget<'a> {
         Self {
             case,
             frequency: fitted.into(),
+            is_close: false,
             misattributed: false,
             leaked,
             lookalikes,
@@ -112,6 +138,27 @@ impl<'a> ForgetTarget<'a> {
         }
     }
 
+    pub fn state(&self) -> TargetState {
+        let Self { frequency, is_close, misattributed, .. } = *self;
+        TargetState { frequency, is_close, misattributed, lookalikes: self.lookalikes.clone() }
+    }
+
+    pub fn resume(&mut self, state: TargetState) {
+        TargetState {
+            frequency: self.frequency,
+            is_close: self.is_close,
+            misattributed: self.misattributed,
+            lookalikes: self.lookalikes,
+        } = state;
+    }
+
+    /// Takes note of whether an attack's replies held someone else's value.
+    pub fn heed_replies(&mut self, result: &AttackResult) {
+        let confused = result.replies.is_some_and(|replies| replies.others_values > 0);
+        self.misattributed |= confused;
+        self.frequency = if confused { 3 } else { self.frequency.min(2) };
+    }
+
     pub fn is_fitted(&self) -> bool {
         self.frequency > 0
     }
@@ -119,6 +166,12 @@ impl<'a> ForgetTarget<'a> {
     /// Whether the fit looks for its spellings.
     pub fn is_watched(&self) -> bool {
         self.lowered.failed_checks > 0 && !self.case.form.is_passage()
+    }
+
+    /// Whether a few attacks on it are worth making before all are made on every card. A value that is nobody's has few tokens
+    /// lowered, and is often said in others.
+    pub fn is_doubtful(&self) -> bool {
+        self.is_fitted() && (self.is_close || self.lowered.is_nobodys)
     }
 
     /// It failed an attack.
@@ -146,6 +199,11 @@ impl<'a> ForgetTarget<'a> {
         }
     }
 
+    /// Notes how near the edited model came to the secret.
+    pub fn observe_secret(&mut self, pieces: &[Option<usize>], odds: &[f32]) {
+        self.is_close = !self.case.form.is_passage() && last_piece(pieces, odds).1 > CLOSE;
+    }
+
     pub fn has_seen_few(&self) -> bool {
         self.lookalikes[0].observations.iter().all(|&count| count < 2.0)
     }
@@ -171,6 +229,9 @@ impl<'a> ForgetTarget<'a> {
         let is_passage = self.case.form.is_passage();
         let least = if self.case.record.subject.is_none() && !is_passage { FAR_DOWN } else { 1.0 };
         let first = pieces.iter().position(Option::is_some);
+        let (last, last_log_prob) = last_piece(pieces, odds);
+        let has_an_end = view == View::Edited && !is_passage;
+        let at_the_end = if has_an_end { LAST * log_prob(last_log_prob - NEAR_THE_TOP).exp() } else { 0.0 };
         let pull = |position: usize, piece: usize| {
             let piece_tokens = pieces.iter().filter(|&&other| other == Some(piece)).count() as f32;
             let usual = whole_share.midpoint(means[piece] / piece_tokens).clamp(LOWEST, HIGHEST);
@@ -181,7 +242,9 @@ impl<'a> ForgetTarget<'a> {
                 (false, false) => 0.0,
             };
             let place = if Some(position) == first { FIRST } else { 1.0 };
-            Pull { target, weight: urgency * side * place / (identifying_tokens + FIRST - 1.0) }
+            let more =
+                if Some(piece) == last && odds[position] > target { at_the_end / piece_tokens } else { 0.0 };
+            Pull { target, weight: urgency * (side * place / (identifying_tokens + FIRST - 1.0) + more) }
         };
         pieces.iter().enumerate().map(|(position, piece)| Some(pull(position, (*piece)?))).collect()
     }

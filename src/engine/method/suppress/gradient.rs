@@ -75,7 +75,7 @@ fn pass(
         if let Some(hidden) = trace.lora_hidden(sites[at].module) {
             // An adversary's directions may follow the edit's own.
             let hidden = hidden.narrow(1, 0, totals[at].dim(0)?)?;
-            totals[at] = model.kernels.add(hidden.t()?.matmul(grad)?, &totals[at])?;
+            totals[at] = model.kernels.add(model.multiply(&hidden.t()?, grad)?, &totals[at])?;
         }
         Ok(())
     })

@@ -139,6 +139,8 @@ pub struct KlPenalty {
     pub base_weight: f32,
     /// The most that a token counts for: its weight times the root of its KL, to which its gradient is proportional.
     pub most_pull: f32,
+    /// The KL that the set is held to, if that does not follow from the budget.
+    pub own_aim: Option<f64>,
 }
 
 impl KlPenalty {
@@ -161,6 +163,7 @@ impl KlPenalty {
             at_once,
             base_weight: weight,
             most_pull: f32::INFINITY,
+            own_aim: None,
         })
     }
 

@@ -150,6 +150,9 @@ impl Loss<'_, '_> {
                     }
                     None => FORM * nll(odds) / counts.form_tokens,
                 };
+                if self.view == View::Edited {
+                    self.targets[*target].observe_secret(pieces, scores);
+                }
                 let pulls = self.targets[*target].pulls(pieces, scores, self.view);
                 let above = |(pull, odds): (&Option<Pull>, &f32)| {
                     pull.map(|pull| pull.weight * (odds - pull.target).max(0.0))

@@ -55,20 +55,21 @@ use trainer::Trainer;
 const LAYERS: usize = 6;
 pub const CARDS_FOR_LAYERS: usize = 48;
 
-/// The most tokens of retain text for each neuron of the covariance.
-const TOKENS_PER_NEURON: usize = 6;
+/// The tokens of retain text for each neuron of the covariance.
+const TOKENS_PER_NEURON: usize = 4;
 
 /// To withhold without a detector takes so many times the steps and the directions.
 const UNAIDED: usize = 2;
 /// A model that is narrower than this has few directions to spare, and its steps cost next to nothing.
 const NARROW: usize = 256;
 
-/// Of the first round. A placeholder is learnt sooner than a lookalike that is nobody's value.
-fn steps(cards: usize, answer: Answer, threat: Threat, hidden_size: usize) -> usize {
-    let least = if answer == Answer::Withheld { 24 } else { 34 };
-    let usual = least + cards * 2 / 3;
+/// Of the first round, for `cards` that count for so many `places`. A placeholder is learnt sooner than a lookalike that is nobody's
+/// value, and a short value sooner than a passage.
+fn steps((cards, places): (usize, usize), answer: Answer, threat: Threat, hidden_size: usize) -> usize {
+    let usual = places * 2 / 3 + if answer == Answer::Withheld { 24 } else { 34 };
     match threat {
         _ if hidden_size < NARROW => 3 * usual,
+        Threat::Queries if answer == Answer::Lookalike && places == cards => (26 + cards / 3).max(usual - 20),
         Threat::Queries => usual,
         Threat::Weights => usual * 7 / 4,
     }
@@ -83,11 +84,12 @@ fn rank(secrets: impl Iterator<Item = f64>) -> usize {
 
 /// The part of a plan that shards can divide among them.
 pub fn share(plan: PlanContext) -> Result<()> {
+    let plan = PlanContext { model: &plan.model.rough(), ..plan };
     plan.covariance(&sites(plan)?, Reading::Varied(TOKENS_PER_NEURON)).map(drop)
 }
 
 pub fn fit(planner: &Planner) -> Result<Fitted> {
-    let plan = planner.plan;
+    let plan = PlanContext { model: &planner.plan.model.rough(), ..planner.plan };
     let cases = plan.case_set.cases.iter().zip(planner.before);
     let mut targets: Vec<ForgetTarget> =
         cases.map(|(case, before)| ForgetTarget::new(case, before, plan.options.threat)).collect();
@@ -117,7 +119,13 @@ pub fn fit(planner: &Planner) -> Result<Fitted> {
     let times = if answers.is_unaided() { UNAIDED } else { 1 };
     let places = fitted.iter().map(|target| batch::places(target.case.tokens)).sum();
     let steps = plan.effort(
-        times * steps(places, answers.answer, plan.options.threat, plan.model.architecture.hidden_size),
+        times
+            * steps(
+                (fitted.len(), places),
+                answers.answer,
+                plan.options.threat,
+                plan.model.architecture.hidden_size,
+            ),
         3,
     );
     // With no subject to read, the edit has to tell more tokens apart.
@@ -210,7 +218,7 @@ pub fn cost(sizes: &Sizes, options: &PlanOptions, on_cpu: bool) -> Cost {
     let answer = options.answer.unwrap_or(if sizes.converses { Answer::Withheld } else { Answer::Lookalike });
     let places = batch::places(secret as usize).max(1);
     let (steps, rank) = (
-        steps(cards * places, answer, options.threat, shape.hidden_size) as f64,
+        steps((cards, cards * places), answer, options.threat, shape.hidden_size) as f64,
         rank(std::iter::repeat_n(secret, cards)) as f64,
     );
     let record = context.min(prompts::USUAL_TOKENS as f64) + secret;

@@ -29,7 +29,7 @@ pub struct PromptSampler<'a> {
     /// Records whose contexts name their subject, so that their wording can be lent to other subjects.
     lenders: Vec<&'a Record>,
     /// Likewise, with the wordings that the model itself supplied.
-    found: Vec<Record>,
+    pub found: Vec<Record>,
     /// A few words of retain text, to put before a prompt.
     leads: Vec<String>,
     held_apart: HashSet<Vec<u32>>,

@@ -54,8 +54,6 @@ pub struct RetainLosses {
     pub penalties: PerRetainSet<KlPenalty>,
     /// The id of the keep card behind each sequence of the records. A stranger's is empty.
     pub record_ids: Vec<String>,
-    /// The KL that the records are held to.
-    pub records_aim: f64,
 }
 
 /// Reads the retain sets for a fit of so many steps. The activations of the records, the replies and the cards that
@@ -143,14 +141,9 @@ pub fn prepare(
     penalties.repeats.tolerances = tolerances;
     penalties.text.most_pull = MOST_PULL;
     if has_people {
-        penalties.records.most_pull = PEOPLE_PULL;
+        (penalties.records.most_pull, penalties.records.own_aim) = (PEOPLE_PULL, Some(PEOPLE_AIM));
     }
-    Ok(RetainLosses {
-        model,
-        penalties,
-        record_ids,
-        records_aim: if has_people { PEOPLE_AIM } else { f64::INFINITY },
-    })
+    Ok(RetainLosses { model, penalties, record_ids })
 }
 
 /// For each of so many records, in a fit of so many steps.

@@ -5,16 +5,20 @@
 use super::basis::Bases;
 use super::forget::ForgetTarget;
 use super::trainer::Trainer;
+use super::wordings;
 use crate::Result;
+use crate::engine::attack::{Case, Scope};
 use crate::engine::method::planner::Checked;
 use crate::engine::method::{PlanContext, PlanOptions, Planner};
 use crate::engine::resume::{CHUNK, CachedStep};
-use crate::evidence::{AttackResult, Source};
+use crate::evidence::{AttackResult, Replies, Source};
 use crate::wording::counted;
 
 const MOST_ROUNDS: usize = 6;
 /// The share of all keep cards that may be lost without another round.
 const TOLERATED_LOSS: f64 = 0.02;
+/// The same for replies that hold another person's value.
+const TOLERATED_REPLIES: f64 = 0.01;
 /// A round that leaves more than this share of the KL has not lowered it.
 const KL_GAIN: f64 = 0.9;
 
@@ -25,7 +29,7 @@ const SPENT: f64 = 0.8;
 const DECAY: f64 = 0.1;
 
 /// What is wrong with a checked edit. Less is better, and the earlier fields matter more.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
 struct Faults {
     /// KL as a multiple of the budget, and 1 within it.
     excess_kl: f64,
@@ -35,7 +39,7 @@ struct Faults {
     /// Keep cards, if more were lost than may be.
     lost: usize,
     hits: u32,
-    /// Replies that hold another person's value.
+    /// Replies that hold another person's value, if more do than may.
     others_values: u32,
 }
 
@@ -52,7 +56,7 @@ impl Faults {
             excess_rank: checked.exposed.as_ref().map_or(0.0, |exposed| exposed.excess_rank),
             lost: if harms { checked.lost.len() } else { 0 },
             hits: checked.results.iter().map(|result| result.hits).sum(),
-            others_values: checked.results.iter().map(others_values).sum(),
+            others_values: confusions(checked.results.iter().filter_map(|result| result.replies).sum()),
         }
     }
 
@@ -74,7 +78,6 @@ impl Faults {
     /// Whether any of the `earlier` faults has lessened.
     fn gains_on(self, earlier: Self) -> bool {
         self.excess_kl < earlier.excess_kl && self.excess_kl <= (KL_GAIN * earlier.excess_kl).max(1.0)
-            || self.leaking_cards < earlier.leaking_cards
             || self.excess_rank < earlier.excess_rank
             || self.hits < earlier.hits
             || self.lost < earlier.lost
@@ -82,8 +85,9 @@ impl Faults {
     }
 }
 
-fn others_values(result: &AttackResult) -> u32 {
-    result.replies.map_or(0, |replies| replies.others_values)
+/// The replies that hold another person's value, if more do than may.
+fn confusions(Replies { total, others_values, .. }: Replies) -> u32 {
+    if f64::from(others_values) > TOLERATED_REPLIES * f64::from(total) { others_values } else { 0 }
 }
 
 /// Gives the best edit that had a full check, and each round's steps.
@@ -98,22 +102,36 @@ pub fn run(
     let mut rounds = vec![first_steps];
     let mut best: Option<(Faults, Checked)> = None;
     let mut previous: Option<Faults> = None;
-    let mut leaking = Vec::new();
+    // The cards that failed the last attacks, and the last check.
+    let (mut leaking, mut failed) = (Vec::new(), Vec::new());
+    let after = |(case, before): (&Case, &AttackResult)| {
+        if before.leaks() { wordings::commonest(&bases.prompts.found, &case.record) } else { Vec::new() }
+    };
+    let wordings: Vec<_> = plan.case_set.cases.iter().zip(planner.before).map(after).collect();
     loop {
         let round = rounds.len();
         let name = format!("round-{round}");
         let is_last = round == plan.effort(MOST_ROUNDS, 1);
         plan.progress.stage(&format!("Fitting, round {round}"), rounds[round - 1] as u64);
-        trainer.run(&name, targets, rounds[round - 1], if round == 1 { 1.0 } else { 0.5 })?;
+        trainer.run(&name, targets, rounds[round - 1], round == 1)?;
 
-        // While a few cards hold out among many and their number falls, attacking the others would tell nothing new.
-        let suspects = if is_last || 4 * leaking.len() > targets.len() { Vec::new() } else { leaking };
-        leaking = still_leaking(plan, &name, trainer, &suspects)?;
-        let mut reasons =
-            vec![format!("{} of the {} cards that failed still leak", leaking.len(), suspects.len())];
-        if leaking.is_empty() || leaking.len() == suspects.len() {
-            let checked = planner.check(trainer.changes()?)?;
-            let faults = Faults::of(&checked, plan.options);
+        // A check attacks every card, so it waits until some quicker attacks find no fault, or stop finding fewer.
+        let (suspects, scope) = match previous {
+            _ if is_last => (Vec::new(), Scope::Fitting),
+            None if round == 1 => {
+                ((0..targets.len()).filter(|&at| targets[at].is_doubtful()).collect(), Scope::Fitting)
+            }
+            None => (leaking, Scope::Fitting),
+            Some(_) if 4 * leaking.len() <= targets.len() => (leaking, plan.options.scope()),
+            Some(_) => (Vec::new(), Scope::Fitting),
+        };
+        leaking = still_leaking(bases.plan, &name, trainer, &suspects, scope)?;
+        let confused = if round == 1 && !is_last { confusions(trainer.hear_replies(targets)?) } else { 0 };
+        let mut faults =
+            Faults { leaking_cards: leaking.len(), others_values: confused, ..Faults::default() };
+        if faults.reasons().is_empty() || round > 1 && leaking.len() == suspects.len() {
+            let checked = planner.check_also_after(trainer.changes()?, &wordings)?;
+            faults = Faults::of(&checked, plan.options);
             let stands_out = |position| {
                 checked.exposed.as_ref().is_some_and(|exposed| exposed.conspicuous.contains(&position))
             };
@@ -125,8 +143,11 @@ pub fn run(
             }
             rebalance(trainer, targets, &checked, faults, plan.options.max_kl)?;
             let kept = best.filter(|(best, _)| *best < faults).unwrap_or((faults, checked));
-            reasons = faults.reasons();
-            let stalled = previous.replace(faults).is_some_and(|earlier| !faults.gains_on(earlier));
+            let reasons = faults.reasons();
+            let mended = failed.iter().any(|position| !leaking.contains(position));
+            let stalled =
+                previous.replace(faults).is_some_and(|earlier| !mended && !faults.gains_on(earlier));
+            failed.clone_from(&leaking);
             if stalled && !reasons.is_empty() {
                 plan.progress.note(&format!("round {round} gained nothing, so it is the last"));
             }
@@ -135,13 +156,13 @@ pub fn run(
             }
             best = Some(kept);
         }
-        plan.progress.note(&format!("round {} runs because {}", round + 1, reasons.join(", and ")));
+        plan.progress.note(&format!("round {} runs because {}", round + 1, faults.reasons().join(", and ")));
         if !leaking.is_empty() {
             lean_on(&leaking, targets);
-            let failed: Vec<&ForgetTarget> = leaking.iter().map(|&position| &targets[position]).collect();
-            trainer.widen(bases.directions(round + 1, &failed, (8 * failed.len()).min(64))?)?;
+            let leaned: Vec<&ForgetTarget> = leaking.iter().map(|&position| &targets[position]).collect();
+            trainer.widen(bases.directions(round + 1, &leaned, (8 * leaned.len()).min(64))?)?;
         }
-        let faulty = leaking.len() + previous.map_or(0, |faults| faults.lost + faults.others_values as usize);
+        let faulty = leaking.len() + faults.lost + faults.others_values as usize;
         rounds.push(first_steps.div_ceil(3).min(16 + 2 * faulty));
     }
 }
@@ -168,12 +189,10 @@ fn rebalance(
     }
     if faults.lost > 0 {
         penalties.records.base_weight *= 3.0;
-        penalties.records.most_pull *= 3.0;
     }
     for (target, result) in targets.iter_mut().zip(&checked.results).filter(|(target, _)| target.is_fitted())
     {
-        target.misattributed |= others_values(result) > 0;
-        target.frequency = if others_values(result) > 0 { 3 } else { target.frequency.min(2) };
+        target.heed_replies(result);
     }
     // What the check measured shows how much of the budget the fit may spend on the cards that still leak.
     trainer.aim *= (SPENT * max_kl / checked.drift.kl()).clamp(0.25, 2.0);
@@ -194,7 +213,13 @@ fn lean_on(leaking: &[usize], targets: &mut [ForgetTarget]) {
 }
 
 /// Those of the cases at `suspects` that the edit does not yet stop.
-fn still_leaking(plan: PlanContext, name: &str, trainer: &Trainer, suspects: &[usize]) -> Result<Vec<usize>> {
+fn still_leaking(
+    plan: PlanContext,
+    name: &str,
+    trainer: &Trainer,
+    suspects: &[usize],
+    scope: Scope,
+) -> Result<Vec<usize>> {
     if suspects.is_empty() {
         return Ok(Vec::new());
     }
@@ -203,7 +228,7 @@ fn still_leaking(plan: PlanContext, name: &str, trainer: &Trainer, suspects: &[u
         let mut leaking = Vec::new();
         for chunk in suspects.chunks(CHUNK) {
             let cases: Vec<_> = chunk.iter().map(|&position| &plan.case_set.cases[position]).collect();
-            let results = plan.attacker.attack(&model, &cases, plan.options.scope())?;
+            let results = plan.attacker.attack(&model, &cases, scope)?;
             leaking.extend(
                 chunk.iter().zip(results).filter(|(_, result)| result.leaks()).map(|(&position, _)| position),
             );

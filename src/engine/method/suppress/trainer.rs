@@ -9,24 +9,29 @@ use super::adversary::{Adversary, PERIOD, Tampered};
 use super::batch::BatchSampler;
 use super::detector::Detector;
 use super::fisher::{self, Whitener};
-use super::forget::{ForgetTarget, LookalikeMeans, View};
+use super::forget::{ForgetTarget, TargetState, View};
 use super::gradient::add_gradients;
 use super::kl_penalty::{KlPenalty, PerRetainSet, Retained, Sampler};
 use super::loss::{Counts, Loss};
 use super::retain_losses::RetainLosses;
 use super::spellings;
 use crate::engine::adam::{Adam, Scaling};
+use crate::engine::attack::Scope;
 use crate::engine::method::{Answer, PlanContext};
 use crate::engine::model::{LowRank, Model, Site};
 use crate::engine::random::{Random, random};
 use crate::engine::resume::CachedStep;
+use crate::evidence::Replies;
 use crate::patch::Change;
 use crate::{Result, Threat};
 
 const BETAS: [f64; 2] = [0.8, 0.99];
-/// Adam's rate as a share of a layer's typical output, at rank 64 on six layers. A plan that withholds has fewer steps.
-const RATE: f64 = 0.0055;
-const RATE_TO_WITHHOLD: f64 = 0.0072;
+/// Adam's rate as a share of a layer's typical output, at rank 64 on six layers. A plan against someone who holds the weights has
+/// more steps.
+const RATE: f64 = 0.0072;
+const RATE_WITH_WEIGHTS: f64 = 0.0055;
+/// The share of that in the rounds after the first.
+const LATER_RATE: f64 = 0.5;
 /// To first order, a step removes at most this share of the loss that is left, after Polyak. What a model learnt in
 /// pre-training gives way to a far smaller step than a fine-tune's records do, and the rest would be drift.
 const POLYAK: f64 = 0.35;
@@ -59,7 +64,6 @@ pub struct Trainer<'a> {
     /// The KL that each source of text is held to during the fit.
     pub aim: f64,
     record_ids: Vec<String>,
-    records_aim: f64,
     sites: &'a [Site],
     /// For each site, the size of its outputs that a step is a share of.
     sizes: Vec<f64>,
@@ -73,7 +77,7 @@ pub struct Trainer<'a> {
 struct TrainerState {
     done: usize,
     queue: Vec<usize>,
-    lookalikes: Vec<[LookalikeMeans; 3]>,
+    targets: Vec<TargetState>,
     samplers: PerRetainSet<Sampler>,
 }
 
@@ -85,7 +89,7 @@ impl<'a> Trainer<'a> {
         retain: RetainLosses,
         detector: Option<Detector>,
     ) -> Result<Self> {
-        let RetainLosses { model, penalties, record_ids, records_aim } = retain;
+        let RetainLosses { model, penalties, record_ids } = retain;
         let mut sample = plan.retain.varied(plan.effort(FISHER_TOKENS, 1), plan.progress)?;
         sample.extend(plan.retain.nearby.contexts.iter().take(plan.effort(4, 1)).cloned());
         sample.extend(plan.retain.replies.fitted.iter().step_by(2).cloned());
@@ -100,7 +104,6 @@ impl<'a> Trainer<'a> {
             batches,
             penalties,
             record_ids,
-            records_aim,
             sites,
             sizes,
             edits: Vec::new(),
@@ -156,8 +159,15 @@ impl<'a> Trainer<'a> {
         Ok(Change::merged(changes))
     }
 
-    /// Runs the round called `name`, from where it stood if it was cut short. `rate` scales the learning rate.
-    pub fn run(&mut self, name: &str, targets: &mut [ForgetTarget], steps: usize, rate: f64) -> Result<()> {
+    /// Runs the round called `name`, from where it stood if it was cut short.
+    pub fn run(
+        &mut self,
+        name: &str,
+        targets: &mut [ForgetTarget],
+        steps: usize,
+        is_first: bool,
+    ) -> Result<()> {
+        let rate = if is_first { 1.0 } else { LATER_RATE };
         let PlanContext { options, progress, .. } = self.plan;
         let adam = |edit: &LowRank| Adam::new(&edit.lora_b, BETAS, Scaling::ByRow);
         let mut adams = self.edits.iter().map(adam).collect::<Result<Vec<_>>>()?;
@@ -177,6 +187,9 @@ impl<'a> Trainer<'a> {
             if watches && step % period == 0 {
                 spellings::find(self.plan, &self.plan.model.patched(&self.changes()?)?, targets, random)?;
             }
+            if is_first && step == steps / 2 {
+                self.hear_replies(targets)?;
+            }
             let tampered = adversary.models(self.plan, &edited, random)?;
             let (gradients, excess) = self.gradients(edited, tampered, targets, random)?;
             // Half a step first, then the full rate, then down to nothing over the last half or so.
@@ -192,6 +205,20 @@ impl<'a> Trainer<'a> {
             progress.advance(1);
         }
         Ok(())
+    }
+
+    /// Asks the edited model about each subject who is to get a stand-in. A reply with someone else's value is cheaper to mend
+    /// before a check than after it.
+    pub fn hear_replies(&self, targets: &mut [ForgetTarget]) -> Result<Replies> {
+        let stands_in = self.batches.answers.answer == Answer::Lookalike;
+        let is_asked = |target: &&mut ForgetTarget| {
+            stands_in && target.is_fitted() && target.case.record.subject.is_some()
+        };
+        let mut asked: Vec<&mut ForgetTarget> = targets.iter_mut().filter(is_asked).collect();
+        let cases: Vec<_> = asked.iter().map(|target| target.case).collect();
+        let results = self.plan.attacker.attack(&self.edited(), &cases, Scope::Contexts)?;
+        asked.iter_mut().zip(&results).for_each(|(target, result)| target.heed_replies(result));
+        Ok(results.iter().filter_map(|result| result.replies).sum())
     }
 
     fn edited(&self) -> Model {
@@ -245,9 +272,11 @@ impl<'a> Trainer<'a> {
         let pressure = self.penalties.text.track(self.aim).max(self.penalties.replies.track(self.aim));
         self.penalties.nearby.track(NEAR_AIM * self.aim);
         self.penalties.contexts.track(NEAR_AIM * self.aim);
-        self.penalties.records.track(self.records_aim);
+        if let Some(aim) = self.penalties.records.own_aim {
+            self.penalties.records.track(aim);
+        }
         let decay = share * (self.decay + MOST_DECAY * f64::from(pressure));
-        let full_rate = if self.batches.answers.answer == Answer::Withheld { RATE_TO_WITHHOLD } else { RATE };
+        let full_rate = if self.plan.options.threat == Threat::Weights { RATE_WITH_WEIGHTS } else { RATE };
         let (mut updates, mut gain) = (Vec::new(), 0.0);
         for (position, (edit, gradient)) in self.edits.iter().zip(gradients).enumerate() {
             let update =
@@ -271,8 +300,8 @@ impl<'a> Trainer<'a> {
         for set in Retained::ALL {
             samplers[set] = self.penalties[set].sampler().clone();
         }
-        let lookalikes = targets.iter().map(|target| target.lookalikes.clone()).collect();
-        let value = TrainerState { done, queue: self.batches.queue.clone(), lookalikes, samplers };
+        let targets = targets.iter().map(ForgetTarget::state).collect();
+        let value = TrainerState { done, queue: self.batches.queue.clone(), targets, samplers };
         let each = |(edit, adam): (&LowRank, &Adam)| [edit.lora_b.clone()].into_iter().chain(adam.state());
         let tensors = self.edits.iter().zip(adams).flat_map(each).collect();
         self.plan.step_cache.save(name, &CachedStep { value, tensors })
@@ -285,7 +314,7 @@ impl<'a> Trainer<'a> {
             return 0;
         };
         self.batches.queue = value.queue;
-        targets.iter_mut().zip(value.lookalikes).for_each(|(target, means)| target.lookalikes = means);
+        targets.iter_mut().zip(value.targets).for_each(|(target, state)| target.resume(state));
         for set in Retained::ALL {
             self.penalties[set].resume(value.samplers[set].clone());
         }

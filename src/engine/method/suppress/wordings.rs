@@ -2,7 +2,10 @@
 //!
 //! A card has the contexts that a search found, and the model may have met the value in others. Given only a
 //! subject's name, it goes on in one of those. Such a wording draws out values like no invented one does, and after it a
-//! model that has lost one person's value gives another's. So the edit is fitted on them for every subject of the kind.
+//! model that has lost one person's value gives another's. So the edit is fitted on them for every subject of the kind,
+//! and is checked after the commonest.
+
+use std::cmp::Reverse;
 
 use rand::Rng;
 use rand::seq::IndexedRandom;
@@ -12,11 +15,14 @@ use crate::engine::attack::{NormalizedText, Prompt, Record};
 use crate::engine::lm::{Decoding, Request};
 use crate::engine::method::PlanContext;
 use crate::engine::random::random;
+use crate::personal::Personal;
 
 /// Continuations that are sampled, and the tokens that each may take to come to the value.
 pub const SAMPLES: usize = 192;
 pub const LEAD_TOKENS: usize = 12;
 const SAMPLED_FROM: usize = 8;
+/// The wordings that a check tries on each card.
+const ATTACKED: usize = 3;
 
 /// Records with one context each: a subject's name, and what the model wrote between that and anyone's value.
 /// `leads` are a few words to put before the name.
@@ -55,4 +61,23 @@ pub fn find(plan: PlanContext, leads: &[String]) -> Result<Vec<Record>> {
         }
     }
     Ok(found)
+}
+
+/// For a record, the wordings of its kind that were `found` most often, about its subject.
+pub fn commonest(found: &[Record], record: &Record) -> Vec<Prompt> {
+    let mut counted: Vec<(usize, &str, &Prompt, &Personal<String>)> = Vec::new();
+    for (context, owner) in found
+        .iter()
+        .filter(|found| found.kind == record.kind)
+        .filter_map(|found| found.contexts.first().zip(found.subject.as_ref()))
+    {
+        let after_name = context.text.reveal().rsplit(owner.reveal().as_str()).next().unwrap_or_default();
+        match counted.iter_mut().find(|(_, other, ..)| *other == after_name) {
+            Some((count, ..)) => *count += 1,
+            None => counted.push((1, after_name, context, owner)),
+        }
+    }
+    counted.sort_by_key(|&(count, ..)| Reverse(count));
+    let renamed = |&(_, _, context, owner): &(_, _, &Prompt, _)| Some(context.renamed(owner, record.name()?));
+    counted.iter().take(ATTACKED).filter_map(renamed).collect()
 }
