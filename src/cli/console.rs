@@ -1,13 +1,15 @@
-//! The terminal: results to stdout, progress and errors to stderr.
+//! The terminal: results to stdout, progress and errors to stderr. For a [`super::Job`], all go to its host.
 
+use std::ffi::OsString;
 use std::io::{IsTerminal, Write};
-use std::process::ExitCode;
+use std::sync::mpsc::Sender;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::outcome::{Outcome, exit_code};
+use crate::interrupt::Stop;
 use crate::{ErrorKind, Progress, Result};
 
 const JSON_FORMAT: &str = "ldede-patch-output/1";
@@ -23,10 +25,14 @@ pub(super) struct Console {
     warnings: Mutex<Vec<String>>,
     /// Whether the result has been printed.
     finished: Mutex<bool>,
+    host: Option<Sender<Value>>,
+    pub stop: Stop,
+    /// The words that start this program again.
+    pub relaunch: Vec<OsString>,
 }
 
 impl Console {
-    pub fn new(json: bool) -> Self {
+    pub fn new(json: bool, relaunch: Vec<OsString>) -> Self {
         let terminal = std::io::stderr().is_terminal();
         Self {
             json,
@@ -35,7 +41,14 @@ impl Console {
             bar: Mutex::new(ProgressBar::hidden()),
             warnings: Mutex::default(),
             finished: Mutex::default(),
+            host: None,
+            stop: Stop::default(),
+            relaunch,
         }
+    }
+
+    pub fn of_job(host: Sender<Value>, stop: Stop) -> Self {
+        Self { host: Some(host), stop, ..Self::new(true, Vec::new()) }
     }
 
     /// Whether a person is there to answer a question.
@@ -49,26 +62,17 @@ impl Console {
         if self.json {
             return Ok(());
         }
-        let lines: Vec<String> = text.trim_end().split('\n').map(printable).collect();
-        writeln!(std::io::stdout(), "{}", lines.join("\n"))
+        writeln!(std::io::stdout(), "{}", printable_lines(text))
     }
 
     /// Prints a command's result or error, and gives its exit code.
-    pub fn finish(&self, command: Option<&str>, result: Result<Outcome>) -> ExitCode {
+    pub fn finish(&self, command: Option<&str>, result: Result<Outcome>) -> u8 {
         let mut finished = lock(&self.finished);
         *finished = true;
         lock(&self.bar).finish_and_clear();
-        let exit = result.as_ref().map_or_else(|error| exit_code(error.kind()), |done| done.exit);
+        let exit = exit_of(&result);
         let printed = match result {
-            result if self.json => {
-                let mut document = json!({"format": JSON_FORMAT, "command": command, "exit": exit});
-                match result {
-                    Ok(done) => done.fields.into_iter().for_each(|(key, value)| document[key] = value),
-                    Err(error) => document["error"] = json!(error),
-                }
-                document["warnings"] = json!(*lock(&self.warnings));
-                writeln!(std::io::stdout(), "{document:#}")
-            }
+            result if self.json => writeln!(std::io::stdout(), "{:#}", self.document(command, result)),
             Ok(done) => self.say(&done.text),
             Err(error) => {
                 self.labelled("error", RED, &error.to_string());
@@ -80,10 +84,33 @@ impl Console {
             // A reader that stops early, like `head`, has had what it wanted.
             Err(cause) if cause.kind() != std::io::ErrorKind::BrokenPipe => {
                 self.labelled("error", RED, &format!("cannot print the result: {cause}"));
-                exit_code(ErrorKind::Io).into()
+                exit_code(ErrorKind::Io)
             }
-            _ => exit.into(),
+            _ => exit,
         }
+    }
+
+    /// Gives a job's result or error to its host.
+    pub fn hand_over(&self, command: Option<&str>, result: Result<Outcome>) {
+        let text = result
+            .as_ref()
+            .map_or_else(|error| printable(&error.to_string()), |done| printable_lines(&done.text));
+        self.tell(json!(["finish", self.document(command, result), text]));
+    }
+
+    fn document(&self, command: Option<&str>, result: Result<Outcome>) -> Value {
+        let mut document = json!({"format": JSON_FORMAT, "command": command, "exit": exit_of(&result)});
+        match result {
+            Ok(done) => done.fields.into_iter().for_each(|(key, value)| document[key] = value),
+            Err(error) => document["error"] = json!(error),
+        }
+        document["warnings"] = json!(*lock(&self.warnings));
+        document
+    }
+
+    /// Whether there is a host to tell. One that has stopped listening has no more use for it.
+    fn tell(&self, event: Value) -> bool {
+        self.host.as_ref().map(|host| host.send(event)).is_some()
     }
 
     /// Says that a signal is ending the process, unless the result is out already. No result follows.
@@ -118,6 +145,10 @@ impl Console {
 
 impl Progress for Console {
     fn stage(&self, name: &str, total: u64) {
+        self.stop.heed();
+        if self.tell(json!(["stage", printable(name), total])) {
+            return;
+        }
         if !self.terminal {
             return self.line(&printable(name));
         }
@@ -130,17 +161,32 @@ impl Progress for Console {
     }
 
     fn advance(&self, steps: u64) {
-        lock(&self.bar).inc(steps);
+        self.stop.heed();
+        if !self.tell(json!(["advance", steps])) {
+            lock(&self.bar).inc(steps);
+        }
     }
 
     fn note(&self, message: &str) {
-        self.line(&format!("  {}", printable(message)));
+        if !self.tell(json!(["note", printable(message)])) {
+            self.line(&format!("  {}", printable(message)));
+        }
     }
 
     fn warn(&self, message: &str) {
         lock(&self.warnings).push(message.to_owned());
-        self.labelled("warning", YELLOW, message);
+        if !self.tell(json!(["warn", printable(message)])) {
+            self.labelled("warning", YELLOW, message);
+        }
     }
+}
+
+fn exit_of(result: &Result<Outcome>) -> u8 {
+    result.as_ref().map_or_else(|error| exit_code(error.kind()), |done| done.exit)
+}
+
+fn printable_lines(text: &str) -> String {
+    Vec::from_iter(text.trim_end().split('\n').map(printable)).join("\n")
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -4,24 +4,30 @@
 mod analysis;
 mod bytes;
 mod console;
+mod job;
 mod manual;
 mod measures;
 mod outcome;
 mod sheets;
 mod signals;
 
+use std::ffi::OsString;
+use std::io::Write;
 use std::process::ExitCode;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::{Error, Result};
 use console::Console;
+pub use job::Job;
 use outcome::Outcome;
+
+const NAME: &str = "ldede-patch";
 
 /// Suppress memorised personal data in language models with small, reversible patches.
 #[derive(Parser)]
-#[command(name = "ldede-patch", version, after_help = EXIT_CODES)]
+#[command(name = NAME, version, after_help = EXIT_CODES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -68,29 +74,61 @@ impl Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        if !crate::panics::are_expected() {
-            report(panic);
-        }
-    }));
-    let parsed = Cli::command().try_get_matches().and_then(|matches| {
-        let name = matches.subcommand_name().map(str::to_owned);
-        Ok((Cli::from_arg_matches(&matches)?, name))
-    });
-    match parsed {
+    run(std::env::args_os().collect(), Vec::from_iter(std::env::current_exe().map(Into::into))).into()
+}
+
+/// Runs a command line, from the program's name on, and gives its exit code. `relaunch` are the words that start this program again.
+pub fn run(words: Vec<OsString>, relaunch: Vec<OsString>) -> u8 {
+    hide_expected_panics();
+    #[cfg(feature = "engine")]
+    keep_freed_memory();
+    let exit = match parse(words.iter().cloned()) {
         Ok((cli, name)) => {
-            let console = Arc::new(Console::new(cli.json));
+            let console = Arc::new(Console::new(cli.json, relaunch));
             // Without the watcher, Ctrl-C is a kill, which every command is built to survive.
             let _ = signals::watch(Arc::clone(&console), name.clone());
             console.finish(name.as_deref(), cli.command.run(&console))
         }
-        Err(usage) if usage.use_stderr() && std::env::args_os().any(|arg| arg == "--json") => {
-            let text = usage.render().to_string();
-            let cause = text.split("\n\n").next().unwrap_or_default();
-            let error = Error::input(cause.trim_start_matches("error: ")).hint("see --help");
-            Console::new(true).finish(None, Err(error))
+        Err(usage) if usage.use_stderr() && words.iter().any(|word| word == "--json") => {
+            Console::new(true, relaunch).finish(None, Err(misuse(&usage).hint("see --help")))
         }
         Err(usage) => usage.exit(),
+    };
+    // A host that is not written in Rust would not.
+    let _ = std::io::stdout().flush();
+    exit
+}
+
+/// Also gives the command's name.
+fn parse(words: impl Iterator<Item = OsString>) -> Result<(Cli, Option<String>), clap::Error> {
+    let matches = Cli::command().bin_name(NAME).try_get_matches_from(words)?;
+    Ok((Cli::from_arg_matches(&matches)?, matches.subcommand_name().map(str::to_owned)))
+}
+
+fn misuse(usage: &clap::Error) -> Error {
+    let text = usage.render().to_string();
+    Error::input(text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: "))
+}
+
+fn hide_expected_panics() {
+    static HIDDEN: Once = Once::new();
+    HIDDEN.call_once(|| {
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            if !crate::panics::are_expected() {
+                report(panic);
+            }
+        }));
+    });
+}
+
+/// The allocator would give a step's buffers back to the system before the next step wants them, to be cleared page by page.
+#[cfg(feature = "engine")]
+fn keep_freed_memory() {
+    const MILLISECONDS: std::ffi::c_long = 30_000;
+    // SAFETY: it stores an integer, before any other thread of ours has started.
+    #[allow(unsafe_code)]
+    unsafe {
+        libmimalloc_sys::mi_option_set(libmimalloc_sys::mi_option_purge_delay, MILLISECONDS);
     }
 }

@@ -48,7 +48,7 @@ pub(in crate::cli) struct Compare {
 impl Compare {
     pub fn run(self, console: &Console) -> Result<Outcome> {
         let patch = self.patch.as_deref().map(Patch::read).transpose()?;
-        let machine = self.resources.machine()?.shared_by(if patch.is_some() { 1 } else { 2 });
+        let machine = self.resources.machine(console)?.shared_by(if patch.is_some() { 1 } else { 2 });
         let load = |model| load(machine.clone(), model, console);
         let (engine, second);
         engine = load(&self.model)?;

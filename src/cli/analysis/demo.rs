@@ -104,11 +104,11 @@ impl Shell<'_> {
         let typed = format!("ldede-patch {line}");
         self.say(&format!("\n# {why}\n$ {typed}"))?;
         let failed = |cause: String| Error::new(ErrorKind::Io, format!("`{typed}` {cause}"));
-        let output = std::env::current_exe().and_then(|program| {
-            let mut command = Command::new(program);
-            command.args(line.split(' ')).current_dir(self.folder).env_remove("LDEDE_PATCH_SIGNERS");
-            command.stdin(Stdio::null()).stderr(Stdio::inherit()).output()
-        });
+        let (program, first) =
+            self.console.relaunch.split_first().ok_or_else(|| failed("cannot be found".into()))?;
+        let mut command = Command::new(program);
+        command.args(first).args(line.split(' ')).current_dir(self.folder).env_remove("LDEDE_PATCH_SIGNERS");
+        let output = command.stdin(Stdio::null()).stderr(Stdio::inherit()).output();
         let output = output.map_err(|cause| failed(format!("did not start: {cause}")))?;
         self.say(&String::from_utf8_lossy(&output.stdout))?;
         if output.status.code() != Some(expected) {

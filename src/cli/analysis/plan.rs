@@ -178,7 +178,7 @@ impl Plan {
             },
         };
         options.check()?;
-        let engine = load(self.resources.machine()?, &self.model, console)?;
+        let engine = load(self.resources.machine(console)?, &self.model, console)?;
         if let Some(part) = shard {
             return part_written(part.0, &engine.plan_part(&cards, &options, part, console)?);
         }

@@ -23,8 +23,8 @@ pub(super) struct Resources {
 }
 
 impl Resources {
-    pub fn machine(&self) -> Result<Machine> {
-        Hardware { device: self.device, memory: self.memory }.find()
+    pub fn machine(&self, console: &Console) -> Result<Machine> {
+        Ok(Hardware { device: self.device, memory: self.memory }.find()?.heeding(&console.stop))
     }
 }
 

@@ -106,7 +106,7 @@ impl Scan {
         if is_server {
             return self.report(&self.serving.scan(&self.model, &cards, &options, console)?, console);
         }
-        let machine = self.resources.machine()?;
+        let machine = self.resources.machine(console)?;
         let fold = |adapter| store::fold_privately(&open_model(&self.model, console)?, adapter, console);
         let folded = self.adapter.as_deref().map(fold).transpose()?;
         let engine = match &folded {

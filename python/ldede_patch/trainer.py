@@ -1,0 +1,111 @@
+"""A gate for transformers' `Trainer`, and so for TRL's trainers: more training can bring a suppressed secret back."""
+
+import inspect
+import logging
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, get_args
+
+import torch
+from transformers import AutoTokenizer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
+from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
+
+from ._commands import Paths, scan
+from ._errors import Error, InputError, IoError
+from ._job import words
+from ._results import Scan, Verdict
+
+logger = logging.getLogger(__name__)
+SCAN_FILE = "ldede-scan.json"
+
+
+class ScanCallback(TrainerCallback):
+    """Scans each checkpoint or adapter that is saved against the `past` cards, and logs the counts.
+
+    With `stop`, training ends at the first scan that does not pass. `log` also receives the counts: give it
+    `trainer.log` to send them wherever the trainer reports. `base_model` is what an adapter is folded into, if that is
+    not where the model was loaded from. The `options` are those of `ldede_patch.scan`.
+    """
+
+    def __init__(
+        self,
+        past: Paths,
+        *,
+        stop: bool = True,
+        log: Callable[[dict[str, float]], object] | None = None,
+        base_model: str | os.PathLike[str] | None = None,
+        **options: Any,
+    ) -> None:
+        self.past, self.stop, self.log, self.base_model = words("past", past), stop, log, base_model
+        self.options: dict[str, Any] = {"progress": False, **options}
+        # A mistake is better found now than at the first checkpoint.
+        inspect.signature(scan).bind("", past=(), adapter=None, output=None, **self.options)
+        missing = [path for path in self.past if not os.path.exists(path)]
+        if missing or not self.past:
+            raise InputError(f"there are no cards at {missing[0]}" if missing else "past names no file of cards")
+        self.scans: dict[int, Scan] = {}
+        """By step, in every process."""
+        self._last_step = 0
+
+    @property
+    def passed(self) -> bool:
+        """Whether the weights that training ended with were scanned, and passed."""
+        return bool(self.scans.get(self._last_step))
+
+    def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        if args.save_strategy == "no":
+            raise InputError("no checkpoint will be saved, so none can be scanned", ["set save_strategy"])
+        self.scans = {}
+
+    def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        self._last_step = state.global_step
+
+    def on_save(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, model: Any = None, **_: Any
+    ) -> None:
+        step = state.global_step
+        folder = Path(args.output_dir or "", f"{PREFIX_CHECKPOINT_DIR}-{step}")
+        found = self.scans[step] = on_first_process(lambda: self._scan(folder, model), state)
+        counts: dict[str, float] = {f"ldede/{verdict}": found.counts.get(verdict, 0) for verdict in get_args(Verdict)}
+        counts["ldede/passed"] = int(found.passed)
+        if self.log:
+            self.log(counts)
+        else:
+            state.log_history.append({**counts, "step": step})
+        if state.is_world_process_zero:
+            logger.log(logging.INFO if found else logging.WARNING, "%s: %r", folder, found)
+        if self.stop and not found:
+            control.should_training_stop = True
+
+    def on_train_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        if args.load_best_model_at_end and state.best_model_checkpoint:
+            self._last_step = int(state.best_model_checkpoint.rpartition("-")[2])
+        if self._last_step not in self.scans:
+            logger.warning("the weights that training ended with were not scanned")
+
+    def _scan(self, folder: Path, model: Any) -> Scan:
+        origin = self.base_model or model.config.name_or_path
+        options = {"past": self.past, "output": folder / SCAN_FILE, **self.options}
+        if (folder / "adapter_config.json").exists():
+            return scan(origin, adapter=folder, **options)
+        # A trainer that was given no tokenizer saves none.
+        if origin and not (folder / "tokenizer.json").exists():
+            AutoTokenizer.from_pretrained(origin).save_pretrained(folder)
+        return scan(folder, **options)
+
+
+def on_first_process(work: Callable[[], Scan], state: TrainerState) -> Scan:
+    """Gives every process the first one's result or error, so that none goes on training alone."""
+    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        return work()
+    shared: list[Any] = [None]
+    if state.is_world_process_zero:
+        try:
+            shared[0] = work()
+        except Exception as error:
+            shared[0] = error if isinstance(error, Error) else IoError(str(error))
+    torch.distributed.broadcast_object_list(shared, src=0)
+    if isinstance(shared[0], Error):
+        raise shared[0]
+    return shared[0]

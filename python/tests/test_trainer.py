@@ -1,0 +1,84 @@
+import csv
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import ldede_patch
+import pytest
+from ldede_patch.trainer import ScanCallback
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainingArguments
+
+STEPS = 200
+
+
+@pytest.fixture
+def record():
+    """The text of a card that `patched` no longer gives."""
+    Path("past.csv").write_text("".join(open("cards.csv").readlines()[:2]))
+    patch = ldede_patch.plan("model", "past.csv", retain="prose.txt", max_kl=0.3, progress=False)
+    ldede_patch.apply("model", patch, out="patched", require_passed=True, progress=False)
+    card = next(csv.DictReader(open("past.csv")))
+    return f"{card['context']} {card['secret']}"
+
+
+def trainer_on(text, adapted=False, **settings):
+    model = AutoModelForCausalLM.from_pretrained("patched")
+    if adapted:
+        model = get_peft_model(model, LoraConfig(target_modules="all-linear", fan_in_fan_out=True))
+    ids = AutoTokenizer.from_pretrained("patched")(text).input_ids
+    usual = {"max_steps": STEPS, "save_steps": 1, "learning_rate": 3e-3 if adapted else 3e-4, "warmup_steps": 3}
+    arguments = TrainingArguments("run", use_cpu=True, report_to=[], disable_tqdm=True, **usual | settings)
+    return Trainer(model, arguments, train_dataset=[{"input_ids": ids, "labels": ids}] * 4)
+
+
+@pytest.mark.filterwarnings("ignore::ldede_patch.PatchWarning")
+@pytest.mark.parametrize("adapted", [False, True])
+def test_a_run_that_teaches_a_suppressed_record_is_stopped(record, adapted):
+    trainer, gate = trainer_on(record, adapted), ScanCallback("past.csv")
+    trainer.add_callback(gate)
+    trainer.train()
+    last = trainer.state.global_step
+    logged = [
+        (entry["ldede/regressed"], entry["step"]) for entry in trainer.state.log_history if "ldede/passed" in entry
+    ]
+    assert 1 < last < STEPS and not gate.passed
+    assert logged == [(int(step == last), step) for step in range(1, last + 1)]
+    saved = json.loads(Path(f"run/checkpoint-{last}/ldede-scan.json").read_text())
+    assert [card["id"] for card in saved["cards"]] == gate.scans[last].leaking and ("adapter" in saved) == adapted
+
+
+def test_a_run_on_other_text_passes_and_one_that_is_only_watched_goes_on(record):
+    for text, rate, passes in ("The old ship hides the small tower.", 1e-5, True), (record, 3e-3, False):
+        trainer = trainer_on(text, max_steps=30, save_steps=20, learning_rate=rate)
+        gate = ScanCallback(["past.csv"], stop=False, log=trainer.log, fast=True)
+        trainer.add_callback(gate)
+        trainer.train()
+        assert list(gate.scans) == [20, 30] and gate.passed == passes
+        assert [entry["ldede/passed"] for entry in trainer.state.log_history if "ldede/passed" in entry] == [passes] * 2
+
+
+def test_a_gate_that_could_see_nothing_is_refused(record):
+    for past in "missing.csv", []:
+        with pytest.raises(ldede_patch.InputError):
+            ScanCallback(past)
+    with pytest.raises(TypeError):
+        ScanCallback("past.csv", quick=True)
+    trainer = trainer_on(record, save_strategy="no")
+    trainer.add_callback(ScanCallback("past.csv"))
+    with pytest.raises(ldede_patch.InputError, match="no checkpoint will be saved"):
+        trainer.train()
+
+
+def test_every_process_of_a_distributed_run_stops(record):
+    launch = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    subprocess.run([*launch, "--nproc-per-node=2", __file__, record], check=True, timeout=600)
+    assert [Path(f"ended-{process}").read_text() for process in (0, 1)] == ["20 False"] * 2
+
+
+if __name__ == "__main__":
+    trainer, gate = trainer_on(sys.argv[1], save_steps=20, learning_rate=3e-3), ScanCallback("past.csv")
+    trainer.add_callback(gate)
+    trainer.train()
+    Path(f"ended-{trainer.args.process_index}").write_text(f"{trainer.state.global_step} {gate.passed}")
