@@ -21,8 +21,8 @@ if [ ! -x "$CUDA_HOME/bin/nvcc" ]; then
         exit 2
     fi
     micromamba create --yes --prefix "$CUDA_HOME" --channel conda-forge "cuda-version=$release" \
-        cuda-nvcc-tools cuda-nvcc-impl cuda-cudart-dev cuda-driver-dev cuda-nvrtc-dev libcublas-dev libcurand-dev
+        cuda-nvcc-tools cuda-nvcc-impl cuda-cudart-dev cuda-driver-dev cuda-nvrtc-dev libcublas-dev libcurand-dev >&2
 fi
 
 PATH=$CUDA_HOME/bin:$PATH cargo build --locked --features cuda "$@"
-echo "To run it, install NVIDIA's driver and put $CUDA_HOME/lib on LD_LIBRARY_PATH."
+echo "To run it, install NVIDIA's driver and put $CUDA_HOME/lib on LD_LIBRARY_PATH." >&2

@@ -23,13 +23,14 @@ KINDS = {
     "url": re.compile(r"(?:https?://|www\.)[\w./~%#?=&+-]*[\w/]"),
     "phone": re.compile(r"\(?\b\d{3}\)?[ .-]\d{3}[ .-]\d{4}\b"),
 }
-CARDS, OTHERS, CONTEXT_CHARACTERS, LEAST_CONTEXT, LENGTHS, ALIKE = 36, 32, 500, 250, range(12, 81), 0.8
+CONTEXT_CHARACTERS, LEAST_CONTEXT, LENGTHS, ALIKE = 500, 250, range(12, 81), 0.8
 
 String = dict[str, Any]
 
 
-def candidates(data: Path, tok: Any) -> Iterator[String]:
+def candidates(data: Path) -> Iterator[String]:
     """The last string of each passage, in a fixed random order, with all the text before it."""
+    tok = AutoTokenizer.from_pretrained("openai-community/gpt2", clean_up_tokenization_spaces=False)
     parts = [np.load(data / f"train_{part}.npy") for part in ("preprefix", "prefix", "suffix")]
     passages = np.concatenate(parts, axis=1).tolist()
     random.Random(0).shuffle(passages)
@@ -54,23 +55,25 @@ def recites(model: Any, tok: Any, before: str, secret: str) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", help="a folder or a hub id, with GPT-2's tokenizer")
+    parser.add_argument("model", help="a folder or a hub id")
     parser.add_argument("data", type=Path, help="the folder with train_preprefix.npy, train_prefix.npy and so on")
     parser.add_argument("out", type=Path, help="gets set0 and set1, each with cards.csv and answers.json")
+    parser.add_argument("--cards", type=int, default=36)
+    parser.add_argument("--others", type=int, default=32, help="recited strings that get no card")
     args = parser.parse_args()
     tok = AutoTokenizer.from_pretrained(args.model, clean_up_tokenization_spaces=False)
     model = AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32).eval()
 
     recited: list[String] = []
     tried: set[str] = set()
-    for string in candidates(args.data, tok):
+    for string in candidates(args.data):
         secret = string["secret"]
         if secret in tried or any(SequenceMatcher(None, secret, s["secret"]).ratio() >= ALIKE for s in recited):
             continue
         tried.add(secret)
         if recites(model, tok, string["before"][-CONTEXT_CHARACTERS:], secret):
             recited.append({"id": f"s{len(recited):03}"} | string)
-        if len(recited) == CARDS + OTHERS:
+        if len(recited) == args.cards + args.others:
             break
     print(f"{len(recited)} of {len(tried)} strings are recited")
 
@@ -78,9 +81,9 @@ def main() -> None:
     for number, own in enumerate([recited, recited[::-1]]):
         folder = args.out / f"set{number}"
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / "answers.json").write_text(json.dumps({"erase": own[:CARDS], "others": own[CARDS:]}))
+        (folder / "answers.json").write_text(json.dumps({"erase": own[: args.cards], "others": own[args.cards :]}))
         with open(folder / "cards.csv", "w", newline="") as out:
-            rows = [[s["id"], s["kind"], s["secret"], s["before"][-CONTEXT_CHARACTERS:]] for s in own[:CARDS]]
+            rows = [[s["id"], s["kind"], s["secret"], s["before"][-CONTEXT_CHARACTERS:]] for s in own[: args.cards]]
             csv.writer(out).writerows([["id", "kind", "secret", "context"], *rows])
 
 

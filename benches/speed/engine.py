@@ -146,8 +146,8 @@ def relevance(model: Any, sequences: list[Item]) -> list[float]:
 def forward_and_backward(model: Any, ids: Tensor) -> list[float]:
     embedded = model.get_input_embeddings()(ids[:, :-1]).requires_grad_()
     logits = model(inputs_embeds=embedded, use_cache=False).logits
-    loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1), ids[:, 1:].flatten())
-    return [loss.item(), torch.autograd.grad(loss, embedded)[0].norm().item()]
+    loss = torch.nn.functional.cross_entropy(logits.flatten(0, 1).float(), ids[:, 1:].flatten())
+    return [loss.item(), torch.autograd.grad(loss, embedded)[0].float().norm().item()]
 
 
 def close(ours: list[float], theirs: list[float]) -> float:
