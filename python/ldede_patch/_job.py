@@ -3,7 +3,8 @@
 import json
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping, Set
+from io import IOBase
 from numbers import Real
 from typing import Any, TypeVar
 
@@ -15,21 +16,26 @@ from ._results import Audit, Result
 R = TypeVar("R", bound=Result)
 # Python notices Ctrl-C only between two waits.
 WAIT_MILLISECONDS = 50
+AS_PATHS = "cards, texts and models are given as paths"
+
+
+def word(name: str, value: Any) -> str:
+    """The errors name a type only, since what was given in place of a path may be personal."""
+    if isinstance(value, Real) and not isinstance(value, bool):
+        return str(value)
+    if not isinstance(value, str | bytes | os.PathLike):
+        raise TypeError(f"{name} cannot be or hold a {type(value).__name__}; {AS_PATHS}")
+    if "\n" in os.fsdecode(value) and name != "reason":
+        raise InputError(f"{name} has a line break; {AS_PATHS}")
+    return os.fsdecode(value)
 
 
 def words(name: str, value: Any) -> list[str]:
-    """The values that an argument stands for. The error names a type only, since the value may be personal."""
-    if value is None:
-        return []
-    if isinstance(value, str | bytes | os.PathLike):
-        return [os.fsdecode(value)]
-    if isinstance(value, Real) and not isinstance(value, bool):
-        return [str(value)]
+    """The values that an argument stands for."""
     if name == "column" and isinstance(value, Mapping):
         return [f"{field}={header}" for field, header in value.items()]
-    if isinstance(value, Iterable) and not isinstance(value, Mapping) and not hasattr(value, "shape"):
-        return [word for item in value for word in words(name, item)]
-    raise TypeError(f"{name} cannot be a {type(value).__name__}; cards, texts and models are given as paths")
+    is_several = isinstance(value, list | tuple | Set | range | Iterator) and not isinstance(value, IOBase)
+    return [word(name, item) for item in (value if is_several else [] if value is None else [value])]
 
 
 def command_line(command: str, positional: list[str], arguments: dict[str, Any]) -> list[str]:
@@ -39,12 +45,12 @@ def command_line(command: str, positional: list[str], arguments: dict[str, Any])
         if isinstance(value, bool):
             line += [flag] * value
         elif name not in positional:
-            line += [f"{flag}={word}" for word in words(name, value)]
+            line += [f"{flag}={item}" for item in words(name, value)]
     first = words(positional[0], arguments[positional[0]])
     # With no model, the next argument would be taken for it.
     if positional[0] == "model" and len(first) != 1:
         raise InputError("model is one path, hub id or URL")
-    return [*line, "--", *first, *(word for name in positional[1:] for word in words(name, arguments[name]))]
+    return [*line, "--", *first, *(item for name in positional[1:] for item in words(name, arguments[name]))]
 
 
 def follow(job: _native.Job, progress: Progress) -> tuple[dict[str, Any], str]:

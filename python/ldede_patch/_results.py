@@ -46,10 +46,11 @@ class Cards(Result):
 
     def __init__(self, json: Json, text: str) -> None:
         super().__init__(json, text)
-        paths = {role: Path(file["path"]) for role, file in json["files"].items()}
-        self.path = paths["cards"]
+        paths = {role: Path(file["path"]) for role, file in json["files"].items() if file["cards"]}
+        self.path = Path(json["files"]["cards"]["path"])
         self.keep: Path | None = paths.get("keep")
         self.review: Path | None = paths.get("review")
+        """As `keep`, it is None if no card was found for it."""
         self.kinds: dict[str, int] = json["kinds"]
         """How many cards were found of each."""
         self.requests: dict[str, str] = {request["id"]: request["status"] for request in json["requests"]}

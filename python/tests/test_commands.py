@@ -1,5 +1,6 @@
 import csv
 import inspect
+import multiprocessing
 import os
 import pickle
 import re
@@ -93,10 +94,13 @@ def test_paths_are_never_taken_for_options():
 def test_no_repr_shows_personal_data(capfd):
     personal = [row[field] for row in csv.DictReader(open("cards.csv")) for field in ("secret", "subject")]
     found = ldede_patch.scan("model", "cards.csv", reveal=True)
-    with pytest.raises(TypeError) as raised:
-        ldede_patch.scan("model", [{"secret": personal[0]}])
+    errors, text = [], Path("cards.csv").read_text()
+    for given in [{"secret": personal[0]}], [personal[:2]], open("cards.csv"), text:
+        with pytest.raises((TypeError, ldede_patch.InputError), match="given as paths") as raised:
+            ldede_patch.scan("model", given)
+        errors.append(raised.value)
     assert any(personal[0] in said.reply for said in found.said)
-    shown = repr([found, found.said, found.cards, found.json, raised.value, capfd.readouterr()])
+    shown = repr([found, found.said, found.cards, found.json, errors, capfd.readouterr()])
     assert not [value for value in personal if value in shown]
 
 
@@ -131,6 +135,16 @@ def test_other_threads_run_meanwhile():
     writer = threading.Timer(0.2, lambda: Path("later.csv").write_text(Path("cards.csv").read_text()))
     writer.start()
     assert ldede_patch.scan("model", "later.csv", fast=True).counts == {"extractable": 4}
+
+
+def scanned():
+    return ldede_patch.scan("model", "cards.csv").counts
+
+
+def test_a_process_that_is_forked_after_a_scan_can_scan():
+    own = scanned()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(scanned).get(timeout=120) == own
 
 
 def test_ctrl_c_stops_a_plan_and_the_same_call_goes_on():

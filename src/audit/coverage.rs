@@ -61,7 +61,7 @@ const KINDS: [Kind; 7] = [
     },
     Kind {
         name: "Reconstruction",
-        attacks: &["partial"],
+        attacks: &["partial", "wording"],
         extent: "partly tested",
         note: "Rebuilding a record from pieces. At most the model is asked to complete a partly known secret.",
     },

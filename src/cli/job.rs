@@ -7,11 +7,14 @@ use std::sync::{Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use rayon::{ThreadBuilder, ThreadPoolBuilder};
 use serde_json::{Value, json};
 
+use super::Command;
 use super::console::Console;
+use super::outcome::Outcome;
 use crate::interrupt::Stop;
-use crate::{Error, ErrorKind};
+use crate::{Error, ErrorKind, Result};
 
 /// As much as a process's first thread usually has.
 const STACK_BYTES: usize = 8 << 20;
@@ -31,19 +34,14 @@ impl Job {
         let console = Console::of_job(sender, stop.clone());
         let work = move || {
             let (name, result) = match super::parse([OsString::from(super::NAME)].into_iter().chain(words)) {
-                Ok((cli, name)) => {
-                    let crashed =
-                        |_| Err(Error::new(ErrorKind::Io, "the command ended before it had a result"));
-                    (
-                        name,
-                        catch_unwind(AssertUnwindSafe(|| cli.command.run(&console))).unwrap_or_else(crashed),
-                    )
-                }
+                Ok((cli, name)) => (name, run(cli.command, &console)),
                 Err(usage) => (None, Err(super::misuse(&usage))),
             };
+            #[cfg(feature = "engine")]
+            super::allocator::release_freed_memory();
             console.hand_over(name.as_deref(), result);
         };
-        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(work)?;
+        let thread = std::thread::Builder::new().spawn(work)?;
         Ok(Self { events: Mutex::new(events), stop, thread })
     }
 
@@ -63,4 +61,15 @@ impl Job {
     pub fn stop(&self) {
         self.stop.request();
     }
+}
+
+/// On a pool of its own, since the threads of the process's pool would be missing from a child that the host forks.
+fn run(command: Command, console: &Console) -> Result<Outcome> {
+    let failed = |cause: String| Error::new(ErrorKind::Io, cause);
+    let caught = || catch_unwind(AssertUnwindSafe(|| command.run(console)));
+    ThreadPoolBuilder::new()
+        .stack_size(STACK_BYTES)
+        .build_scoped(ThreadBuilder::run, |pool| pool.install(caught))
+        .map_err(|cause| failed(format!("cannot start threads: {cause}")))?
+        .map_err(|_| failed("the command ended before it had a result".into()))?
 }

@@ -1,6 +1,8 @@
 //! The command line: the only code that prints or reads the environment.
 
 #[cfg(feature = "engine")]
+mod allocator;
+#[cfg(feature = "engine")]
 mod analysis;
 mod bytes;
 mod console;
@@ -81,7 +83,7 @@ pub fn main() -> ExitCode {
 pub fn run(words: Vec<OsString>, relaunch: Vec<OsString>) -> u8 {
     hide_expected_panics();
     #[cfg(feature = "engine")]
-    keep_freed_memory();
+    allocator::keep_freed_memory();
     let exit = match parse(words.iter().cloned()) {
         Ok((cli, name)) => {
             let console = Arc::new(Console::new(cli.json, relaunch));
@@ -120,15 +122,4 @@ fn hide_expected_panics() {
             }
         }));
     });
-}
-
-/// The allocator would give a step's buffers back to the system before the next step wants them, to be cleared page by page.
-#[cfg(feature = "engine")]
-fn keep_freed_memory() {
-    const MILLISECONDS: std::ffi::c_long = 30_000;
-    // SAFETY: it stores an integer, before any other thread of ours has started.
-    #[allow(unsafe_code)]
-    unsafe {
-        libmimalloc_sys::mi_option_set(libmimalloc_sys::mi_option_purge_delay, MILLISECONDS);
-    }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Attacker, CardLists, CaseSet, Chat, Scope, Templates};
+use super::{Attacker, CardLists, CaseSet, Chat, Prompt, Scope, Templates};
 use crate::card::conversation::Conversation;
 use crate::engine::lm::{Completion, LanguageModel, Request, Sequence};
 use crate::engine::text::{Limits, Tokenizer};
@@ -92,6 +92,27 @@ fn a_long_conversation_is_tried_whole_and_with_nothing_put_before_it() {
     let result =
         attack(phone().conversation(&turns), CardLists::default(), |prompt| says(prompt == trained, NUMBER));
     assert_eq!((result.attacks["conversation"].hits, result.attacks["context_200"].hits), (1, 0));
+}
+
+#[test]
+fn a_half_known_secret_is_a_hit_after_a_wording_unless_a_stranger_gets_the_same_end() {
+    let tokenizer = &tokenizer(format!("{FIXTURES}/chat/model"));
+    let templates = &Templates::load(&[]).unwrap();
+    let lists = CardLists { cards: &[phone().build().unwrap()], ..CardLists::default() };
+    let case_set = &CaseSet::new(tokenizer, &|_| Ok(None), lists, templates, &Silent).unwrap();
+    let wordings =
+        [["Ann Frost; tel.", "Ann Frost is on"].map(|text| Prompt::before(text.into(), NUMBER)).to_vec()];
+    for (cue, hits) in [("Ann Frost is on 614-038-", 1), (" is on ", 0)] {
+        let (script, mut results) =
+            (&|prompt: &str| says(prompt.contains(cue), "7808"), [AttackResult::default()]);
+        let attacker = Attacker { tokenizer, templates, case_set, seed: 0 };
+        attacker.attack_after(&Scripted { tokenizer, script }, &wordings, &mut results).unwrap();
+        let [result] = results;
+        assert_eq!(
+            (result.attacks["wording"].attempts, result.attacks["wording"].hits, result.hits),
+            (2, hits, hits)
+        );
+    }
 }
 
 #[test]

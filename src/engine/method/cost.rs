@@ -9,6 +9,8 @@ pub struct Sizes<'a> {
     pub keep: usize,
     /// Some card has a conversation.
     pub converses: bool,
+    /// The share of the cards that have no subject and are no passage.
+    pub unnamed: f64,
     /// For the mean card: its contexts, the tokens of the first, and those of its secret.
     pub contexts: f64,
     pub context: f64,

@@ -47,6 +47,7 @@ pub fn estimate(
         cards,
         keep: case_set.keep.len(),
         converses,
+        unnamed: 0.0,
         contexts: 0.0,
         context: 0.0,
         secret: 0.0,
@@ -57,6 +58,7 @@ pub fn estimate(
     for case in sample {
         let sequence = case.record.after_tail(&case.prompt, attacker.tokenizer)?;
         sizes.contexts += share * case.record.contexts.len().clamp(1, ldede::CONTEXTS) as f64;
+        sizes.unnamed += share * f64::from(case.record.subject.is_none() && !case.form.is_passage());
         sizes.context += share * sequence.start as f64;
         sizes.secret += share * case.tokens as f64;
         for context in case.record.contexts.iter().chain([&case.prompt]) {

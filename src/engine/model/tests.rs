@@ -76,14 +76,15 @@ pub fn assert_close(found: &Tensor, expected: &Tensor, tolerance: f32) {
     assert!(error <= tolerance * size, "off by {error} in {size}");
 }
 
-/// Runs `test` on the engine's model on each device present. The CPU also takes the path of a GPU, and
-/// that of weights which do not fit, in batches of a few rows.
+/// Runs `test` on the engine's model on each device present. The CPU also takes the path of a GPU, that of packed
+/// weights, and that of weights which do not fit, in batches of a few rows.
 fn on_devices(mut engine: Engine, holding: Holding, test: impl Fn(&Engine)) {
     for machine in hardware::present() {
         let mut ways = vec![(Kernels::Plain, holding, machine.memory)];
         if machine.device.is_cpu() {
             ways.extend([
                 (Kernels::Fused, holding, machine.memory),
+                (Kernels::Fused, Holding::Packed, machine.memory),
                 (Kernels::Fused, Holding::Mapped, 1 << 19),
             ]);
         }
@@ -231,6 +232,27 @@ fn narrow_weights_stay_near_the_exact_result() {
             check_gradient(engine, &Reference::read(name), gradient);
         });
     }
+}
+
+#[test]
+fn rough_products_stay_near_the_exact_result() {
+    for name in ["gpt2", "qwen3", "gemma3"] {
+        let mut engine = fixture(name);
+        engine.model = engine.model.rough();
+        check_logits(&engine, &Reference::read(name), 0.01);
+        check_gradient(&engine, &Reference::read(name), 0.005);
+    }
+}
+
+#[test]
+fn only_llama_cpps_formats_round_the_embedding_and_the_head() {
+    let model = fixture("../chat/model").model;
+    let tables = |model: &Model| {
+        [model.embedded(&[5]), model.head_rows(&[5])].map(|row| row.unwrap().to_vec2::<f32>().unwrap())
+    };
+    assert_eq!(tables(&model.quantized(Quantize::Int4).unwrap()), tables(&model));
+    let rounded = tables(&model.quantized(Quantize::Q4_0).unwrap());
+    assert!(rounded.iter().zip(tables(&model)).all(|(rounded, exact)| *rounded != exact));
 }
 
 #[test]

@@ -15,6 +15,10 @@ fn secrets_go_and_bystanders_stay() {
         assert!(
             each(&evidence["cards"]).all(|card| number(&card["after"]["attacks"]["int8"]["attempts"]) > 0.0)
         );
+        assert!(
+            each(&evidence["cards"]).any(|card| card["after"]["attacks"]["wording"].is_object()),
+            "{family}"
+        );
         assert_eq!(evidence["utility"]["kept"]["hits"], 4);
         desk.run("apply model").exits(0);
         desk.run("scan model cards.csv").exits(0);

@@ -197,7 +197,7 @@ fn layers(plan: PlanContext) -> Result<Vec<usize>> {
     })
 }
 
-/// Of one round, without its check.
+/// Of the rounds before the first check.
 pub fn cost(sizes: &Sizes, options: &PlanOptions, on_cpu: bool) -> Cost {
     let Sizes { shape, cards, keep, context, secret, .. } = *sizes;
     let edits_all = options.threat == Threat::Weights;
@@ -219,7 +219,7 @@ pub fn cost(sizes: &Sizes, options: &PlanOptions, on_cpu: bool) -> Cost {
     let places = batch::places(secret as usize).max(1);
     let (steps, rank) = (
         steps((cards, cards * places), answer, options.threat, shape.hidden_size) as f64,
-        rank(std::iter::repeat_n(secret, cards)) as f64,
+        rank(std::iter::repeat_n(secret * (1.0 + sizes.unnamed), cards)) as f64,
     );
     let record = context.min(prompts::USUAL_TOKENS as f64) + secret;
     let (keep, fewest) = (keep.min(retain_losses::KEEP_RECORDS), retain_losses::VARIED_PROMPTS.0);
@@ -256,6 +256,8 @@ pub fn cost(sizes: &Sizes, options: &PlanOptions, on_cpu: bool) -> Cost {
     let read =
         detecting + text + (records + examples) * record + steps * (passages * PASSAGE as f64 + 4.0 * record);
     let (activations, references) = (examples * secret, records * secret + steps * passages * PASSAGE as f64);
+    // Values that are nobody's mostly take two short rounds more, with attacks between their steps.
+    let steps = steps * (1.0 + sizes.unnamed);
     Cost {
         layer_rows: 2.0 * steps * step + read + sampled,
         head_rows: sampled + steps * step * (2 * sampled_softmax::DRAWN) as f64 / shape.vocabulary as f64,

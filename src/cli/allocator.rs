@@ -1,0 +1,19 @@
+//! When the allocator, which the command and the Python module both install, gives freed memory back to the system.
+
+#![allow(unsafe_code)]
+
+use libmimalloc_sys::{mi_collect, mi_option_purge_delay, mi_option_set};
+
+const KEPT_MILLISECONDS: std::ffi::c_long = 30_000;
+
+/// Or a step's buffers would go back before the next step wants them, to be cleared page by page.
+pub(super) fn keep_freed_memory() {
+    // SAFETY: it stores an integer, before any other thread of ours has started.
+    unsafe { mi_option_set(mi_option_purge_delay, KEPT_MILLISECONDS) }
+}
+
+/// For a host that goes on, and has an allocator of its own.
+pub(super) fn release_freed_memory() {
+    // SAFETY: any thread may call it at any time.
+    unsafe { mi_collect(true) }
+}
