@@ -21,6 +21,8 @@ const MEMORY: f32 = 0.7;
 /// The log of a multiplier moves by this share of the log of the KL over its aim, within a factor of e, and up to a limit.
 const TRACKING: f32 = 0.15;
 const MOST_MULTIPLIER: f32 = 8.0;
+/// Each check that a sequence fails lets its tokens pull so many times as hard.
+const FAILED_PULL: f32 = 3.0;
 
 /// The retain sets.
 #[derive(Clone, Copy)]
@@ -131,7 +133,7 @@ pub struct KlPenalty {
     scores: Vec<f32>,
     /// Each sequence's mean KL that is not penalised. Empty if all of it is.
     pub tolerances: Vec<f32>,
-    /// Those that failed a check, which then take a third of each step.
+    /// Those that failed a check, once for each time. They then take a third of each step.
     pub failed: Vec<usize>,
     sampler: Sampler,
     at_once: usize,
@@ -198,9 +200,11 @@ impl KlPenalty {
         [&drawn[..], in_turn].concat()
     }
 
-    /// Of a token that has moved by `kl`, in the set's mean.
-    pub fn weight(&self, kl: f32) -> f32 {
-        (self.base_weight * self.sampler.pressure.exp()).min(self.most_pull / kl.max(1e-9).sqrt())
+    /// Of a token of the sequence at `position` that has moved by `kl`, in the set's mean.
+    pub fn weight(&self, position: usize, kl: f32) -> f32 {
+        let failures = self.failed.iter().filter(|&&failed| failed == position).count();
+        let most_pull = self.most_pull * FAILED_PULL.powi(failures as i32);
+        (self.base_weight * self.sampler.pressure.exp()).min(most_pull / kl.max(1e-9).sqrt())
     }
 
     /// Moves the multiplier after a step, so that the set's KL comes down to `aim`. Gives how far it is on the way to
@@ -264,9 +268,11 @@ mod tests {
                 penalty.observe(0, &moved);
                 penalty.track(0.01);
             }
-            [1e-4, 1.0].map(|kl| penalty.weight(kl).round())
+            [1e-4, 1.0].map(|kl| penalty.weight(0, kl).round())
         };
         assert_eq!(after_steps_at(0.1), [10.0 * MOST_MULTIPLIER, 4.0]);
         assert_eq!(after_steps_at(0.001), [10.0, 4.0]);
+        penalty.failed.push(0);
+        assert_eq!(penalty.weight(0, 4.0), 2.0 * FAILED_PULL);
     }
 }

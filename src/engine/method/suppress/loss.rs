@@ -179,7 +179,7 @@ impl Loss<'_, '_> {
                 let penalty = &mut self.penalties[set];
                 let Some(each) = penalty.observe(position, scores) else { return vec![0.0; scores.len()] };
                 let slope = |kl: f32| {
-                    let weight = penalty.weight(kl) / counts.retain_tokens[set];
+                    let weight = penalty.weight(position, kl) / counts.retain_tokens[set];
                     self.excess += weight * kl;
                     -weight
                 };

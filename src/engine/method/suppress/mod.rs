@@ -63,12 +63,17 @@ const UNAIDED: usize = 2;
 /// A model that is narrower than this has few directions to spare, and its steps cost next to nothing.
 const NARROW: usize = 256;
 
+/// Every round takes so many times its steps.
+fn patience(hidden_size: usize) -> usize {
+    if hidden_size < NARROW { 3 } else { 1 }
+}
+
 /// Of the first round, for `cards` that count for so many `places`. A placeholder is learnt sooner than a lookalike that is nobody's
 /// value, and a short value sooner than a passage.
 fn steps((cards, places): (usize, usize), answer: Answer, threat: Threat, hidden_size: usize) -> usize {
     let usual = places * 2 / 3 + if answer == Answer::Withheld { 24 } else { 34 };
     match threat {
-        _ if hidden_size < NARROW => 3 * usual,
+        _ if hidden_size < NARROW => patience(hidden_size) * usual,
         Threat::Queries if answer == Answer::Lookalike && places == cards => (26 + cards / 3).max(usual - 20),
         Threat::Queries => usual,
         Threat::Weights => usual * 7 / 4,

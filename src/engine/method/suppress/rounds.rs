@@ -163,7 +163,10 @@ pub fn run(
             trainer.widen(bases.directions(round + 1, &leaned, (8 * leaned.len()).min(64))?)?;
         }
         let faulty = leaking.len() + faults.lost + faults.others_values as usize;
-        rounds.push(first_steps.div_ceil(3).min(16 + 2 * faulty));
+        rounds.push(
+            super::patience(plan.model.architecture.hidden_size)
+                * first_steps.div_ceil(3).min(16 + 2 * faulty),
+        );
     }
 }
 
