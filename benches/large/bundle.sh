@@ -24,7 +24,7 @@ for built in filter(lambda message: message.get("executable"), map(json.loads, s
     if name:
         subprocess.run(["strip", "-o", f"{sys.argv[1]}/{name}", built["executable"]], check=True)
 ' "$work/first-hour/bin"
-cp -r --parents benches/large/*.py benches/speed/engine.py cards/templates.yaml tests/fixtures/models "$work/first-hour"
+cp -r --parents benches/large/*.py benches/speed/engine.py cards/templates.yaml tests/fixtures/{models,chat/model} "$work/first-hour"
 
 # The three programs share most of their code, which only so large a dictionary reaches.
 tar -C "$work" -c first-hour | xz --lzma2=preset=1,dict=128MiB >"$archive"

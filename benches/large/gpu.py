@@ -27,6 +27,8 @@ from generate import ROOT, SHAPES
 HERE = Path(__file__).resolve().parent
 # The most of the whole time that each step before the plan may take.
 SHARES = {"tests": 0.15, "generating": 0.15, "passes": 0.15, "peer": 0.15}
+# A wired token follows the one before it in any text, so no edit can spare the model's samples as it could a trained model's.
+MAX_KL = "0.5"
 Row = tuple[str, str, str, str]
 # Each line of output, with the seconds since the start.
 Lines = list[tuple[float, str]]
@@ -66,7 +68,8 @@ class Bench:
             if on_line:
                 on_line(line.rstrip())
         timer.cancel()
-        if process.wait() != 0:
+        # A plan that did not pass was timed all the same.
+        if process.wait() not in ((0, 1) if step == "plan" else (0,)):
             late = time.monotonic() - started >= allowed
             last = next((line for _, line in reversed(lines) if line.startswith(("error", "test result"))), "")
             raise Failed(f"out of time after {allowed:.0f} s" if late else f"exit {process.returncode} {last[:160]}")
@@ -138,11 +141,13 @@ class Bench:
         starts, notes = [("Loading the model", time.monotonic())], []
 
         def on_line(line: str) -> None:
-            notes.extend(re.findall(r"about [^,]+(?= if its first)|^\d+ of \d+ suppressed|^KL [\d.]+", line))
+            notes.extend(
+                re.findall(r"about [^,]+(?= if its first)|^\d+ of \d+ suppressed|^KL [\d.]+|did not pass", line)
+            )
             if re.fullmatch(r"[A-Z][a-z]+ing\b[^.]*", line):
                 starts.append((line, time.monotonic()))
 
-        files = [self.work / "model", self.work / "cards.csv", "--retain", self.work / "retain.txt"]
+        files = [self.work / "model", self.work / "cards.csv", "--retain", self.work / "retain.txt", "--max-kl", MAX_KL]
         try:
             self.run(
                 "plan", [self.args.bin / "ldede-patch", "plan", *files, "-o", self.work / "patch.yaml"], "", on_line
@@ -150,7 +155,7 @@ class Bench:
         finally:
             stages: defaultdict[str, float] = defaultdict(float)
             for (stage, start), (_, end) in pairwise([*starts, ("", time.monotonic())]):
-                stages[stage.lower()] += end - start
+                stages[stage.lower().partition(", round")[0]] += end - start
             self.rows += [(f"plan: {stage}", f"{seconds:.1f} s", "", "") for stage, seconds in stages.items()]
         return "expected " + "; ".join(notes)
 

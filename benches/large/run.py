@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Plan on the checkpoint that generate.py wrote, apply it and roll it back, with each step's time and memory.
+"""Plan on what `generate.py --cards 2` wrote, apply it and roll it back, with each step's time and memory.
 
 Memory is the process's anonymous resident memory, which leaves out the mapped file. It is read 20 times a second.
 """
