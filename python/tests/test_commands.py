@@ -153,6 +153,8 @@ def test_ctrl_c_stops_a_plan_and_the_same_call_goes_on():
             if name.startswith("Fitting"):
                 signal.raise_signal(signal.SIGINT)
 
+    # A job that a shell put in the background starts with the signal ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         ldede_patch.plan("model", "cards.csv", **TINY | {"progress": Interrupting()})
     assert Path("patch.yaml.work").exists() and not Path("patch.yaml").exists()
