@@ -28,6 +28,8 @@ const MOST_PULL: f32 = 7.0;
 const PEOPLE_AIM: f64 = 0.015;
 /// As [`MOST_PULL`], for those records. The value of a stranger whom the model made up is a mixture of the secrets, and has to move.
 const PEOPLE_PULL: f32 = 4.0;
+/// A short fit takes more people's records in each step, to see so many in all, up to twice as many as usual.
+const PEOPLE_SEEN: usize = 840;
 /// A step takes as many short contexts as make a passage.
 const MOST_CONTEXTS_AT_ONCE: usize = 3;
 /// The same for a chat model, whose replies take the place of one passage.
@@ -81,6 +83,9 @@ pub fn prepare(
     let replies = plan.retain.replies.fitted.clone();
     let (mut at_once, mut weights) =
         if replies.is_empty() { (AT_ONCE, WEIGHTS) } else { (CHAT_AT_ONCE, CHAT_WEIGHTS) };
+    if has_people && replies.is_empty() {
+        at_once.records = (PEOPLE_SEEN / steps).clamp(at_once.records, 2 * at_once.records);
+    }
     let passages = plan.retain.varied((steps * at_once.text * PASSAGE).min(MOST_TEXT), progress)?;
     let contexts = first(&plan.retain.nearby.contexts, plan.effort(MOST_NEARBY, 1)).to_vec();
     at_once.contexts = (PASSAGE * contexts.len() / tokens(&contexts).max(1)).clamp(1, MOST_CONTEXTS_AT_ONCE);
