@@ -12,7 +12,7 @@ use candle_core::{Device, Result, Storage, Tensor, bail};
 use rayon::prelude::*;
 
 use super::TASK;
-use super::tiles::{ROWS, Tiler, WIDEST};
+use super::tiles::{ROWS, Tile, Tiler, WIDEST};
 use crate::engine::model::ops::Precision;
 
 /// What a line is scaled to. Below [`i16::MAX`], so that it bounds every element too.
@@ -22,6 +22,8 @@ const LEAST_LENGTH: f32 = 1e-15;
 /// Of the left operand in one task, to stay in the CPU's second cache, unless that is fewer than so many tiles.
 const BLOCK_BYTES: usize = 192 << 10;
 const FEWEST_TILES: usize = 8;
+/// The terms of a sum in F32 that are added up apart. A longer sum would drop its small ones, as over a vocabulary's unlikely tokens.
+const RUN: usize = 1024;
 /// Multiplications in one task: enough to hide the cost of handing it to a thread.
 const TASK_WORK: usize = 1 << 23;
 
@@ -148,6 +150,22 @@ impl Packed {
         Tensor::from_vec(product, (rows, columns), &Device::Cpu)
     }
 
+    fn multiply(&self, left: &[f32], right: &[f32], tile: &mut Tile) {
+        let run = if self.tiler.precision == Precision::Exact { RUN } else { left.len() / ROWS };
+        let mut runs = left.chunks(run * ROWS).zip(right.chunks(run * self.tiler.columns));
+        if let Some((left, right)) = runs.next() {
+            self.tiler.multiply(left, right, tile);
+        }
+        for (left, right) in runs {
+            let mut more = Tile::default();
+            self.tiler.multiply(left, right, &mut more);
+            tile.as_flattened_mut()
+                .iter_mut()
+                .zip(more.as_flattened())
+                .for_each(|(total, more)| *total += more);
+        }
+    }
+
     /// The part of the product whose first element is at this row and column.
     fn fill(&self, left: &Panels, [top, first]: [usize; 2], rows: &mut [&mut [f32]]) {
         let (mut tile, step) = ([[0.0; WIDEST]; ROWS], self.tiler.columns);
@@ -155,7 +173,7 @@ impl Packed {
             let (right, scales) =
                 (self.panels.panel((first + start) / step), &self.panels.scales[first + start..]);
             for (number, rows) in (top / ROWS..).zip(rows.chunks_mut(ROWS)) {
-                self.tiler.multiply(left.panel(number), right, &mut tile);
+                self.multiply(left.panel(number), right, &mut tile);
                 for ((row, totals), own) in rows.iter_mut().zip(&tile).zip(&left.scales[number * ROWS..]) {
                     for ((out, total), scale) in row[start..].iter_mut().zip(&totals[..step]).zip(scales) {
                         *out = total * (own * scale);
@@ -225,6 +243,15 @@ mod tests {
                 assert_eq!(again.to_vec2::<f32>()?[0], found.to_vec2::<f32>()?[rows - 1]);
             }
         }
+        Ok(())
+    }
+
+    #[test]
+    fn a_long_exact_sum_keeps_its_small_terms() -> Result<()> {
+        let terms =
+            Tensor::from_iter((0..50_001).map(|at| if at == 0 { 1.0 } else { 2e-8_f32 }), &Device::Cpu)?;
+        let sum = multiply(&terms.unsqueeze(0)?, &terms.ones_like()?.unsqueeze(1)?, Precision::Exact)?;
+        assert!((sum.to_vec2::<f32>()?[0][0] - 1.001).abs() < 1e-4);
         Ok(())
     }
 
