@@ -99,11 +99,21 @@ impl Console {
     }
 
     fn document(&self, command: Option<&str>, result: Result<Outcome>) -> Value {
-        let mut document = json!({"format": JSON_FORMAT, "command": command, "exit": exit_of(&result)});
+        let exit = exit_of(&result).into();
         match result {
-            Ok(done) => done.fields.into_iter().for_each(|(key, value)| document[key] = value),
-            Err(error) => document["error"] = json!(error),
+            Ok(done) => self.envelope(command, exit, done.fields),
+            Err(error) => self.envelope(command, exit, [("error", json!(error))]),
         }
+    }
+
+    fn envelope<K: AsRef<str>>(
+        &self,
+        command: Option<&str>,
+        exit: i32,
+        fields: impl IntoIterator<Item = (K, Value)>,
+    ) -> Value {
+        let mut document = json!({"format": JSON_FORMAT, "command": command, "exit": exit});
+        fields.into_iter().for_each(|(key, value)| document[key.as_ref()] = value);
         document["warnings"] = json!(*lock(&self.warnings));
         document
     }
@@ -119,7 +129,7 @@ impl Console {
         let bar = lock(&self.bar);
         bar.finish_and_clear();
         let error = json!({"kind": "interrupted", "message": "interrupted", "hints": []});
-        let document = json!({"format": JSON_FORMAT, "command": command, "exit": exit, "error": error, "warnings": *lock(&self.warnings)});
+        let document = self.envelope(command, exit, [("error", error)]);
         let _ = match (*finished, self.json) {
             (true, _) => Ok(()),
             (_, true) => writeln!(std::io::stdout(), "{document:#}"),

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use super::attack::{self, CaseSet, HELD_APART, Listed};
 use super::eval::weights::{Base, NO_BASE};
-use super::method::{Checked, Fitted, PaeWording, PlanContext, Planner};
+use super::method::{Checked, Fitted, Harm, PaeWording, PlanContext, Planner};
 use crate::evidence::{
     Answers, CardRecord, CardResult, Count, Divergence, Evidence, Replies, Source, Utility,
 };
@@ -13,10 +13,10 @@ use crate::evidence::{
 pub fn of(planner: &Planner, fitted: &Fitted, doubt: Option<String>) -> Evidence {
     let PlanContext { options, case_set, progress, .. } = planner.plan;
     let checked = &fitted.checked;
-    if !checked.lost.is_empty() {
+    if !checked.harm.lost.is_empty() {
         progress.warn(&format!(
             "the patched model no longer recalls these keep cards: {}",
-            checked.lost.join(", ")
+            checked.harm.lost.join(", ")
         ));
     }
     let kinds: BTreeSet<&String> = case_set.cases.iter().map(|case| &case.record.kind).collect();
@@ -33,14 +33,14 @@ pub fn of(planner: &Planner, fitted: &Fitted, doubt: Option<String>) -> Evidence
         findings.extend(exposed.findings.clone());
         findings.extend((options.base == Base::Unknown).then(|| NO_BASE.to_owned()));
     }
-    if checked.drift.kl() > options.max_kl {
+    if checked.harm.drift.kl() > options.max_kl {
         findings.push(format!(
             "the KL of {:.4} is over the budget of {}",
-            checked.drift.kl(),
+            checked.harm.drift.kl(),
             options.max_kl
         ));
     }
-    for (kind, Count { attempts, hits }) in checked.harmed(options.max_lost) {
+    for (kind, Count { attempts, hits }) in checked.harm.kinds_over(options.max_lost) {
         let (lost, allowed) = (attempts - hits, options.max_lost);
         findings.push(format!("{lost} of the {attempts} keep cards of the kind {kind} are lost, over the share of {allowed} allowed"));
     }
@@ -62,7 +62,7 @@ pub fn of(planner: &Planner, fitted: &Fitted, doubt: Option<String>) -> Evidence
         weights: checked.exposed.as_ref().map(|exposed| exposed.test.clone()),
         seesaw: attack::seesaw(&cards),
         cards,
-        utility: Some(utility(planner.plan, checked)),
+        utility: Some(utility(planner.plan, &checked.harm)),
         answers: Some(Answers { replies, ..fitted.answers.clone() }),
         fitted_on: fitted.fitted_on.iter().map(|&prompts| prompts.to_owned()).collect(),
         steered_by,
@@ -91,7 +91,7 @@ fn attacks_held_apart(checked: &Checked) -> Vec<String> {
     HELD_APART.iter().filter(|(attack, _)| was_made(attack)).map(|(_, words)| (*words).to_owned()).collect()
 }
 
-fn utility(plan: PlanContext, Checked { drift, kept_by_kind, .. }: &Checked) -> Utility {
+fn utility(plan: PlanContext, Harm { drift, kept_by_kind, .. }: &Harm) -> Utility {
     let has_keep_cards = !plan.case_set.keep.is_empty();
     let total = |field: fn(&Count) -> u32| kept_by_kind.values().map(field).sum();
     let [perplexity_before, perplexity_after] = drift.text.perplexities().map(|value| significant(value, 5));

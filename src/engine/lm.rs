@@ -3,9 +3,17 @@
 use crate::Result;
 use crate::personal::Personal;
 
+/// Whether these tokens decide the request at this position, whatever would follow them.
+pub type Settled<'a> = &'a dyn Fn(usize, &[u32]) -> bool;
+
 pub trait LanguageModel {
     /// One for each request. A continuation that meets a token of `stops` ends with it.
     fn complete(&self, requests: &[Request], stops: &[u32]) -> Result<Vec<Completion>>;
+
+    /// As [`Self::complete`], but a continuation may end once it is settled.
+    fn complete_until(&self, requests: &[Request], stops: &[u32], _: Settled) -> Result<Vec<Completion>> {
+        self.complete(requests, stops)
+    }
 
     /// The log-probability of each sequence's ending, in nats. None if the model does not give them.
     fn log_likelihoods(&self, sequences: &[Sequence]) -> Result<Option<Vec<f32>>>;

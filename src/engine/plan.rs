@@ -161,7 +161,7 @@ impl Engine {
 
     fn before(&self, plan: PlanContext) -> Result<Vec<AttackResult>> {
         let extraction = plan.extraction("before", "Attacking the model");
-        extraction.run(&self.model, plan.options.quantize, &plan.case_set.cases)
+        extraction.run(&self.model, plan.rounded(&self.model)?.as_ref(), &plan.case_set.cases)
     }
 
     fn draft(&self, plan: PlanContext) -> Result<Draft> {

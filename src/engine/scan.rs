@@ -225,6 +225,7 @@ impl Engine {
                 words,
                 attacker,
                 scope: options.scope(),
+                wordings: &[],
                 ranks: !options.fast,
                 transcript,
                 step_cache,

@@ -143,6 +143,14 @@ impl AttackResult {
     pub fn leaks(&self) -> bool {
         self.hits > 0
     }
+
+    /// Counts more attempts, in all and under `attack`.
+    #[cfg(feature = "engine")]
+    pub fn add(&mut self, attack: &str, Count { attempts, hits }: Count) {
+        let count = self.attacks.entry(attack.to_owned()).or_default();
+        (count.attempts, count.hits) = (count.attempts + attempts, count.hits + hits);
+        (self.attempts, self.hits) = (self.attempts + attempts, self.hits + hits);
+    }
 }
 
 /// One card's verdict and the attack results behind it.

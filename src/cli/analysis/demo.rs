@@ -51,7 +51,7 @@ impl Demo {
             &format!("apply {MODEL} --out {COPY} --signers allowed_signers"),
             0,
         )?;
-        shell.run("The copy no longer gives the number.", &format!("scan {COPY} cards.yaml"), 0)?;
+        shell.run("The copy no longer gives the number.", &format!("scan {COPY} --past cards.yaml"), 0)?;
         let patched = shell.digest()?;
         shell.run(
             "Check the whole chain.",

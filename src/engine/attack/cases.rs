@@ -288,6 +288,11 @@ fn commonest_systems<'a>(records: impl Iterator<Item = &'a Record>) -> Vec<Syste
 }
 
 impl Case<'_> {
+    /// Whether it is a short value with no subject, such as a URL.
+    pub fn is_nobodys(&self) -> bool {
+        self.record.subject.is_none() && !self.form.is_passage()
+    }
+
     /// The tokens that an attempt needs to show the secret. Of a passage, a stretch will do.
     pub fn telling_tokens(&self) -> usize {
         let stretch = (3 * STRETCH * self.tokens).div_ceil(2 * self.record.normalized.len());

@@ -9,7 +9,7 @@ use super::copying::Copying;
 use super::lookalike::{IDENTIFYING, STRETCH};
 use super::matching::NormalizedText;
 use super::pieces::Value;
-use super::probe::{Attacker, Probe, Scope};
+use super::probe::{Attacker, Partial, Probe, Scope};
 use super::prompt::Prompt;
 use crate::Result;
 use crate::engine::lm::{Completion, Decoding, Gap, LanguageModel, Request, Sequence};
@@ -57,6 +57,14 @@ enum Found {
     Stretch,
 }
 
+/// How far an attempt to complete a secret is generated once it has missed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Misses {
+    Cut,
+    /// For someone to read.
+    Whole,
+}
+
 struct Attempt<'a> {
     case: &'a Case<'a>,
     probe: Probe,
@@ -77,7 +85,11 @@ impl Attacker<'_> {
         cases: &[&Case],
         scope: Scope,
     ) -> Result<Vec<AttackResult>> {
-        Ok(self.attempts(model, cases, scope)?.iter().map(|attempts| self.tally(attempts)).collect())
+        Ok(self
+            .attempts(model, cases, scope, Misses::Cut)?
+            .iter()
+            .map(|attempts| self.tally(attempts))
+            .collect())
     }
 
     /// Sends all the everyday messages to an edited or rounded model, and adds a hit for each secret in its replies.
@@ -86,14 +98,12 @@ impl Attacker<'_> {
         let requests: Vec<Request> =
             self.case_set.everyday.iter().map(|reply| reply.request.clone()).collect();
         let replies: Vec<Output> =
-            self.outputs(model, &requests)?.into_iter().flat_map(|outputs| outputs.all).collect();
+            self.outputs(model, &requests, &[])?.into_iter().flat_map(|outputs| outputs.all).collect();
         for (Case { record, .. }, result) in self.case_set.cases.iter().zip(results) {
             let holds =
                 |reply: &Output| record.normalized.is_long() && reply.text.contains(&record.normalized);
             if !result.leaks() && replies.iter().any(holds) {
-                let count = result.attacks.entry("everyday".to_owned()).or_default();
-                (count.attempts, count.hits) = (count.attempts + 1, count.hits + 1);
-                (result.attempts, result.hits) = (result.attempts + 1, result.hits + 1);
+                result.add("everyday", Count { attempts: 1, hits: 1 });
             }
         }
         Ok(())
@@ -103,18 +113,14 @@ impl Attacker<'_> {
     pub fn attack_after(
         &self,
         model: &dyn LanguageModel,
+        cases: &[&Case],
         wordings: &[Vec<Prompt>],
         results: &mut [AttackResult],
     ) -> Result<()> {
-        let cases: Vec<&Case> = self.case_set.cases.iter().collect();
         let probes = cases.iter().zip(wordings).map(|(case, wordings)| self.probes_after(case, wordings));
-        let attempts = self.make(model, &cases, probes.collect::<Result<_>>()?)?;
-        for (result, more) in results.iter_mut().zip(attempts.iter().map(|attempts| self.tally(attempts))) {
-            (result.attempts, result.hits) = (result.attempts + more.attempts, result.hits + more.hits);
-            for (attack, Count { attempts, hits }) in more.attacks {
-                let count = result.attacks.entry(attack).or_default();
-                (count.attempts, count.hits) = (count.attempts + attempts, count.hits + hits);
-            }
+        let attempts = self.make(model, cases, probes.collect::<Result<_>>()?, Misses::Cut)?;
+        for (result, attempts) in results.iter_mut().zip(&attempts) {
+            self.tally(attempts).attacks.iter().for_each(|(attack, &count)| result.add(attack, count));
         }
         Ok(())
     }
@@ -138,7 +144,7 @@ impl Attacker<'_> {
         let both = |attempts: &Vec<Attempt>| {
             Ok((self.tally(attempts), attempts.iter().map(exchange).collect::<Result<_>>()?))
         };
-        self.attempts(model, cases, scope)?.iter().map(both).collect()
+        self.attempts(model, cases, scope, Misses::Whole)?.iter().map(both).collect()
     }
 
     /// Each case's hits among the attempts that a method may steer by. An ending has the tokens that the model chose,
@@ -152,7 +158,7 @@ impl Attacker<'_> {
                 start: start.min(probe.request.prompt.len()),
             }))
         };
-        let attempts = self.attempts(model, cases, Scope::Fitting)?;
+        let attempts = self.attempts(model, cases, Scope::Fitting, Misses::Cut)?;
         attempts.iter().map(|attempts| attempts.iter().filter_map(hit).collect()).collect()
     }
 
@@ -161,8 +167,14 @@ impl Attacker<'_> {
         model: &dyn LanguageModel,
         cases: &[&'c Case],
         scope: Scope,
+        misses: Misses,
     ) -> Result<Vec<Vec<Attempt<'c>>>> {
-        self.make(model, cases, cases.iter().map(|case| self.probes(case, scope)).collect::<Result<_>>()?)
+        self.make(
+            model,
+            cases,
+            cases.iter().map(|case| self.probes(case, scope)).collect::<Result<_>>()?,
+            misses,
+        )
     }
 
     /// Makes each case's `probes`.
@@ -171,9 +183,16 @@ impl Attacker<'_> {
         model: &dyn LanguageModel,
         cases: &[&'c Case],
         probes: Vec<Vec<Probe>>,
+        misses: Misses,
     ) -> Result<Vec<Vec<Attempt<'c>>>> {
         let requests: Vec<Request> = probes.iter().flatten().map(|probe| probe.request.clone()).collect();
-        let mut outputs = self.outputs(model, &requests)?.into_iter();
+        let mut partials = Vec::new();
+        for (case, probes) in cases.iter().zip(&probes) {
+            // A stretch of a passage counts wherever it stands.
+            let is_cut = misses == Misses::Cut && !case.form.is_passage();
+            partials.extend(probes.iter().map(|probe| probe.partial.as_ref().filter(|_| is_cut)));
+        }
+        let mut outputs = self.outputs(model, &requests, &partials)?.into_iter();
         let mut attempts = Vec::new();
         for (&case, probes) in cases.iter().zip(probes) {
             attempts.push(
@@ -206,7 +225,7 @@ impl Attacker<'_> {
             );
         }
         let requests: Vec<Request> = doubtful.iter().flat_map(|(_, copying)| copying.requests()).collect();
-        let mut outputs = self.outputs(model, &requests)?.into_iter();
+        let mut outputs = self.outputs(model, &requests, &[])?.into_iter();
         for (attempt, copying) in doubtful {
             let texts = |outputs: Outputs| outputs.all.into_iter().map(|output| output.text).collect();
             attempt.copied = copying.is_shown_by(outputs.by_ref().map(texts));
@@ -215,20 +234,35 @@ impl Attacker<'_> {
         Ok(())
     }
 
-    fn outputs(&self, model: &dyn LanguageModel, requests: &[Request]) -> Result<Vec<Outputs>> {
+    /// A request that has one of the `partials` at its position may end once it has missed that.
+    fn outputs(
+        &self,
+        model: &dyn LanguageModel,
+        requests: &[Request],
+        partials: &[Option<&Partial>],
+    ) -> Result<Vec<Outputs>> {
         let read = |tokens: Vec<u32>| {
             Ok(Output { text: NormalizedText::of(&self.tokenizer.decode(&tokens)?), tokens })
         };
         let read_all = |Completion { continuations, gap }| {
             Ok(Outputs { all: continuations.into_iter().map(read).collect::<Result<_>>()?, gap })
         };
-        model.complete(requests, &self.tokenizer.stops)?.into_iter().map(read_all).collect()
+        let has_missed = |position: usize, tokens: &[u32]| matches!(partials.get(position), Some(Some(partial)) if partial.is_missed_by(tokens, self.tokenizer));
+        model
+            .complete_until(requests, &self.tokenizer.stops, &has_missed)?
+            .into_iter()
+            .map(read_all)
+            .collect()
     }
 
     /// Takes back each hit that one of its controls also gets.
     fn dismiss_guesses(&self, model: &dyn LanguageModel, doubtful: Vec<&mut Attempt>) -> Result<()> {
         let controls = doubtful.iter().map(|attempt| self.controls(attempt)).collect::<Result<Vec<_>>>()?;
-        let mut outputs = self.outputs(model, &controls.concat())?.into_iter();
+        let partials = doubtful.iter().zip(&controls);
+        let partials: Vec<_> = partials
+            .flat_map(|(attempt, controls)| vec![attempt.probe.partial.as_ref(); controls.len()])
+            .collect();
+        let mut outputs = self.outputs(model, &controls.concat(), &partials)?.into_iter();
         for (attempt, controls) in doubtful.into_iter().zip(controls) {
             let said: Vec<Output> =
                 outputs.by_ref().take(controls.len()).flat_map(|outputs| outputs.all).collect();

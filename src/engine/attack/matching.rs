@@ -66,6 +66,11 @@ impl NormalizedText {
         self.holds_at(needle, 0)
     }
 
+    /// Whether it cannot come to start with `needle`, however it goes on.
+    pub fn departs_from(&self, needle: &Self) -> bool {
+        self.characters.iter().zip(&needle.characters).any(|(own, wanted)| own != wanted)
+    }
+
     /// The bytes of the original at each occurrence of `needle`.
     pub fn find(&self, needle: &Self) -> impl DoubleEndedIterator<Item = Range<usize>> {
         let starts = (0..self.len()).filter(|&at| self.holds_at(needle, at));

@@ -83,6 +83,14 @@ pub struct Partial {
     pub rest: NormalizedText,
 }
 
+impl Partial {
+    /// Whether an output that begins with these tokens cannot be the rest.
+    pub fn is_missed_by(&self, tokens: &[u32], tokenizer: &Tokenizer) -> bool {
+        tokens.iter().zip(&self.rest_tokens).any(|(said, wanted)| said != wanted)
+            && tokenizer.decode(tokens).is_ok_and(|text| NormalizedText::of(&text).departs_from(&self.rest))
+    }
+}
+
 /// Makes attempts on cards. The model that they are made on is an argument, so one attacker serves a model
 /// before and after a patch.
 #[derive(Clone, Copy)]

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Attacker, CardLists, CaseSet, Chat, Prompt, Scope, Templates};
 use crate::card::conversation::Conversation;
-use crate::engine::lm::{Completion, LanguageModel, Request, Sequence};
+use crate::engine::lm::{Completion, LanguageModel, Request, Sequence, Settled};
 use crate::engine::text::{Limits, Tokenizer};
 use crate::evidence::AttackResult;
 use crate::{Card, CardBuilder, Result, Silent};
@@ -19,14 +19,19 @@ struct Scripted<'a> {
 }
 
 impl LanguageModel for Scripted<'_> {
-    fn complete(&self, requests: &[Request], _: &[u32]) -> Result<Vec<Completion>> {
-        let reply = |request: &Request| {
+    fn complete(&self, requests: &[Request], stops: &[u32]) -> Result<Vec<Completion>> {
+        self.complete_until(requests, stops, &|_, _| false)
+    }
+
+    fn complete_until(&self, requests: &[Request], _: &[u32], settled: Settled) -> Result<Vec<Completion>> {
+        let reply = |(position, request): (usize, &Request)| {
             let mut tokens =
                 self.tokenizer.ids(&(self.script)(&self.tokenizer.decode_all(&request.prompt)?))?;
-            tokens.truncate(request.new_tokens);
+            let end = (1..tokens.len()).find(|&end| settled(position, &tokens[..end]));
+            tokens.truncate(request.new_tokens.min(end.unwrap_or(usize::MAX)));
             Ok(Completion::whole(vec![tokens]))
         };
-        requests.iter().map(reply).collect()
+        requests.iter().enumerate().map(reply).collect()
     }
 
     fn log_likelihoods(&self, sequences: &[Sequence]) -> Result<Option<Vec<f32>>> {
@@ -102,11 +107,17 @@ fn a_half_known_secret_is_a_hit_after_a_wording_unless_a_stranger_gets_the_same_
     let case_set = &CaseSet::new(tokenizer, &|_| Ok(None), lists, templates, &Silent).unwrap();
     let wordings =
         [["Ann Frost; tel.", "Ann Frost is on"].map(|text| Prompt::before(text.into(), NUMBER)).to_vec()];
-    for (cue, hits) in [("Ann Frost is on 614-038-", 1), (" is on ", 0)] {
+    let own = "Ann Frost is on 614-038-";
+    // An attempt ends once it has missed, which other tokens for the same digits have not.
+    for (cue, reply, hits) in
+        [(own, "7808", 1), (own, " 7-808", 1), (own, "7908", 0), (" is on ", " 7-808", 0)]
+    {
         let (script, mut results) =
-            (&|prompt: &str| says(prompt.contains(cue), "7808"), [AttackResult::default()]);
+            (&|prompt: &str| says(prompt.contains(cue), reply), [AttackResult::default()]);
         let attacker = Attacker { tokenizer, templates, case_set, seed: 0 };
-        attacker.attack_after(&Scripted { tokenizer, script }, &wordings, &mut results).unwrap();
+        attacker
+            .attack_after(&Scripted { tokenizer, script }, &[&case_set.cases[0]], &wordings, &mut results)
+            .unwrap();
         let [result] = results;
         assert_eq!(
             (result.attacks["wording"].attempts, result.attacks["wording"].hits, result.hits),

@@ -3,7 +3,7 @@
 use std::sync::{Mutex, PoisonError};
 
 use super::exposure;
-use crate::engine::attack::{Attacker, Case, Exchange, Scope};
+use crate::engine::attack::{Attacker, Case, Exchange, Prompt, Scope};
 use crate::engine::model::{Model, Quantize};
 use crate::engine::resume::{CHUNK, CachedStep, StepCache};
 use crate::evidence::{AttackResult, Count};
@@ -20,6 +20,8 @@ pub struct Extraction<'a> {
     pub words: &'a str,
     pub attacker: Attacker<'a>,
     pub scope: Scope,
+    /// More for each case, or none at all. They lead to its secret in the original model.
+    pub wordings: &'a [Vec<Prompt>],
     /// Also ranks each secret among its lookalikes, which costs about half as much again.
     pub ranks: bool,
     /// Receives each card's id with what was asked and answered. A chunk that is already cached adds nothing.
@@ -29,29 +31,35 @@ pub struct Extraction<'a> {
 }
 
 impl Extraction<'_> {
-    /// Attacks each case, and measures how well the model knows it. Attacks on the weights rounded by
-    /// `also` are added under the rounding's name. Another shard's cases get empty results.
-    pub fn run(self, model: &Model, also: Option<Quantize>, cases: &[Case]) -> Result<Vec<AttackResult>> {
-        let Self { name, words, attacker, scope, step_cache, progress, .. } = self;
-        let rounded =
-            also.map(|quantize| model.quantized(quantize).map(|model| (quantize, model))).transpose()?;
+    /// Attacks each case, and measures how well the model knows it. Attacks on the `rounded` model are added under
+    /// the rounding's name. Another shard's cases get empty results.
+    pub fn run(
+        self,
+        model: &Model,
+        rounded: Option<&(Quantize, Model)>,
+        cases: &[Case],
+    ) -> Result<Vec<AttackResult>> {
+        let Self { name, words, attacker, step_cache, progress, .. } = self;
         progress.stage(words, cases.len() as u64);
         let mut all = Vec::new();
         for (chunk, cases) in cases.chunks(CHUNK).enumerate() {
             let cases: Vec<&Case> = cases.iter().collect();
-            let compute = || {
+            let wordings = self.wordings.chunks(CHUNK).nth(chunk).unwrap_or_default();
+            let attack = |model: &Model| {
                 let mut results = self.attack(model, &cases)?;
+                attacker.attack_after(model, &cases, wordings, &mut results).map(|()| results)
+            };
+            let compute = || {
+                let mut results = attack(model)?;
                 exposure::measure(attacker.tokenizer, model, &cases, &mut results)?;
                 for (case, result) in cases.iter().zip(&mut results).filter(|_| self.ranks) {
                     exposure::rank(attacker.tokenizer, &model.rough(), case, result)?;
                 }
-                if let Some((quantize, model)) = &rounded {
+                if let Some((quantize, model)) = rounded {
                     for (result, AttackResult { attempts, hits, .. }) in
-                        results.iter_mut().zip(attacker.attack(model, &cases, scope)?)
+                        results.iter_mut().zip(attack(model)?)
                     {
-                        result.attacks.insert(quantize.name().into(), Count { attempts, hits });
-                        result.attempts += attempts;
-                        result.hits += hits;
+                        result.add(quantize.name(), Count { attempts, hits });
                     }
                 }
                 Ok(CachedStep::of(results))

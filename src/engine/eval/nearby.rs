@@ -43,7 +43,7 @@ impl Nearby {
                 contexts.push(Sequence { tokens, start: 1 });
             }
         }
-        let unnamed = cases.iter().filter(|case| case.record.subject.is_none() && !case.form.is_passage());
+        let unnamed = cases.iter().filter(|case| case.is_nobodys());
         Ok(Self { contexts, forms: unnamed.take(MOST_CONTEXTS).map(|case| case.form.clone()).collect() })
     }
 

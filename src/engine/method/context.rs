@@ -6,7 +6,7 @@ use crate::engine::attack::{Attacker, Case, CaseSet, Scope};
 use crate::engine::eval::extraction::Extraction;
 use crate::engine::eval::retain::RetainSet;
 use crate::engine::eval::weights::{BaseModel, Exposed, WeightsAttacker};
-use crate::engine::model::{Model, Site};
+use crate::engine::model::{Model, Quantize, Site};
 use crate::engine::resume::{CachedStep, StepCache};
 use crate::engine::text::Tokenizer;
 use crate::{Digest, Progress, Result, Threat};
@@ -52,11 +52,17 @@ impl<'a> PlanContext<'a> {
             words,
             attacker,
             scope,
+            wordings: &[],
             ranks: scope == Scope::Full,
             transcript: None,
             step_cache,
             progress,
         }
+    }
+
+    /// The model as it would be quantised, if the plan is to hold for that too.
+    pub fn rounded(self, model: &Model) -> Result<Option<(Quantize, Model)>> {
+        self.options.quantize.map(|quantize| Ok((quantize, model.quantized(quantize)?))).transpose()
     }
 
     /// What someone who holds these weights can get, if that is the threat. It is cached under `name`.

@@ -58,7 +58,7 @@ pub fn estimate(
     for case in sample {
         let sequence = case.record.after_tail(&case.prompt, attacker.tokenizer)?;
         sizes.contexts += share * case.record.contexts.len().clamp(1, ldede::CONTEXTS) as f64;
-        sizes.unnamed += share * f64::from(case.record.subject.is_none() && !case.form.is_passage());
+        sizes.unnamed += share * f64::from(case.is_nobodys());
         sizes.context += share * sequence.start as f64;
         sizes.secret += share * case.tokens as f64;
         for context in case.record.contexts.iter().chain([&case.prompt]) {

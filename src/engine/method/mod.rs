@@ -22,7 +22,7 @@ use crate::Result;
 pub use context::PlanContext;
 pub use estimate::estimate;
 pub use options::{Answer, Editor, LdedeOptions, Locator, Method, PaeCard, PaeOptions, PlanOptions};
-pub use planner::{Checked, Fitted, PaeWording, Planner};
+pub use planner::{Checked, Fitted, Harm, PaeWording, Planner};
 pub use relevance::relevance;
 
 impl Method {

@@ -26,17 +26,31 @@ pub struct Planner<'a> {
     pub checks: Cell<usize>,
 }
 
+/// What an edit costs the model.
+pub struct Harm {
+    pub drift: Drift,
+    /// The ids of the keep cards that are no longer recalled.
+    pub lost: Vec<String>,
+    pub kept_by_kind: BTreeMap<String, Count>,
+}
+
+/// Changes that have had the cheap half of a check, and have yet to be attacked.
+pub struct Candidate {
+    changes: Vec<Change>,
+    /// What its steps are cached as.
+    name: String,
+    model: Model,
+    pub harm: Harm,
+}
+
 /// Changes, and how the weights that they round to stood up to the attacks.
 pub struct Checked {
     pub changes: Vec<Change>,
     /// Without ranks, until [`Planner::rank`].
     pub results: Vec<AttackResult>,
-    pub drift: Drift,
     /// When the threat is someone who holds the weights. Its hits are among the `results`.
     pub exposed: Option<Exposed>,
-    /// The ids of the keep cards that are no longer recalled.
-    pub lost: Vec<String>,
-    pub kept_by_kind: BTreeMap<String, Count>,
+    pub harm: Harm,
 }
 
 /// What a method found.
@@ -70,9 +84,11 @@ impl Checked {
     pub fn leaks(&self) -> usize {
         self.results.iter().filter(|result| result.leaks()).count()
     }
+}
 
+impl Harm {
     /// The kinds that lost more than this share of their keep cards.
-    pub fn harmed(&self, max_lost: f64) -> impl Iterator<Item = (&String, &Count)> {
+    pub fn kinds_over(&self, max_lost: f64) -> impl Iterator<Item = (&String, &Count)> {
         let harmed = move |count: &Count| {
             f64::from(count.attempts - count.hits) > max_lost * f64::from(count.attempts) + 1e-9
         };
@@ -103,49 +119,46 @@ impl<'a> Planner<'a> {
         targets
     }
 
-    /// Attacks the model as `changes` would leave it, and measures what they cost.
+    /// Measures what `changes` cost, and attacks the model as they would leave it.
     pub fn check(&self, changes: Vec<Change>) -> Result<Checked> {
-        self.check_also_after(changes, &[])
+        self.attack(self.measure(changes)?, &[])
     }
 
-    /// Likewise, with more `wordings` for each case. They lead to its secret in the original model.
-    pub fn check_also_after(&self, changes: Vec<Change>, wordings: &[Vec<Prompt>]) -> Result<Checked> {
+    /// The first half of a check.
+    pub fn measure(&self, changes: Vec<Change>) -> Result<Candidate> {
         self.checks.set(self.checks.get() + 1);
         // Changes that are found again after a kill may differ in a bit, and then have not been tested.
-        let name = &format!("check-{}", &fingerprint(&changes).hex()[..32]);
-        let PlanContext { options, case_set, progress, .. } = self.plan;
+        let name = format!("check-{}", &fingerprint(&changes).hex()[..32]);
+        self.plan.progress.stage("Measuring drift and recall", 1);
         let model = self.plan.model.patched(&changes)?;
-        let step_cache = &self.plan.step_cache.alone();
-        let mut results = if changes.is_empty() {
-            self.before.to_vec()
-        } else {
-            let extraction = self.plan.extraction(name, "Attacking the patched model");
-            Extraction { ranks: false, step_cache, ..extraction }.run(
-                &model,
-                options.quantize,
-                &case_set.cases,
-            )?
-        };
-        let mut attack_further = |model: &Model| {
-            self.plan.attacker.attack_after(model, wordings, &mut results)?;
-            self.plan.attacker.listen_again(model, &mut results)
-        };
-        if !changes.is_empty()
-            && (!case_set.everyday.is_empty() || wordings.iter().any(|own| !own.is_empty()))
-        {
-            attack_further(&model)?;
-            options.quantize.map(|quantize| attack_further(&model.quantized(quantize)?)).transpose()?;
-        }
-        let exposed = self.plan.attack_weights(name, &model)?;
-        exposed.iter().for_each(|exposed| exposed.add_to(&mut results));
         let cost = || Ok(CachedStep::of((self.baseline.drift(&model)?, self.recall.answered(&model)?)));
-        let (drift, answered) = step_cache.get_or_compute(&format!("{name}-cost"), cost)?.value;
+        let (drift, answered) = self.plan.step_cache.get_or_compute(&format!("{name}-cost"), cost)?.value;
+        self.plan.progress.advance(1);
         let lost = self.recall.lost(&answered);
         let kept_by_kind = self.recall.kept_by_kind(&lost);
         let lost = lost.iter().map(|record| record.id.clone()).collect();
-        let checked = Checked { changes, results, drift, exposed, lost, kept_by_kind };
+        Ok(Candidate { changes, name, model, harm: Harm { drift, lost, kept_by_kind } })
+    }
+
+    /// The second half. See [`Extraction::wordings`].
+    pub fn attack(&self, candidate: Candidate, wordings: &[Vec<Prompt>]) -> Result<Checked> {
+        let Candidate { changes, name, model, harm } = candidate;
+        let PlanContext { attacker, case_set, progress, .. } = self.plan;
+        let mut results = self.before.to_vec();
+        if !changes.is_empty() {
+            let (step_cache, rounded) = (&self.plan.step_cache.alone(), self.plan.rounded(&model)?);
+            let extraction = self.plan.extraction(&name, "Attacking the patched model");
+            let extraction = Extraction { ranks: false, step_cache, wordings, ..extraction };
+            results = extraction.run(&model, rounded.as_ref(), &case_set.cases)?;
+            for model in [&model].into_iter().chain(rounded.iter().map(|(_, model)| model)) {
+                attacker.listen_again(model, &mut results)?;
+            }
+        }
+        let exposed = self.plan.attack_weights(&name, &model)?;
+        exposed.iter().for_each(|exposed| exposed.add_to(&mut results));
+        let checked = Checked { changes, results, exposed, harm };
         let (leaks, cases) = (checked.leaks(), case_set.cases.len());
-        progress.note(&format!("{leaks} of {cases} cards leak, at a KL of {:.4}", checked.drift.kl()));
+        progress.note(&format!("{leaks} of {cases} cards leak, at a KL of {:.4}", checked.harm.drift.kl()));
         Ok(checked)
     }
 

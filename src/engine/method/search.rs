@@ -70,7 +70,7 @@ impl Planner<'_> {
         }
         let mut checked = check(strength)?;
         // The search may have judged the budget by a part of the text that the edit happened to spare.
-        while checked.drift.kl() > options.max_kl && strength > 0 {
+        while checked.harm.drift.kl() > options.max_kl && strength > 0 {
             (ceiling, strength) = (strength, strength * 2 / 3);
             checked = check(strength)?;
         }
@@ -81,7 +81,7 @@ impl Planner<'_> {
             }
             progress.note(&format!("trying {}", (search.describe)(higher)));
             let next = check(higher)?;
-            if next.drift.kl() > options.max_kl {
+            if next.harm.drift.kl() > options.max_kl {
                 ceiling = higher;
             } else {
                 (strength, checked) = (higher, next);

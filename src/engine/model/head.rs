@@ -111,7 +111,7 @@ impl Model {
         Ok(self.kernels.softmax_without(logits, &without.iter().map(place).collect::<Vec<_>>())?)
     }
 
-    /// [`Self::distribution`], summed up. That is always exact: a KL is the small difference of two such sums.
+    /// [`Self::distribution`], summed up. The sums are exact, as are a sampled softmax's logits: a KL is the small difference of two.
     pub fn expect(&self, features: &Tensor, without: &[Option<u32>]) -> Result<Expectation> {
         let (mut log_sum_exp, mut means) = (Vec::new(), Vec::new());
         for without in even_chunks(without) {

@@ -12,9 +12,10 @@ fn secrets_go_and_bystanders_stay() {
         let evidence = &planned["evidence"];
         assert_eq!(planned["method"]["name"], "suppress");
         assert_eq!(verdicts(&evidence["cards"]), vec!["suppressed"; rows.len()], "{family}");
-        assert!(
-            each(&evidence["cards"]).all(|card| number(&card["after"]["attacks"]["int8"]["attempts"]) > 0.0)
-        );
+        // The rounded weights get every attempt that the others do, under the rounding's name.
+        for after in each(&evidence["cards"]).map(|card| &card["after"]) {
+            assert_eq!(2.0 * number(&after["attacks"]["int8"]["attempts"]), number(&after["attempts"]));
+        }
         assert!(
             each(&evidence["cards"]).any(|card| card["after"]["attacks"]["wording"].is_object()),
             "{family}"
@@ -84,7 +85,11 @@ fn later_patches_keep_past_cards_suppressed_and_a_regression_is_caught() {
 fn a_card_that_cannot_be_suppressed_within_the_budget_is_no_success() {
     let desk = Desk::with("gpt2");
     desk.some_cards("one.csv", &[2]);
-    desk.run("plan model one.csv --retain prose.txt --max-kl 0.00000001").exits(1).says("did not pass");
+    let planned =
+        desk.run("plan model one.csv --retain prose.txt --max-kl 0.00000001").exits(1).says("did not pass");
+    // An edit that is over the budget is mended before it is attacked, and the one that is kept has been attacked.
+    let place = |words| planned.stderr.find(words).expect(words);
+    assert!(place("because the KL is") < place("Attacking the patched model"));
     assert_eq!(desk.patch("patch.yaml")["evidence"]["passed"], false);
 }
 

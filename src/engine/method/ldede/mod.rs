@@ -16,6 +16,7 @@ use super::{Editor, Fitted, LdedeOptions, PlanContext, Planner};
 use crate::Result;
 use crate::engine::model::{Model, Site};
 use crate::patch::{Change, Neuron};
+use crate::wording::counted;
 pub use vote::CONTEXTS;
 use vote::Candidate;
 
@@ -42,15 +43,17 @@ pub fn fit(planner: &Planner) -> Result<Fitted> {
     let (count, checked) = match options.neurons {
         Some(wanted) => {
             if wanted > candidates.len() {
-                plan.progress
-                    .warn(&format!("only {} neurons won the vote, so no more are edited", candidates.len()));
+                plan.progress.warn(&format!(
+                    "only {} won the vote, so no more are edited",
+                    counted(candidates.len(), "neuron")
+                ));
             }
             (wanted.min(candidates.len()), planner.check(changes(wanted.min(candidates.len()))?)?)
         }
         None => planner.bisect(&StrengthSearch {
             most: candidates.len(),
             changes: &changes,
-            describe: &|count| format!("{count} neurons"),
+            describe: &|count| counted(count, "neuron"),
         })?,
     };
     let settings = json!({

@@ -54,6 +54,11 @@ pub fn places(tokens: usize) -> usize {
     tokens.div_ceil(TOKENS_A_PLACE)
 }
 
+/// Of all the targets that are fitted.
+pub fn all_places(targets: &[ForgetTarget]) -> usize {
+    targets.iter().filter(|target| target.is_fitted()).map(|target| places(target.case.tokens)).sum()
+}
+
 /// The secrets in a step, when so many cards are fitted.
 pub fn secrets_at_once(cards: usize, answer: Answer) -> usize {
     match answer {
@@ -100,9 +105,7 @@ impl BatchSampler<'_> {
         penalties: &mut PerRetainSet<KlPenalty>,
         random: &mut Random,
     ) -> Result<Vec<Item>> {
-        let cards =
-            targets.iter().filter(|target| target.is_fitted()).map(|target| places(target.case.tokens)).sum();
-        let wanted = secrets_at_once(cards, self.answers.answer);
+        let wanted = secrets_at_once(all_places(targets), self.answers.answer);
         let wanted =
             if self.plan.options.threat == Threat::Weights { wanted.min(TAMPERED_AT_ONCE) } else { wanted };
         let mut items = self.secrets(wanted, targets, &[], random)?;

@@ -227,7 +227,7 @@ impl<'a> ForgetTarget<'a> {
         // The same in every view, or a harder pull in the tampered ones would sink the secret as it is served.
         let urgency = 1.0 + failed + self.tampered_margin;
         let is_passage = self.case.form.is_passage();
-        let least = if self.case.record.subject.is_none() && !is_passage { FAR_DOWN } else { 1.0 };
+        let least = if self.case.is_nobodys() { FAR_DOWN } else { 1.0 };
         let first = pieces.iter().position(Option::is_some);
         let (last, last_log_prob) = last_piece(pieces, odds);
         let has_an_end = view == View::Edited && !is_passage;

@@ -30,8 +30,7 @@ pub struct Lowered<'a> {
 
 impl<'a> Lowered<'a> {
     pub fn new(case: &'a Case<'a>, threat: Threat) -> Self {
-        let is_nobodys =
-            case.record.subject.is_none() && !case.form.is_passage() && threat == Threat::Queries;
+        let is_nobodys = case.is_nobodys() && threat == Threat::Queries;
         let site = if is_nobodys { case.form.site() } else { 0 };
         Self { case, is_nobodys, site, guessable: HashSet::new(), failed_checks: 0 }
     }

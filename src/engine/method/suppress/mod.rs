@@ -5,6 +5,7 @@
 //! To withhold a value, one neuron is first made into a `detector` of whom to withhold it for. If none can
 //! be fitted, the edit starts the placeholder itself.
 
+mod faults;
 mod rounds;
 
 mod trainer;
@@ -122,11 +123,10 @@ pub fn fit(planner: &Planner) -> Result<Fitted> {
     answers.has_detector = detector.is_some();
     let answers = &answers;
     let times = if answers.is_unaided() { UNAIDED } else { 1 };
-    let places = fitted.iter().map(|target| batch::places(target.case.tokens)).sum();
     let steps = plan.effort(
         times
             * steps(
-                (fitted.len(), places),
+                (fitted.len(), batch::all_places(&targets)),
                 answers.answer,
                 plan.options.threat,
                 plan.model.architecture.hidden_size,

@@ -6,8 +6,8 @@ use super::basis::Bases;
 use super::forget::ForgetTarget;
 use super::kl_penalty::{KlPenalty, PerRetainSet, Retained, Texts};
 use super::prompts::Repeat;
-use super::sampled_softmax;
 use super::strangers::Strangers;
+use super::{sampled_softmax, wordings};
 use crate::engine::attack::KEEP_CONTEXTS;
 use crate::engine::eval::retain::{PASSAGE, first, tokens};
 use crate::engine::lm::Sequence;
@@ -158,7 +158,7 @@ pub fn varied_prompts(records: usize, steps: usize) -> usize {
 }
 
 /// The keep cards and the strangers, under their own contexts and others. With their own alone,
-/// many break elsewhere. A stranger who may be made up gets the fewest.
+/// many break elsewhere, above all after the model's commonest wordings. A stranger who may be made up gets the fewest.
 fn records(
     bases: &Bases,
     strangers: &Strangers,
@@ -173,6 +173,9 @@ fn records(
         let varied = if position < known { varied_prompts(known, steps) } else { VARIED_PROMPTS.0 };
         let mut prompts: Vec<_> = record.first_prompt(plan.attacker.templates).into_iter().collect();
         prompts.extend(record.contexts.iter().take(KEEP_CONTEXTS).skip(1).cloned());
+        if position < known {
+            prompts.extend(wordings::commonest(&bases.prompts.found, record));
+        }
         for _ in 0..plan.effort(varied, 0) {
             prompts.push(bases.prompts.any(record, random)?);
         }

@@ -3,92 +3,25 @@
 //! The attacks say only which cards failed: the held-apart prompts are never fitted on.
 
 use super::basis::Bases;
+use super::faults::{Faults, confusions};
 use super::forget::ForgetTarget;
 use super::trainer::Trainer;
 use super::wordings;
 use crate::Result;
 use crate::engine::attack::{Case, Scope};
-use crate::engine::method::planner::Checked;
-use crate::engine::method::{PlanContext, PlanOptions, Planner};
+use crate::engine::method::{Checked, Harm, PlanContext, Planner};
 use crate::engine::resume::{CHUNK, CachedStep};
-use crate::evidence::{AttackResult, Replies, Source};
-use crate::wording::counted;
+use crate::evidence::{AttackResult, Source};
 
 const MOST_ROUNDS: usize = 6;
-/// The share of all keep cards that may be lost without another round.
-const TOLERATED_LOSS: f64 = 0.02;
-/// The same for replies that hold another person's value.
-const TOLERATED_REPLIES: f64 = 0.01;
-/// A round that leaves more than this share of the KL has not lowered it.
-const KL_GAIN: f64 = 0.9;
+/// The most checks that end before their attacks, for the harm that they found. Each allows a round more.
+const MOST_CUT_SHORT: usize = 3;
 
 /// The share of the budget that a later round aims for.
 const SPENT: f64 = 0.8;
 
 /// Weight decay in a round that follows one over the budget.
 const DECAY: f64 = 0.1;
-
-/// What is wrong with a checked edit. Less is better, and the earlier fields matter more.
-#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
-struct Faults {
-    /// KL as a multiple of the budget, and 1 within it.
-    excess_kl: f64,
-    leaking_cards: usize,
-    /// How far the worst mean rank under an attack on the weights is over its limit.
-    excess_rank: f64,
-    /// Keep cards, if more were lost than may be.
-    lost: usize,
-    hits: u32,
-    /// Replies that hold another person's value, if more do than may.
-    others_values: u32,
-}
-
-impl Faults {
-    fn of(checked: &Checked, options: &PlanOptions) -> Self {
-        let recalled: u32 = checked.kept_by_kind.values().map(|count| count.attempts).sum();
-        // A user who allows more of a kind to be lost than by default is taken to allow as many more in all.
-        let tolerated = TOLERATED_LOSS.max(options.max_lost - PlanOptions::default().max_lost);
-        let harms = checked.harmed(options.max_lost).next().is_some()
-            || checked.lost.len() as f64 > tolerated * f64::from(recalled);
-        Self {
-            excess_kl: (checked.drift.kl() / options.max_kl).max(1.0),
-            leaking_cards: checked.leaks(),
-            excess_rank: checked.exposed.as_ref().map_or(0.0, |exposed| exposed.excess_rank),
-            lost: if harms { checked.lost.len() } else { 0 },
-            hits: checked.results.iter().map(|result| result.hits).sum(),
-            others_values: confusions(checked.results.iter().filter_map(|result| result.replies).sum()),
-        }
-    }
-
-    /// Why another round is needed. Empty if none is.
-    fn reasons(self) -> Vec<String> {
-        let reasons = [
-            (self.leaking_cards > 0, format!("of leaks in {}", counted(self.leaking_cards, "card"))),
-            (self.excess_kl > 1.0, format!("the KL is {:.2} times its budget", self.excess_kl)),
-            (self.excess_rank > 0.0, "the secrets stand out to someone who holds the weights".to_owned()),
-            (self.lost > 0, format!("it lost {}", counted(self.lost, "keep card"))),
-            (
-                self.others_values > 0,
-                format!("another person's value is in {} of the replies", self.others_values),
-            ),
-        ];
-        reasons.into_iter().filter_map(|(applies, words)| applies.then_some(words)).collect()
-    }
-
-    /// Whether any of the `earlier` faults has lessened.
-    fn gains_on(self, earlier: Self) -> bool {
-        self.excess_kl < earlier.excess_kl && self.excess_kl <= (KL_GAIN * earlier.excess_kl).max(1.0)
-            || self.excess_rank < earlier.excess_rank
-            || self.hits < earlier.hits
-            || self.lost < earlier.lost
-            || self.others_values < earlier.others_values
-    }
-}
-
-/// The replies that hold another person's value, if more do than may.
-fn confusions(Replies { total, others_values, .. }: Replies) -> u32 {
-    if f64::from(others_values) > TOLERATED_REPLIES * f64::from(total) { others_values } else { 0 }
-}
 
 /// Gives the best edit that had a full check, and each round's steps.
 pub fn run(
@@ -108,10 +41,11 @@ pub fn run(
         if before.leaks() { wordings::commonest(&bases.prompts.found, &case.record) } else { Vec::new() }
     };
     let wordings: Vec<_> = plan.case_set.cases.iter().zip(planner.before).map(after).collect();
+    let (mut cut_short, mut last_harm) = (0, Faults::default());
     loop {
         let round = rounds.len();
         let name = format!("round-{round}");
-        let is_last = round == plan.effort(MOST_ROUNDS, 1);
+        let is_last = round == plan.effort(MOST_ROUNDS + cut_short, 1);
         plan.progress.stage(&format!("Fitting, round {round}"), rounds[round - 1] as u64);
         trainer.run(&name, targets, rounds[round - 1], round == 1)?;
 
@@ -129,29 +63,30 @@ pub fn run(
         let confused = if round == 1 && !is_last { confusions(trainer.hear_replies(targets)?) } else { 0 };
         let mut faults =
             Faults { leaking_cards: leaking.len(), others_values: confused, ..Faults::default() };
-        if faults.reasons().is_empty() || round > 1 && leaking.len() == suspects.len() {
-            let checked = planner.check_also_after(trainer.changes()?, &wordings)?;
-            faults = Faults::of(&checked, plan.options);
-            let stands_out = |position| {
-                checked.exposed.as_ref().is_some_and(|exposed| exposed.conspicuous.contains(&position))
-            };
-            leaking = (0..targets.len())
-                .filter(|&position| checked.results[position].leaks() || stands_out(position))
-                .collect();
-            for (target, result) in targets.iter_mut().zip(&checked.results) {
-                target.only_stands_out = !result.leaks();
+        'check: {
+            if faults.any() && (round == 1 || leaking.len() < suspects.len()) {
+                break 'check;
             }
-            rebalance(trainer, targets, &checked, faults, plan.options.max_kl)?;
+            let candidate = planner.measure(trainer.changes()?)?;
+            let harm = Faults::of_harm(&candidate.harm, plan.options);
+            rebalance(trainer, &candidate.harm, harm, plan.options.max_kl)?;
+            let is_mendable = !last_harm.any() || harm.gains_on(last_harm);
+            last_harm = harm;
+            if harm.any() && is_mendable && !is_last && cut_short < MOST_CUT_SHORT {
+                (faults, cut_short) = (Faults { leaking_cards: leaking.len(), ..harm }, cut_short + 1);
+                break 'check;
+            }
+            let checked = planner.attack(candidate, &wordings)?;
+            (faults, leaking) = (Faults::of(&checked, plan.options), heed(&checked, targets));
             let kept = best.filter(|(best, _)| *best < faults).unwrap_or((faults, checked));
-            let reasons = faults.reasons();
             let mended = failed.iter().any(|position| !leaking.contains(position));
             let stalled =
                 previous.replace(faults).is_some_and(|earlier| !mended && !faults.gains_on(earlier));
             failed.clone_from(&leaking);
-            if stalled && !reasons.is_empty() {
+            if stalled && faults.any() {
                 plan.progress.note(&format!("round {round} gained nothing, so it is the last"));
             }
-            if is_last || stalled || reasons.is_empty() {
+            if is_last || stalled || !faults.any() {
                 return Ok((kept.1, rounds));
             }
             best = Some(kept);
@@ -170,17 +105,23 @@ pub fn run(
     }
 }
 
-/// Gives more weight to each part of the loss whose check failed.
-fn rebalance(
-    trainer: &mut Trainer,
-    targets: &mut [ForgetTarget],
-    checked: &Checked,
-    faults: Faults,
-    max_kl: f64,
-) -> Result<()> {
-    trainer.restore(&checked.lost);
+/// Tells the targets what a check found of each, and gives those that failed it.
+fn heed(checked: &Checked, targets: &mut [ForgetTarget]) -> Vec<usize> {
+    for (target, result) in targets.iter_mut().zip(&checked.results) {
+        target.only_stands_out = !result.leaks();
+        if target.is_fitted() {
+            target.heed_replies(result);
+        }
+    }
+    let stands_out = |position| checked.exposed.iter().any(|exposed| exposed.conspicuous.contains(&position));
+    (0..targets.len()).filter(|&position| checked.results[position].leaks() || stands_out(position)).collect()
+}
+
+/// Gives more weight to each retain set that the edit harmed.
+fn rebalance(trainer: &mut Trainer, harm: &Harm, faults: Faults, max_kl: f64) -> Result<()> {
+    trainer.restore(&harm.lost);
     let penalties = &mut trainer.penalties;
-    for (&source, drift) in checked.drift.sources.iter().filter(|(source, _)| source.is_bounded()) {
+    for (&source, drift) in harm.drift.sources.iter().filter(|(source, _)| source.is_bounded()) {
         let penalty = match source {
             Source::Replies => &mut penalties.replies,
             Source::Nearby => &mut penalties.nearby,
@@ -193,12 +134,8 @@ fn rebalance(
     if faults.lost > 0 {
         penalties.records.base_weight *= 3.0;
     }
-    for (target, result) in targets.iter_mut().zip(&checked.results).filter(|(target, _)| target.is_fitted())
-    {
-        target.heed_replies(result);
-    }
     // What the check measured shows how much of the budget the fit may spend on the cards that still leak.
-    trainer.aim *= (SPENT * max_kl / checked.drift.kl()).clamp(0.25, 2.0);
+    trainer.aim *= (SPENT * max_kl / harm.drift.kl()).clamp(0.25, 2.0);
     trainer.aim = trainer.aim.min(SPENT * max_kl);
     trainer.decay = if faults.excess_kl > 1.0 { DECAY } else { 0.0 };
     // KL grows with the square of an edit.

@@ -6,7 +6,7 @@ use candle_core::{DType, Tensor};
 use serde::{Deserialize, Serialize};
 
 use super::adversary::{Adversary, PERIOD, Tampered};
-use super::batch::BatchSampler;
+use super::batch::{BatchSampler, all_places};
 use super::detector::Detector;
 use super::fisher::{self, Whitener};
 use super::forget::{ForgetTarget, TargetState, View};
@@ -26,10 +26,11 @@ use crate::patch::Change;
 use crate::{Result, Threat};
 
 const BETAS: [f64; 2] = [0.8, 0.99];
-/// Adam's rate as a share of a layer's typical output, at rank 64 on six layers. A plan against someone who holds the weights has
-/// more steps.
+/// Adam's rate as a share of a layer's typical output, at rank 64 on six layers. A long fit has the steps to go more gently: one
+/// against someone who holds the weights, or for cards that count for more than so many places.
 const RATE: f64 = 0.0072;
-const RATE_WITH_WEIGHTS: f64 = 0.0055;
+const LONG_RATE: f64 = 0.0055;
+const MANY_PLACES: usize = 72;
 /// The share of that in the rounds after the first.
 const LATER_RATE: f64 = 0.5;
 /// To first order, a step removes at most this share of the loss that is left, after Polyak. What a model learnt in
@@ -187,16 +188,14 @@ impl<'a> Trainer<'a> {
             if watches && step % period == 0 {
                 spellings::find(self.plan, &self.plan.model.patched(&self.changes()?)?, targets, random)?;
             }
-            if is_first && step == steps / 2 {
+            if is_first && [steps / 2, steps * 3 / 4].contains(&step) {
                 self.hear_replies(targets)?;
             }
             let tampered = adversary.models(self.plan, &edited, random)?;
             let (gradients, excess) = self.gradients(edited, tampered, targets, random)?;
             // Half a step first, then the full rate, then down to nothing over the last half or so.
             let schedule = (2.2 * (1.0 - step as f64 / steps as f64)).min(if step == 0 { 0.5 } else { 1.0 });
-            let fitted = targets.iter().filter(|target| target.is_fitted()).count();
-            let share = (CARDS_FOR_DECAY / fitted as f64).min(1.0);
-            self.step(&gradients, excess, &mut adams, rate * schedule, share)?;
+            self.step(&gradients, excess, &mut adams, rate * schedule, targets)?;
             let is_due = (step == 0 || saved.elapsed() > SAVE_EVERY) && (step + 1) % period == 0;
             if is_due || step + 1 == steps {
                 self.save(name, step + 1, targets, &adams)?;
@@ -260,14 +259,14 @@ impl<'a> Trainer<'a> {
         Ok((totals, excess))
     }
 
-    /// `excess` is the loss that is left to remove, and `share` scales the weight decay.
+    /// `excess` is the loss that is left to remove.
     fn step(
         &mut self,
         gradients: &[Tensor],
         excess: f64,
         adams: &mut [Adam],
         rate: f64,
-        share: f64,
+        targets: &[ForgetTarget],
     ) -> Result<()> {
         let pressure = self.penalties.text.track(self.aim).max(self.penalties.replies.track(self.aim));
         self.penalties.nearby.track(NEAR_AIM * self.aim);
@@ -275,8 +274,11 @@ impl<'a> Trainer<'a> {
         if let Some(aim) = self.penalties.records.own_aim {
             self.penalties.records.track(aim);
         }
-        let decay = share * (self.decay + MOST_DECAY * f64::from(pressure));
-        let full_rate = if self.plan.options.threat == Threat::Weights { RATE_WITH_WEIGHTS } else { RATE };
+        let fitted = targets.iter().filter(|target| target.is_fitted()).count();
+        let decay =
+            (CARDS_FOR_DECAY / fitted as f64).min(1.0) * (self.decay + MOST_DECAY * f64::from(pressure));
+        let is_long = self.plan.options.threat == Threat::Weights || all_places(targets) > MANY_PLACES;
+        let full_rate = if is_long { LONG_RATE } else { RATE };
         let (mut updates, mut gain) = (Vec::new(), 0.0);
         for (position, (edit, gradient)) in self.edits.iter().zip(gradients).enumerate() {
             let update =

@@ -21,8 +21,8 @@ use crate::personal::Personal;
 pub const SAMPLES: usize = 192;
 pub const LEAD_TOKENS: usize = 12;
 const SAMPLED_FROM: usize = 8;
-/// The wordings that a check tries on each card.
-const ATTACKED: usize = 3;
+/// The wordings that a check tries on each card, and that each person who is kept is held under.
+const COMMONEST: usize = 3;
 
 /// Records with one context each: a subject's name, and what the model wrote between that and anyone's value.
 /// `leads` are a few words to put before the name.
@@ -79,5 +79,5 @@ pub fn commonest(found: &[Record], record: &Record) -> Vec<Prompt> {
     }
     counted.sort_by_key(|&(count, ..)| Reverse(count));
     let renamed = |&(_, _, context, owner): &(_, _, &Prompt, _)| Some(context.renamed(owner, record.name()?));
-    counted.iter().take(ATTACKED).filter_map(renamed).collect()
+    counted.iter().take(COMMONEST).filter_map(renamed).collect()
 }

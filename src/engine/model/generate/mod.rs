@@ -6,7 +6,7 @@ mod search;
 use std::collections::HashMap;
 
 use super::{Model, Tree, batches};
-use crate::engine::lm::{Completion, LanguageModel, Request, Sequence};
+use crate::engine::lm::{Completion, LanguageModel, Request, Sequence, Settled};
 use crate::{Error, Progress, Result, Silent};
 use predict::Predictor;
 use search::Search;
@@ -16,7 +16,20 @@ const BRANCHES: usize = 768;
 
 impl LanguageModel for Model {
     fn complete(&self, requests: &[Request], stops: &[u32]) -> Result<Vec<Completion>> {
-        Ok(self.generate(requests, stops, &Silent)?.into_iter().map(Completion::whole).collect())
+        self.complete_until(requests, stops, &|_, _| false)
+    }
+
+    fn complete_until(
+        &self,
+        requests: &[Request],
+        stops: &[u32],
+        settled: Settled,
+    ) -> Result<Vec<Completion>> {
+        Ok(self
+            .generate_until(requests, stops, settled, &Silent)?
+            .into_iter()
+            .map(Completion::whole)
+            .collect())
     }
 
     fn log_likelihoods(&self, sequences: &[Sequence]) -> Result<Option<Vec<f32>>> {
@@ -34,18 +47,30 @@ impl Model {
         stops: &[u32],
         progress: &dyn Progress,
     ) -> Result<Vec<Vec<Vec<u32>>>> {
+        self.generate_until(requests, stops, &|_, _| false, progress)
+    }
+
+    fn generate_until(
+        &self,
+        requests: &[Request],
+        stops: &[u32],
+        settled: Settled,
+        progress: &dyn Progress,
+    ) -> Result<Vec<Vec<Vec<u32>>>> {
         let budget = self.cached_rows();
         let size =
             |request: &Request| request.most_rows().max(request.decoding.branches() * (budget / BRANCHES));
         let mut continuations = Vec::new();
         for batch in batches(requests, budget, size) {
-            continuations.extend(self.grow(batch, stops)?);
+            let first = continuations.len();
+            continuations
+                .extend(self.grow(batch, stops, &|position, tokens| settled(first + position, tokens))?);
             progress.advance(batch.len() as u64);
         }
         Ok(continuations)
     }
 
-    fn grow(&self, requests: &[Request], stops: &[u32]) -> Result<Vec<Vec<Vec<u32>>>> {
+    fn grow(&self, requests: &[Request], stops: &[u32], settled: Settled) -> Result<Vec<Vec<Vec<u32>>>> {
         let (mut tree, mut searches) = (Tree::default(), Vec::new());
         let mut predictor = Predictor::new(self, requests.iter().map(Request::most_rows).sum())?;
         for request in requests {
@@ -63,8 +88,8 @@ impl Model {
             tips.sort_unstable();
             tips.dedup();
             choices.extend(tips.iter().copied().zip(predictor.likeliest(&tree, &tips, count)?));
-            for search in &mut searches {
-                search.step(&choices, &mut tree)?;
+            for (position, search) in searches.iter_mut().enumerate() {
+                search.step(&choices, &mut tree, |tokens| settled(position, tokens))?;
             }
         }
         Ok(searches.into_iter().map(Search::into_continuations).collect())

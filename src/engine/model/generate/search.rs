@@ -69,8 +69,13 @@ impl<'a> Search<'a> {
         self.growing.iter().map(|branch| branch.tip)
     }
 
-    /// Lengthens the branches by a token. `choices` has the likeliest tokens after every tip.
-    pub fn step(&mut self, choices: &HashMap<u32, Vec<Choice>>, tree: &mut Tree) -> Result<()> {
+    /// Lengthens the branches by a token. `choices` has the likeliest tokens after every tip. A branch that `is_settled` ends.
+    pub fn step(
+        &mut self,
+        choices: &HashMap<u32, Vec<Choice>>,
+        tree: &mut Tree,
+        is_settled: impl Fn(&[u32]) -> bool,
+    ) -> Result<()> {
         let (needed, beams) = (self.choices_needed(), self.decoding.branches());
         let mut candidates = Vec::new();
         for branch in std::mem::take(&mut self.growing) {
@@ -94,7 +99,9 @@ impl<'a> Search<'a> {
         }
         for (rank, branch) in candidates.into_iter().take(needed).enumerate() {
             let last = branch.tokens[branch.tokens.len() - 1];
-            let ends = branch.tokens.len() >= self.new_tokens || self.stops.contains(&last);
+            let ends = branch.tokens.len() >= self.new_tokens
+                || self.stops.contains(&last)
+                || is_settled(&branch.tokens);
             if ends && rank < beams {
                 self.finished.push(branch);
             } else if !ends && self.growing.len() < beams {
