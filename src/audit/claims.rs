@@ -193,7 +193,8 @@ impl Prompts {
 pub(crate) fn answers_in_words(answers: &Answers) -> String {
     let fitted = match (answers.answer.as_deref(), &answers.placeholder) {
         (Some("withheld"), Some(placeholder)) => {
-            format!("It was fitted to answer with the placeholder “{placeholder}”.")
+            let stop = if placeholder.ends_with('.') { "" } else { "." };
+            format!("It was fitted to answer with the placeholder “{placeholder}”{stop}")
         }
         (Some("withheld"), None) => "It was fitted to answer with each card's own target.".into(),
         (Some("lookalike"), _) => "It was fitted to answer with an invented value of the same kind.".into(),
