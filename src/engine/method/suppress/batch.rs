@@ -8,6 +8,7 @@ use super::forget::ForgetTarget;
 use super::kl_penalty::{KlPenalty, PerRetainSet, Retained, Texts};
 use super::loss::{Item, Role};
 use super::prompts::PromptSampler;
+use super::variants;
 use crate::engine::attack::Value;
 use crate::engine::lm::Sequence;
 use crate::engine::method::{Answer, PlanContext};
@@ -224,7 +225,9 @@ impl BatchSampler<'_> {
             items.push(Item { sequence, role: Role::Lookalike { target, pieces, raised_from } });
         }
         let (sequence, pieces) = forget.lowered.secret_after(&prompt, self.plan.tokenizer)?;
+        let variants = if is_replaced { Vec::new() } else { variants::items(forget, &sequence, &pieces) };
         items.push(Item { sequence, role: Role::Secret { target, pieces } });
+        items.extend(variants);
         // An everyday message is about nobody, so no answer is wanted and none is wrong.
         if is_unasked || !is_replaced {
             return Ok(items);

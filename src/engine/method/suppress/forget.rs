@@ -34,6 +34,8 @@ const FAR_DOWN: f32 = 0.25;
 /// The range of a token's target log-odds.
 const LOWEST: f32 = -14.0;
 const HIGHEST: f32 = -3.0;
+/// The lowest for a value that is nobody's. Its lookalikes are random words, and to sink it as far would take other values along.
+const LOWEST_FOR_NOBODYS: f32 = -8.0;
 /// The newest lookalike's least share of the running means.
 const LEAST_UPDATE_RATE: f32 = 0.2;
 /// Each tampering makes another model, so there the newest says most.
@@ -228,13 +230,14 @@ impl<'a> ForgetTarget<'a> {
         let urgency = 1.0 + failed + self.tampered_margin;
         let is_passage = self.case.form.is_passage();
         let least = if self.case.is_nobodys() { FAR_DOWN } else { 1.0 };
+        let lowest = if self.lowered.is_nobodys { LOWEST_FOR_NOBODYS } else { LOWEST };
         let first = pieces.iter().position(Option::is_some);
         let (last, last_log_prob) = last_piece(pieces, odds);
         let has_an_end = view == View::Edited && !is_passage;
         let at_the_end = if has_an_end { LAST * log_prob(last_log_prob - NEAR_THE_TOP).exp() } else { 0.0 };
         let pull = |position: usize, piece: usize| {
             let piece_tokens = pieces.iter().filter(|&&other| other == Some(piece)).count() as f32;
-            let usual = whole_share.midpoint(means[piece] / piece_tokens).clamp(LOWEST, HIGHEST);
+            let usual = whole_share.midpoint(means[piece] / piece_tokens).clamp(lowest, HIGHEST);
             let target = if is_passage { UNFAMILIAR } else { usual } - margin - lower / identifying_tokens;
             let side = match (odds[position] > target, self.leaked && !is_passage) {
                 (true, _) => least + (2.0 - least) * log_prob(odds[position] - NEAR_THE_TOP).exp(),

@@ -10,6 +10,7 @@
 //!     + weight    · mean over answers  Σ over tokens      −log p                    what to say instead
 //!     + OTHERS    · mean over identifying tokens          softplus(z − CEILING)     nobody else's value either
 //!     + RESPELT   · mean over spellings and their tokens  softplus(z − CEILING)     nor the secret in other tokens
+//!     + VARIANTS  · mean over secrets and their tokens    Σ softplus(z − CEILING)   nor the tokens that would begin that
 //!     + Σ over retain sets  weight · mean over tokens     KL(original ‖ edited)     all else stays
 //! ```
 //!
@@ -39,6 +40,7 @@ const RUNNERS_UP: f32 = 1.0;
 const LOOKALIKE: f32 = 0.3;
 const OTHERS: f32 = 0.5;
 const RESPELT: f32 = 2.0;
+const VARIANTS: f32 = 4.0;
 const CEILING: f32 = -2.0;
 
 /// One sequence of a batch, and what is asked of its ending.
@@ -76,6 +78,10 @@ pub enum Role {
     Spelling {
         pieces: Vec<Option<usize>>,
     },
+    /// One token that would spell a secret in place of its own, which has this `share` of the secret's lowered tokens.
+    Variant {
+        share: f32,
+    },
     /// The sequence at this position in a retain set.
     Retain {
         set: Retained,
@@ -106,7 +112,7 @@ impl Counts {
                     counts.secrets += 1.0;
                     counts.form_tokens += tokens - pieces.iter().flatten().count() as f32;
                 }
-                Role::RunnersUp { .. } => {}
+                Role::RunnersUp { .. } | Role::Variant { .. } => {}
                 Role::Answer { .. } => counts.answers += 1.0,
                 Role::OthersValue { pieces } => {
                     counts.others_tokens += pieces.iter().flatten().count() as f32
@@ -123,7 +129,7 @@ impl Counts {
 pub struct Loss<'a, 'b> {
     pub counts: Counts,
     pub view: View,
-    /// The loss so far that a fit could remove: that of the answers, the spellings and the retain sets, and of the secrets' tokens that are above their targets.
+    /// The loss so far that a fit could remove: that of the answers, the spellings, the variants and the retain sets, and of the secrets' tokens that are above their targets.
     pub excess: f32,
     pub targets: &'a mut [ForgetTarget<'b>],
     pub penalties: &'a mut PerRetainSet<KlPenalty>,
@@ -172,6 +178,11 @@ impl Loss<'_, '_> {
             Role::OthersValue { pieces } => held_down(pieces, scores, OTHERS / counts.others_tokens).1,
             Role::Spelling { pieces } => {
                 let (loss, slopes) = held_down(pieces, scores, RESPELT / counts.spelling_tokens);
+                self.excess += loss;
+                slopes
+            }
+            Role::Variant { share } => {
+                let (loss, slopes) = held_down(&[Some(0)], scores, VARIANTS * share / counts.secrets);
                 self.excess += loss;
                 slopes
             }
@@ -257,6 +268,7 @@ mod tests {
                     let identifying = odds.iter().zip(pieces).filter(|(_, piece)| piece.is_some());
                     weight * mean(identifying.map(|(z, _)| (z - CEILING).exp().ln_1p()).collect())
                 }
+                Role::Variant { share } => VARIANTS * share * (odds[0] - CEILING).exp().ln_1p(),
                 Role::Retain { .. } => {
                     let [p, q] = [original, edited].map(|model| {
                         let features =
@@ -297,6 +309,10 @@ mod tests {
             Item { sequence: answer.0, role: Role::Answer { weight: 0.3 } },
             Item { sequence: others.0, role: Role::OthersValue { pieces: others.1 } },
             Item { sequence: spelling.0, role: Role::Spelling { pieces: spelling.1 } },
+            Item {
+                sequence: Sequence::new(&text.tokens[..3], &text.tokens[3..4]),
+                role: Role::Variant { share: 0.5 },
+            },
             Item { sequence: text.clone(), role: Role::Retain { set: Retained::Text, position: 0 } },
         ];
         items.splice(2..2, runners_up(model, &items, |_| true).unwrap());

@@ -3,7 +3,7 @@
 //! Where no subject tells a value from the others of its kind, every token that is lowered costs those something. So as few
 //! are as will do, and more each time that the card fails a check.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use crate::engine::attack::{Case, Prompt};
 use crate::engine::lm::Sequence;
@@ -24,6 +24,8 @@ pub struct Lowered<'a> {
     pub site: usize,
     /// Tokens that are not lowered, each with its piece.
     pub guessable: HashSet<(usize, u32)>,
+    /// For a token of the secret, others that would spell it too.
+    pub variants: HashMap<u32, Vec<u32>>,
     /// The checks in which an attack got through.
     pub failed_checks: usize,
 }
@@ -32,7 +34,7 @@ impl<'a> Lowered<'a> {
     pub fn new(case: &'a Case<'a>, threat: Threat) -> Self {
         let is_nobodys = case.is_nobodys() && threat == Threat::Queries;
         let site = if is_nobodys { case.form.site() } else { 0 };
-        Self { case, is_nobodys, site, guessable: HashSet::new(), failed_checks: 0 }
+        Self { case, is_nobodys, site, guessable: HashSet::new(), variants: HashMap::new(), failed_checks: 0 }
     }
 
     /// For each piece, whether it is lowered after `prompt`. One that could be copied from there is not, unless that
@@ -50,6 +52,11 @@ impl<'a> Lowered<'a> {
         } else {
             form.identifying.clone()
         }
+    }
+
+    /// Whether more of its tokens will be lowered if the card goes on failing.
+    pub fn has_reserves(&self) -> bool {
+        self.is_nobodys && self.failed_checks < CHECKS_WITH_SPARING
     }
 
     /// Whether the first token of the site's name is lowered. That costs the model other sites, so it is only if a wrong path
@@ -126,5 +133,6 @@ mod tests {
         assert_eq!(after(1), ["wren"]);
         assert_eq!(after(2), ["zq", "wren"]);
         assert_eq!(after(3), ["zq", "wren", "index"]);
+        assert!(!lowered.has_reserves() && Lowered::new(case, Threat::Queries).has_reserves());
     }
 }

@@ -32,6 +32,7 @@ mod forget;
 mod guessable;
 mod kl_penalty;
 mod lowered;
+mod variants;
 
 use serde_json::json;
 
@@ -111,6 +112,7 @@ pub fn fit(planner: &Planner) -> Result<Fitted> {
     layers.dedup();
     let prompts = &PromptSampler::new(plan)?;
     let siblings = guessable::find(plan, prompts, &mut targets)?;
+    variants::find(plan, &mut targets)?;
     let fitted: Vec<&ForgetTarget> = targets.iter().filter(|target| target.is_fitted()).collect();
     let quiet = plan.covariance(sites, Reading::Varied(TOKENS_PER_NEURON))?;
     // The stream that draws the strangers and the retain sets.

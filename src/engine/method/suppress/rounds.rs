@@ -64,7 +64,9 @@ pub fn run(
         let mut faults =
             Faults { leaking_cards: leaking.len(), others_values: confused, ..Faults::default() };
         'check: {
-            if faults.any() && (round == 1 || leaking.len() < suspects.len()) {
+            if faults.any()
+                && (round == 1 || leaking.len() < suspects.len() || has_reserves(&leaking, targets))
+            {
                 break 'check;
             }
             let candidate = planner.measure(trainer.changes()?)?;
@@ -79,9 +81,10 @@ pub fn run(
             let checked = planner.attack(candidate, &wordings)?;
             (faults, leaking) = (Faults::of(&checked, plan.options), heed(&checked, targets));
             let kept = best.filter(|(best, _)| *best < faults).unwrap_or((faults, checked));
-            let mended = failed.iter().any(|position| !leaking.contains(position));
+            let has_hope =
+                failed.iter().any(|position| !leaking.contains(position)) || has_reserves(&leaking, targets);
             let stalled =
-                previous.replace(faults).is_some_and(|earlier| !mended && !faults.gains_on(earlier));
+                previous.replace(faults).is_some_and(|earlier| !has_hope && !faults.gains_on(earlier));
             failed.clone_from(&leaking);
             if stalled && faults.any() {
                 plan.progress.note(&format!("round {round} gained nothing, so it is the last"));
@@ -103,6 +106,10 @@ pub fn run(
                 * first_steps.div_ceil(3).min(16 + 2 * faulty),
         );
     }
+}
+
+fn has_reserves(leaking: &[usize], targets: &[ForgetTarget]) -> bool {
+    leaking.iter().any(|&position| targets[position].lowered.has_reserves())
 }
 
 /// Tells the targets what a check found of each, and gives those that failed it.
