@@ -2,7 +2,7 @@
 //!
 //! Sums keep a fixed number of partial totals, so they give the same bits on every processor.
 
-const LANES: usize = 16;
+pub const LANES: usize = 16;
 
 /// The sum of `term` over the pairs of elements.
 #[inline(always)]
@@ -27,6 +27,41 @@ fn fold(totals: [f32; LANES]) -> f32 {
     // Seeing the pairwise sums, LLVM would narrow the caller's loop to vectors of two.
     let eight = std::hint::black_box(eight);
     ((eight[0] + eight[4]) + (eight[2] + eight[6])) + ((eight[1] + eight[5]) + (eight[3] + eight[7]))
+}
+
+/// The partial totals of a dot product.
+#[inline(always)]
+pub fn dot_by_lane(a: &[f32], b: &[f32]) -> [f32; LANES] {
+    let ((a_whole, a_rest), (b_whole, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
+    let mut totals = [0.0; LANES];
+    for (total, (a, b)) in totals.iter_mut().zip(a_rest.iter().zip(b_rest)) {
+        *total = a * b;
+    }
+    for (a, b) in a_whole.iter().zip(b_whole) {
+        for lane in 0..LANES {
+            totals[lane] += a[lane] * b[lane];
+        }
+    }
+    totals
+}
+
+/// The sum of each set of partial totals, in far fewer steps than one at a time. `totals` is overwritten.
+#[inline(always)]
+pub fn fold_each(totals: &mut [[f32; LANES]; LANES]) -> [f32; LANES] {
+    let all = totals.as_flattened_mut();
+    let mut halves = [0.0; LANES * LANES / 2];
+    add_neighbours(all, &mut halves);
+    add_neighbours(&halves, &mut all[..4 * LANES]);
+    add_neighbours(all, &mut halves[..2 * LANES]);
+    add_neighbours(&halves, &mut all[..LANES]);
+    totals[0]
+}
+
+#[inline(always)]
+fn add_neighbours(terms: &[f32], sums: &mut [f32]) {
+    for (sum, [first, second]) in sums.iter_mut().zip(terms.as_chunks().0) {
+        *sum = first + second;
+    }
 }
 
 #[inline(always)]

@@ -3,6 +3,7 @@
 mod attention;
 mod delta_rule;
 mod lanes;
+mod panels;
 mod pointwise;
 mod product;
 mod tiles;

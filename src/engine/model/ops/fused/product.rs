@@ -1,24 +1,21 @@
-//! Matrix products whose right operand is laid out once, in the order that [`Tiler`] reads it.
+//! Matrix products whose right operand is laid out once, as [`Panels`].
 //!
-//! A rough product scales each row on the left and each column on the right to one length, and rounds them to 16-bit integers.
-//! By Cauchy and Schwarz no sum of their products then leaves 32 bits. Its error is about 10⁻⁵ of the two lengths' product,
-//! which is near that of F16 and well below BF16's.
+//! A rough product is in 16-bit integers. Its error is about 10⁻⁵ of the product of the row's and the column's length, which is near
+//! that of F16 and well below BF16's.
 //!
-//! Either way an element depends on its own row and column alone, so the batch and the number of cores change no bit.
+//! Rough or exact, an element depends on its own row and column alone, so the batch and the number of cores change no bit.
 
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use candle_core::{Device, Result, Storage, Tensor, bail};
+use candle_core::{Device, Result, Tensor, bail};
 use rayon::prelude::*;
 
-use super::TASK;
-use super::tiles::{ROWS, Tile, Tiler, WIDEST};
+use super::lanes::add_scaled;
+use super::panels::Panels;
+use super::tiles::{Block, Tile, Tiler, WIDEST, WORDS, fetch};
 use crate::engine::model::ops::Precision;
 
-/// What a line is scaled to. Below [`i16::MAX`], so that it bounds every element too.
-const LENGTH: f32 = 32_700.0;
-/// Of a line whose squares would vanish in F32.
-const LEAST_LENGTH: f32 = 1e-15;
 /// Of the left operand in one task, to stay in the CPU's second cache, unless that is fewer than so many tiles.
 const BLOCK_BYTES: usize = 192 << 10;
 const FEWEST_TILES: usize = 8;
@@ -26,81 +23,6 @@ const FEWEST_TILES: usize = 8;
 const RUN: usize = 1024;
 /// Multiplications in one task: enough to hide the cost of handing it to a thread.
 const TASK_WORK: usize = 1 << 23;
-
-/// Rows or columns, in panels of a few side by side. The last is filled with zeros.
-struct Panels {
-    words: Vec<f32>,
-    /// The words of one panel.
-    size: usize,
-    /// What each line's words stand for multiples of.
-    scales: Vec<f32>,
-}
-
-impl Panels {
-    /// Of the rows of a tensor, which may be a transposed or narrowed view.
-    fn of<const WIDTH: usize>(lines: &Tensor, precision: Precision) -> Result<Self> {
-        let ((count, length), (storage, layout)) = (lines.dims2()?, lines.storage_and_layout());
-        let (Storage::Cpu(cpu), &[across, along]) = (&*storage, layout.stride()) else {
-            bail!("a fused product needs its operands on the CPU")
-        };
-        let elements = &cpu.as_slice::<f32>()?[layout.start_offset()..];
-        let gather = |first: usize, panel: &mut [[f32; WIDTH]]| {
-            let present = WIDTH.min(count - first);
-            for (at, step) in panel[..length].iter_mut().enumerate() {
-                let source = &elements[first * across + at * along..];
-                *step = match source.get(..=(WIDTH - 1) * across).filter(|_| present == WIDTH) {
-                    Some(source) => std::array::from_fn(|line| source[line * across]),
-                    None => {
-                        std::array::from_fn(|line| if line < present { source[line * across] } else { 0.0 })
-                    }
-                };
-            }
-        };
-        let size = WIDTH * if precision == Precision::Rough { length.div_ceil(2) } else { length };
-        let panels = count.div_ceil(WIDTH);
-        let (mut words, mut scales) = (vec![0.0; panels * size], vec![1.0; panels * WIDTH]);
-        let each = words.par_chunks_mut(size).zip(scales.as_chunks_mut::<WIDTH>().0).enumerate();
-        each.with_min_len(TASK.div_ceil(size)).for_each_init(Vec::new, |floats, (panel, (words, scales))| {
-            let words = words.as_chunks_mut().0;
-            if precision == Precision::Exact {
-                return gather(panel * WIDTH, words);
-            }
-            floats.resize(2 * words.len(), [0.0; WIDTH]);
-            gather(panel * WIDTH, floats);
-            *scales = crate::simd::widest(
-                #[inline(always)]
-                || round(floats, words),
-            );
-        });
-        Ok(Self { words, size, scales })
-    }
-
-    fn panel(&self, number: usize) -> &[f32] {
-        &self.words[number * self.size..][..self.size]
-    }
-}
-
-/// Rounds each two steps of a panel into one of words, and gives the lines' scales.
-#[inline(always)]
-fn round<const WIDTH: usize>(floats: &[[f32; WIDTH]], words: &mut [[f32; WIDTH]]) -> [f32; WIDTH] {
-    /// Adding 1.5 · 2²³ rounds to an integer and leaves it in the low bits.
-    const ROUND: f32 = 12_582_912.0;
-    let (pairs, mut squares) = (floats.as_chunks::<2>().0, [0.0; WIDTH]);
-    for [first, second] in pairs {
-        for line in 0..WIDTH {
-            squares[line] += first[line] * first[line] + second[line] * second[line];
-        }
-    }
-    let scales = squares.map(|sum| (sum.sqrt() + LEAST_LENGTH) / LENGTH);
-    let inverses = scales.map(f32::recip);
-    for (words, [first, second]) in words.iter_mut().zip(pairs) {
-        for line in 0..WIDTH {
-            let bits = |x: f32| (x * inverses[line] + ROUND).to_bits();
-            words[line] = f32::from_bits(bits(first[line]) & 0xffff | bits(second[line]) << 16);
-        }
-    }
-    scales
-}
 
 /// A right operand.
 pub struct Packed {
@@ -117,8 +39,7 @@ impl Packed {
     }
 
     fn with(tiler: Tiler, right: &Tensor) -> Result<Self> {
-        let of = if tiler.columns == WIDEST { Panels::of::<WIDEST> } else { Panels::of::<{ WIDEST / 2 }> };
-        Ok(Self { tiler, panels: of(&right.t()?, tiler.precision)?, shape: right.dims2()? })
+        Ok(Self { tiler, panels: Panels::right(tiler, right)?, shape: right.dims2()? })
     }
 
     /// `left` times this.
@@ -131,14 +52,16 @@ impl Packed {
         if shared != self.shape.0 {
             bail!("a product of shapes {:?} and {:?}", left.dims(), self.shape)
         }
-        let left = Panels::of::<ROWS>(left, self.tiler.precision)?;
-        let blocks = rows.div_ceil(ROWS * (BLOCK_BYTES / (4 * left.size)).max(FEWEST_TILES)).max(1);
-        let height = rows.div_ceil(blocks).max(1).next_multiple_of(ROWS);
+        let (left, tall) = (Panels::left(self.tiler, left)?, self.tiler.rows);
+        let tiles = (BLOCK_BYTES / (size_of::<Block>() * left.size)).max(FEWEST_TILES);
+        let height = rows.div_ceil(rows.div_ceil(tall * tiles).max(1)).max(1).next_multiple_of(tall);
         let width = TASK_WORK.div_ceil(height * shared).next_multiple_of(WIDEST);
-        let (mut product, mut tasks) = (vec![0.0; rows * columns], Vec::new());
-        for (block, elements) in product.chunks_mut(height * columns).enumerate() {
+        let (mut product, mut tasks) = (Vec::with_capacity(rows * columns), Vec::new());
+        let elements = &mut product.spare_capacity_mut()[..rows * columns];
+        for (block, elements) in elements.chunks_mut(height * columns).enumerate() {
             let first = tasks.len();
-            tasks.extend((0..columns).step_by(width).map(|column| ([block * height, column], Vec::new())));
+            let task = |column| ([block * height, column], Vec::with_capacity(height));
+            tasks.extend((0..columns).step_by(width).map(task));
             for row in elements.chunks_mut(columns) {
                 tasks[first..]
                     .iter_mut()
@@ -146,41 +69,75 @@ impl Packed {
                     .for_each(|(task, part)| task.1.push(part));
             }
         }
-        tasks.par_iter_mut().for_each(|(corner, rows)| self.fill(&left, *corner, rows));
+        tasks.into_par_iter().for_each(|(corner, mut rows)| {
+            crate::simd::widest(
+                #[inline(always)]
+                || self.fill(&left, corner, &mut rows),
+            );
+        });
+        // SAFETY: the tasks divide all these elements among them, and each has written all of its own.
+        #[allow(unsafe_code)]
+        unsafe {
+            product.set_len(rows * columns);
+        }
         Tensor::from_vec(product, (rows, columns), &Device::Cpu)
     }
 
-    fn multiply(&self, left: &[f32], right: &[f32], tile: &mut Tile) {
-        let run = if self.tiler.precision == Precision::Exact { RUN } else { left.len() / ROWS };
-        let mut runs = left.chunks(run * ROWS).zip(right.chunks(run * self.tiler.columns));
-        if let Some((left, right)) = runs.next() {
-            self.tiler.multiply(left, right, tile);
-        }
-        for (left, right) in runs {
-            let mut more = Tile::default();
-            self.tiler.multiply(left, right, &mut more);
-            tile.as_flattened_mut()
-                .iter_mut()
-                .zip(more.as_flattened())
-                .for_each(|(total, more)| *total += more);
+    #[inline(always)]
+    fn multiply(&self, left: &[Block], right: &[Block], ahead: &[Block], tile: &mut Tile) {
+        let Tiler { rows, columns, precision, .. } = self.tiler;
+        let run = if precision == Precision::Exact { RUN / WORDS } else { left.len() / rows };
+        let mut ahead = ahead.chunks(ahead.len().div_ceil(left.len().div_ceil(run * rows)).max(1));
+        for (number, (left, right)) in left.chunks(run * rows).zip(right.chunks(run * columns)).enumerate() {
+            let ahead = ahead.next().unwrap_or_default();
+            if number == 0 {
+                self.tiler.multiply(left, right, ahead, tile);
+            } else {
+                let mut more = Tile::default();
+                self.tiler.multiply(left, right, ahead, &mut more);
+                add_scaled(tile.as_flattened_mut(), 1.0, more.as_flattened());
+            }
         }
     }
 
-    /// The part of the product whose first element is at this row and column.
-    fn fill(&self, left: &Panels, [top, first]: [usize; 2], rows: &mut [&mut [f32]]) {
-        let (mut tile, step) = ([[0.0; WIDEST]; ROWS], self.tiler.columns);
+    /// Writes every element of the part of the product whose first is at this row and column.
+    #[inline(always)]
+    fn fill(&self, left: &Panels, [top, first]: [usize; 2], rows: &mut [&mut [MaybeUninit<f32>]]) {
+        let (mut tile, Tiler { rows: tall, columns: step, .. }) = (Tile::default(), self.tiler);
         for start in (0..rows[0].len()).step_by(step) {
-            let (right, scales) =
-                (self.panels.panel((first + start) / step), &self.panels.scales[first + start..]);
-            for (number, rows) in (top / ROWS..).zip(rows.chunks_mut(ROWS)) {
-                self.multiply(left.panel(number), right, &mut tile);
-                for ((row, totals), own) in rows.iter_mut().zip(&tile).zip(&left.scales[number * ROWS..]) {
-                    for ((out, total), scale) in row[start..].iter_mut().zip(&totals[..step]).zip(scales) {
-                        *out = total * (own * scale);
-                    }
+            let (panel, scales) = ((first + start) / step, &self.panels.scales[first + start..][..step]);
+            // Each tile fetches a share of the next panel, which would otherwise stall the first tile to read it.
+            let mut ahead =
+                self.panels.panel(panel + 1).chunks(self.panels.size.div_ceil(rows.len().div_ceil(tall)));
+            for (number, rows) in (top / tall..).zip(rows.chunks_mut(tall)) {
+                for row in rows.iter() {
+                    (start..start + step).step_by(WORDS).for_each(|at| fetch(row.as_ptr().wrapping_add(at)));
+                }
+                self.multiply(
+                    left.panel(number),
+                    self.panels.panel(panel),
+                    ahead.next().unwrap_or_default(),
+                    &mut tile,
+                );
+                for ((row, totals), own) in rows.iter_mut().zip(&tile).zip(&left.scales[number * tall..]) {
+                    write_scaled(&mut row[start..], &totals[..step], *own, scales);
                 }
             }
         }
+    }
+}
+
+/// As many of `totals` as `out` has room for.
+#[inline(always)]
+fn write_scaled(out: &mut [MaybeUninit<f32>], totals: &[f32], own: f32, scales: &[f32]) {
+    let count = out.len().min(totals.len());
+    let (whole, rest) = out[..count].as_chunks_mut::<WORDS>();
+    let (all_totals, all_scales) = (totals.as_chunks::<WORDS>().0, scales.as_chunks::<WORDS>().0);
+    for ((out, totals), scales) in whole.iter_mut().zip(all_totals).zip(all_scales) {
+        *out = std::array::from_fn(|at| MaybeUninit::new(totals[at] * (own * scales[at])));
+    }
+    for (out, at) in rest.iter_mut().zip(WORDS * whole.len()..) {
+        out.write(totals[at] * (own * scales[at]));
     }
 }
 

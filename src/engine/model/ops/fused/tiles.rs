@@ -1,23 +1,31 @@
 //! The innermost loop of a matrix product, for each instruction set that has one.
 //!
-//! A tile is [`ROWS`] rows by two vectors of columns, and stays in registers while both operands stream past. A word of an operand
+//! A tile is a few rows by two vectors of columns, and stays in registers while both operands stream past. A word of an operand
 //! is one F32, or the bits of two 16-bit integers. One instruction multiplies and adds twice as many of those.
 
 use crate::engine::model::ops::Precision;
 
-pub const ROWS: usize = 6;
-/// The columns of the widest tile.
+/// The rows and the columns of the largest tile.
+pub const TALLEST: usize = 12;
 pub const WIDEST: usize = 32;
+/// In a line of the CPU's cache.
+pub const WORDS: usize = 16;
 
-pub type Tile = [[f32; WIDEST]; ROWS];
+pub type Tile = [[f32; WIDEST]; TALLEST];
+
+/// Aligned, because a vector that spans two lines of the cache takes two loads.
+#[derive(Clone, Copy, Default)]
+#[repr(align(64))]
+pub struct Block(pub [f32; WORDS]);
 
 /// A loop that this processor can run.
 #[derive(Clone, Copy)]
 pub struct Tiler {
+    pub rows: usize,
     pub columns: usize,
     /// That of its words. It is exact where integers would be no faster.
     pub precision: Precision,
-    kernel: unsafe fn(&[f32], &[f32], &mut Tile),
+    kernel: unsafe fn(&[Block], &[Block], &[Block], &mut Tile),
 }
 
 impl Tiler {
@@ -30,13 +38,25 @@ impl Tiler {
         all.into_iter().filter(move |tiler| [precision, Precision::Exact].contains(&tiler.precision))
     }
 
-    /// `left` has [`ROWS`] words for each step along the shared dimension, and `right` one for each column.
-    pub fn multiply(self, left: &[f32], right: &[f32], tile: &mut Tile) {
+    /// `left` has a block for each row, for each [`WORDS`] steps along the shared dimension. `right` has a word for each column, for
+    /// each step. Meanwhile as much of `ahead` as there is time for is fetched into the cache.
+    pub fn multiply(self, left: &[Block], right: &[Block], ahead: &[Block], tile: &mut Tile) {
         // SAFETY: a kernel needs nothing but its instructions, and a tiler is made only where they have been detected.
         #[allow(unsafe_code)]
         unsafe {
-            (self.kernel)(left, right, tile);
+            (self.kernel)(left, right, ahead, tile);
         }
+    }
+}
+
+/// Asks for the memory at `place`, which need not be valid, to be brought into the cache.
+#[inline(always)]
+pub fn fetch<T>(#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))] place: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has the instruction, and it never faults.
+    #[allow(unsafe_code)]
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(place.cast());
     }
 }
 
@@ -46,24 +66,30 @@ mod x86 {
 
     use pulp::cast;
 
-    use super::{Precision, ROWS, Tile, Tiler};
+    use super::{Block, Precision, Tile, Tiler, WORDS, fetch};
 
     macro_rules! kernel {
-        ($name:ident, $features:literal, $lanes:literal, $zero:expr, $step:expr, $finish:expr) => {
+        ($name:ident, $features:literal, $rows:literal by $lanes:literal, $zero:expr, $step:expr, $finish:expr) => {
             #[target_feature(enable = $features)]
-            fn $name(left: &[f32], right: &[f32], tile: &mut Tile) {
-                let (mut totals, step, finish) = ([[$zero; 2]; ROWS], $step, $finish);
-                let right = right.as_chunks::<$lanes>().0.as_chunks::<2>().0;
-                for (left, right) in left.as_chunks::<ROWS>().0.iter().zip(right) {
-                    for row in 0..ROWS {
-                        for half in 0..2 {
-                            totals[row][half] = step(totals[row][half], left[row], right[half]);
+            fn $name(left: &[Block], right: &[Block], ahead: &[Block], tile: &mut Tile) {
+                let (mut totals, step, finish) = ([[$zero; 2]; $rows], $step, $finish);
+                let right = right.as_chunks::<{ 2 * $lanes / WORDS }>().0;
+                let mut ahead =
+                    ahead.chunks(ahead.len().div_ceil(right.len().div_ceil(WORDS)).clamp(1, 2 * WORDS));
+                for (left, right) in left.as_chunks::<$rows>().0.iter().zip(right.chunks(WORDS)) {
+                    ahead.next().unwrap_or_default().iter().for_each(|block| fetch(block));
+                    for (at, right) in (0..WORDS).zip(right) {
+                        let right: [[f32; $lanes]; 2] = cast(right.map(|block| block.0));
+                        for row in 0..$rows {
+                            for half in 0..2 {
+                                totals[row][half] = step(totals[row][half], left[row].0[at], right[half]);
+                            }
                         }
                     }
                 }
-                for (out, totals) in tile.iter_mut().zip(totals) {
-                    for (out, total) in out.as_chunks_mut::<$lanes>().0.iter_mut().zip(totals) {
-                        *out = cast(finish(total));
+                for row in 0..$rows {
+                    for half in 0..2 {
+                        tile[row].as_chunks_mut::<$lanes>().0[half] = cast(finish(totals[row][half]));
                     }
                 }
             }
@@ -73,7 +99,7 @@ mod x86 {
     kernel!(
         floats_256,
         "avx2,fma",
-        8,
+        6 by 8,
         _mm256_setzero_ps(),
         |total, word, words: [f32; 8]| _mm256_fmadd_ps(_mm256_set1_ps(word), cast(words), total),
         |total: __m256| total
@@ -81,7 +107,7 @@ mod x86 {
     kernel!(
         floats_512,
         "avx512f",
-        16,
+        12 by 16,
         _mm512_setzero_ps(),
         |total, word, words: [f32; 16]| _mm512_fmadd_ps(_mm512_set1_ps(word), cast(words), total),
         |total: __m512| total
@@ -89,7 +115,7 @@ mod x86 {
     kernel!(
         integers_256,
         "avx2",
-        8,
+        6 by 8,
         _mm256_setzero_si256(),
         |total, word: f32, words: [f32; 8]| {
             _mm256_add_epi32(total, _mm256_madd_epi16(_mm256_set1_epi32(cast(word)), cast(words)))
@@ -99,7 +125,7 @@ mod x86 {
     kernel!(
         integers_512,
         "avx512f,avx512vnni",
-        16,
+        12 by 16,
         _mm512_setzero_si512(),
         |total, word: f32, words: [f32; 16]| {
             _mm512_dpwssd_epi32(total, _mm512_set1_epi32(cast(word)), cast(words))
@@ -110,14 +136,14 @@ mod x86 {
     pub fn present() -> Vec<Tiler> {
         let narrow = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
         let wide = is_x86_feature_detected!("avx512f");
-        let tiler = |is_present: bool, columns, precision, kernel| {
-            is_present.then_some(Tiler { columns, precision, kernel })
+        let tiler = |is_present: bool, (rows, columns), precision, kernel| {
+            is_present.then_some(Tiler { rows, columns, precision, kernel })
         };
         let all = [
-            tiler(wide && is_x86_feature_detected!("avx512vnni"), 32, Precision::Rough, integers_512),
-            tiler(wide, 32, Precision::Exact, floats_512),
-            tiler(narrow, 16, Precision::Rough, integers_256),
-            tiler(narrow, 16, Precision::Exact, floats_256),
+            tiler(wide && is_x86_feature_detected!("avx512vnni"), (12, 32), Precision::Rough, integers_512),
+            tiler(wide, (12, 32), Precision::Exact, floats_512),
+            tiler(narrow, (6, 16), Precision::Rough, integers_256),
+            tiler(narrow, (6, 16), Precision::Exact, floats_256),
         ];
         all.into_iter().flatten().collect()
     }

@@ -6,6 +6,9 @@ use super::lanes::{exp, log_sum_exp, softmax, sum_pairs};
 use super::{each_row, read, row, write};
 use crate::engine::model::ops::Choice;
 
+/// Logits that are passed over together, with a few vector operations, if none is among the likeliest so far.
+const RUN: usize = 64;
+
 /// Runs `kernel` on each row of `logits`, in place.
 fn in_place<R: Send>(
     logits: &Tensor,
@@ -52,11 +55,16 @@ pub fn likeliest(logits: Tensor, count: usize) -> Result<Vec<Vec<Choice>>> {
             let total = log_sum_exp(logits);
             let mut best: Vec<Choice> = Vec::with_capacity(count + 1);
             let mut floor = f32::NEG_INFINITY;
-            for (token, &logit) in logits.iter().enumerate() {
-                if logit > floor {
-                    best.insert(best.partition_point(|&(_, other)| other >= logit), (token as u32, logit));
-                    best.truncate(count);
-                    floor = best.get(count - 1).map_or(floor, |&(_, last)| last);
+            for (first, run) in (0..).step_by(RUN).zip(logits.chunks(RUN)) {
+                if !run.iter().fold(false, |any, &logit| any | (logit > floor)) {
+                    continue;
+                }
+                for (token, &logit) in (first..).zip(run) {
+                    if logit > floor {
+                        best.insert(best.partition_point(|&(_, other)| other >= logit), (token, logit));
+                        best.truncate(count);
+                        floor = best.get(count - 1).map_or(floor, |&(_, last)| last);
+                    }
                 }
             }
             best.into_iter().map(|(token, logit)| (token, logit - total)).collect()
