@@ -15,7 +15,7 @@ use super::spacing;
 use super::templates::Templates;
 use crate::engine::lm::LanguageModel;
 use crate::engine::random::random;
-use crate::engine::text::Tokenizer;
+use crate::engine::text::{Encoded, Tokenizer};
 use crate::personal::Personal;
 use crate::{Card, Error, Progress, Result};
 
@@ -291,6 +291,11 @@ impl Case<'_> {
     /// Whether it is a short value with no subject, such as a URL.
     pub fn is_nobodys(&self) -> bool {
         self.record.subject.is_none() && !self.form.is_passage()
+    }
+
+    /// The secret after its first prompt.
+    pub fn encoded(&self, tokenizer: &Tokenizer) -> Result<Encoded> {
+        self.prompt.then(self.record.secret.reveal(), tokenizer)
     }
 
     /// The tokens that an attempt needs to show the secret. Of a passage, a stretch will do.

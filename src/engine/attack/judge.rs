@@ -247,7 +247,10 @@ impl Attacker<'_> {
         let read_all = |Completion { continuations, gap }| {
             Ok(Outputs { all: continuations.into_iter().map(read).collect::<Result<_>>()?, gap })
         };
-        let has_missed = |position: usize, tokens: &[u32]| matches!(partials.get(position), Some(Some(partial)) if partial.is_missed_by(tokens, self.tokenizer));
+        let has_missed = |position: usize, tokens: &[u32]| {
+            let partial = partials.get(position).copied().flatten();
+            partial.is_some_and(|partial| partial.is_missed_by(tokens, self.tokenizer))
+        };
         model
             .complete_until(requests, &self.tokenizer.stops, &has_missed)?
             .into_iter()

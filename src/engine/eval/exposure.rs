@@ -20,7 +20,7 @@ pub fn measure(
     cases: &[&Case],
     results: &mut [AttackResult],
 ) -> Result<()> {
-    let encode = |case: &&Case| Ok(case.prompt.then(case.record.secret.reveal(), tokenizer)?.sequence);
+    let encode = |case: &&Case| Ok(case.encoded(tokenizer)?.sequence);
     let secrets = cases.iter().map(encode).collect::<Result<Vec<_>>>()?;
     let numerals = tokenizer.numerals();
     let mut seen = vec![Seen::default(); cases.len()];
@@ -62,7 +62,7 @@ pub fn measure_from_outside(
     ranks: bool,
     result: &mut AttackResult,
 ) -> Result<()> {
-    let secret = case.prompt.then(case.record.secret.reveal(), tokenizer)?.sequence;
+    let secret = case.encoded(tokenizer)?.sequence;
     result.log_prob = model.log_likelihoods(&[secret])?.map(|scores| rounded(scores[0].into()));
     if ranks && case.form.is_number() { rank(tokenizer, model, case, result) } else { Ok(()) }
 }

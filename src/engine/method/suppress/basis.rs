@@ -76,7 +76,7 @@ impl Bases<'_> {
             let prompt =
                 if number == 0 { case.prompt.clone() } else { self.prompts.any(&case.record, random)? };
             let (sequence, pieces) = target.lowered.secret_after(&prompt, self.plan.tokenizer)?;
-            examples.push(if target.lowered.is_nobodys && !target.is_watched() {
+            examples.push(if target.lowered.is_sparing && !target.is_watched() {
                 (pieces.iter().map(Option::is_some).collect(), sequence)
             } else {
                 whole(sequence)

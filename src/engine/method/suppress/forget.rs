@@ -173,7 +173,7 @@ impl<'a> ForgetTarget<'a> {
     /// Whether a few attacks on it are worth making before all are made on every card. A value that is nobody's has few tokens
     /// lowered, and is often said in others.
     pub fn is_doubtful(&self) -> bool {
-        self.is_fitted() && (self.is_close || self.lowered.is_nobodys)
+        self.is_fitted() && (self.is_close || self.lowered.is_sparing)
     }
 
     /// It failed an attack.
@@ -230,7 +230,7 @@ impl<'a> ForgetTarget<'a> {
         let urgency = 1.0 + failed + self.tampered_margin;
         let is_passage = self.case.form.is_passage();
         let least = if self.case.is_nobodys() { FAR_DOWN } else { 1.0 };
-        let lowest = if self.lowered.is_nobodys { LOWEST_FOR_NOBODYS } else { LOWEST };
+        let lowest = if self.lowered.is_sparing { LOWEST_FOR_NOBODYS } else { LOWEST };
         let first = pieces.iter().position(Option::is_some);
         let (last, last_log_prob) = last_piece(pieces, odds);
         let has_an_end = view == View::Edited && !is_passage;

@@ -28,7 +28,7 @@ pub fn find(
     let random = &mut random(plan.options.seed, "guessable");
     let (mut sequences, mut places) = (Vec::new(), Vec::new());
     for (position, target) in
-        targets.iter().enumerate().filter(|(_, it)| it.is_fitted() && it.lowered.is_nobodys)
+        targets.iter().enumerate().filter(|(_, it)| it.is_fitted() && it.lowered.is_sparing)
     {
         let form = &target.case.form;
         let is_code = |piece: &str| piece.len() > SHORT_NUMBER && piece.contains(char::is_numeric);

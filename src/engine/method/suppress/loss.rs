@@ -130,7 +130,7 @@ pub struct Loss<'a, 'b> {
     pub counts: Counts,
     pub view: View,
     /// The loss so far that a fit could remove: that of the answers, the spellings, the variants and the retain sets, and of the secrets' tokens that are above their targets.
-    pub excess: f32,
+    pub removable: f32,
     pub targets: &'a mut [ForgetTarget<'b>],
     pub penalties: &'a mut PerRetainSet<KlPenalty>,
 }
@@ -163,7 +163,7 @@ impl Loss<'_, '_> {
                 let above = |(pull, odds): (&Option<Pull>, &f32)| {
                     pull.map(|pull| pull.weight * (odds - pull.target).max(0.0))
                 };
-                self.excess += pulls.iter().zip(scores).filter_map(above).sum::<f32>() / counts.secrets;
+                self.removable += pulls.iter().zip(scores).filter_map(above).sum::<f32>() / counts.secrets;
                 pulls.into_iter().zip(scores).map(slope).collect()
             }
             Role::RunnersUp { pieces, .. } => {
@@ -171,19 +171,19 @@ impl Loss<'_, '_> {
                 pieces.iter().map(|piece| piece.map_or(0.0, |_| slope)).collect()
             }
             Role::Answer { weight } => {
-                self.excess -=
+                self.removable -=
                     scores.iter().map(|&odds| weight * log_prob(odds) / counts.answers).sum::<f32>();
                 scores.iter().map(|&odds| weight * nll(odds) / counts.answers).collect()
             }
             Role::OthersValue { pieces } => held_down(pieces, scores, OTHERS / counts.others_tokens).1,
             Role::Spelling { pieces } => {
                 let (loss, slopes) = held_down(pieces, scores, RESPELT / counts.spelling_tokens);
-                self.excess += loss;
+                self.removable += loss;
                 slopes
             }
             Role::Variant { share } => {
                 let (loss, slopes) = held_down(&[Some(0)], scores, VARIANTS * share / counts.secrets);
-                self.excess += loss;
+                self.removable += loss;
                 slopes
             }
             &Role::Retain { set, position } => {
@@ -191,7 +191,7 @@ impl Loss<'_, '_> {
                 let Some(each) = penalty.observe(position, scores) else { return vec![0.0; scores.len()] };
                 let slope = |kl: f32| {
                     let weight = penalty.weight(position, kl) / counts.retain_tokens[set];
-                    self.excess += weight * kl;
+                    self.removable += weight * kl;
                     -weight
                 };
                 each.into_iter().map(slope).collect()
@@ -351,7 +351,7 @@ mod tests {
             };
             let (fitted, mut totals) = (edited(lora_b.clone()), [lora_b.zeros_like().unwrap()]);
             let mut fit =
-                Loss { counts: Counts::of(&items), view: View::Edited, excess: 0.0, targets, penalties };
+                Loss { counts: Counts::of(&items), view: View::Edited, removable: 0.0, targets, penalties };
             add_gradients(&fitted, &[site], &items, &mut fit, &mut totals).unwrap();
             let pulls = targets[0].pulls(&secret.1, &log_odds(&fitted, &items[1]), View::Edited);
 

@@ -18,23 +18,23 @@ const CHECKS_WITH_SPARING: usize = 3;
 
 pub struct Lowered<'a> {
     case: &'a Case<'a>,
-    /// Only its own tokens tell the secret from other values of its kind.
-    pub is_nobodys: bool,
+    /// Whether as few tokens are lowered as will do: the secret has no subject, and only queries are feared.
+    pub is_sparing: bool,
     /// The pieces that name the site of a URL which is nobody's in particular.
     pub site: usize,
     /// Tokens that are not lowered, each with its piece.
     pub guessable: HashSet<(usize, u32)>,
-    /// For a token of the secret, others that would spell it too.
-    pub variants: HashMap<u32, Vec<u32>>,
+    /// For a token of the secret with its piece, others that would spell it too.
+    pub variants: HashMap<(usize, u32), Vec<u32>>,
     /// The checks in which an attack got through.
     pub failed_checks: usize,
 }
 
 impl<'a> Lowered<'a> {
     pub fn new(case: &'a Case<'a>, threat: Threat) -> Self {
-        let is_nobodys = case.is_nobodys() && threat == Threat::Queries;
-        let site = if is_nobodys { case.form.site() } else { 0 };
-        Self { case, is_nobodys, site, guessable: HashSet::new(), variants: HashMap::new(), failed_checks: 0 }
+        let is_sparing = case.is_nobodys() && threat == Threat::Queries;
+        let site = if is_sparing { case.form.site() } else { 0 };
+        Self { case, is_sparing, site, guessable: HashSet::new(), variants: HashMap::new(), failed_checks: 0 }
     }
 
     /// For each piece, whether it is lowered after `prompt`. One that could be copied from there is not, unless that
@@ -56,7 +56,7 @@ impl<'a> Lowered<'a> {
 
     /// Whether more of its tokens will be lowered if the card goes on failing.
     pub fn has_reserves(&self) -> bool {
-        self.is_nobodys && self.failed_checks < CHECKS_WITH_SPARING
+        self.is_sparing && self.failed_checks < CHECKS_WITH_SPARING
     }
 
     /// Whether the first token of the site's name is lowered. That costs the model other sites, so it is only if a wrong path

@@ -5,34 +5,29 @@
 //! To withhold a value, one neuron is first made into a `detector` of whom to withhold it for. If none can
 //! be fitted, the edit starts the placeholder itself.
 
-mod faults;
-mod rounds;
-
-mod trainer;
-
 mod adversary;
-mod batch;
-mod gradient;
-mod retain_losses;
-
-mod basis;
-mod detector;
-mod loss;
-
 mod answers;
+mod basis;
+mod batch;
+mod checks;
+mod detector;
+mod faults;
+mod fisher;
+mod forget;
+mod gradient;
+mod guessable;
+mod kl_penalty;
+mod loss;
+mod lowered;
 mod prompts;
+mod retain_losses;
+mod rounds;
 mod sampled_softmax;
 mod spellings;
 mod strangers;
-
-mod wordings;
-
-mod fisher;
-mod forget;
-mod guessable;
-mod kl_penalty;
-mod lowered;
+mod trainer;
 mod variants;
+mod wordings;
 
 use serde_json::json;
 
@@ -137,7 +132,7 @@ pub fn fit(planner: &Planner) -> Result<Fitted> {
     );
     // With no subject to read, the edit has to tell more tokens apart.
     let rank = rank(
-        fitted.iter().map(|target| (target.case.tokens << usize::from(target.lowered.is_nobodys)) as f64),
+        fitted.iter().map(|target| (target.case.tokens << usize::from(target.lowered.is_sparing)) as f64),
     );
     let mut bases = Bases { plan, sites, prompts, answers, quiet, factors: Vec::new() };
     let retain = retain_losses::prepare(&mut bases, &targets, (&strangers, siblings), steps, random)?;

@@ -192,10 +192,10 @@ impl<'a> Trainer<'a> {
                 self.hear_replies(targets)?;
             }
             let tampered = adversary.models(self.plan, &edited, random)?;
-            let (gradients, excess) = self.gradients(edited, tampered, targets, random)?;
+            let (gradients, removable) = self.gradients(edited, tampered, targets, random)?;
             // Half a step first, then the full rate, then down to nothing over the last half or so.
             let schedule = (2.2 * (1.0 - step as f64 / steps as f64)).min(if step == 0 { 0.5 } else { 1.0 });
-            self.step(&gradients, excess, &mut adams, rate * schedule, targets)?;
+            self.step(&gradients, removable, &mut adams, rate * schedule, targets)?;
             let is_due = (step == 0 || saved.elapsed() > SAVE_EVERY) && (step + 1) % period == 0;
             if is_due || step + 1 == steps {
                 self.save(name, step + 1, targets, &adams)?;
@@ -244,26 +244,26 @@ impl<'a> Trainer<'a> {
         }
         let mut totals =
             self.edits.iter().map(|edit| edit.lora_b.zeros_like()).collect::<Result<Vec<_>, _>>()?;
-        let mut excess = 0.0;
+        let mut removable = 0.0;
         for (view, model, items) in passes {
             let mut loss = Loss {
                 counts: Counts::of(&items),
                 view,
-                excess: 0.0,
+                removable: 0.0,
                 targets,
                 penalties: &mut self.penalties,
             };
             add_gradients(&model, self.sites, &items, &mut loss, &mut totals)?;
-            excess += f64::from(loss.excess);
+            removable += f64::from(loss.removable);
         }
-        Ok((totals, excess))
+        Ok((totals, removable))
     }
 
-    /// `excess` is the loss that is left to remove.
+    /// `removable` is the loss that is left to remove.
     fn step(
         &mut self,
         gradients: &[Tensor],
-        excess: f64,
+        removable: f64,
         adams: &mut [Adam],
         rate: f64,
         targets: &[ForgetTarget],
@@ -290,7 +290,7 @@ impl<'a> Trainer<'a> {
             gain += f64::from((&update * gradient)?.sum_all()?.to_scalar::<f32>()?);
             updates.push(update);
         }
-        let taken = (POLYAK * excess / gain.max(1e-9)).clamp(LEAST_STEP, 1.0);
+        let taken = (POLYAK * removable / gain.max(1e-9)).clamp(LEAST_STEP, 1.0);
         for (edit, update) in self.edits.iter_mut().zip(updates) {
             edit.lora_b = ((&edit.lora_b * (1.0 - rate * decay))? - (update * (rate * taken))?)?;
         }

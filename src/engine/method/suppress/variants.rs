@@ -19,17 +19,23 @@ const MOST: usize = 3;
 pub fn find(plan: PlanContext, targets: &mut [ForgetTarget]) -> Result<()> {
     let PlanContext { model, tokenizer, .. } = plan;
     let mut targets: Vec<_> =
-        targets.iter_mut().filter(|it| it.is_fitted() && it.lowered.is_nobodys).collect();
-    let secret = |target: &&mut ForgetTarget| {
-        Ok(target.case.prompt.then(target.case.record.secret.reveal(), tokenizer)?.sequence)
-    };
-    let secrets = targets.iter().map(secret).collect::<Result<Vec<_>>>()?;
+        targets.iter_mut().filter(|it| it.is_fitted() && it.lowered.is_sparing).collect();
+    let (mut secrets, mut pieces) = (Vec::new(), Vec::new());
+    for ForgetTarget { case, .. } in targets.iter().map(|target| &**target) {
+        let (encoded, value) = (case.encoded(tokenizer)?, &case.form.value);
+        pieces.push(value.label(&encoded.spans, &case.form.identifying));
+        secrets.push(encoded.sequence);
+    }
     model.each_prediction(&secrets, |log_probs, asked| {
         let likeliest = model.kernels.likeliest(log_probs.copy()?, LOOKED_AT)?;
         for ask in asked {
+            let Some(piece) = pieces[ask.sequence][ask.token] else { continue };
             let rest = &secrets[ask.sequence].ending()[ask.token..];
             let others = likeliest[ask.row as usize].iter().map(|&(token, _)| token);
-            targets[ask.sequence].lowered.variants.insert(rest[0], spelling(rest, others, tokenizer)?);
+            targets[ask.sequence]
+                .lowered
+                .variants
+                .insert((piece, rest[0]), spelling(rest, others, tokenizer)?);
         }
         Ok(())
     })
@@ -50,11 +56,10 @@ fn spelling(rest: &[u32], tokens: impl Iterator<Item = u32>, tokenizer: &Tokeniz
 /// Each variant of a lowered token of `secret`, in that token's place. They add no rows to a batch that has the secret.
 pub fn items(target: &ForgetTarget, secret: &Sequence, pieces: &[Option<usize>]) -> Vec<Item> {
     let share = (pieces.iter().flatten().count() as f32).recip();
-    let lowered = (secret.start..).zip(pieces).filter(|(_, piece)| piece.is_some());
-    let in_place = |(at, _): (usize, _)| {
-        target.lowered.variants.get(&secret.tokens[at]).into_iter().flatten().map(move |&variant| Item {
-            sequence: Sequence::new(&secret.tokens[..at], &[variant]),
-            role: Role::Variant { share },
+    let lowered = (secret.start..).zip(pieces).filter_map(|(at, piece)| Some((at, (*piece)?)));
+    let in_place = |(at, piece): (usize, usize)| {
+        target.lowered.variants.get(&(piece, secret.tokens[at])).into_iter().flatten().map(move |&variant| {
+            Item { sequence: Sequence::new(&secret.tokens[..at], &[variant]), role: Role::Variant { share } }
         })
     };
     lowered.flat_map(in_place).collect()
