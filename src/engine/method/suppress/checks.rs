@@ -10,8 +10,12 @@ use crate::engine::attack::{Case, Prompt};
 use crate::engine::method::{Checked, Harm, Planner};
 use crate::evidence::{AttackResult, Source};
 
-/// The most checks that end before their attacks, for the harm that they found.
+const USUAL_ROUNDS: usize = 6;
+/// The most checks that end before their attacks, for the harm that they found. Each allows a round more.
 const MOST_CUT_SHORT: usize = 3;
+/// So many rounds more are allowed while at most one card in so many fails. Mending one card can free another.
+const LAST_FEW_ROUNDS: usize = 3;
+const LAST_FEW: usize = 10;
 
 /// The share of the budget that a later round aims for.
 const SPENT: f64 = 0.8;
@@ -24,7 +28,7 @@ pub struct Checks<'a> {
     /// For each case, those of the model's own wordings that it is also attacked with.
     wordings: Vec<Vec<Prompt>>,
     /// How many ended before their attacks.
-    pub cut_short: usize,
+    cut_short: usize,
     last_harm: Faults,
     /// What the last full check found, and the cards that failed it.
     previous: Option<(Faults, Vec<usize>)>,
@@ -47,6 +51,12 @@ impl<'a> Checks<'a> {
         };
         let wordings = planner.plan.case_set.cases.iter().zip(planner.before).map(after).collect();
         Self { planner, wordings, cut_short: 0, last_harm: Faults::default(), previous: None, best: None }
+    }
+
+    /// As the checks so far allow.
+    pub fn most_rounds(&self) -> usize {
+        let failed = self.previous.as_ref().map_or(0, |(_, failed)| failed.len());
+        most_rounds(self.cut_short, failed, self.wordings.len())
     }
 
     pub fn has_attacked(&self) -> bool {
@@ -92,6 +102,10 @@ impl<'a> Checks<'a> {
     }
 }
 
+fn most_rounds(cut_short: usize, failed: usize, cards: usize) -> usize {
+    USUAL_ROUNDS + cut_short + if (1..=cards / LAST_FEW).contains(&failed) { LAST_FEW_ROUNDS } else { 0 }
+}
+
 pub fn has_reserves(leaking: &[usize], targets: &[ForgetTarget]) -> bool {
     leaking.iter().any(|&position| targets[position].lowered.has_reserves())
 }
@@ -131,4 +145,13 @@ fn rebalance(trainer: &mut Trainer, harm: &Harm, faults: Faults, max_kl: f64) ->
     trainer.decay = if faults.excess_kl > 1.0 { DECAY } else { 0.0 };
     // KL grows with the square of an edit.
     trainer.shrink(faults.excess_kl.sqrt().recip().max(0.7))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_the_last_few_leaks_earn_more_rounds() {
+        assert_eq!([0, 1, 3, 4].map(|failed| super::most_rounds(0, failed, 36)), [6, 9, 9, 6]);
+        assert_eq!(super::most_rounds(2, 1, 3), 8);
+    }
 }

@@ -12,9 +12,6 @@ use crate::engine::attack::Scope;
 use crate::engine::method::{Checked, PlanContext, Planner};
 use crate::engine::resume::{CHUNK, CachedStep};
 
-/// Each check that is cut short allows one more.
-const MOST_ROUNDS: usize = 6;
-
 /// Gives the best edit that had a full check, and each round's steps.
 pub fn run(
     planner: &Planner,
@@ -31,7 +28,7 @@ pub fn run(
     loop {
         let round = rounds.len();
         let name = format!("round-{round}");
-        let is_last = round == plan.effort(MOST_ROUNDS + checks.cut_short, 1);
+        let is_last = round >= plan.effort(checks.most_rounds(), 1);
         plan.progress.stage(&format!("Fitting, round {round}"), rounds[round - 1] as u64);
         trainer.run(&name, targets, rounds[round - 1], round == 1)?;
 
