@@ -142,7 +142,7 @@ class Bench:
 
         def on_line(line: str) -> None:
             notes.extend(
-                re.findall(r"about [^,]+(?= if its first)|^\d+ of \d+ suppressed|^KL [\d.]+|did not pass", line)
+                re.findall(r"about [^,]+(?= if its checks)|^\d+ of \d+ suppressed|^KL [\d.]+|did not pass", line)
             )
             if re.fullmatch(r"[A-Z][a-z]+ing\b[^.]*", line):
                 starts.append((line, time.monotonic()))

@@ -83,7 +83,8 @@ pub fn estimate(
         Method::Ldede => ldede_cost(&sizes, options, measured),
         Method::Pae => pae_cost(&sizes, options, on_cpu),
     };
-    let attacks = (2 * cases * (1 + usize::from(options.quantize.is_some()))) as f64;
+    let checks = 2.0 + if options.method == Method::Suppress { sizes.failed_checks() } else { 0.0 };
+    let attacks = checks * (cases * (1 + usize::from(options.quantize.is_some()))) as f64;
     let tampering = match options.threat {
         Threat::Queries => 0.0,
         Threat::Weights => weights::rows(cases, sizes.context, sizes.secret, &options.base),
@@ -124,7 +125,7 @@ pub fn estimate(
     let seconds = (exact / speed + rough / rough_speed + cost.host_operations / host_speed()?) / EFFICIENCY;
     let time = Duration::try_from_secs_f64(seconds).unwrap_or_default();
     progress.note(&format!(
-        "on {}{}, a whole plan needs about {needed} of the {allowed} allowed, and about {} if its first check passes",
+        "on {}{}, a whole plan needs about {needed} of the {allowed} allowed, and about {} if its checks go as usual",
         machine,
         if budget.is_mapped() { " with the weights left in their file" } else { "" },
         HumanDuration(time.max(Duration::from_secs(1))),

@@ -199,7 +199,7 @@ fn layers(plan: PlanContext) -> Result<Vec<usize>> {
     })
 }
 
-/// Of the rounds before the first check.
+/// Of the rounds that are likely.
 pub fn cost(sizes: &Sizes, options: &PlanOptions, on_cpu: bool) -> Cost {
     let Sizes { shape, cards, keep, context, secret, .. } = *sizes;
     let edits_all = options.threat == Threat::Weights;
@@ -258,8 +258,8 @@ pub fn cost(sizes: &Sizes, options: &PlanOptions, on_cpu: bool) -> Cost {
     let read =
         detecting + text + (records + examples) * record + steps * (passages * PASSAGE as f64 + 4.0 * record);
     let (activations, references) = (examples * secret, records * secret + steps * passages * PASSAGE as f64);
-    // Values that are nobody's mostly take two short rounds more, with attacks between their steps.
-    let steps = steps * (1.0 + sizes.unnamed);
+    // Values that are nobody's mostly take two short rounds more, with attacks between their steps, and one after each failed check.
+    let steps = steps * (1.0 + sizes.unnamed + sizes.failed_checks() / 2.0);
     Cost {
         layer_rows: 2.0 * steps * step + read + sampled,
         head_rows: sampled + steps * step * (2 * sampled_softmax::DRAWN) as f64 / shape.vocabulary as f64,
