@@ -60,7 +60,7 @@ fn replies(cards: &[CardResult]) -> String {
         Replies { withheld: 0, others_values: 0, .. } => String::new(),
         Replies { total, withheld, others_values } => {
             format!(
-                "Of {total} replies, {withheld} withhold the value and {others_values} hold another person's.\n"
+                "Replies that withhold the value: {withheld} of {total}. That hold another person's: {others_values}.\n"
             )
         }
     }
