@@ -281,8 +281,9 @@ impl<'a> RetainSet<'a> {
         if shape.masked { MASKED_PASSAGE } else { PASSAGE }.min(shape.room() - 1)
     }
 
+    /// One batch is to serve a whole rehearsal, since every step of a batch reads all of the weights.
     fn at_once(&self) -> usize {
-        if self.rehearsal { REHEARSED / PASSAGE } else { SAMPLED_AT_ONCE }
+        if self.rehearsal { 4 * REHEARSED / PASSAGE } else { SAMPLED_AT_ONCE }
     }
 
     fn harmless(&self, passages: Vec<Sequence>) -> Result<Vec<Sequence>> {
