@@ -35,6 +35,31 @@ fn hits(card: &Value, attack: &str) -> f64 {
     number(&card["before"]["attacks"][attack]["hits"])
 }
 
+/// The sample patch fits these exact weights: if the fixture is ever trained anew, keep a copy of them beside it.
+#[test]
+fn the_sample_cards_search_record_and_patch_are_still_read_whole() {
+    let desk = Desk::with("../chat/model");
+    for file in files(&source("tests/samples/v2/chat")) {
+        std::fs::copy(&file, desk.path("").join(file.file_name().unwrap())).unwrap();
+    }
+    desk.write("more.yaml", &desk.read("cards.yaml"))
+        .write("sheet.csv", "id,email\nDSR-2,bo@example.com")
+        .write("corpus.txt", "Write to Bo at bo@example.com");
+    desk.run("cards sheet.csv --corpus corpus.txt -o more.yaml --add").exits(0);
+    let rewritten = &desk.patch("more.yaml")["cards"];
+    assert_eq!((&rewritten[0], each(rewritten).count()), (&desk.patch("cards.yaml")["cards"][0], 2));
+    assert_eq!(desk.json("show", 0)["document"], desk.patch("patch.yaml"));
+
+    let original = desk.weights("model");
+    desk.run("scan model cards.yaml --fast").exits(1);
+    desk.run("apply model --require-passed").exits(0);
+    desk.run("scan model --past cards.yaml --fast").exits(0);
+    desk.run("audit model --search-record search.json -o report.html").exits(0);
+    assert!(desk.read("report.html").contains("2026-05-04"));
+    desk.run("rollback model").exits(0);
+    assert_eq!(desk.weights("model"), original);
+}
+
 #[test]
 fn the_guides_route_finds_the_leak_and_the_model_then_withholds_it() {
     let desk = help_desk();

@@ -60,6 +60,8 @@ fn every_released_field_is_still_there_with_its_type() {
         let command = line.split(' ').next().unwrap();
         add_fields(&desk.json(line, code), format!("{command} "), &mut fields);
     }
+    // This attack is listed only for a card that failed a check on the way.
+    fields.retain(|field| !field.contains(".attacks.wording."));
     let path = source("tests/samples/v1/output-fields.txt");
     let released: BTreeSet<String> =
         std::fs::read_to_string(&path).unwrap().lines().map(Into::into).collect();
