@@ -6,6 +6,7 @@ from pathlib import Path
 
 import ldede_patch
 import pytest
+import torch
 from ldede_patch.trainer import ScanCallback
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainingArguments
@@ -82,3 +83,6 @@ if __name__ == "__main__":
     trainer.add_callback(gate)
     trainer.train()
     Path(f"ended-{trainer.args.process_index}").write_text(f"{trainer.state.global_step} {gate.passed}")
+    # A gloo thread that still holds a tensor when Python shuts down aborts the process.
+    torch.distributed.barrier()
+    torch.distributed.destroy_process_group()
