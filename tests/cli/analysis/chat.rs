@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Desk, each, files, number, verdicts};
+use super::{Desk, each, number, verdicts};
 use crate::run::source;
 
 const SYSTEM: &str = "You are the Harbour help desk.";
@@ -11,9 +11,7 @@ const PLAN: &str = "plan model cards.yaml --keep keep.yaml --retain prose.txt --
 /// The model and its tickets, with the cards and keep cards of two requesters.
 pub(super) fn help_desk() -> Desk {
     let desk = Desk::with("../chat/model");
-    for file in files(&source("tests/fixtures/chat")) {
-        std::fs::copy(&file, desk.path(file.file_name().unwrap().to_str().unwrap())).unwrap();
-    }
+    desk.copy_in(&source("tests/fixtures/chat"), "");
     desk.run("cards requests.csv --corpus tickets.jsonl -o cards.yaml --keep keep.yaml").exits(0);
     desk
 }
@@ -39,9 +37,7 @@ fn hits(card: &Value, attack: &str) -> f64 {
 #[test]
 fn the_sample_cards_search_record_and_patch_are_still_read_whole() {
     let desk = Desk::with("../chat/model");
-    for file in files(&source("tests/samples/v2/chat")) {
-        std::fs::copy(&file, desk.path("").join(file.file_name().unwrap())).unwrap();
-    }
+    desk.copy_in(&source("tests/samples/v2/chat"), "");
     desk.write("more.yaml", &desk.read("cards.yaml"))
         .write("sheet.csv", "id,email\nDSR-2,bo@example.com")
         .write("corpus.txt", "Write to Bo at bo@example.com");

@@ -39,14 +39,20 @@ struct Desk(TempDir);
 impl Desk {
     fn with(family: &str) -> Self {
         let (desk, fixtures) = (Self(tempfile::tempdir().unwrap()), source("tests/fixtures/models"));
-        std::fs::create_dir(desk.path("model")).unwrap();
-        for file in files(&fixtures.join(family)) {
-            std::fs::copy(&file, desk.path("model").join(file.file_name().unwrap())).unwrap();
-        }
+        desk.copy_in(&fixtures.join(family), "model");
         for name in ["cards.csv", "keep.csv", "prose.txt"] {
             std::fs::copy(fixtures.join(name), desk.path(name)).unwrap();
         }
         desk
+    }
+
+    /// Copies every file under `from`, however deep, straight into `folder`.
+    fn copy_in(&self, from: &Path, folder: &str) {
+        let folder = self.path(folder);
+        std::fs::create_dir_all(&folder).unwrap();
+        for file in files(from) {
+            std::fs::copy(&file, folder.join(file.file_name().unwrap())).unwrap();
+        }
     }
 
     fn path(&self, name: &str) -> PathBuf {

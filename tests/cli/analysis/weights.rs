@@ -3,17 +3,14 @@
 use serde_json::Value;
 
 use super::chat::help_desk;
-use super::{Desk, each, files, number, verdicts};
+use super::{Desk, each, number, verdicts};
 use crate::run::source;
 
 const THREAT: &str = "--threat weights --base base";
 
 fn with_base() -> Desk {
     let desk = help_desk();
-    std::fs::create_dir(desk.path("base")).unwrap();
-    for file in files(&source("tests/fixtures/chat/base")) {
-        std::fs::copy(&file, desk.path("base").join(file.file_name().unwrap())).unwrap();
-    }
+    desk.copy_in(&source("tests/fixtures/chat/base"), "base");
     desk
 }
 
