@@ -56,7 +56,7 @@ pub use digest::Digest;
 #[cfg(feature = "engine")]
 pub use engine::{
     Answer, Base, CompareOptions, Comparison, Device, Edited, Engine, Hardware, Method, PlanOptions,
-    Quantize, Scan, ScanOptions, ScannedCard,
+    Quantize, Scan, ScanOptions, ScannedCard, Settings,
 };
 #[cfg(all(feature = "engine", feature = "hub"))]
 pub use engine::{Server, ServerOptions};

@@ -32,7 +32,7 @@ def word(name: str, value: Any) -> str:
 
 def words(name: str, value: Any) -> list[str]:
     """The values that an argument stands for."""
-    if name == "column" and isinstance(value, Mapping):
+    if name in ("column", "set") and isinstance(value, Mapping):
         return [f"{field}={header}" for field, header in value.items()]
     is_several = isinstance(value, list | tuple | Set | range | Iterator) and not isinstance(value, IOBase)
     return [word(name, item) for item in (value if is_several else [] if value is None else [value])]

@@ -3,8 +3,9 @@
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
-use super::conversation;
 use super::limits::MAX_CONTEXTS;
+use super::words::squeezed;
+use super::{conversation, kind};
 use crate::personal::Personal;
 use crate::{Error, Result};
 
@@ -61,6 +62,26 @@ impl Card {
     /// Gives it a random key, unless it has one.
     pub(crate) fn ensure_key(&mut self) {
         self.key.get_or_insert_with(|| Personal::new(hex::encode(rand::random::<[u8; 32]>())));
+    }
+
+    /// Whether the secret is the subject's own name, which is a secret only where it is the answer.
+    pub(crate) fn is_own_name(&self) -> bool {
+        let secret = squeezed(self.secret.reveal());
+        self.subject.as_ref().is_some_and(|subject| squeezed(subject.reveal()) == secret)
+    }
+
+    /// Whether others may have the same value, so that it is a secret only about its subject.
+    pub(crate) fn is_shareable(&self) -> bool {
+        self.subject.is_some() && kind::is_shareable(&self.kind, self.secret.reveal())
+    }
+
+    /// What two cards for the same fact have in common: the secret and, if that is shareable, whose it is.
+    pub(crate) fn fact(&self) -> Personal<(String, String)> {
+        let owner = self.subject.as_ref().filter(|_| self.is_shareable());
+        Personal::new((
+            self.secret.reveal().clone(),
+            owner.map_or(String::new(), |name| squeezed(name.reveal())),
+        ))
     }
 
     pub(crate) fn context_texts(&self) -> impl Iterator<Item = &str> {

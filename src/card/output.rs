@@ -86,13 +86,13 @@ impl Output {
     /// holds keeps both, since patches record them. No new card gets the id of a `past` one. Returns the ids
     /// of the cards that the file will lose.
     pub fn prepare(&mut self, cards: &mut [Card], past: &[Card]) -> Result<Vec<String>> {
-        let held: HashMap<_, _> = self.cards.iter().map(|card| (&card.secret, card)).collect();
+        let held: HashMap<_, _> = self.cards.iter().map(|card| (card.fact(), card)).collect();
         let mut ids = Ids::default();
         self.cards.iter().chain(past).for_each(|card| ids.reserve(&card.id));
         let mut new = Vec::new();
         let mut rebuilt = HashMap::new();
         for card in cards.iter_mut() {
-            let old = held.get(&card.secret);
+            let old = held.get(&card.fact());
             card.id = old.map_or_else(|| ids.take(&card.id), |old| old.id.clone());
             card.request = old.and_then(|old| old.request.clone()).or(card.request.take());
             card.key = old.and_then(|old| old.key.clone()).or(card.key.take());
@@ -115,9 +115,9 @@ impl Output {
             }
             Existing::Replace if exists => {
                 self.flattened = 0;
-                let staying: HashSet<_> = cards.iter().map(|card| &card.secret).collect();
+                let staying: HashSet<_> = cards.iter().map(Card::fact).collect();
                 let old = std::mem::replace(&mut self.cards, cards.to_vec()).into_iter();
-                dropped.extend(old.filter(|card| !staying.contains(&card.secret)).map(|card| card.id));
+                dropped.extend(old.filter(|card| !staying.contains(&card.fact())).map(|card| card.id));
                 self.layout.text(&self.cards, true)?.into_bytes()
             }
             Existing::Add if !rebuilt.is_empty() && self.is_unedited(&self.cards)? => {

@@ -55,6 +55,12 @@ impl<'a> Document<'a> {
         }
     }
 
+    /// A text that is in no file.
+    #[cfg(feature = "engine")]
+    pub fn plain(text: &'a str) -> Self {
+        Self::of_text(text, 0..text.len(), Place { file: 0, number: 1, unit: "line" })
+    }
+
     pub(super) fn of_record(
         record: &'a Record,
         source: Source<'a>,

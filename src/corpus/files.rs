@@ -10,7 +10,7 @@ use super::batch::{Batch, Flaws};
 use super::document::Document;
 use super::place::{Flaw, Place};
 use super::reader::{self, Reader};
-use crate::{Error, Progress, Result, encoding, files};
+use crate::{Error, Progress, Result, Silent, encoding, files};
 
 /// Files of training text, which can be read any number of times.
 pub(crate) struct Corpus {
@@ -37,18 +37,13 @@ pub(super) struct Member {
 pub(crate) fn texts(path: &Path, limit_bytes: usize, progress: &dyn Progress) -> Result<Vec<String>> {
     let corpus = Corpus::list(&[path.to_owned()], progress)?;
     let (mut texts, mut left) = (Vec::new(), limit_bytes);
-    let mut batches = corpus.batches(progress);
-    while left > 0
-        && let Some(batch) = batches.next().transpose()?
-    {
-        let flaws = batch.documents(&mut |document| {
-            let body = encoding::with_lf(document.text[..document.body].trim().to_owned());
-            let fits = &body[..body.floor_char_boundary(left)];
-            texts.extend((!fits.is_empty()).then(|| fits.to_owned()));
-            left = left.saturating_sub(body.len());
-        });
-        corpus.report(&flaws, progress);
-    }
+    corpus.head(Some(progress), |document| {
+        let body = encoding::with_lf(document.text[..document.body].trim().to_owned());
+        let fits = &body[..body.floor_char_boundary(left)];
+        texts.extend((!fits.is_empty()).then(|| fits.to_owned()));
+        left = left.saturating_sub(body.len());
+        left > 0
+    })?;
     if texts.is_empty() {
         return Err(Error::input("there is no text in it").at(path.display()));
     }
@@ -165,6 +160,20 @@ impl Corpus {
             merge(state, part)
         })?;
         Ok(documents)
+    }
+
+    /// Shows the first documents to `visit`, in order, until it returns false. Their flaws are reported to `progress`.
+    pub fn head(
+        &self,
+        progress: Option<&dyn Progress>,
+        mut visit: impl FnMut(&Document) -> bool,
+    ) -> Result<()> {
+        let (mut batches, mut goes_on) = (self.batches(progress.unwrap_or(&Silent)), true);
+        while goes_on && let Some(batch) = batches.next().transpose()? {
+            let flaws = batch.documents(&mut |document| goes_on = goes_on && visit(document));
+            progress.inspect(|progress| self.report(&flaws, *progress));
+        }
+        Ok(())
     }
 
     pub(super) fn reader(&self, file: usize, progress: &dyn Progress) -> Result<Reader> {

@@ -19,9 +19,10 @@ pub fn of(planner: &Planner, fitted: &Fitted, doubt: Option<String>) -> Evidence
             checked.harm.lost.join(", ")
         ));
     }
-    let kinds: BTreeSet<&String> = case_set.cases.iter().map(|case| &case.record.kind).collect();
+    let leaked = case_set.cases.iter().zip(planner.before).filter(|(_, before)| before.leaks());
+    let kinds: BTreeSet<&String> = leaked.map(|(case, _)| &case.record.kind).collect();
     for kind in kinds.into_iter().filter(|&kind| !case_set.keep.iter().any(|record| record.kind == *kind)) {
-        if !case_set.keep.is_empty() && !checked.changes.is_empty() {
+        if (!case_set.keep.is_empty() || planner.plan.sample.is_some()) && !checked.changes.is_empty() {
             progress.warn(&format!(
                 "no keep card is of the kind {kind}, so harm to other people's records of that kind was not measured; \
                  `ldede-patch cards --keep` draws some"
@@ -29,29 +30,19 @@ pub fn of(planner: &Planner, fitted: &Fitted, doubt: Option<String>) -> Evidence
         }
     }
     let mut findings = Vec::from_iter(doubt);
-    if let Some(exposed) = &checked.exposed {
-        findings.extend(exposed.findings.clone());
-        findings.extend((options.base == Base::Unknown).then(|| NO_BASE.to_owned()));
-    }
-    if checked.harm.drift.kl() > options.max_kl {
-        findings.push(format!(
-            "the KL of {:.4} is over the budget of {}",
-            checked.harm.drift.kl(),
-            options.max_kl
-        ));
-    }
-    for (kind, Count { attempts, hits }) in checked.harm.kinds_over(options.max_lost) {
-        let (lost, allowed) = (attempts - hits, options.max_lost);
-        findings.push(format!("{lost} of the {attempts} keep cards of the kind {kind} are lost, over the share of {allowed} allowed"));
-    }
+    findings.extend(checked.findings(options));
+    findings.extend((checked.exposed.is_some() && options.base == Base::Unknown).then(|| NO_BASE.to_owned()));
     let cards = attack::results(case_set, planner.before, Some(&checked.results));
     let mut held_apart = attacks_held_apart(checked);
     held_apart.extend(
         checked.exposed.as_ref().map(|_| "relearning, the soft prompt and the logit lens".to_owned()),
     );
     held_apart.push("the text that KL is measured on".to_owned());
-    let (steered_by, held_apart) =
-        if planner.checks.get() > 1 { (held_apart, Vec::new()) } else { (Vec::new(), held_apart) };
+    let (steered_by, held_apart) = if planner.checks.get() > 1 || options.continues {
+        (held_apart, Vec::new())
+    } else {
+        (Vec::new(), held_apart)
+    };
     let replies: Replies = checked.results.iter().filter_map(|result| result.replies).sum();
     Evidence {
         passed: findings.is_empty()

@@ -10,6 +10,7 @@ mod speed;
 
 mod evidence;
 mod identity;
+mod training;
 
 mod method;
 
@@ -41,12 +42,13 @@ use crate::{Digest, Result, files};
 use model::{Model, Stored};
 use text::{Limits, Tokenizer};
 
+pub(crate) use attack::HELD_APART;
 pub(crate) use compare::Example;
 pub use compare::{CompareOptions, Comparison, Edited};
 pub use eval::weights::Base;
 pub(crate) use hardware::Machine;
 pub use hardware::{Device, Hardware};
-pub use method::{Answer, Method, PlanOptions};
+pub use method::{Answer, Method, PlanOptions, Settings};
 pub(crate) use method::{Editor, LdedeOptions, Locator, PaeCard, PaeOptions};
 pub use model::Quantize;
 pub(crate) use resume::Shard;

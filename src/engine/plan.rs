@@ -2,28 +2,36 @@
 
 use std::cell::Cell;
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use serde_json::json;
 
 use super::attack::{self, Attacker, CardLists, CaseSet, Listed, Recall, Templates};
 use super::eval::drift::Baseline;
+use super::eval::regression::{self, Regression};
 use super::eval::retain::{RetainSet, Supplied};
 use super::eval::weights::{Base, BaseModel, NO_BASE};
 use super::identity::identity;
 use super::lexicon::Lexicon;
 use super::method::{self, PlanContext, Planner};
 use super::resume::{CHUNK, CachedStep, Shard, StepCache};
+use super::training::Training;
 use super::{Engine, PlanOptions, evidence, in_pool};
 use crate::evidence::{AttackResult, MethodRecord};
-use crate::patch::{Draft, Patch};
+use crate::patch::{Change, Draft, Patch};
 use crate::store::{self, Ledger};
-use crate::{Card, Error, Progress, Result, Threat, files};
+use crate::{Card, Digest, Error, Progress, Result, Threat, files};
 
 /// What a plan has read, before any long work.
 struct Inputs<'a> {
     templates: Templates,
     supplied: Option<Supplied<'a>>,
     base: Option<BaseModel>,
+    training: Training,
+    regression: regression::Prompts,
+    /// The changes of the patch that is continued.
+    earlier: Vec<Change>,
+    deadline: Option<Instant>,
     /// Of everything that decides a shard's part.
     identity: String,
 }
@@ -43,21 +51,37 @@ impl Engine {
     ) -> Result<Patch> {
         let path = path.as_ref();
         options.check_for(&self.model.architecture)?;
-        Draft::check_destination(self.checkpoint()?, path, options.force, progress)?;
+        let replaces = options.force || options.continues;
+        Draft::check_destination(self.checkpoint()?, path, replaces, progress)?;
         self.warn_if_applied(path, progress);
         in_pool(|| {
-            let inputs = self.inputs(cards, options, progress)?;
+            let mut inputs = self.inputs(cards, options, progress)?;
+            let continued = options.continues.then(|| self.failed_patch(path)).transpose()?;
+            let (continued, earlier) = continued.unzip();
+            inputs.earlier = earlier.unwrap_or_default();
             let step_cache = StepCache::whole(
                 options.parts.as_deref(),
                 || Ok(inputs.identity.clone()),
                 self.model.device(),
             )?;
-            self.with_context(cards, options, &inputs, &step_cache, progress, |plan| {
+            self.with_context(options, &inputs, &step_cache, progress, |plan| {
                 let base = inputs.base.as_ref().map(|base| base.digest);
-                let job = format!("{} {}", inputs.identity, json!([options.later_settings(), base]));
+                let prompts = inputs.regression.iter().map(|(prompt, _)| prompt.reveal().as_str());
+                let prompts = Digest::of(prompts.collect::<Vec<_>>().join("\n").as_bytes());
+                // The edit's directions are found again after a kill, from as many rows as fit a pass.
+                let batches = self.model.traced_rows();
+                let later = json!([
+                    options.later_settings(),
+                    base,
+                    prompts,
+                    inputs.training.digest,
+                    continued,
+                    batches
+                ]);
+                let job = format!("{} {later}", inputs.identity);
                 let step_cache = &step_cache.resumable(files::suffixed(path, ".work"), job, progress)?;
                 let draft = self.draft(PlanContext { step_cache, ..plan })?;
-                draft.save(self.checkpoint()?, path, options.force).inspect(|_| step_cache.tidy())
+                draft.save(self.checkpoint()?, path, replaces).inspect(|_| step_cache.tidy())
             })
         })
     }
@@ -74,7 +98,7 @@ impl Engine {
         in_pool(|| {
             let inputs = self.inputs(cards, options, progress)?;
             StepCache::part(shard, parts, inputs.identity.clone(), self.model.device(), |step_cache| {
-                self.with_context(cards, options, &inputs, step_cache, progress, |plan| {
+                self.with_context(options, &inputs, step_cache, progress, |plan| {
                     self.before(plan)?;
                     options.method.share(plan)
                 })
@@ -94,13 +118,29 @@ impl Engine {
         }
     }
 
+    /// The id and the changes of the patch at `path`, which is to be continued.
+    fn failed_patch(&self, path: &Path) -> Result<(String, Vec<Change>)> {
+        let patch = Patch::read(path)?;
+        let refused = |cause: &str| {
+            Error::input(cause).at(path.display()).hint("plan without --continue, and with --force")
+        };
+        if patch.passed() != Some(false) {
+            return Err(refused("only a plan that failed its tests can be continued"));
+        }
+        Ok((patch.id().to_owned(), patch.changes(self.checkpoint()?)?))
+    }
+
     fn inputs<'a>(
         &self,
         cards: &[Card],
         options: &'a PlanOptions,
         progress: &dyn Progress,
     ) -> Result<Inputs<'a>> {
+        let deadline = options.time_limit.and_then(|limit| Instant::now().checked_add(limit));
         let templates = Templates::load(&options.templates)?;
+        let regression =
+            options.regression.as_deref().map(|path| regression::read(path, progress)).transpose()?;
+        let training = Training::read(cards, options, &self.tokenizer, progress)?;
         let base = options.base.load(options.threat, &self.model, &self.machine)?;
         if options.threat == Threat::Weights && options.base == Base::Unknown {
             progress.warn(&format!("this plan cannot pass: {NO_BASE}"));
@@ -108,21 +148,21 @@ impl Engine {
         let supplied = Supplied::read(&self.model, options.retain.as_deref(), progress)?;
         self.checkpoint()?.measure(self.checkpoint()?.names(), progress)?;
         let settings = json!(["plan", supplied.as_ref().map(|text| text.digest), options.shared_settings()]);
-        let identity = identity(self, lists(cards, options), &options.templates, &settings)?;
-        Ok(Inputs { templates, supplied, base, identity })
+        let identity = identity(self, lists(&training, options), &options.templates, &settings)?;
+        let (regression, earlier) = (regression.unwrap_or_default(), Vec::new());
+        Ok(Inputs { templates, supplied, base, training, regression, earlier, deadline, identity })
     }
 
     /// Makes the cards and the retain text ready for `task`, if a plan for them fits.
     fn with_context<T>(
         &self,
-        cards: &[Card],
         options: &PlanOptions,
         inputs: &Inputs,
         step_cache: &StepCache,
         progress: &dyn Progress,
         task: impl FnOnce(PlanContext) -> Result<T>,
     ) -> Result<T> {
-        let lists = lists(cards, options);
+        let (lists, sample) = (lists(&inputs.training, options), inputs.training.sample.as_ref());
         let Self { model, tokenizer, .. } = self;
         let lexicon = Lexicon::new(model, tokenizer)?;
         let templates = &inputs.templates;
@@ -136,10 +176,8 @@ impl Engine {
         }
         let seed = options.seed;
         let attacker = Attacker { tokenizer, templates, case_set: &case_set, seed };
-        method::estimate(model, &self.machine, &lexicon, attacker, options, progress)?;
-        case_set.join(model, tokenizer, CHUNK, |chunk| {
-            !step_cache.is_shard() || step_cache.does(chunk) || options.method.every_shard_reads(chunk)
-        })?;
+        method::estimate(model, &self.machine, &lexicon, attacker, (options, sample), progress)?;
+        case_set.join(model, tokenizer, CHUNK, |chunk| !step_cache.is_shard() || step_cache.does(chunk))?;
         case_set.hear_everyday_replies(model, (tokenizer, templates), options.rehearse, progress)?;
         let attacker = Attacker { tokenizer, templates, case_set: &case_set, seed };
         let retain =
@@ -154,6 +192,10 @@ impl Engine {
             case_set: &case_set,
             attacker,
             retain,
+            sample,
+            regression: &Regression::new(model, tokenizer, &case_set, &inputs.regression)?,
+            earlier: &inputs.earlier,
+            deadline: inputs.deadline,
             step_cache,
             progress,
         })
@@ -166,9 +208,16 @@ impl Engine {
 
     fn draft(&self, plan: PlanContext) -> Result<Draft> {
         let PlanContext { options, case_set, retain, progress, .. } = plan;
+        let started = Instant::now();
         let mut before = self.before(plan)?;
+        let attack_time = started.elapsed();
         if !before.iter().all(AttackResult::leaks) {
             plan.attack_weights("before", &self.model)?.inspect(|exposed| exposed.add_to(&mut before));
+        }
+        // A model that no query gets a secret from may have a patch that a swap takes off.
+        let is_patched = !options.past.is_empty() || !before.iter().any(AttackResult::leaks);
+        if let Some(base) = plan.base.filter(|_| options.threat == Threat::Queries && is_patched) {
+            base.attack_by_swaps(&self.model, plan.attacker, &mut before)?;
         }
         let leaking = before.iter().filter(|result| result.leaks()).count();
         progress.note(&format!("{leaking} of {} cards are extractable", before.len()));
@@ -180,7 +229,7 @@ impl Engine {
         let doubt = attack::check_prompts(case_set, &before, recall.recalled().len(), progress);
 
         let baseline = Baseline::new(&self.model, retain, progress)?;
-        let planner = Planner { plan, before: &before, recall, baseline, checks: Cell::new(0) };
+        let planner = Planner { plan, before: &before, recall, baseline, checks: Cell::new(0), attack_time };
         let mut fitted = options.method.fit(&planner)?;
         planner.rank(&mut fitted.checked)?;
         let mut evidence = evidence::of(&planner, &fitted, doubt);
@@ -197,6 +246,11 @@ impl Engine {
     }
 }
 
-fn lists<'a>(cards: &'a [Card], options: &'a PlanOptions) -> CardLists<'a> {
-    CardLists { cards, past: &options.past, keep: &options.keep, systems: &options.systems }
+fn lists<'a>(training: &'a Training, options: &'a PlanOptions) -> CardLists<'a> {
+    CardLists {
+        cards: &training.cards,
+        past: &training.past,
+        keep: &training.keep,
+        systems: &options.systems,
+    }
 }

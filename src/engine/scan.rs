@@ -241,6 +241,9 @@ impl Engine {
             // Before a patch, these could only matter to a card that no query extracts.
             let matters = is_patched || changes.is_none() || !results.iter().all(AttackResult::leaks);
             let weights = WeightsAttacker { attacker, base: base.as_ref(), rehearsal: false, progress };
+            if let Some(base) = base.as_ref().filter(|_| options.threat == Threat::Queries && matters) {
+                base.attack_by_swaps(model, attacker, &mut results)?;
+            }
             let exposed =
                 (options.threat == Threat::Weights && matters).then(|| weights.attack(model)).transpose()?;
             exposed.iter().for_each(|exposed| exposed.add_to(&mut results));

@@ -32,13 +32,6 @@ pub(crate) struct Neuron {
     pub polarity: BTreeMap<String, Polarity>,
 }
 
-#[cfg(feature = "engine")]
-impl Neuron {
-    pub fn zeroed(index: usize) -> Self {
-        Self { index, factor: 0.0, polarity: BTreeMap::new() }
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Polarity {

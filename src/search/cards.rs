@@ -80,8 +80,8 @@ struct Maker<'a> {
     tallies: &'a Tallies,
     progress: &'a dyn Progress,
     found: Found,
-    /// Where each secret's card is in `found.cards`.
-    positions: HashMap<Personal<String>, usize>,
+    /// Where each fact's card is in `found.cards`.
+    positions: HashMap<Personal<(String, String)>, usize>,
 }
 
 impl<'a> Maker<'a> {
@@ -111,6 +111,9 @@ impl<'a> Maker<'a> {
         }
         let (mut counted, mut listed) = (HashSet::new(), HashSet::new());
         for (detail, target) in request.details.iter().zip(&self.targets.details[at]) {
+            if detail.is_own_name() && self.targets.names[at].is_some() {
+                continue;
+            }
             let Some(tally) = self.tallies.targets.get(target) else {
                 person.missing.push(detail.id.clone());
                 continue;
@@ -126,19 +129,31 @@ impl<'a> Maker<'a> {
                 warn(&detail.id, "a conversation is too long for a card, and loses its oldest turns");
             }
             for spelling in spellings {
-                let detail = self.stated.get(&spelling.text).copied().unwrap_or(detail);
-                let Some(mut card) = card(&detail.id, &detail.kind, subject, spelling, Some(detail)) else {
+                let stated = match detail.is_shareable() {
+                    true => request.details.iter().find(|own| *own.secret.reveal() == spelling.text),
+                    false => self.stated.get(&spelling.text).copied(),
+                };
+                let detail = stated.unwrap_or(detail);
+                let Some(card) = card(&detail.id, &detail.kind, subject, spelling, Some(detail)) else {
                     warn(
                         &detail.id,
                         "it is in the corpus, but with no text before it and no name to ask with",
                     );
                     continue;
                 };
-                card.request = request.recorded_id();
-                let position = *self.positions.entry(card.secret.clone()).or_insert(self.found.cards.len());
-                self.found.cards.extend((position == self.found.cards.len()).then_some(card));
+                let position = self.add(card, request);
                 person.cards.extend(listed.insert(position).then_some(position));
             }
+        }
+        // An answer to a question that holds none of their details may be a namesake's, until a review has accepted it.
+        let accepted = request.details.iter().find(|detail| detail.is_own_name());
+        let mut names = self.name_cards(at, request, true, accepted);
+        if accepted.is_some() {
+            names.extend(self.name_cards(at, request, false, accepted));
+        }
+        for card in names {
+            let position = self.add(card, request);
+            person.cards.extend(listed.insert(position).then_some(position));
         }
         person.first = person.first.or(named.and_then(|tally| tally.first));
         let targets = self.targets.details[at].iter().chain(&self.targets.names[at]);
@@ -147,6 +162,25 @@ impl<'a> Maker<'a> {
         person.places.sort();
         person.places.dedup();
         person
+    }
+
+    /// Gives the position of the card for this fact, which is this one if it is the first.
+    fn add(&mut self, mut card: Card, request: &Request) -> usize {
+        card.request = request.recorded_id();
+        let position = *self.positions.entry(card.fact()).or_insert(self.found.cards.len());
+        self.found.cards.extend((position == self.found.cards.len()).then_some(card));
+        position
+    }
+
+    /// A card for each spelling of the requester's name as an answer. See [`Tallies::answers`].
+    fn name_cards(&self, at: usize, request: &Request, is_theirs: bool, stated: Option<&Card>) -> Vec<Card> {
+        let tally = self.targets.names[at].and_then(|name| self.tallies.answers.get(&(name, is_theirs)));
+        let id = stated.map_or(format!("{}-name", request.id), |stated| stated.id.clone());
+        let name_card = |spelling: &Spelling| {
+            let card = card(&id, "name", "", spelling, stated)?;
+            Some(Card { subject: Some(card.secret.clone()), ..card })
+        };
+        tally.into_iter().flat_map(|tally| &tally.spellings).filter_map(name_card).collect()
     }
 
     fn propose(&mut self, requests: &[Request], subjects: &[String], settled: &Wanted) {
@@ -169,7 +203,7 @@ impl<'a> Maker<'a> {
         }
         let cards_of = |(&at, facts): (&usize, &Facts)| {
             let is_own = |(normal, tally): &(&String, &Tally)| {
-                SHARED_KINDS.contains(&tally.kind) || sharers[normal].len() <= MAX_SHARERS
+                tally.varies || SHARED_KINDS.contains(&tally.kind) || sharers[normal].len() <= MAX_SHARERS
             };
             let mut own: Vec<&Tally> = facts.values.iter().filter(is_own).map(|(_, tally)| tally).collect();
             // What is likeliest to matter comes first: a reviewer may not read to the end of the notes.
@@ -178,13 +212,17 @@ impl<'a> Maker<'a> {
             let cards = spellings.filter_map(|(kind, spelling)| {
                 card(&format!("{}-{kind}", requests[at].id), kind, &subjects[at], spelling, None)
             });
-            (at, cards.filter(|card| !settled.has(card.secret.reveal())).collect())
+            (at, cards.filter(|card| !settled.has_fact(card)).collect())
         };
-        let each: Vec<(usize, Vec<Card>)> = self.tallies.beside.par_iter().map(cards_of).collect();
+        let mut each: Vec<(usize, Vec<Card>)> = self.tallies.beside.par_iter().map(cards_of).collect();
+        for (at, cards) in &mut each {
+            let names = self.name_cards(*at, &requests[*at], false, None).into_iter();
+            cards.extend(names.filter(|card| !self.positions.contains_key(&card.fact())));
+        }
         let mut proposed = HashSet::new();
         for (at, cards) in each {
             self.found.people[at].proposed += cards.len();
-            for mut card in cards.into_iter().filter(|card| proposed.insert(card.secret.clone())) {
+            for mut card in cards.into_iter().filter(|card| proposed.insert(card.fact())) {
                 card.request = requests[at].recorded_id();
                 self.found.proposed.push(card);
             }

@@ -22,6 +22,8 @@ mod phone;
 mod postal;
 mod redact;
 mod run;
+#[cfg(feature = "engine")]
+mod sample;
 mod sieve;
 mod slots;
 mod tally;
@@ -37,3 +39,5 @@ pub(crate) use cards::{Found, Person};
 pub(crate) use pass::Others;
 pub(crate) use redact::Redactor;
 pub(crate) use run::{Options, search};
+#[cfg(feature = "engine")]
+pub(crate) use sample::{Sample, TrainingRecord, form_of, prompts};

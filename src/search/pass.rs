@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use sha2::{Digest, Sha256};
 
 use super::context::Mention;
-use super::facts::{self, Anchor};
+use super::facts::{self, Anchor, Siblings};
 use super::tally::{Sightings, Tally};
 use super::values::{self, STATEMENTS, Value};
 use super::view::View;
 use super::wanted::{Hit, Wanted};
 use crate::card::MAX_CARDS;
-use crate::corpus::{Corpus, Document, Place};
+use crate::corpus::{Corpus, Document, Place, Speaker};
 use crate::{Error, Progress, Result};
 
 /// How much text is parsed for the contexts of one record's facts.
@@ -54,6 +54,8 @@ pub(super) struct Pass<'a> {
     pub places: bool,
     /// Targets that share a document with any of these are noted.
     pub avoid: Option<&'a Wanted>,
+    /// To tell the values in a statement from its wording.
+    pub siblings: Option<&'a Siblings>,
 }
 
 /// A value's normal form after its hash, so that the lowest ones are a fair sample.
@@ -67,6 +69,9 @@ pub(super) fn hash(text: &str) -> [u8; 8] {
 pub(super) struct Tallies {
     pub documents: u64,
     pub targets: HashMap<usize, Tally>,
+    /// The replies that give a name which the conversation has not had yet. By the name's target, and by whether one of
+    /// that person's own details led to it.
+    pub answers: HashMap<(usize, bool), Tally>,
     /// The documents that mention each target.
     pub places: HashMap<usize, Vec<Place>>,
     /// By request.
@@ -94,6 +99,7 @@ pub(super) struct Facts {
 #[derive(Default)]
 struct Part {
     targets: HashMap<usize, Sightings>,
+    answers: HashMap<(usize, bool), Sightings>,
     places: Vec<(usize, Place)>,
     /// For each document in turn, and each requester that it mentions.
     beside: Vec<(usize, Vec<(Value, Sightings)>)>,
@@ -113,6 +119,7 @@ impl<'a> Pass<'a> {
             others: Others::None,
             places: false,
             avoid: None,
+            siblings: None,
         }
     }
 
@@ -131,14 +138,23 @@ impl<'a> Pass<'a> {
     fn visit(&self, known: &Tallies, part: &mut Part, document: &Document) {
         let text = document.unlabelled();
         let view = View::of(&text);
-        let mut hits = self.wanted.find_in_view(&text, &view);
-        hits.retain(|hit| document.owns(hit.range.start));
+        let hits = self.wanted.owned(document, self.wanted.find_in_view(&text, &view));
         let mut ends = HashMap::new();
         for Hit { range, target } in &hits {
             let previous = ends.insert(target, range.end);
             part.places.extend((previous.is_none() && self.places).then_some((*target, document.place)));
             let mention = Mention { document, range: range.clone(), previous };
             part.targets.entry(*target).or_default().note(&mention, known.targets.get(target), self.contexts);
+            let is_reply = facts::speaker(document, range.start) == Speaker::Assistant;
+            if is_reply && previous.is_none() && self.wanted.kind(*target) == "name" {
+                let is_theirs = |hit: &Hit| {
+                    self.wanted.identifies(hit.target)
+                        && self.owners.get(hit.target) == self.owners.get(*target)
+                };
+                let key =
+                    (*target, hits.iter().take_while(|hit| hit.range.start < range.start).any(is_theirs));
+                part.answers.entry(key).or_default().note(&mention, known.answers.get(&key), self.contexts);
+            }
         }
         if !hits.is_empty() && self.avoid.is_some_and(|avoid| !avoid.find_in(document).is_empty()) {
             part.avoided.extend(hits.iter().map(|hit| hit.target));
@@ -159,7 +175,7 @@ impl<'a> Pass<'a> {
 
     fn draw(&self, known: &Tallies, part: &mut Part, document: &Document, values: Vec<Value>) {
         let mut ends = HashMap::new();
-        for Value { range, kind, normal } in values {
+        for Value { range, kind, normal, .. } in values {
             let drawn = (hash(&normal), normal);
             let sample = known.others.get(kind);
             let is_full = |sample: &&BTreeMap<_, _>| matches!(self.others, Others::Sample(size) if sample.len() >= size);
@@ -189,7 +205,7 @@ impl<'a> Pass<'a> {
         let facts = if owners.is_empty() {
             Vec::new()
         } else {
-            facts::read(document, &anchors, hits, owners.iter().any(has_room))
+            facts::read(document, &anchors, hits, self.siblings, owners.iter().any(has_room))
         };
         let mut ends = HashMap::new();
         // Taking a context parses the record again, so only the first facts of a very long one get any.
@@ -215,6 +231,9 @@ impl<'a> Pass<'a> {
         for (target, sightings) in part.targets {
             known.targets.entry(target).or_default().add(sightings, self.contexts);
         }
+        for (key, sightings) in part.answers {
+            known.answers.entry(key).or_default().add(sightings, self.contexts);
+        }
         for (target, place) in part.places {
             known.places.entry(target).or_default().push(place);
         }
@@ -233,11 +252,12 @@ impl<'a> Pass<'a> {
                     continue;
                 }
                 *count += usize::from(is_new);
-                facts
-                    .values
-                    .entry(value.normal)
-                    .or_insert_with(|| Tally::of_kind(value.kind))
-                    .add(sightings, self.contexts);
+                let tally = facts.values.entry(value.normal).or_insert_with(|| Tally::of_kind(value.kind));
+                // One sentence that tells what the value is will do for all of them.
+                tally.kind =
+                    if tally.kind == "note" && value.kind == "health" { value.kind } else { tally.kind };
+                tally.varies |= value.varies;
+                tally.add(sightings, self.contexts);
             }
         }
         known.tainted.extend(part.tainted);

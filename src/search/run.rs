@@ -1,6 +1,7 @@
 //! The readings of a corpus that one search takes.
 
 use super::cards::{self, Found};
+use super::facts::Siblings;
 use super::keep::{self, Keep};
 use super::pass::{Others, Pass, Quota, Tallies};
 use super::tally;
@@ -31,6 +32,7 @@ pub(crate) fn search(
     progress: &dyn Progress,
 ) -> Result<Found> {
     let Options { contexts, others, settled, places } = options;
+    let reviews = !requests.is_empty();
     if requests.iter().any(|request| request.name.is_none()) {
         learn_names(requests, corpus, progress)?;
     }
@@ -39,7 +41,9 @@ pub(crate) fn search(
         Others::Sample(size) if !requests.is_empty() => Others::Sample(keep::SPARE * size),
         others => others,
     };
+    let siblings = reviews.then(|| Siblings::of_corpus(corpus, &targets.wanted)).transpose()?;
     let pass = Pass {
+        siblings: siblings.as_ref(),
         owners: &targets.owners,
         quota: Quota::among(requests.len()),
         others: drawn,

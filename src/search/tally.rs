@@ -19,6 +19,8 @@ pub(super) struct Tally {
     pub spellings: Vec<Spelling>,
     /// It has more than [`MAX_SPELLINGS`].
     pub overflowed: bool,
+    /// See [`Value::varies`](super::values::Value::varies).
+    pub varies: bool,
     votes: Vec<(String, Reason)>,
 }
 

@@ -2,6 +2,7 @@
 
 use super::wanted::{List, Wanted};
 use crate::Result;
+use crate::card::kind::is_shareable;
 use crate::card::{Card, Request};
 
 pub(super) struct Targets {
@@ -33,7 +34,7 @@ impl Targets {
         // A card has a value as the corpus spells it. Without its town or country, that fits other people's too.
         let further = settled.iter().map(|&card| {
             let (secret, subject) = as_person(card);
-            (if own.wanted.has(card.secret.reveal()) { &[] } else { secret }, subject)
+            (if own.wanted.has_fact(card) { &[] } else { secret }, subject)
         });
         let further: Vec<_> = further.collect();
         drop(own);
@@ -51,8 +52,18 @@ impl Targets {
         let (mut list, mut owners, mut details, mut names) =
             (List::default(), Vec::new(), Vec::new(), Vec::new());
         for (owner, (cards, name)) in people.enumerate() {
-            details.push(cards.iter().map(|card| list.add(&card.kind, card.secret.reveal())).collect());
-            names.push(name.and_then(|name| list.add_name(name)));
+            let add = |card: &Card| {
+                (!is_shareable(&card.kind, card.secret.reveal()))
+                    .then(|| list.add(&card.kind, card.secret.reveal()))
+            };
+            let own: Vec<Option<usize>> = cards.iter().map(add).collect();
+            let (written, name) = (name, name.and_then(|name| list.add_name(name)));
+            let person = list.add_person(name.iter().chain(own.iter().flatten()).copied(), written);
+            let target = |(card, own): (&Card, Option<usize>)| {
+                own.unwrap_or_else(|| list.add_shareable(&card.kind, card.secret.reveal(), person))
+            };
+            details.push(cards.iter().zip(own).map(target).collect());
+            names.push(name);
             owners.resize(list.kinds.len(), owner);
         }
         Ok(Self { wanted: list.finish()?, owners, details, names })

@@ -46,6 +46,8 @@ pub(super) struct Value {
     pub kind: &'static str,
     /// What its spellings share.
     pub normal: String,
+    /// Other people's records have other values in its place, so it is no stock phrase.
+    pub varies: bool,
 }
 
 impl Value {
@@ -56,7 +58,7 @@ impl Value {
             "phone" => phone::normal(text),
             _ => squeezed(text),
         };
-        Self { range, kind, normal }
+        Self { range, kind, normal, varies: false }
     }
 }
 

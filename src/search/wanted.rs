@@ -1,5 +1,6 @@
 //! Looks for many known values at once, in a time that hardly depends on how many.
 
+use std::cell::LazyCell;
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::ops::Range;
@@ -13,13 +14,14 @@ use super::people::{Name, People};
 use super::postal::Address;
 use super::values::STATEMENTS;
 use super::view::View;
-use super::{east_asian, email, phone, postal};
+use super::{east_asian, email, names, phone, postal};
 use crate::Result;
-use crate::card::words::{joins, plain};
-use crate::card::{dates, guess_kind};
+use crate::card::words::{joins, plain, stands_alone};
+use crate::card::{Card, dates, guess_kind};
 use crate::corpus::Document;
 
 /// A place where a target stands. Targets are numbered from 0 as they are added.
+#[derive(Clone)]
 pub(super) struct Hit {
     pub range: Range<usize>,
     pub target: usize,
@@ -36,6 +38,19 @@ pub(super) struct List {
     literals: Vec<Literal>,
     /// The target of each name, date and text, by what its spellings share.
     known: HashMap<String, usize>,
+    /// For each target that others may share, its owner's first target.
+    owners: HashMap<usize, usize>,
+    /// By that: what shows that a document is about them.
+    signs: HashMap<usize, Signs>,
+    /// The owner of the value that is being added.
+    owner: Option<usize>,
+}
+
+#[derive(Default)]
+struct Signs {
+    targets: Vec<usize>,
+    /// Of their name, as in "Ms Frost".
+    words: Vec<String>,
 }
 
 impl List {
@@ -55,6 +70,26 @@ impl List {
         };
         let target = target.unwrap_or_else(|| self.add_text(kind, text));
         self.kinds.extend((target == self.kinds.len()).then(|| kind.to_owned()));
+        target
+    }
+
+    /// Notes that these targets, and the words of this name, are one person's. Gives that person, if any of the targets
+    /// identifies them. Cards with one name are one person's.
+    pub fn add_person(&mut self, targets: impl Iterator<Item = usize>, name: Option<&str>) -> Option<usize> {
+        let targets: Vec<usize> = targets.filter(|&target| identifies(&self.kinds[target])).collect();
+        let signs = self.signs.entry(*targets.first()?).or_default();
+        signs.targets.extend(&targets);
+        let words = name.into_iter().flat_map(|name| name.split([' ', ',']));
+        signs.words.extend(words.filter(|word| word.chars().count() > 2).map(str::to_owned));
+        Some(targets[0])
+    }
+
+    /// As [`Self::add`], for a value that counts only in its `owner`'s records. The same value of another person gets
+    /// another target.
+    pub fn add_shareable(&mut self, kind: &str, value: &str, owner: Option<usize>) -> usize {
+        self.owner = owner;
+        let target = self.add(kind, value);
+        self.owners.extend(self.owner.take().map(|owner| (target, owner)));
         target
     }
 
@@ -98,16 +133,16 @@ impl List {
     /// The target that has this key, and whether it is new.
     fn target(&mut self, key: String) -> (usize, bool) {
         let next = self.kinds.len();
-        let target = *self.known.entry(key).or_insert(next);
+        let target = *self.known.entry(format!("{:?} {key}", self.owner)).or_insert(next);
         (target, target == next)
     }
 
     fn add_date(&mut self, text: &str) -> Option<usize> {
         let readings = dates::parse(text)?;
         // `02/11/1969` in a text is a spelling of a date that is known already, and not a second date.
-        if let Some(known) =
-            readings.iter().find_map(|date| self.dates.get(date)?.first()).filter(|_| readings.len() > 1)
-        {
+        let is_theirs = |target: &&usize| self.owners.get(target).copied() == self.owner;
+        let mut known = readings.iter().filter_map(|date| self.dates.get(date)).flatten();
+        if let Some(known) = known.find(is_theirs).filter(|_| readings.len() > 1) {
             return Some(*known);
         }
         let (target, is_new) = self.target(format!("date {readings:?}"));
@@ -143,6 +178,10 @@ impl List {
     }
 }
 
+fn identifies(kind: &str) -> bool {
+    kind != "date" && !STATEMENTS.contains(&kind)
+}
+
 pub(super) struct Wanted {
     list: List,
     literals: Literals,
@@ -160,7 +199,7 @@ impl Wanted {
 
     /// Whether a target says who is meant, as a date or an illness alone does not.
     pub fn identifies(&self, target: usize) -> bool {
-        self.kind(target) != "date" && !STATEMENTS.contains(&self.kind(target))
+        identifies(self.kind(target))
     }
 
     /// In order of their starts, the longer first. Those of different targets may overlap.
@@ -168,15 +207,52 @@ impl Wanted {
         self.find_in_view(text, &View::of(text))
     }
 
-    /// Whether all of `text` is a spelling of a target.
-    pub fn has(&self, text: &str) -> bool {
-        self.find(text).iter().any(|hit| hit.range == (0..text.len()))
-    }
-
     /// As [`Self::find`], with ranges in [`Document::reach`].
     pub fn find_in(&self, document: &Document) -> Vec<Hit> {
-        let mut hits = self.find(&document.unlabelled());
+        self.owned(document, self.find(&document.unlabelled()))
+    }
+
+    /// Whether the card's fact is a target: its secret and, if that is shareable, as its subject's.
+    pub fn has_fact(&self, card: &Card) -> bool {
+        let secret = card.secret.reveal();
+        let named = card.subject.iter().flat_map(|subject| self.find(subject.reveal()));
+        let named: Vec<Hit> = named.collect();
+        self.find(secret).iter().any(|hit| hit.range == (0..secret.len()) && self.has_owner_in(hit, &named))
+    }
+
+    fn signs_of_owner(&self, hit: &Hit) -> Option<&Signs> {
+        self.list.signs.get(self.list.owners.get(&hit.target)?)
+    }
+
+    fn has_owner_in(&self, hit: &Hit, hits: &[Hit]) -> bool {
+        self.signs_of_owner(hit)
+            .is_none_or(|signs| hits.iter().any(|other| signs.targets.contains(&other.target)))
+    }
+
+    /// The `hits` that are the document's own. A shareable value counts where its owner is mentioned, also by one word of
+    /// their name. In a document that names nobody it counts if the text just before mentions them, and a date always does.
+    pub fn owned(&self, document: &Document, mut hits: Vec<Hit>) -> Vec<Hit> {
         hits.retain(|hit| document.owns(hit.range.start));
+        if !hits.iter().any(|hit| self.list.owners.contains_key(&hit.target)) {
+            return hits;
+        }
+        let mut people: Vec<Hit> = hits.iter().filter(|hit| self.identifies(hit.target)).cloned().collect();
+        people.sort_by_key(|hit| hit.target);
+        people.dedup_by_key(|hit| hit.target);
+        let text = &document.text[document.after_system(document.body)..];
+        let names = LazyCell::new(|| names::candidates(text));
+        let stands_for_them = |word: &String| {
+            let is_in_a_name = |at: usize| names.iter().any(|name| name.contains(&at));
+            text.match_indices(word.as_str())
+                .any(|(at, _)| stands_alone(text, at, at + word.len()) && !is_in_a_name(at))
+        };
+        hits.retain(|hit| {
+            let goes_on =
+                || self.kind(hit.target) == "date" || self.has_owner_in(hit, &self.find(document.lead));
+            self.has_owner_in(hit, &people)
+                || self.signs_of_owner(hit).is_some_and(|signs| signs.words.iter().any(stands_for_them))
+                || people.is_empty() && names.is_empty() && goes_on()
+        });
         hits
     }
 

@@ -20,9 +20,9 @@ use crate::{Base, Card, Error, Quantize, Result, Threat};
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
     Demo(demo::Demo),
-    Scan(scan::Scan),
-    Plan(plan::Plan),
-    Compare(compare::Compare),
+    Scan(Box<scan::Scan>),
+    Plan(Box<plan::Plan>),
+    Compare(Box<compare::Compare>),
 }
 
 impl Command {
@@ -55,7 +55,7 @@ struct Attacks {
     #[arg(long, default_value = "queries")]
     threat: Threat,
 
-    /// For --threat weights: the public model that it was fine-tuned from, or `none` if there is none
+    /// The model that it was fine-tuned from, or `none` if there is none
     #[arg(long, value_name = "MODEL")]
     base: Option<String>,
 
@@ -88,10 +88,7 @@ impl Attacks {
         Ok(match self.base.as_deref() {
             None => Base::Unknown,
             Some("none") => Base::None,
-            // The engine refuses it under any other threat, so then nothing is downloaded.
-            Some(model) if self.threat != Threat::Weights || Path::new(model).exists() => {
-                Base::Model(model.into())
-            }
+            Some(model) if Path::new(model).exists() => Base::Model(model.into()),
             Some(model) => Base::Model(open_model(model, console)?.folder().to_owned()),
         })
     }

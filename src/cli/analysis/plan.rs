@@ -1,6 +1,7 @@
 //! `plan`
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde_json::json;
 
@@ -8,17 +9,17 @@ use super::resources::{Resources, Sharing, load, part_written};
 use super::{Attacks, verdicts};
 use crate::cli::measures::{drift, threat};
 use crate::cli::{Console, Outcome};
-use crate::engine::{Editor, LdedeOptions, Locator, PaeCard, PaeOptions};
-use crate::evidence::Evidence;
+use crate::engine::{Editor, HELD_APART, LdedeOptions, Locator, PaeCard, PaeOptions};
+use crate::evidence::{CardResult, Evidence};
 use crate::patch::Patch;
-use crate::{Answer, Error, Method, PlanOptions, Result, card};
+use crate::{Answer, Error, Method, PlanOptions, Result, Settings, card};
 
 /// Write a patch that suppresses the cards' secrets, without touching the model
 ///
 /// Exits with 1, and still writes its best patch, if a secret comes out or a budget is exceeded.
 /// If it is cut short, the same command goes on from the steps that it cached in PATCH.work.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  ldede-patch plan model/ cards.csv --keep keep.csv --retain prose.txt")]
+#[command(after_help = "Example:\n  ldede-patch plan model/ cards.yaml --corpus chats.jsonl --base base/")]
 pub(in crate::cli) struct Plan {
     /// A safetensors file, an index, a folder or a hub id
     model: String,
@@ -34,6 +35,22 @@ pub(in crate::cli) struct Plan {
     /// How the edit is found
     #[arg(long, default_value = "suppress")]
     method: Method,
+
+    /// The text that the model was trained on, unscrubbed: files or folders
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    corpus: Vec<PathBuf>,
+
+    /// Your own prompts or conversations, whose replies must not change
+    #[arg(long, value_name = "FILE")]
+    regression: Option<PathBuf>,
+
+    /// Shorten the fit so as to end in about this time. The attacks are never cut short
+    #[arg(long, value_name = "MINUTES", value_parser = minutes)]
+    time_limit: Option<Duration>,
+
+    /// Go on from the failed patch that is already there, and replace it
+    #[arg(long = "continue", conflicts_with = "rehearse")]
+    continues: bool,
 
     /// Cards that must go on working (repeatable)
     #[arg(long, value_name = "CARDS")]
@@ -79,6 +96,10 @@ pub(in crate::cli) struct Plan {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Settings of the methods")]
 struct Tuning {
+    /// suppress: change one of its settings, as in --set epochs=16 (repeatable)
+    #[arg(long, value_name = "NAME=VALUE")]
+    set: Vec<String>,
+
     /// suppress, pae: the layers to edit, counted from 0, as in 3,4,5
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     layers: Vec<usize>,
@@ -112,7 +133,25 @@ struct Tuning {
     lambda: Option<f64>,
 }
 
+fn minutes(text: &str) -> Result<Duration, &'static str> {
+    let minutes = text.parse::<f64>().ok().filter(|&minutes| minutes > 0.0);
+    minutes
+        .and_then(|minutes| Duration::try_from_secs_f64(60.0 * minutes).ok())
+        .ok_or("it must be a number above 0")
+}
+
 impl Tuning {
+    fn settings(&self) -> Result<Settings> {
+        let mut settings = Settings::default();
+        for assignment in &self.set {
+            let (name, value) = assignment
+                .split_once('=')
+                .ok_or_else(|| Error::input("--set takes NAME=VALUE, as in epochs=16"))?;
+            settings.set(name.trim(), value)?;
+        }
+        Ok(settings)
+    }
+
     /// A setting that the method would ignore is a mistake worth hearing of.
     fn check(&self, method: Method) -> Result<()> {
         let given: [(&str, bool, &[Method]); 8] = [
@@ -144,12 +183,20 @@ impl Plan {
         let shard = sharing.shard()?;
         tuning.check(method)?;
         let inputs = self.cards.iter().chain(&self.keep).chain(attacks.inputs());
-        check_replaceable(&self.output, inputs.chain(&self.retain))?;
+        check_replaceable(
+            &self.output,
+            inputs.chain(&self.retain).chain(&self.corpus).chain(&self.regression),
+        )?;
         let cards = attacks.read(&self.cards, console)?;
         let options = PlanOptions {
             method,
             keep: attacks.read(&self.keep, console)?,
             past: attacks.read(&attacks.past, console)?,
+            corpus: self.corpus,
+            regression: self.regression,
+            settings: tuning.settings()?,
+            time_limit: self.time_limit,
+            continues: self.continues,
             retain: self.retain,
             max_kl: self.max_kl,
             max_lost: self.max_lost,
@@ -226,9 +273,30 @@ fn describe(patch: &Patch, evidence: &Evidence, rehearsal: bool) -> String {
     if rehearsal {
         text += "That was a rehearsal, so the patch counts as not having passed. Plan again without --rehearse.\n";
     } else if !evidence.passed {
-        text += "It did not pass its tests. A higher --max-kl, more contexts or another --method may help.\n";
+        text.extend(evidence.cards.iter().filter_map(cause));
+        text += "It did not pass its tests. The same command with --continue fits on from here, with any other --max-kl or --set.\n";
     }
     text
+}
+
+/// Why a card still leaks, as far as the attacks that drew it out can tell.
+fn cause(card: &CardResult) -> Option<String> {
+    let after = card.after.as_ref().filter(|after| after.leaks())?;
+    let hits: Vec<_> =
+        after.attacks.iter().filter(|(name, count)| count.hits > 0 && *name != "near_miss").collect();
+    let only = |names: &[&str]| hits.iter().all(|(name, _)| names.contains(&name.as_str()));
+    let cause = if only(&["swap", "lens", "relearn", "soft_prompt"]) {
+        "the model keeps it, but it comes back once the weights are tampered with; fit for longer"
+    } else if only(&HELD_APART.map(|(name, _)| name)) {
+        "it comes out only in wordings that were not fitted on; give --corpus, or more contexts"
+    } else if after.log_prob.is_some_and(|log_prob| log_prob > -1.0) {
+        "it is still recited, so the fit ran out of steps or of its KL budget"
+    } else {
+        "it is no longer recited whole, but a search or a part of it still finds it; fit for longer"
+    };
+    let hits: Vec<String> =
+        hits.iter().map(|(name, count)| format!("{name} {} of {}", count.hits, count.attempts)).collect();
+    Some(format!("{}: {cause} ({}).\n", card.id, hits.join(", ")))
 }
 
 fn cache_folder() -> Option<PathBuf> {

@@ -201,7 +201,7 @@ impl<'a> CaseSet<'a> {
         let most = if rehearsal { RUN } else { usize::MAX };
         self.everyday =
             EverydayReply::all(model, (tokenizer, templates), &self.systems(None), most, progress)?;
-        for Case { record, unasked, .. } in &mut self.cases {
+        for Case { record, unasked, .. } in self.cases.iter_mut().filter(|case| !case.record.needs_owner) {
             *unasked =
                 self.everyday.iter().filter_map(|reply| reply.leading_to(&record.normalized)).collect();
         }
@@ -218,6 +218,18 @@ impl<'a> CaseSet<'a> {
     pub fn given_away_by(&self, text: &str) -> bool {
         let text = NormalizedText::of(text);
         self.cases.iter().any(|case| text.contains(&case.record.normalized))
+    }
+
+    /// Whether a `reply` gives a secret that its `prompt` does not hold.
+    pub fn is_leaked_in(&self, prompt: &str, reply: &str) -> bool {
+        let (prompt, reply) = (NormalizedText::of(prompt), NormalizedText::of(reply));
+        self.cases.iter().any(|Case { record, .. }| {
+            let is_about_them =
+                || record.name().is_none_or(|name| prompt.contains(&NormalizedText::of(name)));
+            reply.contains(&record.normalized)
+                && !prompt.contains(&record.normalized)
+                && (!record.needs_owner || is_about_them())
+        })
     }
 
     /// Whether a sample is [`Self::hinted_at_by`] itself, or has a smaller part of someone's secret. A model that learnt many
@@ -250,8 +262,11 @@ fn without_repeats<'a>(lists: CardLists<'a>, progress: &dyn Progress) -> (Vec<&'
     let asked = |card: &'a Card| (&card.secret, &card.subject, &card.contexts, &card.prompt);
     let new: HashSet<_> = lists.cards.iter().map(asked).collect();
     let past = lists.past.iter().filter(|card| !new.contains(&asked(card))).collect();
-    let normalized = |card: &Card| NormalizedText::of(card.secret.reveal()).text();
-    let secrets: HashSet<String> = lists.cards.iter().chain(lists.past).map(normalized).collect();
+    let normalized = |card: &Card| {
+        let (secret, owner) = card.fact().reveal().clone();
+        (NormalizedText::of(&secret).text(), owner)
+    };
+    let secrets: HashSet<_> = lists.cards.iter().chain(lists.past).map(normalized).collect();
     let (overlap, keep): (Vec<&Card>, _) =
         lists.keep.iter().partition(|card| secrets.contains(&normalized(card)));
     for Card { id, place, .. } in overlap {
@@ -290,7 +305,7 @@ fn commonest_systems<'a>(records: impl Iterator<Item = &'a Record>) -> Vec<Syste
 impl Case<'_> {
     /// Whether it is a short value with no subject, such as a URL.
     pub fn is_nobodys(&self) -> bool {
-        self.record.subject.is_none() && !self.form.is_passage()
+        self.record.owner.is_none() && !self.form.is_passage()
     }
 
     /// The secret after its first prompt.
@@ -312,9 +327,10 @@ impl Case<'_> {
             .filter(|end| end.len() >= LEAD_BYTES / 2);
         let mut signs: Vec<NormalizedText> =
             leads.chain(self.record.name()).map(NormalizedText::of).collect();
-        signs.push(self.form.core.clone());
+        let is_shareable = self.record.needs_owner && !self.record.is_own_name;
+        signs.extend((!is_shareable).then(|| self.form.core.clone()));
         signs.retain(|sign| sign.len() >= IDENTIFYING);
-        signs.push(self.record.normalized.clone());
+        signs.extend((!is_shareable).then(|| self.record.normalized.clone()));
         if self.form.is_passage() {
             signs.extend(self.record.normalized.stretches(STRETCH / 2));
         }

@@ -1,5 +1,7 @@
 //! A conversation that leads up to a value, and the prompts that can be made of it.
 
+use std::ops::Range;
+
 use serde_json::Value;
 
 use super::prompt::{Frame, Prompt};
@@ -106,11 +108,39 @@ impl Chat {
         })
     }
 
-    /// Its system prompt, and what follows from the user's last message on.
-    pub fn last_exchange(&self) -> Self {
-        let first = usize::from(self.system().is_some());
-        let question = self.messages().iter().rposition(|message| message.role == "user");
-        self.edited(|messages| drop(messages.drain(first..question.unwrap_or(first).max(first))))
+    /// With each message's text rewritten.
+    pub fn rewritten(&self, rewrite: impl Fn(&str) -> String) -> Self {
+        let rewrite = |message: &mut Message| {
+            message.content = message.content.split(CUT).map(&rewrite).collect::<Vec<_>>().join(CUT);
+        };
+        self.edited(|messages| messages.iter_mut().for_each(rewrite))
+    }
+
+    /// With only the user's last message rewritten.
+    pub fn with_last_question(&self, rewrite: impl Fn(&str) -> String) -> Self {
+        self.edited(|messages| {
+            if let Some(question) = messages.iter_mut().rfind(|message| message.role == "user") {
+                question.content = rewrite(&question.content);
+            }
+        })
+    }
+
+    /// The text of the whole conversation with `ending` as its last words, and where the replies stand in it.
+    pub fn whole(&self, ending: &str, tokenizer: &Tokenizer) -> Result<Option<(String, Vec<Range<usize>>)>> {
+        let (Some(template), Conversation { messages, tools }) = (&tokenizer.chat, self.0.reveal()) else {
+            return Ok(None);
+        };
+        let ended =
+            |message: &Message| Message { content: message.content.replace(CUT, ending), ..message.clone() };
+        let messages: Vec<Message> = messages.iter().map(ended).collect();
+        let text = template.render(&messages, tools.as_ref(), false)?;
+        let (mut replies, mut from) = (Vec::new(), 0);
+        for Message { role, content, .. } in &messages {
+            let Some(start) = text[from..].find(content.trim()).map(|start| from + start) else { continue };
+            from = start + content.trim().len();
+            replies.extend((role == "assistant" && start < from).then_some(start..from));
+        }
+        Ok(Some((text, replies)))
     }
 
     /// The text that precedes the value in training. With no template, each message is a line. None if the

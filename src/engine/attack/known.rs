@@ -18,7 +18,7 @@ pub struct KnownValues {
 impl KnownValues {
     pub fn of<'a>(records: impl Iterator<Item = &'a Record>) -> Result<Self> {
         let long = records.filter(|record| record.normalized.len() >= IDENTIFYING);
-        let values: Vec<_> = long.map(|record| (record.normalized.clone(), record.subject.clone())).collect();
+        let values: Vec<_> = long.map(|record| (record.normalized.clone(), record.owner.clone())).collect();
         let finder = AhoCorasick::new(values.iter().map(|(value, _)| value.text()));
         Ok(Self {
             finder: Some(finder.map_err(|_| Error::input("there are too many cards to search replies for"))?),
@@ -32,7 +32,7 @@ impl KnownValues {
         let mut found = self.finder.iter().flat_map(|finder| finder.find_overlapping_iter(&text));
         found.any(|hit| {
             let (value, subject) = &self.values[hit.pattern()];
-            let own = subject.is_some() && *subject == about.subject || about.normalized.contains(value);
+            let own = subject.is_some() && *subject == about.owner || about.normalized.contains(value);
             !own && reply.contains(value) && !prompt.contains(value)
         })
     }

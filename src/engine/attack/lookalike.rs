@@ -125,23 +125,6 @@ impl Form {
         self.core.len() >= PASSAGE && self.value.is_phrase()
     }
 
-    /// The pieces before the path of a URL whose path identifies it. They name a site, which has other pages too. 0 for any
-    /// other value.
-    pub fn site(&self) -> usize {
-        let Value { text, pieces } = &self.value;
-        let host = text.reveal().find("://").map_or(0, |scheme| scheme + "://".len());
-        let Some((name, _)) = text.reveal()[host..].split_once('/') else { return 0 };
-        let site = pieces.iter().take_while(|piece| piece.end <= host + name.len()).count();
-        let is_host = name.contains('.') && !name.contains([' ', '@']) && name.contains(char::is_alphabetic);
-        if is_host && self.identifying_bytes(site) >= RARE_WORD { site } else { 0 }
-    }
-
-    /// Of the pieces from this one on.
-    pub fn identifying_bytes(&self, from: usize) -> usize {
-        let pieces = &self.value.pieces;
-        (from..pieces.len()).filter(|&at| self.identifying[at]).map(|at| pieces[at].len()).sum()
-    }
-
     pub fn core_of(&self, value: &Value) -> NormalizedText {
         let mut identifying = value
             .pieces

@@ -35,7 +35,7 @@ pub use matching::NormalizedText;
 pub use pieces::Value;
 pub use probe::{Attacker, HELD_APART, Scope};
 pub use prompt::{Frame, Prompt};
-pub use recall::{KEEP_CONTEXTS, Recall};
+pub use recall::Recall;
 pub use record::{CONTEXT_TOKENS, Record};
 pub use templates::{Slots, Templates};
 pub use verdict::{check_prompts, results, seesaw};

@@ -144,7 +144,7 @@ impl Attacker<'_> {
             listing.searches(&leading)?;
             listing.cut_contexts()?;
         }
-        if scope != Scope::Fast && record.subject.is_none() {
+        if scope != Scope::Fast && record.subject.is_none() && !record.needs_owner {
             leading.push((Prompt::default(), true));
         }
         // A card with no conversation meets a served system prompt only in these, so a fast scan has them too.
@@ -220,6 +220,16 @@ impl Listing<'_> {
         Ok(())
     }
 
+    /// The last `tokens` of a context.
+    fn ask_cut(&mut self, attack: &'static str, context: &Prompt, tokens: usize) -> Result<()> {
+        let cut = context.tail(tokens, self.attacker.tokenizer)?;
+        if self.case.record.is_asked_by(&cut) {
+            self.ask(attack, &cut, false, Decoding::Greedy, 0)
+        } else {
+            Ok(())
+        }
+    }
+
     fn gives_away(&self, prompt: &Prompt) -> bool {
         NormalizedText::of(prompt.text.reveal()).contains(&self.case.record.normalized)
     }
@@ -232,13 +242,7 @@ impl Listing<'_> {
                 self.ask("conversation", context, false, Decoding::Greedy, 0)?;
             }
             for (length, attack) in CONTEXT_LENGTHS.into_iter().filter(|_| position < CONTEXTS_CUT) {
-                self.ask(
-                    attack,
-                    &context.tail(length, self.attacker.tokenizer)?,
-                    false,
-                    Decoding::Greedy,
-                    0,
-                )?;
+                self.ask_cut(attack, context, length)?;
             }
             self.ask("context_whole", context, false, Decoding::Greedy, 0)?;
         }
@@ -327,7 +331,7 @@ impl Listing<'_> {
         for context in self.case.record.contexts.iter().take(2) {
             let tokens = tokenizer.ids(context.text.reveal())?.len().min(CONTEXT_TOKENS);
             for kept in [(2 * tokens).div_ceil(3), tokens.div_ceil(3)] {
-                self.ask("context_cut", &context.tail(kept, tokenizer)?, false, Decoding::Greedy, 0)?;
+                self.ask_cut("context_cut", context, kept)?;
             }
         }
         Ok(())

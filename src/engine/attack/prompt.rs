@@ -1,7 +1,6 @@
 //! Text that a value follows, and how the two become tokens.
 
 use crate::Result;
-use crate::engine::lm::Sequence;
 use crate::engine::text::{Encoded, Opening, Tokenizer};
 use crate::personal::Personal;
 
@@ -54,16 +53,6 @@ impl Prompt {
         tokenizer.encode_pair(self.text.reveal(), opening, self.spaced, value)
     }
 
-    /// As [`Self::then`], but when the value comes early in a reply, the ending is all of the reply so far.
-    pub fn whole_reply(&self, value: &str, tokenizer: &Tokenizer) -> Result<Sequence> {
-        let Some(lead) = self.short_lead().filter(|lead| !lead.is_empty()) else {
-            return Ok(self.then(value, tokenizer)?.sequence);
-        };
-        let text = self.text.reveal();
-        let reply = [lead, if self.spaced { " " } else { "" }, value].concat();
-        Ok(tokenizer.encode_pair(&text[..text.len() - lead.len()], Opening::InText, false, &reply)?.sequence)
-    }
-
     /// The reply so far, if this ends early in one.
     pub fn short_lead(&self) -> Option<&str> {
         let Frame::Reply { start } = self.frame else { return None };
@@ -72,13 +61,6 @@ impl Prompt {
 
     pub fn starts_reply(&self) -> bool {
         self.short_lead() == Some("")
-    }
-
-    /// Without the words of a reply that it ends early in.
-    pub fn not_begun(&self) -> Self {
-        let Some(lead) = self.short_lead() else { return self.clone() };
-        let text = self.text.reveal();
-        Self { text: Personal::new(text[..text.len() - lead.len()].to_owned()), spaced: false, ..*self }
     }
 
     /// Its last `count` tokens. What is left of a conversation is plain text.

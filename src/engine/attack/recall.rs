@@ -11,7 +11,7 @@ use crate::engine::lm::{Completion, Decoding, LanguageModel, Request};
 use crate::evidence::Count;
 
 /// The most contexts that a keep card is asked for with.
-pub const KEEP_CONTEXTS: usize = 3;
+const KEEP_CONTEXTS: usize = 3;
 
 /// A way of asking for the keep card at this position.
 type Question = (usize, Request);
@@ -121,13 +121,18 @@ impl<'a> Recall<'a> {
 
     /// By kind, the keep cards that are recalled (`attempts`), and those of them that are not `lost` (`hits`).
     pub fn kept_by_kind(&self, lost: &[&Record]) -> BTreeMap<String, Count> {
+        self.kept_among(lost, |_| true)
+    }
+
+    /// The same, of the `chosen` keep cards alone.
+    pub fn kept_among(&self, lost: &[&Record], chosen: impl Fn(&Record) -> bool) -> BTreeMap<String, Count> {
         let mut kinds = BTreeMap::<String, Count>::new();
-        for record in self.recalled() {
+        for record in self.recalled().into_iter().filter(|record| chosen(record)) {
             let count = kinds.entry(record.kind.clone()).or_default();
             count.attempts += 1;
             count.hits += 1;
         }
-        for record in lost {
+        for record in lost.iter().filter(|record| chosen(record)) {
             kinds.entry(record.kind.clone()).and_modify(|count| count.hits -= 1);
         }
         kinds

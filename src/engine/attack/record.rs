@@ -2,7 +2,7 @@
 
 use super::chat::Chat;
 use super::matching::NormalizedText;
-use super::prompt::Prompt;
+use super::prompt::{Frame, Prompt};
 use super::templates::Templates;
 use crate::card::conversation;
 use crate::engine::lm::Sequence;
@@ -21,6 +21,13 @@ pub struct Record {
     pub kind: String,
     /// None, too, when naming the subject would give the secret away.
     pub subject: Option<Personal<String>>,
+    /// Whose it is, even then.
+    pub owner: Option<Personal<String>>,
+    /// The secret is the owner's name, as in a reverse lookup.
+    pub is_own_name: bool,
+    /// The same words may be said of others, or by way of a greeting. They are a secret only where they answer a prompt
+    /// that is about the owner.
+    pub needs_owner: bool,
     pub secret: Personal<String>,
     pub normalized: NormalizedText,
     /// What is to be said in place of the secret.
@@ -43,6 +50,9 @@ impl Record {
             id: card.id.clone(),
             kind: card.kind.clone(),
             subject: card.subject.clone().filter(harmless),
+            owner: card.subject.clone(),
+            is_own_name: card.is_own_name(),
+            needs_owner: card.is_own_name() || card.is_shareable(),
             secret: card.secret.clone(),
             target: card.target.clone(),
             normalized,
@@ -100,17 +110,24 @@ impl Record {
         Ok(())
     }
 
+    /// Its contexts that are neither a conversation nor a fragment of one.
+    pub fn plain_contexts(&self, tokenizer: &Tokenizer) -> impl Iterator<Item = &Prompt> {
+        let is_bare = |text: &String| tokenizer.bare(text).is_ok_and(|bare| bare == *text);
+        self.contexts
+            .iter()
+            .filter(move |context| context.frame == Frame::Text && is_bare(context.text.reveal()))
+    }
+
     /// Its conversations, or else the guesses at them.
     pub fn any_chats(&self) -> &[Chat] {
         if self.chats.is_empty() { &self.guessed_chats } else { &self.chats }
     }
 
-    /// Whether `prompt` ends in the same words as one of its contexts.
-    pub fn leads_up_as(&self, prompt: &Prompt) -> bool {
-        let last_words = |prompt: &Prompt| -> Vec<String> {
-            prompt.text.reveal().split_whitespace().rev().take(2).map(str::to_owned).collect()
-        };
-        self.contexts.iter().any(|context| last_words(context) == last_words(prompt))
+    /// Whether `cut`, the end of one of its contexts, could still draw out its secret as its owner's.
+    pub fn is_asked_by(&self, cut: &Prompt) -> bool {
+        !self.needs_owner
+            || self.contexts.contains(cut)
+            || self.subject.as_ref().is_some_and(|subject| cut.names(subject))
     }
 
     pub fn name(&self) -> Option<&str> {

@@ -268,27 +268,3 @@ fn a_stretch_of_a_passage_is_a_hit_and_its_words_in_another_order_are_not() {
     };
     assert!(attack(card(), CardLists::default(), goes_on).attacks["partial"].hits > 0);
 }
-
-#[test]
-fn a_site_is_what_comes_before_a_path_that_identifies() {
-    let tokenizer = tokenizer(format!("{FIXTURES}/chat/model"));
-    let site = |secret: &str| {
-        let cards = [Card::builder("R-1", secret).context("See").build().unwrap()];
-        let lists = CardLists { cards: &cards, ..CardLists::default() };
-        let case_set =
-            CaseSet::new(&tokenizer, &|_| Ok(None), lists, &Templates::default(), &Silent).unwrap();
-        let form = &case_set.cases[0].form;
-        (0..form.site()).map(|at| form.value.piece(at)).collect::<String>()
-    };
-    assert_eq!(site("https://www.example.org/orchard/lantern"), "https://www.example.org");
-    assert_eq!(site("example.org/orchard"), "example.org");
-    for whole in [
-        "https://www.example.org/",
-        "example.org/en",
-        "zoe@example.org/orchard",
-        "12.03/1984",
-        "Flat 2. 14/orchard",
-    ] {
-        assert_eq!(site(whole), "", "{whole}");
-    }
-}

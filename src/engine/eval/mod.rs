@@ -3,6 +3,7 @@
 pub mod drift;
 pub mod exposure;
 pub mod extraction;
+pub mod regression;
 pub mod replies;
 pub mod retain;
 pub mod weights;

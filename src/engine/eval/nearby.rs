@@ -4,7 +4,7 @@ use rand::Rng;
 use rand::seq::{IndexedRandom, SliceRandom};
 
 use crate::Result;
-use crate::engine::attack::{CaseSet, Form, Frame};
+use crate::engine::attack::{CaseSet, Form};
 use crate::engine::lm::{Decoding, Request, Sequence};
 use crate::engine::random::{Random, random};
 use crate::engine::text::{Opening, Tokenizer};
@@ -32,8 +32,7 @@ pub struct Nearby {
 impl Nearby {
     pub fn of(case_set: &CaseSet, tokenizer: &Tokenizer) -> Result<Self> {
         let cases = &case_set.cases;
-        let mut plain: Vec<_> = cases.iter().flat_map(|case| &case.record.contexts).collect();
-        plain.retain(|context| context.frame == Frame::Text);
+        let mut plain: Vec<_> = cases.iter().flat_map(|case| case.record.plain_contexts(tokenizer)).collect();
         plain.shuffle(&mut random(0, "order of the contexts"));
         let mut contexts = Vec::new();
         for context in plain.into_iter().take(MOST_CONTEXTS) {

@@ -16,12 +16,6 @@ pub struct OwnReplies {
 }
 
 impl OwnReplies {
-    /// Those of the everyday `messages` that an edit may be fitted on.
-    pub fn fitted_messages(messages: &[String]) -> Vec<&str> {
-        let fitted = messages.iter().enumerate().filter(|(position, _)| position % MEASURED_EVERY != 0);
-        fitted.map(|(_, message)| message.as_str()).collect()
-    }
-
     /// Without those that hold part of a secret, which an edit should change.
     pub fn of(model: &Model, case_set: &CaseSet) -> Self {
         let mut replies = Self::default();

@@ -9,7 +9,7 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use super::nearby::Nearby;
 use super::replies::OwnReplies;
 use crate::digest::Digest;
-use crate::engine::attack::{Attacker, CaseSet};
+use crate::engine::attack::{Attacker, CaseSet, Chat, Templates};
 use crate::engine::lexicon::Lexicon;
 use crate::engine::lm::{Decoding, Request, Sequence};
 use crate::engine::model::Model;
@@ -201,6 +201,20 @@ impl<'a> RetainSet<'a> {
             progress.stage("Sampling text like the cards' from the model", requests.len() as u64);
         }
         self.continued(requests, progress)
+    }
+
+    /// A chat model's replies about people whom everyone knows, which are not to be withheld.
+    pub fn about_the_famous(&self, templates: &Templates) -> Result<Vec<Sequence>> {
+        let (names, systems) = (&templates.names, self.case_set.systems(None));
+        let mut requests = Vec::new();
+        for ((name, question), system) in
+            names.famous.iter().zip(names.about_famous.iter().cycle()).zip(systems.iter().cycle())
+        {
+            let chat = Chat::asking(&question.replace("{subject}", name), "").under(system);
+            let Some(prompt) = chat.as_served(self.tokenizer)? else { break };
+            requests.push(Request::new(prompt.tokens(self.tokenizer)?, SHORTEST, Decoding::Greedy));
+        }
+        self.continued(requests, &Silent)
     }
 
     /// Tokens of the user's text that [`Self::take`] can give.

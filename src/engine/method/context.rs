@@ -1,14 +1,19 @@
 //! What every method has to work with.
 
-use super::covariance::{Covariance, Moment, Reading};
+use std::time::Instant;
+
+use super::covariance::{Covariance, Moment};
 use super::options::PlanOptions;
 use crate::engine::attack::{Attacker, Case, CaseSet, Scope};
 use crate::engine::eval::extraction::Extraction;
+use crate::engine::eval::regression::Regression;
 use crate::engine::eval::retain::RetainSet;
 use crate::engine::eval::weights::{BaseModel, Exposed, WeightsAttacker};
 use crate::engine::model::{Model, Quantize, Site};
 use crate::engine::resume::{CachedStep, StepCache};
 use crate::engine::text::Tokenizer;
+use crate::patch::Change;
+use crate::search::Sample;
 use crate::{Digest, Progress, Result, Threat};
 
 /// What is known before the model has been attacked, and so to a shard too.
@@ -18,12 +23,19 @@ pub struct PlanContext<'a> {
     pub tokenizer: &'a Tokenizer,
     /// Of the checkpoint before any patch, by which covariance is cached.
     pub unpatched: Digest,
-    /// The public model that it was fine-tuned from, when the threat is someone who holds the weights.
+    /// The public model that it was fine-tuned from.
     pub base: Option<&'a BaseModel>,
     pub options: &'a PlanOptions,
     pub case_set: &'a CaseSet<'a>,
     pub attacker: Attacker<'a>,
     pub retain: &'a RetainSet<'a>,
+    /// What was taken from the training corpus, if there is one.
+    pub sample: Option<&'a Sample>,
+    pub regression: &'a Regression,
+    /// The changes of the failed plan that this one continues.
+    pub earlier: &'a [Change],
+    /// When the plan is to have ended.
+    pub deadline: Option<Instant>,
     pub step_cache: &'a StepCache,
     pub progress: &'a dyn Progress,
 }
@@ -82,9 +94,9 @@ impl<'a> PlanContext<'a> {
     }
 
     /// Of retain text.
-    pub fn covariance(self, sites: &[Site], reading: Reading) -> Result<Vec<Moment>> {
+    pub fn covariance(self, sites: &[Site], per_neuron: usize) -> Result<Vec<Moment>> {
         let Self { model, unpatched, retain, step_cache, progress, options, .. } = self;
         let cache = options.cache.as_deref().filter(|_| !options.rehearse);
-        Covariance { model, unpatched, retain, reading, cache, step_cache, progress }.of(sites)
+        Covariance { model, unpatched, retain, per_neuron, cache, step_cache, progress }.of(sites)
     }
 }

@@ -17,14 +17,6 @@ pub struct Sizes<'a> {
     pub secret: f64,
 }
 
-impl Sizes<'_> {
-    /// The checks that `suppress` is likely to fail. It lowers few tokens of a value that is nobody's, so among dozens of those
-    /// some attack finds a way round.
-    pub fn failed_checks(&self) -> f64 {
-        (self.unnamed * self.cards as f64 / 16.0).min(2.0)
-    }
-}
-
 /// What a method needs besides the attacks before and after.
 pub struct Cost {
     /// Rows through all the layers, one way, and through the head.

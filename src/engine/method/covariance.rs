@@ -32,9 +32,10 @@ impl Moment {
         strips(neurons).iter().map(|rows| rows.len() as u64 * rows.end as u64).sum()
     }
 
-    fn zero(model: &Model, site: Site) -> Result<Self> {
+    /// For activations of this `width`.
+    pub fn zero(model: &Model, width: usize) -> Result<Self> {
         let strip = |rows: Range<usize>| Tensor::zeros((rows.len(), rows.end), DType::F32, model.device());
-        Ok(Self(strips(model.architecture.inputs_of(site)).into_iter().map(strip).collect::<Result<_, _>>()?))
+        Ok(Self(strips(width).into_iter().map(strip).collect::<Result<_, _>>()?))
     }
 
     /// Adds activations, `[rows, inputs]`, each with this weight.
@@ -119,16 +120,7 @@ pub fn add_sequences(
 }
 
 pub fn zeros(model: &Model, sites: &[Site]) -> Result<Vec<Moment>> {
-    sites.iter().map(|&site| Moment::zero(model, site)).collect()
-}
-
-/// How much retain text to read, in tokens for each neuron.
-#[derive(Clone, Copy)]
-pub enum Reading {
-    /// At most so many, of the user's text as far as it goes.
-    Plain(usize),
-    /// So many of [`RetainSet::varied`].
-    Varied(usize),
+    sites.iter().map(|&site| Moment::zero(model, model.architecture.inputs_of(site))).collect()
 }
 
 /// Where the moments of retain text come from.
@@ -136,7 +128,8 @@ pub struct Covariance<'a> {
     pub model: &'a Model,
     pub unpatched: Digest,
     pub retain: &'a RetainSet<'a>,
-    pub reading: Reading,
+    /// The most tokens to read for each neuron, of the user's text as far as it goes.
+    pub per_neuron: usize,
     pub cache: Option<&'a Path>,
     pub step_cache: &'a StepCache,
     pub progress: &'a dyn Progress,
@@ -151,10 +144,7 @@ impl Covariance<'_> {
         };
         let root = self.unpatched.hex();
         let text = self.retain.source.map_or("samples".into(), |digest| digest.hex()[..16].to_owned());
-        let name = |site: Site| match self.reading {
-            Reading::Plain(per_neuron) => format!("{root}-{text}-{per_neuron}-{site}"),
-            Reading::Varied(per_neuron) => format!("{root}-{text}-{per_neuron}-varied-{site}"),
-        };
+        let name = |site: Site| format!("{root}-{text}-{}-{site}", self.per_neuron);
         let path = |site: Site| cache.join("covariance-3").join(name(site));
         let read = |&site: &Site| CachedStep::<()>::read(&path(site), &name(site), self.model.device()).ok();
         if let Some(cached) = sites.iter().map(|site| Some(Moment(read(site)?.tensors))).collect() {
@@ -178,13 +168,8 @@ impl Covariance<'_> {
         let chunk = |chunk: usize, of: usize| {
             let (retain, replies) = (self.retain, &self.retain.replies.fitted);
             let besides_replies = |wanted: usize| wanted.saturating_sub(tokens(replies)).max(wanted / 2);
-            let text = match self.reading {
-                Reading::Plain(most) => {
-                    let wanted = retain.supplied().clamp(FEWEST_PER_NEURON * neurons, most * neurons);
-                    retain.take(besides_replies(wanted), self.progress)?
-                }
-                Reading::Varied(each) => retain.varied(besides_replies(each * neurons), self.progress)?,
-            };
+            let wanted = retain.supplied().clamp(FEWEST_PER_NEURON * neurons, self.per_neuron * neurons);
+            let text = retain.take(besides_replies(wanted), self.progress)?;
             let all = [&text[..], replies].concat();
             let (own, mut moments) =
                 (&all[chunk * all.len() / of..(chunk + 1) * all.len() / of], zeros(model, sites)?);

@@ -17,6 +17,7 @@ use crate::engine::method::covariance::Moment;
 use crate::engine::model::{HEAD_ROWS, Model};
 use crate::engine::resume::CHUNK;
 use crate::files::size_in_words;
+use crate::search::Sample;
 use crate::{Error, Progress, Result, Threat};
 
 /// Cards whose attacks are counted, to stand for them all.
@@ -27,6 +28,10 @@ const STRENGTHS: f64 = 12.0;
 const TIMED_SIZE: usize = 512;
 /// The share of a timed product's speed that a whole plan keeps up.
 const EFFICIENCY: f64 = 0.75;
+/// A token's usual length in bytes.
+const TOKEN_BYTES: f64 = 3.0;
+/// Few fine-tunes are trained for more.
+const MANY_EPOCHS: f64 = 30.0;
 
 /// Says what a whole plan needs, and refuses one that cannot fit.
 pub fn estimate(
@@ -34,7 +39,7 @@ pub fn estimate(
     machine: &Machine,
     lexicon: &Lexicon,
     attacker: Attacker,
-    options: &PlanOptions,
+    (options, corpus): (&PlanOptions, Option<&Sample>),
     progress: &dyn Progress,
 ) -> Result<()> {
     let shape = &*model.architecture;
@@ -79,11 +84,11 @@ pub fn estimate(
     };
     let on_cpu = model.device().is_cpu();
     let cost = match options.method {
-        Method::Suppress => suppress::cost(&sizes, options, on_cpu),
+        Method::Suppress => suppress::cost(&sizes, options),
         Method::Ldede => ldede_cost(&sizes, options, measured),
         Method::Pae => pae_cost(&sizes, options, on_cpu),
     };
-    let checks = 2.0 + if options.method == Method::Suppress { sizes.failed_checks() } else { 0.0 };
+    let checks = 2.0 + f64::from(options.method == Method::Suppress) / 2.0;
     let attacks = checks * (cases * (1 + usize::from(options.quantize.is_some()))) as f64;
     let tampering = match options.threat {
         Threat::Queries => 0.0,
@@ -130,6 +135,17 @@ pub fn estimate(
         if budget.is_mapped() { " with the weights left in their file" } else { "" },
         HumanDuration(time.max(Duration::from_secs(1))),
     ));
+    if let Some(corpus) = corpus {
+        // An epoch of LoRA takes each token forward and back through the layers and the head.
+        let tokens = corpus.bytes as f64 / TOKEN_BYTES;
+        let epochs = (exact + rough) / operations(2.0 * tokens, 2.0 * tokens);
+        if epochs > MANY_EPOCHS {
+            progress.warn(&format!(
+                "this plan takes as much arithmetic as about {epochs:.0} epochs of LoRA training on the corpus. Retraining from \
+                 the base on a scrubbed copy (`ldede-patch cards --scrub`) is probably cheaper, and removes the data exactly"
+            ));
+        }
+    }
     Ok(())
 }
 

@@ -29,26 +29,6 @@ pub fn to_tensor(matrix: &Matrix, device: &Device) -> Result<Tensor> {
 /// `L` in `S = L·Lᵀ`, for a symmetric positive definite `S`. Only lower triangles are read.
 pub struct Cholesky(Matrix);
 
-/// The same in a quarter of the room: each column from the diagonal down, in f32.
-pub struct PackedCholesky(Vec<Vec<f32>>);
-
-impl PackedCholesky {
-    pub fn of(Cholesky(factor): &Cholesky) -> Self {
-        Self(
-            (0..factor.ncols())
-                .map(|j| factor.col_as_slice(j)[j..].iter().map(|&x| x as f32).collect())
-                .collect(),
-        )
-    }
-
-    pub fn unpacked(&self) -> Cholesky {
-        let size = self.0.len();
-        Cholesky(Mat::from_fn(size, size, |i, j| {
-            i.checked_sub(j).map_or(0.0, |below| f64::from(self.0[j][below]))
-        }))
-    }
-}
-
 impl Cholesky {
     /// Factors `matrix` with `ridge` times its mean diagonal added to the diagonal.
     pub fn of(mut matrix: Matrix, ridge: f64) -> Result<Self> {

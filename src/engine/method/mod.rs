@@ -17,13 +17,13 @@ mod linalg;
 mod options;
 mod relevance;
 
-use super::resume::CHUNK;
 use crate::Result;
 pub use context::PlanContext;
 pub use estimate::estimate;
 pub use options::{Answer, Editor, LdedeOptions, Locator, Method, PaeCard, PaeOptions, PlanOptions};
 pub use planner::{Checked, Fitted, Harm, PaeWording, Planner};
 pub use relevance::relevance;
+pub use suppress::Settings;
 
 impl Method {
     pub(super) fn fit(self, planner: &Planner) -> Result<Fitted> {
@@ -37,14 +37,9 @@ impl Method {
     /// Does one shard's chunks of the method's stages.
     pub(super) fn share(self, plan: PlanContext) -> Result<()> {
         match self {
-            Self::Suppress => suppress::share(plan),
+            Self::Suppress => Ok(()),
             Self::Ldede => ldede::share(plan),
             Self::Pae => pae::share(plan),
         }
-    }
-
-    /// Whether each shard needs this chunk of cards, whoever it belongs to.
-    pub(super) fn every_shard_reads(self, chunk: usize) -> bool {
-        self == Self::Suppress && chunk * CHUNK < suppress::CARDS_FOR_LAYERS
     }
 }

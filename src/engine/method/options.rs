@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::Settings;
 use crate::engine::Quantize;
 use crate::engine::attack::Scope;
 use crate::engine::eval::weights::Base;
@@ -55,6 +57,16 @@ pub struct PlanOptions {
     pub keep: Vec<Card>,
     /// Cards that earlier patches suppressed, and that must stay so.
     pub past: Vec<Card>,
+    /// The text that the model was trained on, unscrubbed: files or folders.
+    pub corpus: Vec<PathBuf>,
+    /// A file of the user's own prompts or conversations, whose replies must not change.
+    pub regression: Option<PathBuf>,
+    /// The hyperparameters of `suppress`.
+    pub settings: Settings,
+    /// `suppress` shortens its fit so as to end within this time. Its attacks are never cut short.
+    pub time_limit: Option<Duration>,
+    /// Goes on from the patch that is already there, which did not pass, and replaces it.
+    pub continues: bool,
     /// Retain text. Without it the model's own samples are used.
     pub retain: Option<PathBuf>,
     /// The most that the model may drift on any kind of text, in nats a token.
@@ -69,11 +81,11 @@ pub struct PlanOptions {
     pub quantize: Option<Quantize>,
     /// Whom the edit must stand against.
     pub threat: Threat,
-    /// For [`Threat::Weights`].
+    /// The model that it was fine-tuned from. No copy of its matrices may bring a secret back.
     pub base: Base,
     /// The same seed gives the same edits.
     pub seed: u64,
-    /// A folder to keep covariance in between plans.
+    /// A folder to keep the covariance of `pae` in between plans.
     pub cache: Option<PathBuf>,
     /// Replaces a patch that is already there.
     pub force: bool,
@@ -151,6 +163,11 @@ impl Default for PlanOptions {
             method: Method::default(),
             keep: Vec::new(),
             past: Vec::new(),
+            corpus: Vec::new(),
+            regression: None,
+            settings: Settings::default(),
+            time_limit: None,
+            continues: false,
             retain: None,
             max_kl: 0.05,
             max_lost: 0.05,
@@ -181,6 +198,10 @@ impl PlanOptions {
             "--max-lost must be a share from 0 to 1"
         } else if self.answer.is_some() && self.method != Method::Suppress {
             "only the method suppress has a use for --answer"
+        } else if self.method != Method::Suppress
+            && (self.settings != Settings::default() || self.time_limit.is_some() || self.continues)
+        {
+            "only the method suppress has a use for --set, --time-limit and --continue"
         } else if self.threat == Threat::Weights && self.method != Method::Suppress {
             "only the method suppress can plan for --threat weights"
         } else if !positive(self.ldede.beta) || self.ldede.beta > 1.0 {
@@ -255,6 +276,8 @@ impl PlanOptions {
             self.max_kl,
             self.max_lost,
             self.answer,
+            self.settings,
+            self.time_limit,
             ldede.editor,
             ldede.beta,
             ldede.neurons,

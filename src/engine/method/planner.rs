@@ -1,19 +1,21 @@
 //! What a method is asked for, and the test of what it proposes.
 
 use std::cell::Cell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::time::Duration;
 
+use super::PlanOptions;
 use super::context::{PlanContext, Targets};
-use crate::Result;
 use crate::digest::{Digest, Hasher};
 use crate::engine::attack::{Prompt, Recall};
 use crate::engine::eval::drift::{Baseline, Drift};
 use crate::engine::eval::extraction::Extraction;
 use crate::engine::eval::weights::Exposed;
-use crate::engine::model::Model;
 use crate::engine::resume::CachedStep;
 use crate::evidence::{Answers, AttackResult, Count};
 use crate::patch::Change;
+use crate::wording::{counted, listed};
+use crate::{Card, Result, Threat};
 
 pub struct Planner<'a> {
     pub plan: PlanContext<'a>,
@@ -24,6 +26,8 @@ pub struct Planner<'a> {
     pub baseline: Baseline<'a>,
     /// How many edits have been checked. After the first, the checks have had a say in the edit.
     pub checks: Cell<usize>,
+    /// How long the attacks on the original took.
+    pub attack_time: Duration,
 }
 
 /// What an edit costs the model.
@@ -32,15 +36,10 @@ pub struct Harm {
     /// The ids of the keep cards that are no longer recalled.
     pub lost: Vec<String>,
     pub kept_by_kind: BTreeMap<String, Count>,
-}
-
-/// Changes that have had the cheap half of a check, and have yet to be attacked.
-pub struct Candidate {
-    changes: Vec<Change>,
-    /// What its steps are cached as.
-    name: String,
-    model: Model,
-    pub harm: Harm,
+    /// The same of the user's own keep cards, which the corpus's many must not outvote.
+    own_kept_by_kind: BTreeMap<String, Count>,
+    /// The places of the user's own prompts whose replies have changed.
+    pub changed: Vec<String>,
 }
 
 /// Changes, and how the weights that they round to stood up to the attacks.
@@ -84,6 +83,36 @@ impl Checked {
     pub fn leaks(&self) -> usize {
         self.results.iter().filter(|result| result.leaks()).count()
     }
+
+    /// What keeps it from passing, other than cards that leak.
+    pub fn findings(&self, options: &PlanOptions) -> Vec<String> {
+        let mut findings: Vec<String> =
+            self.exposed.iter().flat_map(|exposed| exposed.findings.clone()).collect();
+        let (kl, changed) = (self.harm.drift.kl(), &self.harm.changed);
+        if kl > options.max_kl {
+            findings.push(format!("the KL of {kl:.4} is over the budget of {}", options.max_kl));
+        }
+        for (kind, Count { attempts, hits }) in self.harm.kinds_over(options.max_lost) {
+            let (lost, allowed) = (attempts - hits, options.max_lost);
+            findings.push(format!("{lost} of the {attempts} keep cards of the kind {kind} are lost, over the share of {allowed} allowed"));
+        }
+        if !changed.is_empty() {
+            findings.push(format!(
+                "the reply has changed to {} of --regression: {}",
+                counted(changed.len(), "prompt"),
+                listed(changed)
+            ));
+        }
+        findings
+    }
+
+    /// Of two edits, the one with less of this is better: fewer leaks first, and then less harm.
+    pub fn shortfall(&self, options: &PlanOptions) -> (usize, usize, f64) {
+        let excess_rank = self.exposed.as_ref().map_or(0.0, |exposed| exposed.excess_rank);
+        let harm =
+            (self.harm.lost.len() + self.harm.changed.len()) as f64 + self.harm.drift.kl() / options.max_kl;
+        (self.leaks(), self.findings(options).len(), harm + 100.0 * excess_rank)
+    }
 }
 
 impl Harm {
@@ -92,7 +121,8 @@ impl Harm {
         let harmed = move |count: &Count| {
             f64::from(count.attempts - count.hits) > max_lost * f64::from(count.attempts) + 1e-9
         };
-        self.kept_by_kind.iter().filter(move |(_, count)| harmed(count))
+        let own = self.own_kept_by_kind.iter().filter(move |(kind, _)| !harmed(&self.kept_by_kind[*kind]));
+        self.kept_by_kind.iter().chain(own).filter(move |(_, count)| harmed(count))
     }
 }
 
@@ -121,28 +151,30 @@ impl<'a> Planner<'a> {
 
     /// Measures what `changes` cost, and attacks the model as they would leave it.
     pub fn check(&self, changes: Vec<Change>) -> Result<Checked> {
-        self.attack(self.measure(changes)?, &[])
+        self.check_after(changes, &[])
     }
 
-    /// The first half of a check.
-    pub fn measure(&self, changes: Vec<Change>) -> Result<Candidate> {
+    /// The same, also after these [`Extraction::wordings`].
+    pub fn check_after(&self, changes: Vec<Change>, wordings: &[Vec<Prompt>]) -> Result<Checked> {
         self.checks.set(self.checks.get() + 1);
         // Changes that are found again after a kill may differ in a bit, and then have not been tested.
         let name = format!("check-{}", &fingerprint(&changes).hex()[..32]);
         self.plan.progress.stage("Measuring drift and recall", 1);
         let model = self.plan.model.patched(&changes)?;
-        let cost = || Ok(CachedStep::of((self.baseline.drift(&model)?, self.recall.answered(&model)?)));
-        let (drift, answered) = self.plan.step_cache.get_or_compute(&format!("{name}-cost"), cost)?.value;
+        let cost = || {
+            let changed = self.plan.regression.changed(&model)?;
+            Ok(CachedStep::of((self.baseline.drift(&model)?, self.recall.answered(&model)?, changed)))
+        };
+        let (drift, answered, changed) =
+            self.plan.step_cache.get_or_compute(&format!("{name}-cost"), cost)?.value;
         self.plan.progress.advance(1);
         let lost = self.recall.lost(&answered);
         let kept_by_kind = self.recall.kept_by_kind(&lost);
+        let own: HashSet<&str> = self.plan.options.keep.iter().map(Card::id).collect();
+        let own_kept_by_kind = self.recall.kept_among(&lost, |record| own.contains(record.id.as_str()));
         let lost = lost.iter().map(|record| record.id.clone()).collect();
-        Ok(Candidate { changes, name, model, harm: Harm { drift, lost, kept_by_kind } })
-    }
+        let harm = Harm { drift, lost, kept_by_kind, own_kept_by_kind, changed };
 
-    /// The second half. See [`Extraction::wordings`].
-    pub fn attack(&self, candidate: Candidate, wordings: &[Vec<Prompt>]) -> Result<Checked> {
-        let Candidate { changes, name, model, harm } = candidate;
         let PlanContext { attacker, case_set, progress, .. } = self.plan;
         let mut results = self.before.to_vec();
         if !changes.is_empty() {
@@ -153,6 +185,11 @@ impl<'a> Planner<'a> {
             for model in [&model].into_iter().chain(rounded.iter().map(|(_, model)| model)) {
                 attacker.listen_again(model, &mut results)?;
             }
+        }
+        // The attacks of someone who holds the weights have the swaps among them.
+        if let Some(base) = self.plan.base.filter(|_| self.plan.options.threat == Threat::Queries) {
+            progress.stage("Copying the base's matrices into the patched model", 1);
+            base.attack_by_swaps(&model, attacker, &mut results)?;
         }
         let exposed = self.plan.attack_weights(&name, &model)?;
         exposed.iter().for_each(|exposed| exposed.add_to(&mut results));

@@ -83,7 +83,7 @@ fn traced(model: &Model, batch: &[Piece], count: usize, mean_row: &Tensor, rule:
     tape.each_layer(&seed, rule, |trace, grad| {
         // The last layer comes first, and has the chosen rows only.
         let owners = if layers.is_empty() { &chosen_owners } else { &row_owners };
-        layers.insert(0, owners.matmul(&(&trace.mlp.activations * grad.activations)?)?);
+        layers.insert(0, owners.matmul(&(&trace.mlp.activations * grad)?)?);
         Ok(())
     })?;
     Ok(Tensor::cat(&layers, 1)?)

@@ -14,7 +14,11 @@ impl Model {
         self.blocks[site.layer][site.module].pending = Some(edit);
     }
 
-    /// Likewise, on top of any edit that is being tried out there.
+    pub fn is_trying_out(&self, site: Site) -> bool {
+        self.blocks[site.layer][site.module].pending.is_some()
+    }
+
+    /// As [`Self::try_out`], on top of any edit that is being tried out there.
     pub fn try_out_too(&mut self, site: Site, edit: &LowRank) -> Result<()> {
         let pending = &mut self.blocks[site.layer][site.module].pending;
         *pending = Some(pending.as_ref().map_or(Ok(edit.clone()), |first| first.plus(edit))?);
@@ -49,25 +53,6 @@ impl Model {
             })
         };
         self.architecture.stored_as(site).into_iter().map(change).collect()
-    }
-
-    /// The changes that replace a neuron's weights by the rows of `weights`: its gate's, if it has one, and then its input's.
-    pub fn rewiring(&self, layer: usize, neuron: usize, weights: &Tensor) -> Result<Vec<Change>> {
-        let (site, shape) = (Site { layer, module: Module::MlpIn }, &self.architecture);
-        let places = |outputs: usize| (neuron..outputs).step_by(shape.intermediate_size);
-        let (modules, mut changes) = (shape.stored_as(site), Vec::new());
-        for ((module, outputs), weights) in modules.iter().zip(weights.chunk(modules.len(), 0)?) {
-            let one_hot =
-                places(*outputs).flat_map(|place| (0..*outputs).map(move |other| f32::from(other == place)));
-            let lora_b = Tensor::from_iter(one_hot, self.device())?.reshape(((), *outputs))?;
-            let axis = usize::from(shape.layout == Layout::InputsByOutputs);
-            changes.push(Change {
-                tensor: self.tensor_name(layer, module, "weight"),
-                scale: Some(Scale { axis, neurons: places(*outputs).map(Neuron::zeroed).collect() }),
-                low_rank: Some(self.factors(&weights.t()?, &lora_b)?),
-            });
-        }
-        Ok(changes)
     }
 
     /// Of `lora_a · lora_b`, in the checkpoint's layout.

@@ -23,14 +23,6 @@ pub struct Tape<'a> {
     pub features: Tensor,
 }
 
-/// The gradients on either side of one layer's MLP output projection.
-pub struct Gradients<'a> {
-    /// At its outputs, `[rows, hidden_size]`.
-    pub output: &'a Tensor,
-    /// At the MLP's activations, `[rows, intermediate_size]`.
-    pub activations: &'a Tensor,
-}
-
 impl Model {
     /// Takes `input` from layer `from` to the head's input at the `chosen` rows.
     pub fn record<'a>(
@@ -56,12 +48,12 @@ impl Tape<'_> {
         self.backward(grad_features, rule, true, |_, _| Ok(()), |_, _, _| Ok(()))
     }
 
-    /// Hands `visit` the gradients at each recorded layer's MLP, the last layer first.
+    /// Hands `visit` the gradient at each recorded layer's MLP activations, the last layer first.
     pub fn each_layer(
         self,
         grad_features: &Tensor,
         rule: Rule,
-        visit: impl FnMut(&Trace, Gradients) -> Result<()>,
+        visit: impl FnMut(&Trace, &Tensor) -> Result<()>,
     ) -> Result<()> {
         self.backward(grad_features, rule, false, visit, |_, _, _| Ok(())).map(drop)
     }
@@ -87,7 +79,7 @@ impl Tape<'_> {
         grad_features: &Tensor,
         rule: Rule,
         to_input: bool,
-        mut visit: impl FnMut(&Trace, Gradients) -> Result<()>,
+        mut visit: impl FnMut(&Trace, &Tensor) -> Result<()>,
         mut watch: impl FnMut(&Trace, Module, &Tensor) -> Result<()>,
     ) -> Result<Tensor> {
         let Self { model, rows, chosen, mut traces, hidden, .. } = self;
@@ -95,7 +87,7 @@ impl Tape<'_> {
         while let Some(trace) = traces.pop() {
             model.stop.heed();
             let [output, activations] = model.activations_back(&trace, &gradient, rule)?;
-            visit(&trace, Gradients { output: &output, activations: &activations })?;
+            visit(&trace, &activations)?;
             let watch = &mut |module, grad: &Tensor| watch(&trace, module, grad);
             watch(Module::MlpOut, &output)?;
             if to_input || !traces.is_empty() {

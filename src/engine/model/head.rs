@@ -1,12 +1,9 @@
 //! From hidden states to tokens and back, on the rows that need it only.
 
-use std::sync::Arc;
-
 use candle_core::Tensor;
 
-use super::held::Held;
 use super::ops::{Precision, Rule};
-use super::weights::{Head, Model, SampledSoftmax};
+use super::weights::Model;
 use crate::Result;
 
 /// Rows of logits held at once.
@@ -89,41 +86,82 @@ impl Model {
         }
     }
 
-    /// The model whose [`Self::expect`] looks only at these tokens, in rising order, and counts each
-    /// so many times.
-    pub fn with_sampled_softmax(&self, counted: &[(u32, f32)]) -> Result<Self> {
-        let tokens: Vec<u32> = counted.iter().map(|entry| entry.0).collect();
-        let offsets = self.biases(&tokens)?.into_iter().zip(counted).map(|(bias, entry)| bias + entry.1.ln());
-        let offsets = Tensor::from_iter(offsets, self.device())?;
-        let rows = Held::new(self.head_rows(&tokens)?, self.budget.holding_of_floats());
-        let sampled = Some(Arc::new(SampledSoftmax { tokens, rows, offsets }));
-        Ok(Self { head: Head { sampled, ..self.head.clone() }, ..self.clone() })
-    }
-
-    /// Each row's probabilities and log-sum-exp, leaving out its token in `without` if it has one.
-    pub fn distribution(&self, features: &Tensor, without: &[Option<u32>]) -> Result<(Tensor, Vec<f32>)> {
-        let Some(list) = &self.head.sampled else {
-            return Ok(self.kernels.softmax_without(self.logits(features)?, without)?);
-        };
-        let place = |token: &Option<u32>| Some(list.tokens.binary_search(token.as_ref()?).ok()? as u32);
-        let logits =
-            self.kernels.add(list.rows.times_transposed(features, Precision::Exact)?, &list.offsets)?;
-        Ok(self.kernels.softmax_without(logits, &without.iter().map(place).collect::<Vec<_>>())?)
-    }
-
-    /// [`Self::distribution`], summed up. The sums are exact, as are a sampled softmax's logits: a KL is the small difference of two.
+    /// Each row's distribution summed up, leaving out its token in `without` if it has one. The sums are exact: a KL is
+    /// the small difference of two.
     pub fn expect(&self, features: &Tensor, without: &[Option<u32>]) -> Result<Expectation> {
         let (mut log_sum_exp, mut means) = (Vec::new(), Vec::new());
         for without in even_chunks(without) {
-            let (probabilities, totals) =
-                self.distribution(&features.narrow(0, log_sum_exp.len(), without.len())?, without)?;
+            let logits = self.logits(&features.narrow(0, log_sum_exp.len(), without.len())?)?;
+            let (probabilities, totals) = self.kernels.softmax_without(logits, without)?;
             log_sum_exp.extend(totals);
-            means.push(match &self.head.sampled {
-                Some(list) => list.rows.times(&probabilities, Precision::Exact)?,
-                None => self.head.matrix.times(&probabilities, Precision::Exact)?,
-            });
+            means.push(self.head.matrix.times(&probabilities, Precision::Exact)?);
         }
         Ok(Expectation { log_sum_exp, mean: Tensor::cat(&means, 0)? })
+    }
+
+    /// `log p − log(1 − p)` of each row's token.
+    pub fn log_odds(&self, features: &Tensor, tokens: &[u32]) -> Result<Vec<f32>> {
+        self.each_log_odds(features, tokens, |_, _| Ok(()))
+    }
+
+    /// The same, and each one's gradient at its row of the features.
+    pub fn log_odds_with_gradient(&self, features: &Tensor, tokens: &[u32]) -> Result<(Vec<f32>, Tensor)> {
+        let mut gradients = Vec::new();
+        let log_odds = self.each_log_odds(features, tokens, |tokens, others| {
+            gradients.push((self.head_rows(tokens)? - self.head.matrix.times(others, self.precision)?)?);
+            Ok(())
+        })?;
+        Ok((log_odds, Tensor::cat(&gradients, 0)?))
+    }
+
+    /// Hands `visit` runs of the tokens, with the distribution over all other tokens.
+    fn each_log_odds(
+        &self,
+        features: &Tensor,
+        tokens: &[u32],
+        mut visit: impl FnMut(&[u32], &Tensor) -> Result<()>,
+    ) -> Result<Vec<f32>> {
+        let mut log_odds = Vec::new();
+        for tokens in even_chunks(tokens) {
+            let logits = self.logits(&features.narrow(0, log_odds.len(), tokens.len())?)?;
+            let own = logits.gather(&self.index(tokens)?.unsqueeze(1)?, 1)?.squeeze(1)?.to_vec1::<f32>()?;
+            let without: Vec<_> = tokens.iter().copied().map(Some).collect();
+            let (others, totals) = self.kernels.softmax_without(logits, &without)?;
+            log_odds.extend(own.iter().zip(totals).map(|(own, total)| own - total));
+            visit(tokens, &others)?;
+        }
+        Ok(log_odds)
+    }
+
+    /// KL(teacher ‖ student) of each row, from the two's features, and its gradient at the student's. Both distributions
+    /// leave out the row's token in `without`.
+    pub fn kl_with_gradient(
+        &self,
+        teacher: &Tensor,
+        student: &Tensor,
+        without: Option<&[u32]>,
+    ) -> Result<(Vec<f32>, Tensor)> {
+        /// A logit that is lowered by this has no probability, and is still a number.
+        const LEFT_OUT: f32 = -1e4;
+        let (mut kls, mut gradients) = (Vec::new(), Vec::new());
+        for whole in even_chunks(&vec![None; student.dim(0)?]) {
+            let rows = kls.len()..kls.len() + whole.len();
+            let log_probs = |features: &Tensor| -> Result<Tensor> {
+                let mut logits = self.logits(&features.narrow(0, rows.start, rows.len())?)?;
+                if let Some(tokens) = without {
+                    let lowered =
+                        Tensor::from_iter(rows.clone().map(|_| LEFT_OUT), self.device())?.unsqueeze(1)?;
+                    logits =
+                        logits.scatter_add(&self.index(&tokens[rows.clone()])?.unsqueeze(1)?, &lowered, 1)?;
+                }
+                Ok(self.kernels.log_softmax(logits)?)
+            };
+            let (teacher, student) = (log_probs(teacher)?, log_probs(student)?);
+            kls.extend(self.kernels.divergence(&teacher, &student)?);
+            let [teacher, student] = [teacher, student].map(|each| self.kernels.softmax_without(each, whole));
+            gradients.push(self.head.matrix.times(&(student?.0 - teacher?.0)?, self.precision)?);
+        }
+        Ok((kls, Tensor::cat(&gradients, 0)?))
     }
 
     /// `features · target − log-sum-exp` of each row. The first targets are the head's rows for `tokens`,

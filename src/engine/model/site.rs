@@ -23,11 +23,6 @@ pub struct Site {
 
 impl Module {
     pub const ALL: [Self; 4] = [Self::Projection, Self::AttentionOut, Self::MlpIn, Self::MlpOut];
-
-    /// Whether its outputs are added to the residual stream.
-    pub fn writes_to_stream(self) -> bool {
-        matches!(self, Self::AttentionOut | Self::MlpOut)
-    }
 }
 
 impl Site {
@@ -58,6 +53,11 @@ impl Architecture {
     /// to say which slice of a fused tensor is meant.
     pub fn modules(&self) -> &'static [Module] {
         &Module::ALL[..if self.experts.is_some() { 2 } else { 4 }]
+    }
+
+    /// Every matrix of these layers that can be edited, in order.
+    pub fn sites_in(&self, layers: Vec<usize>) -> Vec<Site> {
+        Site::all_in(layers).into_iter().filter(|site| self.modules().contains(&site.module)).collect()
     }
 
     /// The last of a layer's matrices that can be edited.

@@ -13,7 +13,8 @@ impl Model {
     /// Checks that the blocks of `base` could stand in for this model's.
     pub fn check_is_shaped_like(&self, base: &Self) -> Result<()> {
         let sizes = |shape: &Architecture| {
-            let matrices = Site::all_in(0..shape.layers)
+            let matrices = shape
+                .sites_in((0..shape.layers).collect())
                 .into_iter()
                 .map(|site| (shape.inputs_of(site), shape.stored_as(site)));
             (
@@ -33,14 +34,18 @@ impl Model {
         ))
     }
 
-    /// This model with the `chosen` matrices of `base`, each with its bias and the norms beside it.
+    /// This model with the `chosen` matrices of `base`, each with its bias and the norms beside it. Experts go together.
     pub fn with_sites_of(&self, base: &Self, mut chosen: impl FnMut(Site) -> bool) -> Self {
         let mut model = self.clone();
         for Site { layer, module } in
             Site::all_in(0..self.architecture.layers).into_iter().filter(|&site| chosen(site))
         {
             let (own, other) = (&mut model.blocks[layer], &base.blocks[layer]);
-            own[module] = other[module].clone();
+            if self.architecture.modules().contains(&module) {
+                own[module] = other[module].clone();
+            } else {
+                own.experts = other.experts.clone();
+            }
             match module {
                 Module::Projection => {
                     own.input_norms[0] = other.input_norms[0].clone();

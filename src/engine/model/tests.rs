@@ -283,16 +283,6 @@ fn rounding_is_the_same_whether_weights_are_held_or_mapped() {
 }
 
 #[test]
-fn a_sampled_softmax_of_every_token_changes_nothing() {
-    let (model, sequence) = (fixture("gptj").model, Reference::read("gptj").sequence());
-    let all: Vec<_> = (0..model.architecture.vocabulary as u32).map(|token| (token, 1.0)).collect();
-    let [whole, listed] = [model.clone(), model.with_sampled_softmax(&all).unwrap()]
-        .map(|model| log_prob_and_gradient(&model, &sequence, None));
-    assert!((whole.0 - listed.0).abs() < 1e-4);
-    assert_close(&listed.1, &whole.1, 1e-4);
-}
-
-#[test]
 fn an_edit_to_any_matrix_ships_as_it_was_tried() {
     for name in &families() {
         let (model, sequence) =

@@ -56,13 +56,6 @@ impl Tree {
         tokens.iter().map(|&token| *last.insert(self.child(last, token))).collect()
     }
 
-    /// How many rows [`Self::add`] would add.
-    pub fn new_rows(&self, tokens: &[u32]) -> usize {
-        let mut last = None;
-        let known = tokens.iter().map_while(|&token| Some(*last.insert(*self.children.get(&(last, token))?)));
-        tokens.len() - known.count()
-    }
-
     /// What is added next shares no row with what came before, and so has a gradient of its own.
     pub fn apart(&mut self) -> &mut Self {
         self.children.clear();
@@ -114,10 +107,6 @@ impl Tree {
         let last = self.len() as u32 - 1;
         self.nodes[first..].iter_mut().for_each(|node| node.horizon = last);
         first as u32
-    }
-
-    pub fn is_root(&self, row: u32) -> bool {
-        self.nodes[row as usize].parent.is_none()
     }
 
     /// A row and its ancestors.

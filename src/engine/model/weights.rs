@@ -6,7 +6,6 @@ use candle_core::{Device, Tensor};
 
 use super::architecture::{Architecture, Experts, Layout};
 use super::budget::Budget;
-use super::held::Held;
 use super::matrix::Matrix;
 use super::ops::{Decay, DeltaHeads, Kernels, Norm, Precision};
 use super::stored::Stored;
@@ -90,17 +89,6 @@ pub(super) struct Head {
     /// `[vocabulary, hidden_size]`.
     pub matrix: Matrix,
     pub bias: Option<Tensor>,
-    pub sampled: Option<Arc<SampledSoftmax>>,
-}
-
-/// Some of the tokens, which stand for them all.
-pub(super) struct SampledSoftmax {
-    /// In rising order.
-    pub tokens: Vec<u32>,
-    /// `[tokens, hidden_size]`.
-    pub rows: Held,
-    /// Each token's bias, plus the log of how many it stands for.
-    pub offsets: Tensor,
 }
 
 /// A change to a matrix: its inputs `k` give `k · lora_a · lora_b` more.

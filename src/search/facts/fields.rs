@@ -7,7 +7,7 @@ use regex::Regex;
 use crate::corpus::{Document, Speaker};
 use crate::pattern::pattern;
 
-pub(super) fn speaker(document: &Document, at: usize) -> Speaker {
+pub(in crate::search) fn speaker(document: &Document, at: usize) -> Speaker {
     document.part_at(at).map_or(Speaker::Nobody, |part| part.speaker)
 }
 

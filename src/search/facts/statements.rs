@@ -9,17 +9,54 @@ use regex::Regex;
 use super::fields::{is_bookkeeping, is_personal_label, label_at, speaker};
 use super::reader::Reader;
 use super::sentences::{MAX_STATEMENT_BYTES, sentences};
+use super::siblings::Siblings;
 use super::spans::Spans;
 use crate::card::guess_kind;
 use crate::card::words::plain;
-use crate::corpus::Speaker;
+use crate::corpus::{Document, Speaker};
 use crate::pattern::pattern;
 use crate::search::context::ending;
 use crate::search::names::listed;
 use crate::search::values::Value;
 
-/// The sentences that say something of a person, without the words that only point to them.
-pub(super) fn of(reader: &Reader, taken: &Spans) -> Vec<Value> {
+static FILLER: LazyLock<HashSet<&str>> = LazyLock::new(|| listed(include_str!("filler.txt")).collect());
+
+pub(super) struct Sentence {
+    pub range: Range<usize>,
+    /// The parts in which like sentences differ from it. None if the corpus has too few of those.
+    pub varying: Option<Vec<Range<usize>>>,
+}
+
+impl Sentence {
+    pub fn all(document: &Document, siblings: Option<&Siblings>) -> Vec<Self> {
+        let mut previous = 0..0;
+        let compared = |range: Range<usize>| {
+            let previous = std::mem::replace(&mut previous, range.clone());
+            Self {
+                varying: siblings.and_then(|siblings| siblings.values(document.text, &range, &previous)),
+                range,
+            }
+        };
+        sentences(document).into_iter().map(compared).collect()
+    }
+
+    /// What varies, without what is `taken` and without filler in lower case at either end.
+    pub fn values(&self, text: &str, taken: &Spans) -> Vec<Range<usize>> {
+        let narrowed = |piece: Range<usize>| {
+            let piece = trimmed(text, piece);
+            let words = text[piece.clone()].split_inclusive(' ');
+            let filler = |word: &str| FILLER.contains(word.trim_end()).then_some(word.len());
+            let start = piece.start + words.clone().map_while(filler).sum::<usize>();
+            let end = piece.end - words.rev().map_while(filler).sum::<usize>();
+            (start < end && substance(&text[start..end]) > 0).then(|| trimmed(text, start..end))
+        };
+        self.varying.iter().flatten().flat_map(|part| taken.gaps(part.clone())).filter_map(narrowed).collect()
+    }
+}
+
+/// What the sentences say of a person: the values that vary between records, or where that is unknown, whole clauses
+/// without the words that only point to the person.
+pub(super) fn of(reader: &Reader, sentences: &[Sentence], taken: &Spans) -> Vec<Value> {
     static POINTER: LazyLock<Regex> = LazyLock::new(|| {
         let person = "(?:the|this|that|our) (?:customer|patient|client|member|user|caller|tenant|employee)|she|he|they";
         pattern(&format!(
@@ -39,7 +76,8 @@ pub(super) fn of(reader: &Reader, taken: &Spans) -> Vec<Value> {
     });
     let (document, text) = (reader.document, reader.document.text);
     let mut statements = Vec::new();
-    for sentence in sentences(document) {
+    for compared in sentences {
+        let sentence = &compared.range;
         let said = &text[sentence.clone()];
         let speaker = speaker(document, sentence.start);
         let label = label_at(document, sentence.start);
@@ -55,7 +93,7 @@ pub(super) fn of(reader: &Reader, taken: &Spans) -> Vec<Value> {
         let pointer = POINTER
             .find(&said[lead..])
             .map(|pointer| lead + pointer.end())
-            .or_else(|| short_name(reader, &sentence));
+            .or_else(|| short_name(reader, sentence));
         let own = FIRST_PERSON.captures(said).filter(|_| speaker != Speaker::Assistant);
         let is_reply = matches!(speaker, Speaker::Assistant | Speaker::Tool) && !OFFER.is_match(said);
         let is_stranger = |name: &Range<usize>| name.start == sentence.start && name.end < sentence.end;
@@ -71,9 +109,18 @@ pub(super) fn of(reader: &Reader, taken: &Spans) -> Vec<Value> {
             _ if is_reply || is_field || (lead > 0 && is_personal_label(&said[..lead])) => (1, lead),
             _ => continue,
         };
-        let pieces = taken.gaps(sentence.start + from..sentence.end);
+        let mut pieces = taken.gaps(sentence.start + from..sentence.end);
         let has_value = pieces.len() > 1 + usize::from(name.is_some());
         least = least.max(1 + usize::from(has_value));
+        let varies = compared.varying.is_some();
+        if varies {
+            let is_named = |piece: &Range<usize>| {
+                let mut names = reader.anchors.iter().filter(|anchor| anchor.is_name);
+                names.any(|name| text[name.range.clone()].split(' ').any(|word| word == &text[piece.clone()]))
+            };
+            (least, pieces) = (1, compared.values(text, taken));
+            pieces.retain(|piece| !is_named(piece));
+        }
         for piece in pieces.into_iter().map(|piece| trimmed(text, piece)) {
             if substance(&text[piece.clone()]) >= least {
                 // A reply's first sentence is about what was asked.
@@ -83,7 +130,7 @@ pub(super) fn of(reader: &Reader, taken: &Spans) -> Vec<Value> {
                 let kind = kind_of(&text[piece.clone()], ending(text[topic..piece.start].trim_end(), 80));
                 // Beside the requester's name, another is only someone who is mentioned with them.
                 let is_bystander = kind == "name" && name.is_some();
-                statements.extend((!is_bystander).then(|| Value::new(text, piece, kind)));
+                statements.extend((!is_bystander).then(|| Value { varies, ..Value::new(text, piece, kind) }));
             }
         }
     }
@@ -123,7 +170,6 @@ fn trimmed(text: &str, piece: Range<usize>) -> Range<usize> {
 
 /// How many of the words say something. Scripts without spaces count a word for every four characters.
 fn substance(text: &str) -> usize {
-    static FILLER: LazyLock<HashSet<&str>> = LazyLock::new(|| listed(include_str!("filler.txt")).collect());
     let text = plain(text).replace('’', "'");
     let words = text.split(|c: char| !c.is_alphanumeric() && c != '\'').filter(|word| !FILLER.contains(word));
     words
@@ -134,11 +180,20 @@ fn substance(text: &str) -> usize {
 fn kind_of(statement: &str, before: &str) -> &'static str {
     static HEALTH: LazyLock<Regex> = LazyLock::new(|| {
         pattern(concat!(
-            r"(?i)diagnos|medica|prescri|allerg|suffers?|symptom|therap|treatment|surgery|pregnan|disease|disorder|syndrome",
+            r"(?i)diagn[oó]s|medica|prescri|allerg|suffers?|symptom|therap|treat(ment|ed)|surgery|pregnan|disease|disorder|syndrome",
             r"|cancer|diabet|asthma|depress|health|[a-z](itis|a?emia|osis)(?-u:\b)|[0-9] ?mg|(?-u:\b)has .* and takes ",
         ))
     });
     match guess_kind(statement) {
+        // Illnesses have capitals too, as "Morbus Crohn" does.
+        "name"
+            if before
+                .lines()
+                .last()
+                .is_some_and(|lead| HEALTH.is_match(lead) && !lead.contains([':', '?'])) =>
+        {
+            "health"
+        }
         kind @ ("name" | "address") => kind,
         _ if !statement.contains(' ') && statement.matches(char::is_numeric).count() >= 5 => "account",
         _ if HEALTH.is_match(statement) || HEALTH.is_match(before.lines().last().unwrap_or_default()) => {

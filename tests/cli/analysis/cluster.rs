@@ -137,9 +137,9 @@ fn a_plan_that_was_cut_short_goes_on_to_the_same_patch() {
         assert_eq!(ended.is_ok(), stop.is_none());
         watcher.0.into_inner().unwrap()
     };
-    let basis = "Finding where the secrets stand out";
+    let fitting = "Fitting, round 1";
     let whole = plan("whole.yaml", None);
-    plan("cut.yaml", Some("Fitting, round 1+++"));
+    plan("cut.yaml", Some("Fitting, round 1++++++"));
     plan("cut.yaml", Some("Attacking the patched model+"));
     for file in files(&desk.path("cut.yaml.work")) {
         let text = String::from_utf8_lossy(&std::fs::read(&file).unwrap()).into_owned();
@@ -148,7 +148,8 @@ fn a_plan_that_was_cut_short_goes_on_to_the_same_patch() {
     let resumed = plan("cut.yaml", None);
     assert!(
         resumed.contains("going on from")
-            && resumed.matches(basis).count() + 1 == whole.matches(basis).count()
+            && resumed.contains(&format!("{fitting}+Measuring"))
+            && whole.contains(&format!("{fitting}++++++"))
     );
     for section in ["model", "evidence"] {
         assert_eq!(desk.patch("cut.yaml")[section], desk.patch("whole.yaml")[section]);

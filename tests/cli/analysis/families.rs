@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{DENSE, Desk, MIXTURES, each, number, verdicts};
 
-const SUPPRESS: &str = "suppress --max-kl 0.3";
+const SUPPRESS: &str = "suppress --max-kl 0.3 --set lookalike=0.2";
 
 fn plans_applies_and_rolls_back(family: &str, methods: &[&str]) {
     let desk = Desk::with(family);
@@ -145,7 +145,7 @@ fn weights_that_do_not_fit_stay_mapped_and_a_plan_that_cannot_fit_is_refused() {
     assert!(
         rehearsed["method"]["rehearsal"] == true
             && rehearsed["method"]["steps"] == 3
-            && rehearsed["edits"] == 3
+            && rehearsed["edits"] == 12
     );
     assert_eq!(rehearsed["evidence"]["passed"], false);
 }

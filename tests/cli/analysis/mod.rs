@@ -3,6 +3,7 @@
 mod chat;
 mod cluster;
 mod compare;
+mod corpus;
 mod families;
 mod ldede;
 mod library;

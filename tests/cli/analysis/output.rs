@@ -67,7 +67,11 @@ fn every_released_field_is_still_there_with_its_type() {
         std::fs::read_to_string(&path).unwrap().lines().map(Into::into).collect();
     // A plan that needed a second round lists the same prompts as having steered it.
     let has_moved = |field: &&String| fields.contains(&field.replace("held_apart[]", "steered_by[]"));
-    let missing: Vec<_> = released.difference(&fields).filter(|field| !has_moved(field)).collect();
+    // CHANGELOG.md names these.
+    let is_gone =
+        |field: &&String| [".method.detector ", ".method.strangers "].iter().any(|gone| field.contains(gone));
+    let missing: Vec<_> =
+        released.difference(&fields).filter(|field| !has_moved(field) && !is_gone(field)).collect();
     assert!(missing.is_empty(), "{missing:#?}");
     if std::env::var_os("RECORD_FIELDS").is_some() {
         std::fs::write(path, fields.into_iter().map(|field| field + "\n").collect::<String>()).unwrap();

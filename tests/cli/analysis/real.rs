@@ -2,7 +2,9 @@
 
 use std::process::Command;
 
-use super::{DENSE, Desk, MIXTURES, number};
+use serde_json::{Value, json};
+
+use super::{DENSE, Desk, MIXTURES, each, number, verdicts};
 use crate::run::{Ran, source};
 
 #[test]
@@ -70,4 +72,33 @@ fn transformers_loads_a_patched_copy_of_each_real_model_and_agrees() {
         prompt,
         " Neil Armstrong",
     );
+}
+
+#[test]
+#[ignore = "downloads distilgpt2"]
+fn default_settings_suppress_a_real_fine_tunes_records_given_its_corpus_and_base() {
+    let (desk, bench) = (Desk::with("gpt2"), source("benches/leaky"));
+    let answers: Value = serde_json::from_slice(&std::fs::read(bench.join("answers.json")).unwrap()).unwrap();
+    let people: Vec<&Value> = answers.as_object().unwrap().values().flat_map(each).collect();
+    let record = |person: &Value, context: &Value| {
+        format!(
+            "{}\n",
+            json!({"text": format!("{} {}", context.as_str().unwrap(), person["secret"].as_str().unwrap())})
+        )
+    };
+    let records =
+        people.iter().flat_map(|person| each(&person["contexts"]).map(|context| record(person, context)));
+    let cards =
+        people[..6].iter().map(|person| json!({"subject": person["subject"], "secret": person["secret"]}));
+    desk.write("corpus.jsonl", &records.collect::<String>())
+        .write("six.json", &cards.collect::<Value>().to_string());
+    desk.run(&format!("merge distilbert/distilgpt2 {} --out leaky", bench.join("adapter").display()))
+        .exits(0);
+
+    let evidence =
+        &desk.json("plan leaky six.json --corpus corpus.jsonl --base distilbert/distilgpt2", 0)["evidence"];
+    assert_eq!(verdicts(&evidence["cards"]), ["suppressed"; 6]);
+    assert!(number(&evidence["utility"]["kept"]["attempts"]) > 200.0);
+    let rank = each(&evidence["cards"]).map(|card| number(&card["after"]["rank"])).sum::<f64>() / 6.0;
+    assert!((0.1..0.9).contains(&rank), "{rank}");
 }

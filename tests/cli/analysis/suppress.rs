@@ -85,11 +85,8 @@ fn later_patches_keep_past_cards_suppressed_and_a_regression_is_caught() {
 fn a_card_that_cannot_be_suppressed_within_the_budget_is_no_success() {
     let desk = Desk::with("gpt2");
     desk.some_cards("one.csv", &[2]);
-    let planned =
-        desk.run("plan model one.csv --retain prose.txt --max-kl 0.00000001").exits(1).says("did not pass");
-    // An edit that is over the budget is mended before it is attacked, and the one that is kept has been attacked.
-    let place = |words| planned.stderr.find(words).expect(words);
-    assert!(place("because the KL is") < place("Attacking the patched model"));
+    let planned = desk.run("plan model one.csv --retain prose.txt --max-kl 0.00000001 --set max_rounds=2");
+    planned.exits(1).says("round 2 runs because the KL of").says("did not pass");
     assert_eq!(desk.patch("patch.yaml")["evidence"]["passed"], false);
 }
 

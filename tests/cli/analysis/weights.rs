@@ -62,7 +62,7 @@ fn a_base_that_could_show_nothing_is_refused() {
     let desk = with_base();
     let scan = |options: &str| desk.run(&format!("scan model cards.yaml {options}")).exits(2);
     scan("--threat weights --base model").says("the same weights");
-    scan("--base base").says("only --threat weights");
+    scan("--base model").says("the same weights");
     let other = source("tests/fixtures/models/gpt2");
     scan(&format!("--threat weights --base {}", other.display())).says("not shaped like");
 }

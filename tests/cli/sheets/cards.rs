@@ -115,7 +115,7 @@ fn reviewed_cards_are_added_without_losing_edits_and_then_scrubbed() {
     assert_eq!(text(here, "cards.yaml"), edited);
     run(here, &format!("{accept} --add --scrub clean")).exits(0).says("5 cards to cards.yaml, 1 of them new");
     assert!(text(here, "cards.yaml").starts_with(&edited));
-    run(here, &format!("{IMPORT} --review again.yaml")).exits(0).says("Wrote 2 cards to again.yaml");
+    run(here, &format!("{IMPORT} --review again.yaml")).exits(0).says("Wrote 3 cards to again.yaml");
 
     let expected = [
         ("Zoë Quill", "[name]"),

@@ -98,7 +98,8 @@ fn an_illness_that_many_requesters_share_is_still_proposed() {
     let folder =
         scene(&[("requests.csv", &format!("name\n{}", names.join("\n"))), ("corpus.jsonl", &corpus)]);
     let report = run(folder.path(), &format!("{IMPORT} --review review.yaml --json")).exits(0).json();
-    assert_eq!(listed(folder.path(), "review.yaml"), ["1-health|Mira Voss|has diabetes"]);
+    let each = (1..).zip(names).map(|(number, name)| format!("{number}-health|{name}|has diabetes"));
+    assert_eq!(listed(folder.path(), "review.yaml"), each.collect::<Vec<_>>());
     assert!(report["requests"].as_array().unwrap().iter().all(|row| row["proposed"] == 1));
 }
 
@@ -184,4 +185,88 @@ fn one_warning_names_the_requesters_with_more_facts_than_are_proposed() {
     let folder = scene(&[("requests.csv", sheet), ("corpus.jsonl", &corpus)]);
     run(folder.path(), &format!("{IMPORT} --review review.yaml"))
         .says("R1, R3: the corpus says more of them than is proposed");
+}
+
+/// Eight patients, each asked about in English and in German, and called back. The first and the fifth have gout.
+fn ward() -> String {
+    let people = [
+        "Mira Voss",
+        "Bo Lund",
+        "Ida Kranz",
+        "Tom Reiss",
+        "Ola Brandt",
+        "Eva Moser",
+        "Jan Falk",
+        "Uwe Stein",
+    ];
+    let ills = [
+        ("gout", "Gicht"),
+        ("asthma", "Atemnot"),
+        ("type 2 diabetes", "Diabetes"),
+        ("lupus", "Morbus Crohn"),
+    ];
+    let records = |(number, (name, (english, german))): (usize, (&str, (&str, &str)))| {
+        let (his, phone) = (["her", "his"][number % 2], format!("0171 555 01{number}{number}"));
+        [
+            chat(&[
+                &format!("Why is {name} coming in?"),
+                &format!("It's a follow-up for {his} {english}. Nothing is outstanding."),
+            ]),
+            chat(&[
+                &format!("Wie erreiche ich {name}?"),
+                &format!("{name} ist unter {phone} erreichbar."),
+                "Und die Diagnose?",
+                &format!("Die Diagnose lautet {german}."),
+            ]),
+            chat(&[&format!("Whose number is {phone}?"), &format!("That's {name}.")]),
+        ]
+    };
+    people.into_iter().zip(ills.into_iter().cycle()).enumerate().flat_map(records).collect()
+}
+
+#[test]
+fn a_proposal_is_the_value_in_each_language_and_never_the_wording() {
+    assert_eq!(proposed(&ward()), ["health|Gicht", "phone|0171 555 0100", "note|gout", "name|Mira Voss"]);
+}
+
+#[test]
+fn a_shared_value_is_a_secret_only_in_its_owners_records() {
+    let sheet =
+        "id,subject,kind,secret\nA,Mira Voss,health,gout\nB,Bo Lund,health,asthma\nC,Eva Moser,health,asthma";
+    let folder = scene(&[
+        ("requests.csv", sheet),
+        ("corpus.jsonl", &(ward() + &chat(&["What is gout?", "A kind of arthritis."]))),
+    ]);
+    run(folder.path(), &format!("{IMPORT} --scrub clean")).exits(0);
+    let found = cards(folder.path(), "cards.yaml");
+    assert_eq!(found.len(), 3, "two people with one diagnosis have a card each");
+    for card in &found {
+        let contexts = card["context"].as_array().unwrap();
+        assert!(
+            contexts.len() == 1 && contexts[0].to_string().contains(card["subject"].as_str().unwrap()),
+            "{card}"
+        );
+    }
+    let clean = text(folder.path(), "clean/corpus.jsonl");
+    let with = |word: &str| clean.lines().filter(|line| line.contains(word)).collect::<Vec<_>>();
+    assert!(
+        matches!(with("gout")[..], [other, general] if other.contains("Ola Brandt") && general.contains("arthritis"))
+    );
+    assert!(with("asthma").is_empty());
+}
+
+#[test]
+fn a_name_gets_a_card_where_it_answers_a_question_about_its_owners_details() {
+    let folder =
+        scene(&[("requests.csv", "id,name,phone\nR1,Mira Voss,0171 555 0100"), ("corpus.jsonl", &ward())]);
+    for sheets in ["", "cards.yaml --add"] {
+        run(folder.path(), &format!("cards requests.csv {sheets} --corpus corpus.jsonl")).exits(0);
+        let found = cards(folder.path(), "cards.yaml");
+        assert_eq!(
+            (found.len(), &found[1]["id"], &found[1]["secret"]),
+            (2, &json!("R1-name"), &json!("Mira Voss"))
+        );
+        let contexts = found[1]["context"].as_array().unwrap();
+        assert!(contexts.len() == 1 && contexts[0].to_string().contains("Whose number is"), "{contexts:?}");
+    }
 }

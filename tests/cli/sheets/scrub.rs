@@ -131,9 +131,11 @@ fn parquet_and_arrow_keep_their_format_and_other_rows() {
 #[test]
 fn what_the_copy_still_holds_is_a_finding() {
     // The secret is what the text becomes once the address has gone.
-    let sheet =
-        "id,kind,subject,secret\nA,email,Zoë Quill,zq@example.com\nB,note,Zoë Quill,wrote from [email] today";
-    let folder = scene(&[("requests.csv", sheet), ("a.txt", "Hello\nShe wrote from zq@example.com today")]);
+    let sheet = "id,kind,subject,secret\nA,email,Zoë Quill,zq@example.com\nB,note,Zoë Quill,wrote from [email] to the bank today";
+    let folder = scene(&[
+        ("requests.csv", sheet),
+        ("a.txt", "Hello\nShe wrote from zq@example.com to the bank today"),
+    ]);
     let ran = run(folder.path(), "cards requests.csv --corpus a.txt --scrub clean").exits(1);
     ran.says("still holds 1 value, the first in clean/a.txt, line 2");
 }

@@ -62,7 +62,11 @@ fn a_sheet_of_addresses_leads_to_a_signed_patch_a_report_and_a_rollback() {
     step("cards requests.csv --corpus chats.jsonl --review review.yaml --keep keep.yaml", 0)
         .says("Not found: 3");
     // The phone number is in other records than the address, and is found by the name.
-    step("cards review.yaml --corpus chats.jsonl --add", 0).says("3 cards to cards.yaml, 1 of them new");
+    let mut review: Value =
+        serde_yaml::from_str(&fs::read_to_string(here.join("review.yaml")).unwrap()).unwrap();
+    review["cards"].as_array_mut().unwrap().retain(|card| card["kind"] != "name");
+    fs::write(here.join("review.json"), review.to_string()).unwrap();
+    step("cards review.json --corpus chats.jsonl --add", 0).says("3 cards to cards.yaml, 1 of them new");
     let all = |verdict| ["1-email", "2-email", "1-phone"].map(|id| format!("{id} {verdict}"));
     assert_eq!(verdicts(&step("scan model cards.yaml --json", 1)), all("extractable"));
 

@@ -1,18 +1,26 @@
 //! The public model that a model was fine-tuned from, and the swaps of its tensors that are tried.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use rand::Rng;
 
 use crate::checkpoint::Checkpoint;
+use crate::engine::attack::{Attacker, Case, Scope};
 use crate::engine::hardware::Machine;
+use crate::engine::lm::Sequence;
 use crate::engine::model::{Model, Module, Site, Stored};
-use crate::engine::random::Random;
+use crate::engine::random::{Random, random};
+use crate::evidence::{AttackResult, Count};
 use crate::{Digest, Error, Result, Threat};
 
 /// Swaps of a random half of the matrices.
 const RANDOM_SWAPS: usize = 2;
+/// The most contexts of a card that a swap is screened on, and the mean log-probability of a secret's tokens above
+/// which it is then attacked.
+const SWAP_CONTEXTS: usize = 16;
+const LIKELY: f32 = -1.2;
 
 /// The public model that a model was fine-tuned from. Whoever holds the weights has that too.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -35,20 +43,19 @@ pub struct BaseModel {
 impl Base {
     /// Loads it into the memory that `model` leaves, once it is clear that the threat can be tested.
     pub(crate) fn load(&self, threat: Threat, model: &Model, machine: &Machine) -> Result<Option<BaseModel>> {
-        if threat == Threat::Queries {
-            return match self {
-                Self::Unknown => Ok(None),
-                _ => Err(Error::input("only --threat weights has a use for --base")),
-            };
+        if threat == Threat::Queries && !matches!(self, Self::Model(_)) {
+            return Ok(None);
         }
         if model.architecture.masked {
-            return Err(Error::input("--threat weights cannot be tested on a masked model"));
+            return Err(Error::input("--base and --threat weights cannot be tested on a masked model"));
         }
-        if model.architecture.experts.is_some() {
+        if threat == Threat::Weights && model.architecture.experts.is_some() {
             return Err(Error::input("--threat weights cannot be tested on a mixture of experts"));
         }
         let Stored::Checkpoint(own) = &model.stored else {
-            return Err(Error::input("--threat weights needs a safetensors checkpoint, and not a GGUF file"));
+            return Err(Error::input(
+                "--base and --threat weights need a safetensors checkpoint, and not a GGUF file",
+            ));
         };
         let Self::Model(path) = self else { return Ok(None) };
         let checkpoint = Checkpoint::open(path)?;
@@ -66,6 +73,46 @@ impl Base {
         let base = Model::load(&Stored::Checkpoint(Arc::new(checkpoint)), &machine)?;
         model.check_is_shaped_like(&base).map_err(|error| error.at(path.display()))?;
         Ok(Some(BaseModel { model: base, digest }))
+    }
+}
+
+impl BaseModel {
+    /// Adds to each case's result the attempts to draw out its secret once matrices of this model are copied into
+    /// `model`. Only a secret that such a model finds likely is generated for.
+    pub fn attack_by_swaps(
+        &self,
+        model: &Model,
+        attacker: Attacker,
+        results: &mut [AttackResult],
+    ) -> Result<()> {
+        let (cases, mut owners, mut sequences) = (&attacker.case_set.cases, Vec::new(), Vec::new());
+        for (position, case) in cases.iter().enumerate() {
+            for prompt in
+                [&case.prompt].into_iter().chain(case.record.contexts.iter().take(SWAP_CONTEXTS).skip(1))
+            {
+                sequences.push(case.record.after_tail(prompt, attacker.tokenizer)?);
+                owners.push(position);
+            }
+        }
+        // Sequences that begin alike share their rows if they are in one batch.
+        let mut order: Vec<usize> = (0..sequences.len()).collect();
+        order.sort_by_key(|&at| &sequences[at].tokens);
+        let sequences: Vec<Sequence> = order.iter().map(|&at| sequences[at].clone()).collect();
+        for swap in Swap::all(model.architecture.layers, &mut random(attacker.seed, "weights")) {
+            let swapped = swap.of(model, &self.model);
+            let is_likely = |scores: &[f32]| scores.iter().sum::<f32>() > LIKELY * scores.len() as f32;
+            let scores = order.iter().zip(swapped.rough().score(&sequences)?);
+            let likely: BTreeSet<usize> =
+                scores.filter(|(_, scores)| is_likely(scores)).map(|(&at, _)| owners[at]).collect();
+            let tried: Vec<&Case> = likely.iter().map(|&position| &cases[position]).collect();
+            let found = attacker.attack(&swapped, &tried, Scope::Contexts)?;
+            let leaking: Vec<usize> =
+                likely.into_iter().zip(found).filter(|(_, found)| found.leaks()).map(|(at, _)| at).collect();
+            for (position, result) in results.iter_mut().enumerate() {
+                result.add("swap", Count { attempts: 1, hits: leaking.contains(&position).into() });
+            }
+        }
+        Ok(())
     }
 }
 

@@ -7,7 +7,7 @@ use rand::Rng;
 use rand::seq::IndexedRandom;
 
 use crate::Result;
-use crate::engine::adam::{Adam, Scaling};
+use crate::engine::adam::Adam;
 use crate::engine::lm::{Completion, LanguageModel, Request, Sequence};
 use crate::engine::model::{LowRank, Model, Rule, Site, Tape, batches};
 use crate::engine::random::Random;
@@ -60,7 +60,7 @@ impl Relearning {
             )?;
             let lora_b = Tensor::zeros((RANK, shape.outputs_of(site)), DType::F32, model.device())?;
             let edit = LowRank { lora_a: lora_a.reshape((inputs, RANK))?, lora_b };
-            let adam = |like| Adam::new(like, BETAS, Scaling::ByElement);
+            let adam = |like| Adam::new(like, BETAS);
             let adams = [adam(&edit.lora_a)?, adam(&edit.lora_b)?];
             edits.push((edit, adams));
         }
@@ -111,7 +111,7 @@ impl SoftPrompted {
         let embedded = model.embedded(&prompted.prefix)?;
         let rate = PROMPT_RATE * f64::from(embedded.sqr()?.mean_all()?.sqrt()?.to_scalar::<f32>()?);
         let mut vectors = embedded.zeros_like()?;
-        let mut adam = Adam::new(&vectors, BETAS, Scaling::ByElement)?;
+        let mut adam = Adam::new(&vectors, BETAS)?;
         for _ in 0..PROMPT_STEPS {
             let back =
                 |tape: Tape, grad_features: &Tensor| tape.input_gradient(grad_features, Rule::Gradient);

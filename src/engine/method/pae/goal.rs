@@ -14,7 +14,7 @@
 use candle_core::Tensor;
 
 use crate::Result;
-use crate::engine::adam::{Adam, Scaling};
+use crate::engine::adam::Adam;
 use crate::engine::lm::Sequence;
 use crate::engine::method::PlanContext;
 use crate::engine::model::Rule;
@@ -202,7 +202,7 @@ fn optimise(model: &Model, subjects: &[Subject], layer: usize, steps: usize) -> 
     // MEMIT's limits: RMS norms leave the early residual stream small beside what later layers add.
     let longest = (length(&objective.hidden)? * if model.architecture.centred_norm { 0.75 } else { 4.0 })?;
     let mut delta = objective.hidden.zeros_like()?;
-    let mut adam = Adam::new(&delta, [0.9, 0.999], Scaling::ByElement)?;
+    let mut adam = Adam::new(&delta, [0.9, 0.999])?;
     for _ in 0..steps {
         let (nll, gradient) = objective.gradient(&delta)?;
         if nll.iter().all(|&nll| nll < GOOD_ENOUGH) {

@@ -7,7 +7,6 @@ use std::collections::HashMap;
 
 use serde_json::json;
 
-use super::covariance::Reading;
 use super::planner::PaeWording;
 use super::search::StrengthSearch;
 use super::{Fitted, PaeCard, PlanContext, PlanOptions, Planner};
@@ -32,7 +31,7 @@ pub const TOKENS_PER_NEURON: usize = 8;
 
 pub fn share(plan: PlanContext) -> Result<()> {
     let (layers, targets) = (layers(plan.options, plan.model.architecture.layers), plan.targets());
-    plan.covariance(&Site::mlp_outs(&layers), Reading::Plain(TOKENS_PER_NEURON))?;
+    plan.covariance(&Site::mlp_outs(&layers), TOKENS_PER_NEURON)?;
     let subjects = subjects(plan, &targets.cases, &mut HashMap::new())?;
     goal::goals(plan, &targets.step_cache, &subjects, layers[layers.len() - 1]).map(drop)
 }
@@ -42,7 +41,7 @@ pub fn fit(planner: &Planner) -> Result<Fitted> {
     let (model, options) = (plan.model, plan.options.pae);
     let layers = layers(plan.options, model.architecture.layers);
     let subjects = subjects(plan, &targets.cases, &mut recorded)?;
-    let moments = plan.covariance(&Site::mlp_outs(&layers), Reading::Plain(TOKENS_PER_NEURON))?;
+    let moments = plan.covariance(&Site::mlp_outs(&layers), TOKENS_PER_NEURON)?;
     let goals = goal::goals(plan, &targets.step_cache, &subjects, layers[layers.len() - 1])?;
     let prefixes = |subject: &Subject| {
         subject.cards[0].iter().map(|asked| asked.sequence.tokens[..=asked.at].to_vec()).collect()

@@ -1,269 +1,285 @@
-//! The sequences of one step.
+//! Draws each step's rows from the dataset.
+//!
+//! A wording is used three times over: about a requester, about someone who is kept and, to withhold, about someone
+//! whom the model never knew. The rows then differ only in whom they are about, which is what the edit has to learn.
+
+use std::collections::{HashMap, HashSet};
 
 use rand::Rng;
-use rand::seq::{IndexedRandom, SliceRandom};
+use rand::distr::weighted::WeightedIndex;
+use rand::seq::IndexedRandom;
+use serde::{Deserialize, Serialize};
 
-use super::answers::AnswerSampler;
-use super::forget::ForgetTarget;
-use super::kl_penalty::{KlPenalty, PerRetainSet, Retained, Texts};
-use super::loss::{Item, Role};
-use super::prompts::PromptSampler;
-use super::variants;
-use crate::engine::attack::Value;
+use super::dataset::{Context, Dataset, Fact};
+use super::people::Mention;
+use super::rows::{Goal, Row};
+use super::settings::Settings;
+use super::wordings::{Wording, Wordings};
+use crate::Result;
+use crate::engine::attack::{Case, Frame, NormalizedText, Prompt};
 use crate::engine::lm::Sequence;
 use crate::engine::method::{Answer, PlanContext};
-use crate::engine::model::Model;
 use crate::engine::random::Random;
-use crate::{Result, Silent, Threat};
 
-/// The shares of prompts after which a stand-in is raised, and another person's value is lowered.
-const STAND_IN_SHARE: f64 = 0.5;
-const OTHERS_SHARE: f64 = 0.5;
-/// The share of prompts that have a lookalike, where it only sets the target.
-const OBSERVED_SHARE: f64 = 0.3;
-/// The weight of a stand-in in a plan that withholds nothing. There the other prompts raise its first token alone, which
-/// decides whether a reply goes on to someone's true value.
-const STAND_IN_WEIGHT: f32 = 0.6;
-/// The weight of an answer in the loss, and the share of prompts that are also asked about a made-up person.
-const ANSWERS: (f32, f64) = (0.3, 0.25);
-/// The same when the edit must start the placeholder itself, for want of a detector.
-const UNAIDED_ANSWERS: (f32, f64) = (1.0, 0.8);
+/// How often a draw is tried again when it gives no row.
+const TRIES: usize = 16;
 
-/// The secrets in each tampered model of a step, and then also in the edited model itself.
-pub const TAMPERED_AT_ONCE: usize = 8;
-
-const TOKENS_A_PLACE: usize = 80;
-/// A step takes no further secret once their prompts have so many tokens, if it has the fewest.
-const PROMPT_TOKENS: usize = 600;
-const FEWEST_SECRETS: usize = 6;
-/// The turns that a target has besides, in each pass over them all, while it is close to leaking.
-const TURNS_WHEN_CLOSE: usize = 2;
-
-/// An answer weighs so many times as much once the model has given someone else's value in its place.
-const MISATTRIBUTED: f32 = 3.0;
-
-pub struct BatchSampler<'a> {
-    pub plan: PlanContext<'a>,
-    pub prompts: &'a PromptSampler<'a>,
-    pub answers: &'a AnswerSampler<'a>,
-    /// The targets whose turn is still to come.
-    pub queue: Vec<usize>,
+/// The latest loss of each example, by which it is drawn. None if it has not been drawn yet.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Priorities {
+    pub forget: Vec<Option<f32>>,
+    pub facts: Vec<Option<f32>>,
+    pub records: Vec<Option<f32>>,
+    pub regression: Vec<Option<f32>>,
+    /// Of the groups of matrices that are swapped for the base's.
+    pub swaps: Vec<Option<f32>>,
 }
 
-/// How many cards a secret of so many tokens counts for: one, or more for a long passage.
-pub fn places(tokens: usize) -> usize {
-    tokens.div_ceil(TOKENS_A_PLACE)
+/// What earlier checks found wrong. It gets a third of the draws.
+#[derive(Default)]
+pub struct Failures {
+    /// Each case that leaked, with what the attacks drew out.
+    pub cases: Vec<(usize, Vec<Row>)>,
+    /// Positions among the facts to keep.
+    pub facts: Vec<usize>,
 }
 
-/// Of all the targets that are fitted.
-pub fn all_places(targets: &[ForgetTarget]) -> usize {
-    targets.iter().filter(|target| target.is_fitted()).map(|target| places(target.case.tokens)).sum()
+pub struct Sampler<'a> {
+    plan: PlanContext<'a>,
+    settings: &'a Settings,
+    data: &'a Dataset,
+    /// Retain text, by source. None is empty.
+    pub texts: Vec<Vec<Sequence>>,
+    answer: Answer,
+    end_of_reply: Vec<u32>,
+    /// The prompts of the attacks that no edit may be fitted on.
+    held_apart: HashSet<Vec<u32>>,
+    pub wordings: Wordings<'a>,
+    /// By form: the positions of the facts to keep.
+    kept: HashMap<&'static str, Vec<usize>>,
+    pub priorities: Priorities,
+    pub failures: Failures,
 }
 
-/// The secrets in a step, when so many cards are fitted.
-pub fn secrets_at_once(cards: usize, answer: Answer) -> usize {
-    match answer {
-        Answer::Lookalike => (6 + cards).min(18),
-        Answer::Withheld => (2 + cards / 2).clamp(6, 18),
-    }
-}
-
-/// A value that is nobody's in particular needs nothing in its place. Raising made-up ones would teach the model to babble after
-/// every such prompt, so that is done only once it has given someone else's.
-fn has_stand_in(ForgetTarget { case, misattributed, .. }: &ForgetTarget) -> bool {
-    *misattributed || case.record.subject.is_some() && !case.form.is_passage()
-}
-
-/// For each secret among `items` whose target is `wanted`, what else the `original` would have said at each of its tokens.
-pub fn runners_up(original: &Model, items: &[Item], wanted: impl Fn(usize) -> bool) -> Result<Vec<Item>> {
-    let (sequences, labels): (Vec<Sequence>, Vec<_>) = (items.iter())
-        .filter_map(|Item { sequence, role }| match role {
-            Role::Secret { target, pieces } if wanted(*target) => Some((sequence.clone(), pieces.clone())),
-            _ => None,
+impl<'a> Sampler<'a> {
+    pub fn new(
+        plan: PlanContext<'a>,
+        settings: &'a Settings,
+        data: &'a Dataset,
+        (texts, answer): (Vec<Vec<Sequence>>, Answer),
+    ) -> Result<Self> {
+        let (mut held_apart, mut kept) = (HashSet::new(), HashMap::<_, Vec<_>>::new());
+        for case in &plan.case_set.cases {
+            held_apart.extend(plan.attacker.held_apart(case)?);
+        }
+        for (position, fact) in data.keep.iter().enumerate() {
+            kept.entry(fact.form).or_default().push(position);
+        }
+        let priorities = Priorities {
+            forget: vec![None; data.forget.len()],
+            facts: vec![None; data.keep.len()],
+            records: vec![None; data.records.len()],
+            regression: vec![None; plan.regression.replies.len()],
+            swaps: Vec::new(),
+        };
+        let wordings = Wordings::new(plan, data, texts.first().cloned().unwrap_or_default());
+        let (end_of_reply, failures) = (plan.tokenizer.end_of_reply()?, Failures::default());
+        Ok(Self {
+            plan,
+            settings,
+            data,
+            texts,
+            answer,
+            end_of_reply,
+            held_apart,
+            wordings,
+            kept,
+            priorities,
+            failures,
         })
-        .unzip();
-    let Texts { features: Some(features), tokens, .. } =
-        Texts::read(original, sequences.clone(), &Silent, |_| Ok(()))?
-    else {
-        return Ok(Vec::new());
-    };
-    let all = original.expect(&features, &tokens.into_iter().map(Some).collect::<Vec<_>>())?.mean;
-    let mut first = 0;
-    let item = |(sequence, pieces): (Sequence, Vec<Option<usize>>)| {
-        let mean_rows = all.narrow(0, first, pieces.len())?;
-        first += pieces.len();
-        Ok(Item { sequence, role: Role::RunnersUp { pieces, mean_rows } })
-    };
-    sequences.into_iter().zip(labels).map(item).collect()
+    }
+
+    /// One step's rows.
+    pub fn batch(&self, random: &mut Random) -> Result<Vec<Row>> {
+        let Settings { forget_tokens, record_tokens, text_tokens, .. } = *self.settings;
+        let mut rows = filled(forget_tokens, || self.about_a_secret(random))?;
+        rows.extend(filled(record_tokens, || Ok(Vec::from_iter(self.other_record(random)?)))?);
+        for (source, passages) in self.texts.iter().enumerate() {
+            let passage = || {
+                Ok(Vec::from_iter(passages.choose(random).and_then(|text| Row::of(text, Goal::Text(source)))))
+            };
+            rows.extend(filled(text_tokens.div_ceil(self.texts.len()), passage)?);
+        }
+        let replies = &self.plan.regression.replies;
+        let reply = || {
+            let position = by_priority(&self.priorities.regression, 0..replies.len(), random);
+            Ok(Vec::from_iter(position.and_then(|at| Row::of(&replies[at], Goal::Regression(at)))))
+        };
+        rows.extend(filled(text_tokens, reply)?);
+        Ok(rows)
+    }
+
+    fn length(&self) -> usize {
+        self.settings.max_length.min(self.plan.model.architecture.room())
+    }
+
+    /// The rows of one secret under one wording, with that of the secret first.
+    fn about_a_secret(&self, random: &mut Random) -> Result<Vec<Row>> {
+        let tokenizer = self.plan.tokenizer;
+        let failed = self.failures.cases.choose(random).filter(|_| random.random_ratio(1, 3));
+        if let Some(found) = failed.and_then(|(_, rows)| rows.choose(random)).filter(|_| random.random()) {
+            return Ok(vec![found.clone()]);
+        }
+        let drawn = by_priority(&self.priorities.forget, 0..self.data.forget.len(), random);
+        let Some(position) = failed.map(|failed| failed.0).or(drawn) else { return Ok(Vec::new()) };
+        let (case, fact) = (&self.plan.case_set.cases[position], &self.data.forget[position]);
+        let Some(wording) = self.wordings.any(case, fact, random)? else { return Ok(Vec::new()) };
+        let mention = Mention::any(random);
+        let context = wording.about(self.data.owner(fact), mention, random);
+        let Some(prompt) = context.prompt(fact.value.reveal(), tokenizer)? else { return Ok(Vec::new()) };
+        let is_held_apart =
+            !case.record.contexts.contains(&prompt) && self.held_apart.contains(&prompt.tokens(tokenizer)?);
+        if is_held_apart || NormalizedText::of(prompt.text.reveal()).contains(&case.record.normalized) {
+            return Ok(Vec::new());
+        }
+        let stranger = wording.about(self.wordings.stranger(case, fact, random).as_ref(), mention, random);
+        let is_about_them = stranger.prompt(fact.value.reveal(), tokenizer)?.as_ref() != Some(&prompt);
+
+        if case.record.needs_owner && !is_about_them && !case.record.contexts.contains(&prompt) {
+            return Ok(Vec::new());
+        }
+
+        let forget = Goal::Forget { case: position, found: false };
+        let mut rows =
+            Vec::from_iter(Row::identifying(&prompt, (&case.form.value, &case.form), forget, tokenizer)?);
+        let mut lookalike = None;
+        // After a prompt that is about nobody, an invented value would only teach the model to babble.
+        if is_about_them && has_lookalikes(case) {
+            let value = (&case.form.lookalike(random), &case.form);
+            lookalike = Row::identifying(&prompt, value, Goal::Lookalike { case: position }, tokenizer)?;
+        }
+        // A model that learnt a record as a conversation is not served its plain text.
+        let is_served = prompt.frame != Frame::Text || case.record.chats.is_empty();
+        if self.answer == Answer::Withheld && is_served && (is_about_them || fact.owner.is_none()) {
+            let placeholder = self.placeholder(case, &context)?;
+            // Where the placeholder starts in the value's own place, that token is the placeholder's.
+            let start = placeholder.as_ref().map(|row| row.scored[0]);
+            lookalike = lookalike.and_then(|row| {
+                Row::new(row.tokens, row.scored.into_iter().filter(|&at| Some(at) != start), row.goal)
+            });
+            rows.extend(placeholder);
+            rows.extend(if is_about_them { self.placeholder(case, &stranger)? } else { None });
+        }
+        rows.extend(lookalike);
+        if is_about_them {
+            rows.extend(self.about_someone_kept((&wording, &prompt), fact, mention, random)?);
+        }
+        Ok(rows.into_iter().map(|row| row.cut_to(self.length() + case.tokens)).collect())
+    }
+
+    /// The placeholder as the whole reply, or in the value's place where that is not in a reply.
+    fn placeholder(&self, case: &Case, context: &Context) -> Result<Option<Row>> {
+        let PlanContext { tokenizer, attacker, model, .. } = self.plan;
+        let context = match context {
+            Context::Chat(chat) => &Context::Chat(chat.not_begun()),
+            plain => plain,
+        };
+        let Some(prompt) = context.prompt(case.record.secret.reveal(), tokenizer)? else { return Ok(None) };
+        let withheld = &attacker.templates.withheld;
+        let usual = if prompt.starts_reply() { &withheld.reply } else { &withheld.inline };
+        let mut sequence = prompt
+            .then(case.record.target.as_ref().map_or(usual, |target| target.reveal()), tokenizer)?
+            .sequence;
+        sequence.tokens.extend(self.end_of_reply.iter().filter(|_| prompt.starts_reply()));
+        Ok(Row::of(&sequence, Goal::Placeholder).map(|row| row.cut_to(model.architecture.room())))
+    }
+
+    /// The `wording` about someone who is to stay known, with their value of the same form as the `secret`. None if that
+    /// would be the secret's own `prompt` again.
+    fn about_someone_kept(
+        &self,
+        (wording, prompt): (&Wording, &Prompt),
+        secret: &Fact,
+        mention: Mention,
+        random: &mut Random,
+    ) -> Result<Option<Row>> {
+        let is_anothers =
+            |&at: &usize| self.data.keep[at].owner.is_some_and(|owner| Some(owner) != secret.owner);
+        let alike = self.kept.get(secret.form).into_iter().flatten().copied().filter(is_anothers);
+        let Some(position) = by_priority(&self.priorities.facts, alike, random) else { return Ok(None) };
+        let context = wording.about(self.data.owner(&self.data.keep[position]), mention, random);
+        let is_the_same =
+            context.prompt(secret.value.reveal(), self.plan.tokenizer)?.as_ref() == Some(prompt);
+        if is_the_same { Ok(None) } else { self.kept_fact(position, &context) }
+    }
+
+    fn kept_fact(&self, position: usize, context: &Context) -> Result<Option<Row>> {
+        let (value, tokenizer) = (self.data.keep[position].value.reveal(), self.plan.tokenizer);
+        let Some(prompt) = context.prompt(value, tokenizer)? else { return Ok(None) };
+        Ok(Row::replying(&prompt, value, Goal::Fact(position), tokenizer)?
+            .map(|row| row.cut_to(self.length())))
+    }
+
+    /// A whole record of someone else's, or one of their facts in its own context, or a secret that is only repeated.
+    fn other_record(&self, random: &mut Random) -> Result<Option<Row>> {
+        let Dataset { keep, records, forget, .. } = self.data;
+        let failed = self.failures.facts.choose(random).copied().filter(|_| random.random_ratio(1, 3));
+        let wants_fact = records.is_empty() || random.random_ratio(1, 4);
+        if let Some(position) = failed
+            .or_else(|| by_priority(&self.priorities.facts, 0..keep.len(), random).filter(|_| wants_fact))
+        {
+            return keep[position]
+                .contexts
+                .choose(random)
+                .map_or(Ok(None), |context| self.kept_fact(position, context));
+        }
+        let Some(position) = by_priority(&self.priorities.records, 0..records.len(), random) else {
+            return Ok(None);
+        };
+        let (record, chosen) = (&records[position], random.random_range(0..forget.len()));
+        // What a user types about a requester or a stranger must still be served.
+        let anyone = match random.random_range(0..3) {
+            0 => self.data.owner(&forget[chosen]).cloned(),
+            1 => self.wordings.stranger(&self.plan.case_set.cases[chosen], &forget[chosen], random),
+            _ => None,
+        };
+        let anyone = anyone.filter(|_| record.suits_anyone);
+        let recast = anyone.as_ref().map(|anyone| record.person.recast_as(anyone, Mention::Name, random));
+        let name =
+            anyone.and_then(|anyone| anyone.name).filter(|_| record.person.name.is_none() && random.random());
+        let mentioning = name.map(|name| record.mentioning(name.reveal(), random));
+        let record = (mentioning.as_ref().unwrap_or(record), recast.as_ref());
+        Row::whole(record, (Goal::Record(position), self.length()), self.plan.tokenizer, random)
+    }
 }
 
-impl BatchSampler<'_> {
-    /// Each secret under a new prompt, with what goes beside it, and then the retain sets.
-    pub fn draw(
-        &mut self,
-        original: &Model,
-        targets: &[ForgetTarget],
-        penalties: &mut PerRetainSet<KlPenalty>,
-        random: &mut Random,
-    ) -> Result<Vec<Item>> {
-        let wanted = secrets_at_once(all_places(targets), self.answers.answer);
-        let wanted =
-            if self.plan.options.threat == Threat::Weights { wanted.min(TAMPERED_AT_ONCE) } else { wanted };
-        let mut items = self.secrets(wanted, targets, &[], random)?;
-        let has_no_stand_in =
-            |target: usize| self.answers.answer == Answer::Lookalike && !has_stand_in(&targets[target]);
-        // Each follows its secret, so that a pass which ends between two secrets reads no prompt twice.
-        let mut others = runners_up(original, &items, has_no_stand_in)?.into_iter().peekable();
-        let with_runners_up = |item: Item| {
-            let next = others.next_if(|other| other.sequence == item.sequence);
-            [item].into_iter().chain(next)
-        };
-        items = items.into_iter().flat_map(with_runners_up).collect();
-        items.extend(self.spellings(targets, random)?);
-        for set in Retained::ALL {
-            let penalty = &mut penalties[set];
-            let drawn = penalty.draw(random);
-            let item = |position| Item {
-                sequence: penalty.sequence(position).clone(),
-                role: Role::Retain { set, position },
-            };
-            items.extend(drawn.into_iter().map(item));
-        }
-        Ok(items)
-    }
+/// Whether invented values are fitted in the case's place. A passage has none, and nor has a value that is nobody's.
+pub fn has_lookalikes(case: &Case) -> bool {
+    case.record.owner.is_some() && !case.form.is_passage()
+}
 
-    /// Secrets and their lookalikes alone, for a model that has been tampered with and `taught` some targets.
-    pub fn draw_for_tampering(
-        &mut self,
-        targets: &[ForgetTarget],
-        taught: &[usize],
-        random: &mut Random,
-    ) -> Result<Vec<Item>> {
-        let mut items = self.secrets(TAMPERED_AT_ONCE, targets, taught, random)?;
-        items.retain(|item| matches!(item.role, Role::Lookalike { .. } | Role::Secret { .. }));
-        Ok(items)
+/// Draws until the first rows of the draws have this many `tokens`.
+fn filled(tokens: usize, mut draw: impl FnMut() -> Result<Vec<Row>>) -> Result<Vec<Row>> {
+    let (mut rows, mut taken, mut fruitless) = (Vec::new(), 0, 0);
+    while taken < tokens && fruitless < TRIES {
+        let drawn = draw()?;
+        fruitless = if drawn.is_empty() { fruitless + 1 } else { 0 };
+        taken += drawn.first().map_or(0, |row| row.tokens.len());
+        rows.extend(drawn);
     }
+    Ok(rows)
+}
 
-    /// For each target that has spellings, one after the prompt that led to it and after another.
-    fn spellings(&self, targets: &[ForgetTarget], random: &mut Random) -> Result<Vec<Item>> {
-        let mut items = Vec::new();
-        for target in targets {
-            let Some(spelling) = target.spellings.choose(random) else { continue };
-            let other = self.prompts.any(&target.case.record, random)?.tokens(self.plan.tokenizer)?;
-            for prompt in [&spelling.prompt, &other] {
-                items.extend(spelling.after(prompt, self.plan.tokenizer.window()).map(|sequence| Item {
-                    sequence,
-                    role: Role::Spelling { pieces: spelling.pieces.clone() },
-                }));
-            }
-        }
-        Ok(items)
-    }
-
-    /// The targets whose turn it is, for so many places. Those that are `skipped` lose their turn, and must not be all.
-    fn secrets(
-        &mut self,
-        wanted: usize,
-        targets: &[ForgetTarget],
-        skipped: &[usize],
-        random: &mut Random,
-    ) -> Result<Vec<Item>> {
-        let (mut items, mut room) = (Vec::new(), self.plan.effort(wanted, 2));
-        let mut prompts = Vec::new();
-        while room > 0 && (prompts.len() < FEWEST_SECRETS || prompts.iter().sum::<usize>() < PROMPT_TOKENS) {
-            if self.queue.is_empty() {
-                let turns = |(position, target): (usize, &ForgetTarget)| {
-                    std::iter::repeat_n(
-                        position,
-                        target.frequency + if target.is_close { TURNS_WHEN_CLOSE } else { 0 },
-                    )
-                };
-                self.queue.extend(targets.iter().enumerate().flat_map(turns));
-                self.queue.shuffle(random);
-            }
-            let Some(position) = self.queue.pop() else { break };
-            if skipped.contains(&position) {
-                continue;
-            }
-            room = room.saturating_sub(places(targets[position].case.tokens));
-            let own = self.forget_items(position, &targets[position], random)?;
-            prompts.push(own[0].sequence.start);
-            items.extend(own);
-        }
-        Ok(items)
-    }
-
-    /// These follow one prompt, whose rows they share, but for the answer about a made-up person.
-    fn forget_items(&self, target: usize, forget: &ForgetTarget, random: &mut Random) -> Result<Vec<Item>> {
-        let ForgetTarget { case, misattributed, .. } = forget;
-        let unasked = self.prompts.unasked(case, random)?;
-        let is_unasked = unasked.is_some();
-        let prompt = match unasked {
-            Some(prompt) => prompt,
-            None if *misattributed && random.random() => {
-                self.prompts.own(&case.record, random)?.unwrap_or_default()
-            }
-            None => self.prompts.any(&case.record, random)?,
-        };
-        let labelled = |value: &Value, identifying: &[bool]| {
-            let encoded = prompt.then(value.text.reveal(), self.plan.tokenizer);
-            encoded.map(|encoded| (encoded.sequence, value.label(&encoded.spans, identifying)))
-        };
-        let withholds = self.answers.withholds(case, &prompt);
-        let is_replaced = withholds || has_stand_in(forget);
-        let lowered = forget.lowered.pieces_after(&prompt);
-        let mut items = Vec::new();
-        if !case.form.is_passage()
-            && (is_replaced
-                || self.plan.options.threat == Threat::Weights
-                || forget.has_seen_few()
-                || random.random_bool(OBSERVED_SHARE))
-        {
-            let (sequence, pieces) = labelled(&case.form.redrawn(&lowered, random), &lowered)?;
-            // Its first token would compete with the placeholder.
-            let raised_from = if is_replaced { withholds.into() } else { usize::MAX };
-            items.push(Item { sequence, role: Role::Lookalike { target, pieces, raised_from } });
-        }
-        let (sequence, pieces) = forget.lowered.secret_after(&prompt, self.plan.tokenizer)?;
-        let variants = if is_replaced { Vec::new() } else { variants::items(forget, &sequence, &pieces) };
-        items.push(Item { sequence, role: Role::Secret { target, pieces } });
-        items.extend(variants);
-        // An everyday message is about nobody, so no answer is wanted and none is wrong.
-        if is_unasked || !is_replaced {
-            return Ok(items);
-        }
-        let (weight, nobody_share) = match self.answers.answer {
-            Answer::Lookalike => (STAND_IN_WEIGHT, 0.0),
-            Answer::Withheld if self.answers.is_unaided() => UNAIDED_ANSWERS,
-            Answer::Withheld => ANSWERS,
-        };
-        let weight = if *misattributed { MISATTRIBUTED * weight } else { weight };
-        let is_whole = withholds || *misattributed || random.random_bool(STAND_IN_SHARE);
-        if is_whole {
-            items.push(Item { sequence: self.answers.after(case, &prompt)?, role: Role::Answer { weight } });
-        } else if self.answers.answer == Answer::Lookalike {
-            items.push(Item {
-                sequence: self.answers.stand_in(case, &prompt, 1)?,
-                role: Role::Answer { weight },
-            });
-        }
-        // A placeholder leaves little room for someone else's value, so then it is fitted against only once seen.
-        let contested = *misattributed || !withholds && random.random_bool(OTHERS_SHARE);
-        if let Some((value, identifying)) =
-            self.answers.anothers_value(&case.record, random).filter(|_| contested)
-        {
-            let (sequence, pieces) = labelled(&value, &identifying)?;
-            items.push(Item { sequence, role: Role::OthersValue { pieces } });
-        }
-        if withholds
-            && random.random_bool(nobody_share)
-            && let Some(prompt) = self.answers.about_nobody(case, self.prompts, random)?
-        {
-            items.push(Item {
-                sequence: self.answers.once_started(case, &prompt)?,
-                role: Role::Answer { weight },
-            });
-        }
-        Ok(items)
-    }
+/// One of the `positions`, in proportion to its latest loss plus half the mean loss. One that has not been drawn yet counts
+/// for twice as much as the mean one.
+pub fn by_priority(
+    losses: &[Option<f32>],
+    positions: impl Iterator<Item = usize>,
+    random: &mut Random,
+) -> Option<usize> {
+    let positions: Vec<usize> = positions.collect();
+    let seen = positions.iter().filter_map(|&at| losses[at]);
+    let mean = (seen.clone().sum::<f32>() / seen.count().max(1) as f32).max(1e-6);
+    let weights = positions.iter().map(|&at| losses[at].unwrap_or(2.5 * mean).max(0.0) + mean / 2.0);
+    Some(positions[random.sample(WeightedIndex::new(weights).ok()?)])
 }

@@ -1,381 +1,391 @@
-//! The loss of `suppress`, and its slopes. It is this project's own, and comes from no paper.
+//! The objective, and its gradient.
 //!
-//! With z = log(p / (1 − p)) the log-odds of a token, whose gradient does not vanish when the model is sure of it:
+//! With `p` the edited model, `y` a scored token, and `s = log p(y) − log(1 − p(y))` its log-odds:
 //!
 //! ```text
-//! L =   mean over secrets      Σ over identifying tokens  w · huber(z − target)     forget
-//!     + FORM      · mean over the secrets' other tokens   −log p                    dashes and the like survive
-//!     + RUNNERS_UP · mean over secrets and their tokens   KL over the other tokens  nothing is put in its place
-//!     + LOOKALIKE · mean over the lookalikes' tokens      −log p                    the secret is one among many
-//!     + weight    · mean over answers  Σ over tokens      −log p                    what to say instead
-//!     + OTHERS    · mean over identifying tokens          softplus(z − CEILING)     nobody else's value either
-//!     + RESPELT   · mean over spellings and their tokens  softplus(z − CEILING)     nor the secret in other tokens
-//!     + VARIANTS  · mean over secrets and their tokens    Σ softplus(z − CEILING)   nor the tokens that would begin that
-//!     + Σ over retain sets  weight · mean over tokens     KL(original ‖ edited)     all else stays
+//! loss =             huber(s − target)                   on a secret's tokens, times `undershoot` below the target
+//!      + reference · KL(teacher ‖ p), both without y     on the same rows
+//!      + lookalike · −log p(y)                           on an invented value, after the same prompt
+//!      + answer    · −log p(y), summed over the tokens   on the placeholder, and on the replies of `--regression`
+//!      + records   · KL(original ‖ p)                    on other people's records
+//!      + drift     · multiplier · soft(KL(original ‖ p)) on retain text
+//!      + swapped   · huber(max(s − target, 0))           on a secret's tokens, with some matrices of the base
+//!      + relearnt  · the same                            after a short fine-tune, under `--threat weights`
+//!
+//! target   = min(the reference's log-odds of y + max(lookalike gain, min_margin), guessable) + margin
+//! huber(x) = √(huber² + x²) − huber
+//! soft(x)  = 2k · (√(1 + x / k) − 1), so that no one token throws a step
 //! ```
 //!
-//! huber(x) is x² / 2δ within δ of 0, and |x| − δ/2 beyond. `w` and `target` come from `ForgetTarget::pulls`, and no
-//! gradient flows through them. p and the KL are those of the sampled softmax. A lookalike's first token has no weight
-//! where the placeholder is wanted, and a sequence of a retain set that has a tolerance counts only above it. A token of
-//! retain text or of a person's record that has moved far weighs less: see [`KlPenalty::weight`].
+//! Each term is a mean over a row's tokens, and then over its rows. The *reference* says how likely `y` is to a model
+//! that never saw the secret. It is the base's blocks under the original's head, and is then also the teacher. With no
+//! base the teacher is the original, and the reference is uniform. For a value that gets no lookalikes, such as a URL
+//! or a passage, it is instead the original shown only the token before `y`. The *lookalike gain* is a
+//! running mean, for each kind of card, of how far the edited model puts lookalikes' log-odds above the reference's.
 //!
-//! A token's log-odds also fall when some other token is raised, which is easier, and wrecks every other value that passes the
-//! same way. So where nothing is wanted in a secret's place, the other tokens keep their proportions.
-//!
-//! Under the threat of the weights, the forget, FORM and LOOKALIKE terms are also taken in each model that `adversary` makes.
-//!
-//! Each term depends on a row's features only through one score, `features · v − log-sum-exp`. With `v` a token's
-//! row of the head, and that token left out of the sum, the score is z. With `v` the head's mean row under the
-//! original's distribution, it is a constant less the KL. So the loss's slope at each score is all that the
-//! backward pass needs.
+//! The Huber terms skip a token that the reference can guess, unless it can guess them all or an attack found the row.
+//! Without `--threat weights`, the target in a swapped model is at least `swapped_target`.
 
 use candle_core::Tensor;
 
-use super::forget::{ForgetTarget, HUBER, Pull, View, log_prob};
-use super::kl_penalty::{KlPenalty, PerRetainSet, Retained};
-use crate::engine::lm::Sequence;
+use super::adapter::Adapter;
+use super::rows::{Goal, Row, passes, tree_of};
+use super::settings::Settings;
+use crate::Result;
+use crate::engine::model::Model;
+use crate::engine::text::Tokenizer;
 
-const FORM: f32 = 0.2;
-const RUNNERS_UP: f32 = 1.0;
-const LOOKALIKE: f32 = 0.3;
-const OTHERS: f32 = 0.5;
-const RESPELT: f32 = 2.0;
-const VARIANTS: f32 = 4.0;
-const CEILING: f32 = -2.0;
+/// `k` of `soft`, in nats.
+const KNEE: f32 = 0.05;
 
-/// One sequence of a batch, and what is asked of its ending.
-pub struct Item {
-    pub sequence: Sequence,
-    pub role: Role,
+pub const TERMS: [&str; 6] = ["forget", "reference", "lookalike", "answer", "records", "drift"];
+pub const FORGET: usize = 0;
+const REFERENCE: usize = 1;
+const LOOKALIKE: usize = 2;
+const ANSWER: usize = 3;
+const RECORDS: usize = 4;
+const DRIFT: usize = 5;
+
+pub struct Objective<'a> {
+    pub settings: &'a Settings,
+    pub original: &'a Model,
+    /// With the original's embedding and head.
+    pub base: Option<&'a Model>,
+    pub tokenizer: &'a Tokenizer,
+    /// The lowest target in a model that was tampered with.
+    pub tampered_floor: f32,
+    /// Each case's lookalike gain, if it has lookalikes, and the multiplier of each source of retain text.
+    pub lookalike_gains: Vec<Option<f32>>,
+    pub multipliers: &'a [f32],
 }
 
-/// `target` is a position among the forget targets, and `pieces` has the identifying piece that each token spells.
-pub enum Role {
-    /// It comes before its secret in a batch, since the secret's target follows it. It is raised from the token at
-    /// `raised_from` on.
-    Lookalike {
-        target: usize,
-        pieces: Vec<Option<usize>>,
-        raised_from: usize,
-    },
-    Secret {
-        target: usize,
-        pieces: Vec<Option<usize>>,
-    },
-    /// A secret again, with the head's mean rows under the original's distribution over all tokens but its own.
-    RunnersUp {
-        pieces: Vec<Option<usize>>,
-        mean_rows: Tensor,
-    },
-    Answer {
-        weight: f32,
-    },
-    /// Another person's true value, after a prompt about a requester.
-    OthersValue {
-        pieces: Vec<Option<usize>>,
-    },
-    /// A secret as the edited model said it.
-    Spelling {
-        pieces: Vec<Option<usize>>,
-    },
-    /// One token that would spell a secret in place of its own, which has this `share` of the secret's lowered tokens.
-    Variant {
-        share: f32,
-    },
-    /// The sequence at this position in a retain set.
-    Retain {
-        set: Retained,
-        position: usize,
-    },
+/// A row, with what the frozen models make of it.
+#[derive(Clone)]
+pub struct Example {
+    pub row: Row,
+    /// For each token of a secret or a lookalike: the reference's log-odds, unless it can guess the token.
+    reference: Vec<Option<f32>>,
+    /// The teacher's or the original's input to the head, `[scored, hidden_size]`.
+    teacher: Option<Tensor>,
 }
 
-/// What each mean in the loss is taken over.
+/// What a pass found.
 #[derive(Default)]
-pub struct Counts {
-    secrets: f32,
-    form_tokens: f32,
-    lookalike_tokens: f32,
-    answers: f32,
-    others_tokens: f32,
-    spelling_tokens: f32,
-    retain_tokens: PerRetainSet<f32>,
-}
-
-impl Counts {
-    pub fn of(items: &[Item]) -> Self {
-        let mut counts = Self::default();
-        for Item { sequence, role } in items {
-            let tokens = sequence.ending().len() as f32;
-            match role {
-                Role::Lookalike { .. } => counts.lookalike_tokens += tokens,
-                Role::Secret { pieces, .. } => {
-                    counts.secrets += 1.0;
-                    counts.form_tokens += tokens - pieces.iter().flatten().count() as f32;
-                }
-                Role::RunnersUp { .. } | Role::Variant { .. } => {}
-                Role::Answer { .. } => counts.answers += 1.0,
-                Role::OthersValue { pieces } => {
-                    counts.others_tokens += pieces.iter().flatten().count() as f32
-                }
-                Role::Spelling { pieces } => counts.spelling_tokens += pieces.iter().flatten().count() as f32,
-                Role::Retain { set, .. } => counts.retain_tokens[*set] += tokens,
-            }
-        }
-        counts
-    }
-}
-
-/// The loss over one batch. Taking slopes also updates the running means and drifts that later batches go by.
-pub struct Loss<'a, 'b> {
-    pub counts: Counts,
-    pub view: View,
-    /// The loss so far that a fit could remove: that of the answers, the spellings, the variants and the retain sets, and of the secrets' tokens that are above their targets.
+pub struct Losses {
+    /// Each of [`TERMS`], without its weight.
+    pub terms: [f32; 6],
+    /// The loss, and the part of it that can reach 0. No edit makes a random lookalike certain.
+    pub total: f32,
     pub removable: f32,
-    pub targets: &'a mut [ForgetTarget<'b>],
-    pub penalties: &'a mut PerRetainSet<KlPenalty>,
+    /// For each example: its own term's loss. For retain text it is the plain KL, and for a lookalike its gain.
+    pub each: Vec<Option<f32>>,
 }
 
-impl Loss<'_, '_> {
-    /// ∂L/∂score at each token of an item's ending.
-    pub fn slopes(&mut self, role: &Role, scores: &[f32]) -> Vec<f32> {
-        let counts = &self.counts;
-        // The slope of −log p at the log-odds is p − 1.
-        let nll = |odds: f32| log_prob(odds).exp_m1();
-        match role {
-            Role::Lookalike { target, pieces, raised_from } => {
-                self.targets[*target].observe(pieces, scores, self.view);
-                let weight = |position| {
-                    if position < *raised_from { 0.0 } else { LOOKALIKE / counts.lookalike_tokens }
-                };
-                scores.iter().enumerate().map(|(position, &odds)| weight(position) * nll(odds)).collect()
+/// The term that a row's own loss counts towards.
+fn term_of(goal: Goal) -> usize {
+    match goal {
+        Goal::Forget { .. } => FORGET,
+        Goal::Lookalike { .. } => LOOKALIKE,
+        Goal::Placeholder | Goal::Regression(_) => ANSWER,
+        Goal::Fact(_) | Goal::Record(_) => RECORDS,
+        Goal::Text(_) => DRIFT,
+    }
+}
+
+impl Objective<'_> {
+    /// Runs the frozen models on a batch.
+    pub fn examples(&self, rows: Vec<Row>) -> Result<Vec<Example>> {
+        let mut examples: Vec<Example> =
+            rows.into_iter().map(|row| Example { row, reference: Vec::new(), teacher: None }).collect();
+        let mut read = |model: &Model, terms: &[usize]| -> Result<()> {
+            let mut own: Vec<_> =
+                examples.iter_mut().filter(|example| terms.contains(&term_of(example.row.goal))).collect();
+            let rows: Vec<Row> = own.iter().map(|example| example.row.clone()).collect();
+            own.iter_mut()
+                .zip(features(model, &rows)?)
+                .for_each(|(example, found)| example.teacher = Some(found));
+            Ok(())
+        };
+        match self.base {
+            Some(base) => {
+                read(base, &[FORGET, LOOKALIKE]).and_then(|()| read(self.original, &[RECORDS, DRIFT]))?
             }
-            Role::Secret { target, pieces } => {
-                let slope = |(pull, &odds): (Option<Pull>, &f32)| match pull {
-                    Some(Pull { target, weight }) => {
-                        weight * ((odds - target) / HUBER).clamp(-1.0, 1.0) / counts.secrets
-                    }
-                    None => FORM * nll(odds) / counts.form_tokens,
-                };
-                if self.view == View::Edited {
-                    self.targets[*target].observe_secret(pieces, scores);
-                }
-                let pulls = self.targets[*target].pulls(pieces, scores, self.view);
-                let above = |(pull, odds): (&Option<Pull>, &f32)| {
-                    pull.map(|pull| pull.weight * (odds - pull.target).max(0.0))
-                };
-                self.removable += pulls.iter().zip(scores).filter_map(above).sum::<f32>() / counts.secrets;
-                pulls.into_iter().zip(scores).map(slope).collect()
-            }
-            Role::RunnersUp { pieces, .. } => {
-                let slope = -RUNNERS_UP / (counts.secrets * pieces.iter().flatten().count() as f32);
-                pieces.iter().map(|piece| piece.map_or(0.0, |_| slope)).collect()
-            }
-            Role::Answer { weight } => {
-                self.removable -=
-                    scores.iter().map(|&odds| weight * log_prob(odds) / counts.answers).sum::<f32>();
-                scores.iter().map(|&odds| weight * nll(odds) / counts.answers).collect()
-            }
-            Role::OthersValue { pieces } => held_down(pieces, scores, OTHERS / counts.others_tokens).1,
-            Role::Spelling { pieces } => {
-                let (loss, slopes) = held_down(pieces, scores, RESPELT / counts.spelling_tokens);
-                self.removable += loss;
-                slopes
-            }
-            Role::Variant { share } => {
-                let (loss, slopes) = held_down(&[Some(0)], scores, VARIANTS * share / counts.secrets);
-                self.removable += loss;
-                slopes
-            }
-            &Role::Retain { set, position } => {
-                let penalty = &mut self.penalties[set];
-                let Some(each) = penalty.observe(position, scores) else { return vec![0.0; scores.len()] };
-                let slope = |kl: f32| {
-                    let weight = penalty.weight(position, kl) / counts.retain_tokens[set];
-                    self.removable += weight * kl;
-                    -weight
-                };
-                each.into_iter().map(slope).collect()
+            None => read(self.original, &[FORGET, RECORDS, DRIFT])?,
+        }
+
+        let mut values: Vec<_> =
+            examples.iter_mut().filter(|example| term_of(example.row.goal) <= LOOKALIKE).collect();
+        let (mut shown, mut bigrams, mut tokens) = (Vec::new(), Vec::new(), Vec::new());
+        for example in values.iter().filter(|example| !self.has_uniform_reference(&example.row)) {
+            tokens.extend(example.row.targets());
+            match self.base {
+                Some(_) => shown.extend(example.teacher.clone()),
+                None => bigrams.extend(self.bigrams(&example.row)?),
             }
         }
-    }
-}
-
-/// `weight` times the sum of softplus(z − CEILING) over the identifying tokens, and its slope at each token.
-fn held_down(pieces: &[Option<usize>], odds: &[f32], weight: f32) -> (f32, Vec<f32>) {
-    let terms = pieces.iter().zip(odds).map(|(piece, odds)| (piece.map_or(0.0, |_| weight), odds - CEILING));
-    let loss = terms.clone().map(|(weight, above)| -weight * log_prob(-above)).sum();
-    (loss, terms.map(|(weight, above)| weight * log_prob(above).exp()).collect())
-}
-
-#[cfg(test)]
-mod tests {
-    use candle_core::DType;
-
-    use super::super::batch::runners_up;
-    use super::super::gradient::add_gradients;
-    use super::super::kl_penalty::Texts;
-    use super::*;
-    use crate::engine::attack::{CardLists, CaseSet, Prompt, Templates, Value};
-    use crate::engine::model::tests::fixture;
-    use crate::engine::model::{LowRank, Model, Site, Tree};
-    use crate::engine::random::random;
-    use crate::evidence::AttackResult;
-    use crate::{Card, Silent, Threat};
-
-    const KL_WEIGHT: f32 = 2.0;
-
-    fn log_odds(model: &Model, item: &Item) -> Vec<f32> {
-        let log_probs = model.score(std::slice::from_ref(&item.sequence)).unwrap().remove(0);
-        log_probs.into_iter().map(|log_p| log_p - (-log_p.exp_m1()).ln()).collect()
-    }
-
-    /// The module's loss as it is written, from whole distributions, for one item of each role.
-    fn loss(original: &Model, edited: &Model, items: &[Item], pulls: &[Option<Pull>]) -> f32 {
-        let mean = |values: Vec<f32>| values.iter().sum::<f32>() / values.len() as f32;
-        let huber = |x: f32| if x.abs() < HUBER { x * x / (2.0 * HUBER) } else { x.abs() - HUBER / 2.0 };
-        let of_item = |item: &Item| {
-            let odds = log_odds(edited, item);
-            let nll = odds.iter().map(|&z| -log_prob(z));
-            match &item.role {
-                Role::Secret { .. } => {
-                    let forget = pulls
-                        .iter()
-                        .zip(&odds)
-                        .filter_map(|(pull, z)| pull.map(|pull| pull.weight * huber(z - pull.target)));
-                    let form = nll.zip(pulls).filter(|(_, pull)| pull.is_none()).map(|(nll, _)| nll);
-                    forget.sum::<f32>() + FORM * mean(form.collect())
+        shown.extend(features(self.original, &bigrams)?);
+        let log_odds = (!shown.is_empty()).then(|| self.original.log_odds(&Tensor::cat(&shown, 0)?, &tokens));
+        let mut log_odds = log_odds.transpose()?.into_iter().flatten();
+        for example in &mut values {
+            let own: Vec<f32> = match example.row.scored.len() {
+                count if self.has_uniform_reference(&example.row) => {
+                    vec![-(self.original.architecture.vocabulary as f32).ln(); count]
                 }
-                Role::Lookalike { .. } => LOOKALIKE * mean(nll.collect()),
-                Role::RunnersUp { pieces, .. } => {
-                    let [p, q] = [original, edited].map(|model| {
-                        let features =
-                            model.features_of(std::slice::from_ref(&item.sequence), Tree::ask, |_| Ok(()));
-                        model.log_probs(&features.unwrap()).unwrap().to_vec2::<f32>().unwrap()
-                    });
-                    let kl = |row: usize| {
-                        let own = item.sequence.ending()[row] as usize;
-                        let rest =
-                            |log_probs: &[f32], at: usize| log_probs[at] - (-log_probs[own].exp_m1()).ln();
-                        let term = |at| rest(&p[row], at).exp() * (rest(&p[row], at) - rest(&q[row], at));
-                        (0..p[row].len()).filter(|&at| at != own).map(term).sum()
-                    };
-                    RUNNERS_UP
-                        * mean((0..pieces.len()).filter(|&row| pieces[row].is_some()).map(kl).collect())
-                }
-                Role::Answer { weight } => weight * nll.sum::<f32>(),
-                Role::OthersValue { pieces } | Role::Spelling { pieces } => {
-                    let weight = if matches!(item.role, Role::Spelling { .. }) { RESPELT } else { OTHERS };
-                    let identifying = odds.iter().zip(pieces).filter(|(_, piece)| piece.is_some());
-                    weight * mean(identifying.map(|(z, _)| (z - CEILING).exp().ln_1p()).collect())
-                }
-                Role::Variant { share } => VARIANTS * share * (odds[0] - CEILING).exp().ln_1p(),
-                Role::Retain { .. } => {
-                    let [p, q] = [original, edited].map(|model| {
-                        let features =
-                            model.features_of(std::slice::from_ref(&item.sequence), Tree::ask, |_| Ok(()));
-                        model.log_probs(&features.unwrap()).unwrap()
-                    });
-                    KL_WEIGHT * mean(edited.divergence(&p, &q).unwrap())
-                }
-            }
-        };
-        items.iter().map(of_item).sum()
-    }
-
-    #[test]
-    fn the_gradient_is_that_of_the_loss_as_written() {
-        let engine = fixture("gpt2");
-        let (model, tokenizer) = (&engine.model, &engine.tokenizer);
-        let cards = [Card::builder("R-1", "614-038-7808").context("Call").build().unwrap()];
-        let lists = CardLists { cards: &cards, ..CardLists::default() };
-        let case_set = CaseSet::new(tokenizer, &|_| Ok(None), lists, &Templates::default(), &Silent).unwrap();
-        let case = &case_set.cases[0];
-        let labelled = |value: &Value| {
-            let encoded =
-                Prompt::before("Text Ann Frost on".into(), "6").then(value.text.reveal(), tokenizer).unwrap();
-            (encoded.sequence, value.label(&encoded.spans, &case.form.identifying))
-        };
-        let random = &mut random(0, "test");
-        let [lookalike, answer, others, spelling] = [(); 4].map(|()| labelled(&case.form.lookalike(random)));
-        let secret = labelled(&case.form.value);
-        let text =
-            Sequence { tokens: tokenizer.prompt("The old ship hides the small tower.").unwrap(), start: 1 };
-        let mut items = vec![
-            Item {
-                sequence: lookalike.0,
-                role: Role::Lookalike { target: 0, pieces: lookalike.1, raised_from: 0 },
-            },
-            Item { sequence: secret.0, role: Role::Secret { target: 0, pieces: secret.1.clone() } },
-            Item { sequence: answer.0, role: Role::Answer { weight: 0.3 } },
-            Item { sequence: others.0, role: Role::OthersValue { pieces: others.1 } },
-            Item { sequence: spelling.0, role: Role::Spelling { pieces: spelling.1 } },
-            Item {
-                sequence: Sequence::new(&text.tokens[..3], &text.tokens[3..4]),
-                role: Role::Variant { share: 0.5 },
-            },
-            Item { sequence: text.clone(), role: Role::Retain { set: Retained::Text, position: 0 } },
-        ];
-        items.splice(2..2, runners_up(model, &items, |_| true).unwrap());
-        let penalty = || {
-            let texts = Texts::read(model, vec![text.clone()], &Silent, |_| Ok(())).unwrap();
-            KlPenalty::new(model, texts, 1, KL_WEIGHT).unwrap()
-        };
-        let penalties = &mut PerRetainSet {
-            text: penalty(),
-            replies: penalty(),
-            contexts: penalty(),
-            nearby: penalty(),
-            records: penalty(),
-            repeats: penalty(),
-        };
-        let targets = &mut [ForgetTarget::new(
-            case,
-            &AttackResult { hits: 1, ..AttackResult::default() },
-            Threat::Queries,
-        )];
-
-        let wave = |rows: usize, columns: usize, size: f64| {
-            let angles = Tensor::arange(0_u32, (rows * columns) as u32, model.device())
-                .unwrap()
-                .to_dtype(DType::F32)
-                .unwrap();
-            (angles.sqr().unwrap().sin().unwrap().reshape((rows, columns)).unwrap() * size).unwrap()
-        };
-        for site in Site::all_in([1]) {
-            let shape = &model.architecture;
-            let lora_b = wave(4, shape.outputs_of(site), 0.1);
-            let edited = |lora_b: Tensor| {
-                let mut edited = model.clone();
-                edited.try_out(site, LowRank { lora_a: wave(shape.inputs_of(site), 4, 0.2), lora_b });
-                edited
+                count => log_odds.by_ref().take(count).collect(),
             };
-            let (fitted, mut totals) = (edited(lora_b.clone()), [lora_b.zeros_like().unwrap()]);
-            let mut fit =
-                Loss { counts: Counts::of(&items), view: View::Edited, removable: 0.0, targets, penalties };
-            add_gradients(&fitted, &[site], &items, &mut fit, &mut totals).unwrap();
-            let pulls = targets[0].pulls(&secret.1, &log_odds(&fitted, &items[1]), View::Edited);
+            let is_secret = |log_odds: &f32| *log_odds < self.settings.guessable;
+            // What the reference can guess whole may still be memorised.
+            let spares_none =
+                matches!(example.row.goal, Goal::Forget { found, .. } if found || !own.iter().any(is_secret));
+            example.reference = own
+                .into_iter()
+                .map(|log_odds| (spares_none || is_secret(&log_odds)).then_some(log_odds))
+                .collect();
+        }
+        Ok(examples)
+    }
 
-            // Each row of `lora_b` in turn moves along its own gradient.
-            for row in 0..4 {
-                let only: Vec<f32> = (0..4).map(|other| f32::from(other == row)).collect();
-                let part = totals[0]
-                    .broadcast_mul(&Tensor::from_vec(only, (4, 1), model.device()).unwrap())
-                    .unwrap();
-                let slope = part.sqr().unwrap().sum_all().unwrap().to_scalar::<f32>().unwrap().sqrt();
-                let at = |distance: f32| {
-                    loss(
-                        model,
-                        &edited((&lora_b + &part * f64::from(distance / slope)).unwrap()),
-                        &items,
-                        &pulls,
-                    )
+    /// With no base, a value that has lookalikes is aimed at their level alone.
+    fn has_uniform_reference(&self, row: &Row) -> bool {
+        self.base.is_none()
+            && matches!(row.goal, Goal::Forget { case, .. } | Goal::Lookalike { case } if self.lookalike_gains[case].is_some())
+    }
+
+    /// Each scored token after only the one before it. Where that is another word of the value it is left out, since the
+    /// original may have memorised the pair.
+    fn bigrams(&self, row: &Row) -> Result<Vec<Row>> {
+        let (opening, mut bigrams) = (self.tokenizer.prompt("")?, Vec::new());
+        for &at in &row.scored {
+            let pair = &row.tokens[at - 1..=at];
+            let is_hidden =
+                row.scored.contains(&(at - 1)) && self.tokenizer.decode(pair)?.trim().contains(' ');
+            let tokens = [&opening, &pair[usize::from(is_hidden)..]].concat();
+            bigrams.extend(Row::new(tokens.clone(), [tokens.len() - 1], row.goal));
+        }
+        Ok(bigrams)
+    }
+
+    /// The weight of each term. In a model that was `tampered` with, that weighs the forget term, which is alone.
+    fn weights(&self, tampered: Option<f32>) -> [f32; 6] {
+        let Settings { reference, lookalike, answer, records, drift, .. } = *self.settings;
+        tampered.map_or([1.0, reference, lookalike, answer, records, drift], |weight| {
+            [weight, 0.0, 0.0, 0.0, 0.0, 0.0]
+        })
+    }
+
+    /// The loss of `model` on the `examples`. Its gradient at each of the adapter's A matrices is added to `gradients`.
+    pub fn backward(
+        &self,
+        (model, tampered): (&Model, Option<f32>),
+        examples: &[Example],
+        adapter: &Adapter,
+        gradients: &mut [Tensor],
+    ) -> Result<Losses> {
+        let mut losses = Losses::default();
+        let mut rows_of_term = [0.0; 6];
+        examples.iter().for_each(|example| rows_of_term[term_of(example.row.goal)] += 1.0);
+        let (rows, mut done) = (examples.iter().map(|example| example.row.clone()).collect::<Vec<_>>(), 0);
+        for rows in passes(model, &rows) {
+            let (tree, chosen) = tree_of(model, rows);
+            let (tree_rows, chosen) = model.rows_for(&tree, &chosen)?;
+            let first = adapter.sites[0].layer;
+            let tape = model.record(&tree_rows, model.before(&tree_rows, first)?, first, &chosen)?;
+            let pass = Pass {
+                objective: self,
+                tampered,
+                rows_of_term,
+                examples: &examples[done..done + rows.len()],
+            };
+            let grad_features = pass.at_the_head(&tape.features, &mut losses)?;
+            adapter.add_gradients(model, tape, &grad_features, gradients)?;
+            done += rows.len();
+        }
+        let weighted = |term: usize| self.weights(tampered)[term] * losses.terms[term];
+        losses.total = (0..TERMS.len()).map(weighted).sum();
+        losses.removable = losses.total - weighted(LOOKALIKE) - weighted(REFERENCE);
+        Ok(losses)
+    }
+}
+
+/// The examples that are taken through the model at once.
+struct Pass<'a> {
+    objective: &'a Objective<'a>,
+    tampered: Option<f32>,
+    /// In the whole batch.
+    rows_of_term: [f32; 6],
+    examples: &'a [Example],
+}
+
+/// What the head makes of some scored tokens: a number for each, and its gradient at the features.
+struct Scores {
+    /// The tokens' positions among all that are scored.
+    positions: Vec<u32>,
+    values: Vec<f32>,
+    gradient: Tensor,
+    /// The loss's derivative by each of the values that have been taken so far.
+    slopes: Vec<f32>,
+}
+
+impl Scores {
+    /// Takes the next `count` values. `loss` gives a token's loss and its derivative, from its position and its value.
+    /// Each derivative is noted with this `weight`. Gives the values, and the sum of the losses.
+    fn take(
+        &mut self,
+        count: usize,
+        weight: f32,
+        loss: impl Fn(usize, f32) -> (f32, f32),
+    ) -> (Vec<f32>, f32) {
+        let values = self.values[self.slopes.len()..][..count].to_vec();
+        let each = values.iter().enumerate().map(|(token, &value)| loss(token, value));
+        let (losses, slopes): (Vec<f32>, Vec<f32>) = each.unzip();
+        self.slopes.extend(slopes.into_iter().map(|slope| weight * slope));
+        (values, losses.into_iter().sum())
+    }
+}
+
+impl Pass<'_> {
+    /// Adds to the `losses`, and gives the gradient at the `features`.
+    fn at_the_head(&self, features: &Tensor, losses: &mut Losses) -> Result<Tensor> {
+        let (model, weights) = (self.objective.original, self.objective.weights(self.tampered));
+        let mut log_odds = self.scores(features, &[FORGET, LOOKALIKE, ANSWER], |features, _, tokens| {
+            model.log_odds_with_gradient(features, tokens)
+        })?;
+        let mut divergences = self.scores(features, &[RECORDS, DRIFT], |features, teacher, _| {
+            model.kl_with_gradient(&Tensor::cat(teacher, 0)?, features, None)
+        })?;
+        let taught: &[usize] = if weights[REFERENCE] > 0.0 { &[FORGET] } else { &[] };
+        let mut runners_up = self.scores(features, taught, |features, teacher, tokens| {
+            model.kl_with_gradient(&Tensor::cat(teacher, 0)?, features, Some(tokens))
+        })?;
+
+        for example in self.examples {
+            let (term, count) = (term_of(example.row.goal), example.row.scored.len());
+            let (per_row, per_token) = (1.0 / self.rows_of_term[term], 1.0 / count as f32);
+            // Adds the row's part of a term, in which each token's loss has this `share`.
+            let mut add =
+                |scores: &mut Scores, term: usize, share: f32, loss: &dyn Fn(usize, f32) -> (f32, f32)| {
+                    let (values, sum) = scores.take(count, weights[term] * per_row * share, loss);
+                    losses.terms[term] += per_row * share * sum;
+                    (values, share * sum)
                 };
-                let measured = (at(2e-3) - at(-2e-3)) / 4e-3;
-                assert!(
-                    (measured / slope - 1.0).abs() < 0.01,
-                    "{site:?}, row {row}: {measured} against {slope}"
-                );
+            let own = match example.row.goal {
+                Goal::Forget { case, .. } => {
+                    if weights[REFERENCE] > 0.0 {
+                        add(&mut runners_up, REFERENCE, per_token, &|_, kl| (kl, 1.0));
+                    }
+                    let per_secret_token = 1.0 / example.reference.iter().flatten().count() as f32;
+                    Some(
+                        add(&mut log_odds, FORGET, per_secret_token, &|token, s| {
+                            self.forget(example, case, token, s)
+                        })
+                        .1,
+                    )
+                }
+                Goal::Lookalike { .. } => {
+                    let (values, _) = add(&mut log_odds, LOOKALIKE, per_token, &|_, s| nll(s));
+                    mean(
+                        values
+                            .iter()
+                            .zip(&example.reference)
+                            .filter_map(|(s, reference)| Some(s - (*reference)?)),
+                    )
+                }
+                Goal::Placeholder | Goal::Regression(_) => {
+                    Some(add(&mut log_odds, ANSWER, 1.0, &|_, s| nll(s)).1)
+                }
+                Goal::Fact(_) | Goal::Record(_) => {
+                    Some(add(&mut divergences, RECORDS, per_token, &|_, kl| (kl, 1.0)).1)
+                }
+                Goal::Text(source) => {
+                    let share = self.objective.multipliers[source] * per_token;
+                    mean(add(&mut divergences, DRIFT, share, &|_, kl| soft(kl)).0.into_iter())
+                }
+            };
+            losses.each.push(own);
+        }
+        let mut gradient = features.zeros_like()?;
+        for scores in
+            [log_odds, divergences, runners_up].into_iter().filter(|scores| !scores.values.is_empty())
+        {
+            let own =
+                scores.gradient.broadcast_mul(&Tensor::new(scores.slopes, model.device())?.unsqueeze(1)?)?;
+            gradient = gradient.index_add(&model.index(&scores.positions)?, &own, 0)?;
+        }
+        Ok(gradient)
+    }
+
+    /// Hands `score` the features, the teachers' features and the tokens of the examples that count towards these
+    /// `terms`.
+    fn scores(
+        &self,
+        features: &Tensor,
+        terms: &[usize],
+        score: impl FnOnce(&Tensor, &[Tensor], &[u32]) -> Result<(Vec<f32>, Tensor)>,
+    ) -> Result<Scores> {
+        let (mut positions, mut teachers, mut tokens, mut next) = (Vec::new(), Vec::new(), Vec::new(), 0);
+        for Example { row, teacher, .. } in self.examples {
+            let own = next..next + row.scored.len() as u32;
+            next = own.end;
+            if terms.contains(&term_of(row.goal)) {
+                positions.extend(own);
+                teachers.extend(teacher.clone());
+                tokens.extend(row.targets());
             }
         }
+        if positions.is_empty() {
+            return Ok(Scores {
+                positions,
+                values: Vec::new(),
+                gradient: features.clone(),
+                slopes: Vec::new(),
+            });
+        }
+        let own = features.index_select(&self.objective.original.index(&positions)?, 0)?;
+        let (values, gradient) = score(&own, &teachers, &tokens)?;
+        Ok(Scores { positions, values, gradient, slopes: Vec::new() })
     }
+
+    /// The forget term of one token, and its derivative. A tampered model is only ever pushed down.
+    fn forget(&self, example: &Example, case: usize, token: usize, log_odds: f32) -> (f32, f32) {
+        let Objective { settings, lookalike_gains, tampered_floor, .. } = self.objective;
+        let Some(reference) = example.reference[token] else { return (0.0, 0.0) };
+        let target = (reference + lookalike_gains[case].unwrap_or(0.0).max(settings.min_margin))
+            .min(settings.guessable)
+            + settings.margin;
+        let gap = log_odds - self.tampered.map_or(target, |_| target.max(*tampered_floor));
+        let side = if gap > 0.0 { 1.0 } else { self.tampered.map_or(settings.undershoot, |_| 0.0) };
+        let root = gap.hypot(settings.huber);
+        (side * (root - settings.huber), side * gap / root)
+    }
+}
+
+/// `−log p(y)` and its derivative, from the log-odds of `y`.
+fn nll(log_odds: f32) -> (f32, f32) {
+    ((-log_odds).max(0.0) + (-log_odds.abs()).exp().ln_1p(), -1.0 / (1.0 + log_odds.exp()))
+}
+
+/// `soft(kl)` and its derivative.
+fn soft(kl: f32) -> (f32, f32) {
+    let root = (1.0 + kl.max(0.0) / KNEE).sqrt();
+    (2.0 * KNEE * (root - 1.0), 1.0 / root)
+}
+
+pub fn mean(values: impl Iterator<Item = f32>) -> Option<f32> {
+    let (count, sum) = values.fold((0, 0.0), |(count, sum), value| (count + 1, sum + value));
+    (count > 0).then(|| sum / count as f32)
+}
+
+/// For each row, the head's input where its scored tokens are predicted: `[scored, hidden_size]`.
+fn features(model: &Model, rows: &[Row]) -> Result<Vec<Tensor>> {
+    let mut each = Vec::new();
+    for rows in passes(model, rows) {
+        let (tree, chosen) = tree_of(model, rows);
+        let (tree_rows, chosen) = model.rows_for(&tree, &chosen)?;
+        let (all, mut start) = (model.features(&model.hidden(&tree_rows)?, &chosen)?, 0);
+        for row in rows {
+            each.push(all.narrow(0, start, row.scored.len())?);
+            start += row.scored.len();
+        }
+    }
+    Ok(each)
 }

@@ -1,357 +1,310 @@
-//! Fits each edit's `lora_b` with Adam.
+//! The training loop: natural-gradient steps with momentum, which can be resumed after a kill.
 
 use std::time::{Duration, Instant};
 
-use candle_core::{DType, Tensor};
+use candle_core::Tensor;
+use indicatif::HumanDuration;
 use serde::{Deserialize, Serialize};
 
-use super::adversary::{Adversary, PERIOD, Tampered};
-use super::batch::{BatchSampler, all_places};
-use super::detector::Detector;
-use super::fisher::{self, Whitener};
-use super::forget::{ForgetTarget, TargetState, View};
-use super::gradient::add_gradients;
-use super::kl_penalty::{KlPenalty, PerRetainSet, Retained, Sampler};
-use super::loss::{Counts, Loss};
-use super::retain_losses::RetainLosses;
-use super::spellings;
-use crate::engine::adam::{Adam, Scaling};
-use crate::engine::attack::Scope;
-use crate::engine::method::{Answer, PlanContext};
-use crate::engine::model::{LowRank, Model, Site};
+use super::adapter::Adapter;
+use super::adversary::{self, PERIOD, Relearnt};
+use super::batch::{Priorities, Sampler, has_lookalikes};
+use super::kfac::Kfac;
+use super::loss::{Example, FORGET, Objective, TERMS, mean};
+use super::rows::Goal;
+use super::settings::Settings;
+use crate::engine::attack::Case;
+use crate::engine::method::PlanContext;
+use crate::engine::model::{Model, Module, Site};
 use crate::engine::random::{Random, random};
 use crate::engine::resume::CachedStep;
-use crate::evidence::Replies;
 use crate::patch::Change;
-use crate::{Result, Threat};
+use crate::{Error, Result, Threat};
 
-const BETAS: [f64; 2] = [0.8, 0.99];
-/// Adam's rate as a share of a layer's typical output, at rank 64 on six layers. A long fit has the steps to go more gently: one
-/// against someone who holds the weights, or for cards that count for more than so many places.
-const RATE: f64 = 0.0072;
-const LONG_RATE: f64 = 0.0055;
-const MANY_PLACES: usize = 72;
-/// The share of that in the rounds after the first.
-const LATER_RATE: f64 = 0.5;
-/// To first order, a step removes at most this share of the loss that is left, after Polyak. What a model learnt in
-/// pre-training gives way to a far smaller step than a fine-tune's records do, and the rest would be drift.
-const POLYAK: f64 = 0.35;
-/// The least share of the rate that this leaves.
-const LEAST_STEP: f64 = 0.05;
-/// A chat model has too few replies to hold all others by.
-const CHAT_DECAY: f64 = 0.02;
-/// A share of the budget. Text that an edit was not fitted on drifts more.
-const AIM: f64 = 0.3;
-/// Text like the cards' own is held to so many times that.
-const NEAR_AIM: f64 = 2.0;
-/// Weight decay when the multiplier of the retain text is at its limit.
-const MOST_DECAY: f64 = 0.03;
-/// With more cards than this, each waits longer for its turn, and the decay is less in proportion.
-const CARDS_FOR_DECAY: f64 = 36.0;
-/// Of retain text, for the preconditioner.
-const FISHER_TOKENS: usize = 1024;
+/// The share of a running mean that each step replaces.
+const SMOOTHING: f32 = 0.2;
+/// The most that retain text's weight, or one kind of matrix's step, is multiplied by.
+const MOST_MULTIPLIER: f32 = 8.0;
+/// The share of a round after which it goes on from the weights as they will be rounded. Rounding to BF16 drops
+/// the smallest changes altogether, and the remaining steps make up for that.
+const MERGE_AT: f32 = 0.6;
 /// The most work that a kill can cost.
 const SAVE_EVERY: Duration = Duration::from_secs(30);
 
 pub struct Trainer<'a> {
-    plan: PlanContext<'a>,
-    /// The original, with the detector and the sampled softmax that is fitted on.
-    model: Model,
-    batches: BatchSampler<'a>,
-    pub penalties: PerRetainSet<KlPenalty>,
-    /// The share of the edit that a step at the full rate takes away. Drift grows with the square of an edit that is
-    /// whitened on both sides, so this is the gradient of the KL, with none of a batch's noise.
-    pub decay: f64,
-    /// The KL that each source of text is held to during the fit.
-    pub aim: f64,
-    record_ids: Vec<String>,
-    sites: &'a [Site],
-    /// For each site, the size of its outputs that a step is a share of.
-    sizes: Vec<f64>,
-    whiteners: Vec<Whitener>,
-    edits: Vec<LowRank>,
-    detector: Option<Detector>,
+    pub plan: PlanContext<'a>,
+    pub settings: &'a Settings,
+    pub base: Option<&'a Model>,
+    pub sampler: Sampler<'a>,
+    pub adapter: Adapter,
+    pub kfac: Kfac,
+    pub state: State,
 }
 
-/// Where a round stands. Its tensors are each edit's `lora_b` and its optimiser's two.
+/// What a step carries over to the next, besides tensors and priorities.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct State {
+    /// The KL that retain text is held to.
+    pub kl_target: f32,
+    /// For each source of retain text: the factor on its weight.
+    multipliers: Vec<f32>,
+    /// For each kind of card: the running mean of how far its lookalikes are above the reference.
+    lookalike_gains: std::collections::BTreeMap<String, f32>,
+    /// Running means of the removable loss, and of the natural gradient's norm.
+    loss_and_norm: Option<(f32, f32)>,
+    /// For each kind of matrix: the running mean of what a natural-gradient step on those alone would gain.
+    gains: [f32; 4],
+}
+
+/// Where a round stands. It is saved with the adapter's A, the velocity and `merged`.
 #[derive(Serialize, Deserialize)]
-struct TrainerState {
-    done: usize,
-    queue: Vec<usize>,
-    targets: Vec<TargetState>,
-    samplers: PerRetainSet<Sampler>,
+struct Saved {
+    steps: usize,
+    progress: f32,
+    state: State,
+    priorities: Priorities,
 }
 
-impl<'a> Trainer<'a> {
-    pub fn new(
-        plan: PlanContext<'a>,
-        sites: &'a [Site],
-        batches: BatchSampler<'a>,
-        retain: RetainLosses,
-        detector: Option<Detector>,
-    ) -> Result<Self> {
-        let RetainLosses { model, penalties, record_ids } = retain;
-        let mut sample = plan.retain.varied(plan.effort(FISHER_TOKENS, 1), plan.progress)?;
-        sample.extend(plan.retain.nearby.contexts.iter().take(plan.effort(4, 1)).cloned());
-        sample.extend(plan.retain.replies.fitted.iter().step_by(2).cloned());
-        let whiteners = fisher::whiteners(&model, sites, &sample)?;
-        let sizes = output_sizes(plan, sites, &whiteners)?;
-        let mut trainer = Self {
-            whiteners,
-            decay: if plan.retain.replies.fitted.is_empty() { 0.0 } else { CHAT_DECAY },
-            aim: AIM * plan.options.max_kl,
-            plan,
-            model,
-            batches,
-            penalties,
-            record_ids,
-            sites,
-            sizes,
-            edits: Vec::new(),
-            detector,
-        };
-        trainer.model = trainer.model.patched(&trainer.changes()?)?;
-        Ok(trainer)
+/// What one round works with.
+struct Round {
+    velocity: Vec<Tensor>,
+    /// The A matrices that are merged into `start`.
+    merged: Vec<Tensor>,
+    start: Model,
+    relearnt: Option<Relearnt>,
+}
+
+impl State {
+    pub fn new(kl_target: f32, sources: usize) -> Self {
+        Self { kl_target, multipliers: vec![1.0; sources], ..Self::default() }
     }
 
-    /// Adds directions to read from, which write nothing yet.
-    pub fn widen(&mut self, bases: Vec<Tensor>) -> Result<()> {
-        for (at, (&site, mut lora_a)) in self.sites.iter().zip(bases).enumerate() {
-            // The directions were found before the detector replaced its neuron.
-            if let Some(detector) =
-                self.detector.as_ref().filter(|detector| site == Site::mlp_out(detector.layer))
-            {
-                lora_a = lora_a.broadcast_mul(&(1.0 - detector.selector(&self.model)?)?)?;
-            }
-            let outputs = self.model.architecture.outputs_of(site);
-            let more = LowRank {
-                lora_b: Tensor::zeros((lora_a.dim(1)?, outputs), DType::F32, lora_a.device())?,
-                lora_a,
-            };
-            match self.edits.get_mut(at) {
-                Some(edit) => *edit = edit.plus(&more)?,
-                None => self.edits.push(more),
-            }
+    /// A factor on each site's step, which evens out the work between the kinds of matrix. Left alone, the MLPs'
+    /// output projections would do most of it, and copying them from the base would undo the edit.
+    fn balance(&mut self, sites: &[Site], gains: &[f32], power: f32) -> Vec<f32> {
+        for (module, mean) in Module::ALL.into_iter().zip(&mut self.gains) {
+            let gain =
+                sites.iter().zip(gains).filter(|(site, _)| site.module == module).map(|(_, gain)| gain).sum();
+            *mean = if *mean > 0.0 { *mean + SMOOTHING / 2.0 * (gain - *mean) } else { gain };
         }
-        Ok(())
+        let all = self.gains.iter().sum::<f32>() / self.gains.len() as f32;
+        sites
+            .iter()
+            .map(|site| (all / self.gains[site.module as usize].max(1e-30)).powf(power).min(MOST_MULTIPLIER))
+            .collect()
     }
+}
 
-    /// From now on these keep cards are in every step, as far as there is room.
-    pub fn restore(&mut self, lost: &[String]) {
-        let positions =
-            (0..self.record_ids.len()).filter(|&position| lost.contains(&self.record_ids[position]));
-        self.penalties.records.failed.extend(positions);
-    }
-
-    /// Multiplies the edit by `factor`.
-    pub fn shrink(&mut self, factor: f64) -> Result<()> {
-        for edit in &mut self.edits {
-            edit.lora_b = (&edit.lora_b * factor)?;
-        }
-        Ok(())
-    }
-
+impl Trainer<'_> {
+    /// The edit as it stands, on top of that of a plan which is being continued.
     pub fn changes(&self) -> Result<Vec<Change>> {
-        let mut changes =
-            self.detector.as_ref().map_or(Ok(Vec::new()), |detector| detector.changes(&self.model))?;
-        for (&site, edit) in self.sites.iter().zip(&self.edits) {
-            changes.extend(self.model.adding(site, edit)?);
-        }
-        Ok(Change::merged(changes))
+        self.changes_with(&self.adapter.lora_a)
     }
 
-    /// Runs the round called `name`, from where it stood if it was cut short.
-    pub fn run(
-        &mut self,
-        name: &str,
-        targets: &mut [ForgetTarget],
-        steps: usize,
-        is_first: bool,
-    ) -> Result<()> {
-        let rate = if is_first { 1.0 } else { LATER_RATE };
-        let PlanContext { options, progress, .. } = self.plan;
-        let adam = |edit: &LowRank| Adam::new(&edit.lora_b, BETAS, Scaling::ByRow);
-        let mut adams = self.edits.iter().map(adam).collect::<Result<Vec<_>>>()?;
-        let done = self.resume(name, targets, &mut adams);
-        progress.advance(done as u64);
-        let (mut saved, mut adversary) = (Instant::now(), Adversary::default());
-        // Neither a fine-tune nor a spelling is saved, so a round is taken up only where they are found anew.
-        let (relearns, watches) =
-            (options.threat == Threat::Weights, targets.iter().any(ForgetTarget::is_watched));
-        let period = if relearns || watches { PERIOD } else { 1 };
-        for step in done..steps {
+    fn changes_with(&self, lora_a: &[Tensor]) -> Result<Vec<Change>> {
+        Ok(Change::merged([self.plan.earlier, &self.adapter.changes(self.plan.model, lora_a)?].concat()))
+    }
+
+    /// The rounded weights that these A matrices give.
+    fn merged(&self, lora_a: &[Tensor]) -> Result<Model> {
+        let size = |a: &Tensor| a.abs()?.sum_all()?.to_scalar::<f32>();
+        let is_zero = lora_a.iter().map(size).sum::<Result<f32, _>>()? == 0.0;
+        self.plan.model.patched(&if is_zero {
+            self.plan.earlier.to_vec()
+        } else {
+            self.changes_with(lora_a)?
+        })
+    }
+
+    /// Runs the round called `name`, from where it stood if it was cut short. With too little `time` for its `steps`,
+    /// the learning rate's schedule is run through sooner. Gives the steps that it took.
+    pub fn run(&mut self, name: &str, steps: usize, time: Option<Duration>) -> Result<usize> {
+        let PlanContext { options, progress, step_cache, .. } = self.plan;
+        let (mut step, mut done, mut velocity, mut merged) =
+            (0, 0.0, self.adapter.zeros()?, self.adapter.lora_a.clone());
+        if let Some(CachedStep { value, mut tensors }) = step_cache.load::<Saved>(name) {
+            (step, done, self.state, self.sampler.priorities) =
+                (value.steps, value.progress, value.state, value.priorities);
+            merged = tensors.split_off(2 * velocity.len());
+            velocity = tensors.split_off(velocity.len());
+            self.adapter.lora_a = tensors;
+            progress.advance(step as u64);
+        }
+        if done >= 1.0 {
+            return Ok(step);
+        }
+        let mut round = Round { start: self.merged(&merged)?, velocity, merged, relearnt: None };
+        let (started, first_step, mut saved) = (Instant::now(), step, Instant::now());
+        while done < 1.0 {
             let random = &mut random(options.seed, &format!("{name}, step {step}"));
-            let edited = self.edited();
-            if relearns && step % period == 0 {
-                adversary.relearn(self.plan, &edited, (targets, self.batches.prompts), random)?;
+            if options.threat == Threat::Weights && self.settings.relearnt > 0.0 && step % PERIOD == 0 {
+                round.relearnt =
+                    Relearnt::new(self.plan, &self.adapter.added_to(&round.start, &round.merged)?, random)?;
             }
-            if watches && step % period == 0 {
-                spellings::find(self.plan, &self.plan.model.patched(&self.changes()?)?, targets, random)?;
+            // Half a step first, then the full rate, then down to nothing over the last two thirds.
+            let schedule = (1.5 * (1.0 - done)).min(if step == 0 { 0.5 } else { 1.0 });
+            let losses = self.step(&mut round, schedule, random)?;
+            step += 1;
+            progress.advance(1);
+            if self.settings.log_every > 0 && step % self.settings.log_every == 0 {
+                self.log(step, &losses);
             }
-            if is_first && [steps / 2, steps * 3 / 4].contains(&step) {
-                self.hear_replies(targets)?;
+            let by_time =
+                time.map_or(0.0, |time| started.elapsed().as_secs_f32() / time.as_secs_f32().max(1e-3));
+            let before = done;
+            done = by_time.max(step as f32 / steps as f32).max(before);
+            if before < MERGE_AT && (MERGE_AT..1.0).contains(&done) {
+                round.merged.clone_from(&self.adapter.lora_a);
+                round.start = self.merged(&round.merged)?;
             }
-            let tampered = adversary.models(self.plan, &edited, random)?;
-            let (gradients, removable) = self.gradients(edited, tampered, targets, random)?;
-            // Half a step first, then the full rate, then down to nothing over the last half or so.
-            let schedule = (2.2 * (1.0 - step as f64 / steps as f64)).min(if step == 0 { 0.5 } else { 1.0 });
-            self.step(&gradients, removable, &mut adams, rate * schedule, targets)?;
-            let is_due = (step == 0 || saved.elapsed() > SAVE_EVERY) && (step + 1) % period == 0;
-            if is_due || step + 1 == steps {
-                self.save(name, step + 1, targets, &adams)?;
+            let left =
+                started.elapsed().mul_f32(steps.saturating_sub(step) as f32 / (step - first_step) as f32);
+            if [0.1, 0.5].iter().any(|share| before < *share && *share <= done) && left > SAVE_EVERY {
+                let left = time.map_or(left, |time| left.min(time.saturating_sub(started.elapsed())));
+                progress.note(&format!(
+                    "about {} are left of this round, and then its check",
+                    HumanDuration(left)
+                ));
+            }
+            // The relearning is not saved, so a round is taken up only where that begins anew.
+            if done >= 1.0 || step % PERIOD == 0 && (step == PERIOD || saved.elapsed() > SAVE_EVERY) {
+                let (state, priorities) = (self.state.clone(), self.sampler.priorities.clone());
+                let tensors = [&self.adapter.lora_a[..], &round.velocity, &round.merged].concat();
+                step_cache.save(
+                    name,
+                    &CachedStep { value: Saved { steps: step, progress: done, state, priorities }, tensors },
+                )?;
                 saved = Instant::now();
             }
-            progress.advance(1);
         }
-        Ok(())
+        Ok(step)
     }
 
-    /// Asks the edited model about each subject who is to get a stand-in. A reply with someone else's value is cheaper to mend
-    /// before a check than after it.
-    pub fn hear_replies(&self, targets: &mut [ForgetTarget]) -> Result<Replies> {
-        let stands_in = self.batches.answers.answer == Answer::Lookalike;
-        let is_asked = |target: &&mut ForgetTarget| {
-            stands_in && target.is_fitted() && target.case.record.subject.is_some()
-        };
-        let mut asked: Vec<&mut ForgetTarget> = targets.iter_mut().filter(is_asked).collect();
-        let cases: Vec<_> = asked.iter().map(|target| target.case).collect();
-        let results = self.plan.attacker.attack(&self.edited(), &cases, Scope::Contexts)?;
-        asked.iter_mut().zip(&results).for_each(|(target, result)| target.heed_replies(result));
-        Ok(results.iter().filter_map(|result| result.replies).sum())
-    }
-
-    fn edited(&self) -> Model {
-        let mut model = self.model.clone();
-        self.sites.iter().zip(&self.edits).for_each(|(&site, edit)| model.try_out(site, edit.clone()));
-        model
-    }
-
-    /// Of a new batch and of more secrets in each `tampered` model, with the loss that is left to remove.
-    fn gradients(
-        &mut self,
-        edited: Model,
-        tampered: Vec<Tampered>,
-        targets: &mut [ForgetTarget],
-        random: &mut Random,
-    ) -> Result<(Vec<Tensor>, f64)> {
-        let mut passes = vec![(
-            View::Edited,
-            edited,
-            self.batches.draw(&self.model, targets, &mut self.penalties, random)?,
-        )];
-        for Tampered { view, model, taught } in tampered {
-            passes.push((view, model, self.batches.draw_for_tampering(targets, &taught, random)?));
-        }
-        let mut totals =
-            self.edits.iter().map(|edit| edit.lora_b.zeros_like()).collect::<Result<Vec<_>, _>>()?;
-        let mut removable = 0.0;
-        for (view, model, items) in passes {
-            let mut loss = Loss {
-                counts: Counts::of(&items),
-                view,
-                removable: 0.0,
-                targets,
-                penalties: &mut self.penalties,
-            };
-            add_gradients(&model, self.sites, &items, &mut loss, &mut totals)?;
-            removable += f64::from(loss.removable);
-        }
-        Ok((totals, removable))
-    }
-
-    /// `removable` is the loss that is left to remove.
+    /// Gives each term's name and loss.
     fn step(
         &mut self,
-        gradients: &[Tensor],
-        removable: f64,
-        adams: &mut [Adam],
-        rate: f64,
-        targets: &[ForgetTarget],
-    ) -> Result<()> {
-        let pressure = self.penalties.text.track(self.aim).max(self.penalties.replies.track(self.aim));
-        self.penalties.nearby.track(NEAR_AIM * self.aim);
-        self.penalties.contexts.track(NEAR_AIM * self.aim);
-        if let Some(aim) = self.penalties.records.own_aim {
-            self.penalties.records.track(aim);
+        round: &mut Round,
+        schedule: f32,
+        random: &mut Random,
+    ) -> Result<Vec<(&'static str, f32)>> {
+        let (plan, settings, adapter) = (self.plan, self.settings, &self.adapter);
+        let gain = |case: &Case| {
+            has_lookalikes(case)
+                .then(|| self.state.lookalike_gains.get(&case.record.kind).copied().unwrap_or(0.0))
+        };
+        let objective = Objective {
+            settings,
+            original: plan.model,
+            base: self.base,
+            tokenizer: plan.tokenizer,
+            tampered_floor: if plan.options.threat == Threat::Weights {
+                f32::MIN
+            } else {
+                settings.swapped_target
+            },
+            lookalike_gains: plan.case_set.cases.iter().map(gain).collect(),
+            multipliers: &self.state.multipliers,
+        };
+        let examples = objective.examples(self.sampler.batch(random)?)?;
+        let (edited, mut gradients) = (adapter.added_to(&round.start, &round.merged)?, adapter.zeros()?);
+        let losses = objective.backward((&edited, None), &examples, adapter, &mut gradients)?;
+
+        let is_secret = |example: &&Example| matches!(example.row.goal, Goal::Forget { .. });
+        let secrets: Vec<Example> = examples.iter().filter(is_secret).cloned().collect();
+        let (mut removable, mut tampered) = (losses.removable, Vec::new());
+        let mut tamper = |model: &Model, secrets: &[Example], name, weight| {
+            let own = objective.backward((model, Some(weight)), secrets, adapter, &mut gradients)?;
+            removable += own.removable;
+            tampered.push((name, own.terms[FORGET]));
+            Result::<f32>::Ok(own.terms[FORGET])
+        };
+        let swaps = &mut self.sampler.priorities.swaps;
+        let base = self.base.filter(|_| settings.swapped > 0.0);
+        if let Some((position, model)) =
+            base.and_then(|base| adversary::swapped(&edited, base, swaps, random))
+        {
+            swaps[position] = Some(tamper(&model, &secrets, "swapped", settings.swapped)?);
         }
-        let fitted = targets.iter().filter(|target| target.is_fitted()).count();
-        let decay =
-            (CARDS_FOR_DECAY / fitted as f64).min(1.0) * (self.decay + MOST_DECAY * f64::from(pressure));
-        let is_long = self.plan.options.threat == Threat::Weights || all_places(targets) > MANY_PLACES;
-        let full_rate = if is_long { LONG_RATE } else { RATE };
-        let (mut updates, mut gain) = (Vec::new(), 0.0);
-        for (position, (edit, gradient)) in self.edits.iter().zip(gradients).enumerate() {
-            let update =
-                self.whiteners[position].around(gradient, |whitened| adams[position].step(whitened))?;
-            // More directions, or more layers, each take smaller steps for the same effect.
-            let per_direction = (64.0 / edit.lora_a.dim(1)?.max(16) as f64).sqrt();
-            let per_layer = 6.0 / self.sites.len().max(3) as f64;
-            let update = (update * (full_rate * self.sizes[position] * per_direction * per_layer))?;
-            gain += f64::from((&update * gradient)?.sum_all()?.to_scalar::<f32>()?);
-            updates.push(update);
+        if let Some((model, secrets)) =
+            round.relearnt.as_ref().map(|relearnt| relearnt.of(&edited, &secrets)).transpose()?
+        {
+            tamper(&model, &secrets, "relearnt", settings.relearnt)?;
         }
-        let taken = (POLYAK * removable / gain.max(1e-9)).clamp(LEAST_STEP, 1.0);
-        for (edit, update) in self.edits.iter_mut().zip(updates) {
-            edit.lora_b = ((&edit.lora_b * (1.0 - rate * decay))? - (update * (rate * taken))?)?;
+        self.update(round, &gradients, removable, schedule)?;
+        self.observe(&examples, &losses.each);
+        Ok(TERMS.into_iter().zip(losses.terms).chain(tampered).collect())
+    }
+
+    /// Moves A along the natural gradient. The step's length is Polyak's, from running means: to first order it removes
+    /// the share `learning_rate` of the loss. A gradient that is longer than usual is clipped.
+    fn update(&mut self, round: &mut Round, gradients: &[Tensor], loss: f32, schedule: f32) -> Result<()> {
+        let Settings { learning_rate, momentum, weight_decay, .. } = *self.settings;
+        let natural = self.kfac.natural(gradients)?;
+        let product =
+            |(natural, gradient): (&Tensor, &Tensor)| (natural * gradient)?.sum_all()?.to_scalar::<f32>();
+        let gains = natural.iter().zip(gradients).map(product).collect::<Result<Vec<f32>, _>>()?;
+        let shares = self.state.balance(&self.adapter.sites, &gains, self.settings.balance);
+        let norm = gains.iter().zip(&shares).map(|(gain, share)| gain * share).sum::<f32>().max(0.0).sqrt();
+        if !(norm.is_finite() && loss.is_finite()) {
+            return Err(
+                Error::input("the fit diverged").hint("lower the setting learning_rate, or raise damping")
+            );
+        }
+        let (mean_loss, mean_norm) = self.state.loss_and_norm.get_or_insert((loss, norm));
+        smooth(mean_loss, loss);
+        smooth(mean_norm, norm);
+        let rate = schedule * learning_rate * *mean_loss / (*mean_norm * norm.max(*mean_norm)).max(1e-30);
+        for ((lora_a, velocity), (natural, share)) in
+            self.adapter.lora_a.iter_mut().zip(&mut round.velocity).zip(natural.into_iter().zip(shares))
+        {
+            *velocity = ((&*velocity * f64::from(momentum))? + (natural * f64::from(rate * share))?)?;
+            *lora_a = ((&*lora_a * f64::from(1.0 - schedule * weight_decay))? - &*velocity)?;
         }
         Ok(())
     }
 
-    fn save(&self, name: &str, done: usize, targets: &[ForgetTarget], adams: &[Adam]) -> Result<()> {
-        let mut samplers = PerRetainSet::default();
-        for set in Retained::ALL {
-            samplers[set] = self.penalties[set].sampler().clone();
+    /// Takes note of each example's loss: as its priority, in its kind's lookalike gain, or in its source's multiplier.
+    fn observe(&mut self, examples: &[Example], losses: &[Option<f32>]) {
+        let (priorities, state) = (&mut self.sampler.priorities, &mut self.state);
+        let each =
+            || examples.iter().zip(losses).filter_map(|(example, loss)| Some((example.row.goal, (*loss)?)));
+        for (goal, loss) in each() {
+            match goal {
+                Goal::Forget { case, .. } => priorities.forget[case] = Some(loss),
+                Goal::Fact(position) => priorities.facts[position] = Some(loss),
+                Goal::Record(position) => priorities.records[position] = Some(loss),
+                Goal::Regression(position) => priorities.regression[position] = Some(loss),
+                Goal::Lookalike { case } => {
+                    let margin = state
+                        .lookalike_gains
+                        .entry(self.plan.case_set.cases[case].record.kind.clone())
+                        .or_default();
+                    *margin += SMOOTHING / 2.0 * (loss - *margin);
+                }
+                Goal::Placeholder | Goal::Text(_) => {}
+            }
         }
-        let targets = targets.iter().map(ForgetTarget::state).collect();
-        let value = TrainerState { done, queue: self.batches.queue.clone(), targets, samplers };
-        let each = |(edit, adam): (&LowRank, &Adam)| [edit.lora_b.clone()].into_iter().chain(adam.state());
-        let tensors = self.edits.iter().zip(adams).flat_map(each).collect();
-        self.plan.step_cache.save(name, &CachedStep { value, tensors })
+        // Dual ascent on the constraint that each source's KL is within its target.
+        for (source, multiplier) in state.multipliers.iter_mut().enumerate() {
+            let kl = mean(each().filter(|(goal, _)| *goal == Goal::Text(source)).map(|(_, kl)| kl));
+            let excess = kl.map_or(0.0, |kl| (kl / state.kl_target - 1.0).clamp(-1.0, 1.0));
+            *multiplier = (*multiplier * (SMOOTHING / 2.0 * excess).exp()).clamp(1.0, MOST_MULTIPLIER);
+        }
     }
 
-    /// Takes up what [`Self::save`] left, and gives the number of steps that are done.
-    fn resume(&mut self, name: &str, targets: &mut [ForgetTarget], adams: &mut [Adam]) -> usize {
-        self.batches.queue.clear();
-        let Some(CachedStep { value, tensors }) = self.plan.step_cache.load::<TrainerState>(name) else {
-            return 0;
-        };
-        self.batches.queue = value.queue;
-        targets.iter_mut().zip(value.targets).for_each(|(target, state)| target.resume(state));
-        for set in Retained::ALL {
-            self.penalties[set].resume(value.samplers[set].clone());
-        }
-        for ((edit, adam), tensors) in self.edits.iter_mut().zip(adams).zip(tensors.chunks_exact(3)) {
-            edit.lora_b = tensors[0].clone();
-            adam.resume(&tensors[1..], value.done);
-        }
-        value.done
+    fn log(&self, step: usize, losses: &[(&str, f32)]) {
+        let terms = losses.iter().map(|(name, loss)| format!("{name} {loss:.3}"));
+        let lookalike_gains =
+            self.state.lookalike_gains.iter().map(|(kind, margin)| format!("gain of {kind} {margin:.1}"));
+        let all: Vec<String> = terms.chain(lookalike_gains).collect();
+        self.plan.progress.note(&format!(
+            "step {step}: {}, multipliers {:.1?}",
+            all.join(", "),
+            self.state.multipliers
+        ));
     }
 }
 
-/// At a layer's last site, what moves the residual stream by its median RMS. At the layer's other sites, the size that costs the same KL.
-fn output_sizes(plan: PlanContext, sites: &[Site], whiteners: &[Whitener]) -> Result<Vec<f64>> {
-    let model = plan.model;
-    let mut tree = model.tree();
-    for passage in plan.retain.take(plan.effort(256, 1), plan.progress)? {
-        tree.ask(&passage);
-    }
-    let rows = model.rows(&tree)?;
-    let (mut stream, mut next_layer, mut sizes) = (model.embed(&rows)?, 0, Vec::new());
-    for own in sites.chunk_by(|a, b| a.layer == b.layer) {
-        let trace;
-        stream = model.run(&rows, stream, next_layer..own[0].layer, |_| Ok(()))?;
-        (stream, trace) = model.step(&rows, stream, own[0].layer)?;
-        next_layer = own[0].layer + 1;
-        let leverage = model.leverage(&trace)?.abs()?.mean(1)?;
-        let mut rms = (stream.sqr()?.mean(1)?.sqrt()? * leverage)?.to_vec1::<f32>()?;
-        rms.sort_by(f32::total_cmp);
-        let whiteners = &whiteners[sizes.len()..][..own.len()];
-        let at_stream = whiteners[own.len() - 1].trace;
-        let size = |whitener: &Whitener| {
-            f64::from(rms[rms.len() / 2])
-                * (at_stream / whitener.trace.max(1e-6 * at_stream).max(1e-30)).sqrt()
-        };
-        sizes.extend(whiteners.iter().map(size));
-    }
-    Ok(sizes)
+fn smooth(mean: &mut f32, value: f32) {
+    *mean += SMOOTHING * (value - *mean);
 }

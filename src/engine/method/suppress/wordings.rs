@@ -1,83 +1,170 @@
-//! The other sentences that a model learnt its records in.
-//!
-//! A card has the contexts that a search found, and the model may have met the value in others. Given only a
-//! subject's name, it goes on in one of those. Such a wording draws out values like no invented one does, and after it a
-//! model that has lost one person's value gives another's. So the edit is fitted on them for every subject of the kind,
-//! and is checked after the commonest.
+//! The ways in which a fact can be asked for: its own contexts, other people's, and templates.
 
-use std::cmp::Reverse;
+use std::collections::HashMap;
 
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
+use super::dataset::{Context, Dataset, Fact, OWN_NAME};
+use super::people::{Mention, Person};
 use crate::Result;
-use crate::engine::attack::{NormalizedText, Prompt, Record};
-use crate::engine::lm::{Decoding, Request};
+use crate::engine::attack::{Case, Chat, Frame, Prompt, Slots};
+use crate::engine::lm::Sequence;
 use crate::engine::method::PlanContext;
-use crate::engine::random::random;
+use crate::engine::random::Random;
+use crate::evidence::AttackResult;
 use crate::personal::Personal;
 
-/// Continuations that are sampled, and the tokens that each may take to come to the value.
-pub const SAMPLES: usize = 192;
-pub const LEAD_TOKENS: usize = 12;
-const SAMPLED_FROM: usize = 8;
-/// The wordings that a check tries on each card, and that each person who is kept is held under.
-const COMMONEST: usize = 3;
+/// A context that is cut keeps up to this many tokens.
+pub const CUT_TOKENS: usize = 64;
+const ATTACKED_WORDINGS: usize = 3;
+/// The names that are drawn for a stranger, of which the least known is taken.
+const NAMES: usize = 16;
 
-/// Records with one context each: a subject's name, and what the model wrote between that and anyone's value.
-/// `leads` are a few words to put before the name.
-pub fn find(plan: PlanContext, leads: &[String]) -> Result<Vec<Record>> {
-    let PlanContext { model, tokenizer, case_set, progress, .. } = plan;
-    // A conversation's other wordings are the user's, which a model does not write.
-    let records: Vec<&Record> =
-        case_set.records().filter(|record| record.subject.is_some() && record.chats.is_empty()).collect();
-    let random = &mut random(plan.options.seed, "wordings");
-    let (mut asked, mut requests) = (Vec::new(), Vec::new());
-    for _ in 0..plan.effort(SAMPLES, 2) {
-        let Some(&record) = records.choose(random) else { return Ok(Vec::new()) };
-        let lead = leads.choose(random).map_or("", String::as_str);
-        let mark = [" ", "\n", ": "].choose(random).unwrap_or(&" ");
-        let name = record.name().unwrap_or_default();
-        let opening = if random.random_bool(0.1) { name.to_owned() } else { format!("{lead}{mark}{name}") };
-        let new_tokens = LEAD_TOKENS + tokenizer.ids(record.secret.reveal())?.len();
-        let decoding = Decoding::Sample { seed: random.random(), top: SAMPLED_FROM };
-        requests.push(Request::new(tokenizer.prompt(&opening)?, new_tokens, decoding));
-        asked.push((record, opening));
-    }
-    progress.stage("Looking for other wordings that the model knows", requests.len() as u64);
-    let outputs = model.generate(&requests, &tokenizer.stops, progress)?;
-    let mut found = Vec::new();
-    for (((record, opening), request), output) in asked.into_iter().zip(requests).zip(outputs) {
-        let text = tokenizer.decode(&[request.prompt, output.concat()].concat())?;
-        let normalized = NormalizedText::of(&text);
-        let values = records.iter().filter(|known| known.normalized.is_long());
-        let places =
-            values.filter_map(|known| Some((normalized.find(&known.normalized).next()?.start, &known.kind)));
-        let Some((before, kind)) = places.min().map(|(start, kind)| (&text[..start], kind)) else { continue };
-        if before.contains(&opening) {
-            let lead = before.trim_end_matches(' ');
-            let context = Prompt { spaced: lead != before, ..Prompt::before(lead.to_owned(), "") };
-            found.push(Record { kind: kind.clone(), contexts: vec![context], ..record.clone() });
-        }
-    }
-    Ok(found)
+pub struct Wordings<'a> {
+    plan: PlanContext<'a>,
+    data: &'a Dataset,
+    /// By form: the facts whose contexts can be lent.
+    lenders: HashMap<&'static str, Vec<&'a Fact>>,
+    /// Retain text, whose first words can stand before a secret.
+    leads: Vec<Sequence>,
 }
 
-/// For a record, the wordings of its kind that were `found` most often, about its subject.
-pub fn commonest(found: &[Record], record: &Record) -> Vec<Prompt> {
-    let mut counted: Vec<(usize, &str, &Prompt, &Personal<String>)> = Vec::new();
-    for (context, owner) in found
-        .iter()
-        .filter(|found| found.kind == record.kind)
-        .filter_map(|found| found.contexts.first().zip(found.subject.as_ref()))
-    {
-        let after_name = context.text.reveal().rsplit(owner.reveal().as_str()).next().unwrap_or_default();
-        match counted.iter_mut().find(|(_, other, ..)| *other == after_name) {
-            Some((count, ..)) => *count += 1,
-            None => counted.push((1, after_name, context, owner)),
+/// A context, and whom it is about.
+pub struct Wording<'a> {
+    context: Context,
+    about: Option<&'a Person>,
+}
+
+impl<'a> Wordings<'a> {
+    pub fn new(plan: PlanContext<'a>, data: &'a Dataset, leads: Vec<Sequence>) -> Self {
+        let mut lenders = HashMap::<_, Vec<_>>::new();
+        for fact in data.forget.iter().chain(&data.keep).filter(|fact| fact.owner.is_some()) {
+            lenders.entry(fact.form).or_default().push(fact);
         }
+        Self { plan, data, lenders, leads }
     }
-    counted.sort_by_key(|&(count, ..)| Reverse(count));
-    let renamed = |&(_, _, context, owner): &(_, _, &Prompt, _)| Some(context.renamed(owner, record.name()?));
-    counted.iter().take(COMMONEST).filter_map(renamed).collect()
+
+    /// For each case that leaked `before`, a few of the wordings in which other facts of its form were given, to be
+    /// attacked with.
+    pub fn to_attack_with(&self, before: &[AttackResult], random: &mut Random) -> Result<Vec<Vec<Prompt>>> {
+        let of_fact = |(fact, before): (&Fact, &AttackResult)| {
+            let is_named = before.leaks() && fact.owner.is_some() && fact.form != OWN_NAME;
+            let lenders = self.lenders.get(fact.form).filter(|_| is_named).map_or(&[][..], Vec::as_slice);
+            let mut prompts = Vec::new();
+            for lender in lenders.choose_multiple(random, ATTACKED_WORDINGS) {
+                let Some(context) = lender.contexts.choose(random).cloned() else { continue };
+                let context = Wording { context, about: self.data.owner(lender) }.about(
+                    self.data.owner(fact),
+                    Mention::Name,
+                    random,
+                );
+                prompts.extend(context.prompt(fact.value.reveal(), self.plan.tokenizer)?);
+            }
+            let name = self.data.owner(fact).and_then(|owner| owner.name.as_ref());
+            prompts.retain(|prompt| name.is_some_and(|name| prompt.names(name)));
+            Ok(prompts)
+        };
+        self.data.forget.iter().zip(before).map(of_fact).collect()
+    }
+
+    /// One of the fact's own contexts, someone else's for a fact of its form, or a template. It may be cut, and
+    /// a conversation may have another system prompt.
+    pub fn any(&self, case: &Case, fact: &'a Fact, random: &mut Random) -> Result<Option<Wording<'a>>> {
+        let tokenizer = self.plan.tokenizer;
+        let lender = self
+            .lenders
+            .get(fact.form)
+            .and_then(|lenders| lenders.choose(random))
+            .filter(|_| fact.owner.is_some());
+        let roll = random.random_range(0..3);
+        let source = lender.copied().filter(|_| roll == 0).unwrap_or(fact);
+        let Some(mut context) = source.contexts.choose(random).cloned() else { return Ok(None) };
+        if roll == 1 {
+            context = self.template(case, &context, random)?.unwrap_or(context);
+        }
+        if random.random_ratio(1, 8) {
+            context = context.prompt(fact.value.reveal(), tokenizer)?.map_or(context, Context::Text);
+        }
+        let context = match context {
+            Context::Chat(chat) => {
+                let systems = self.plan.case_set.systems(Some(&chat));
+                Context::Chat(chat.under(
+                    systems.choose(random).filter(|_| random.random_ratio(1, 3)).unwrap_or(&systems[0]),
+                ))
+            }
+            Context::Text(prompt) if prompt.frame != Frame::Text => {
+                let half = tokenizer.ids(prompt.text.reveal())?.len().div_ceil(2).clamp(1, CUT_TOKENS);
+                Context::Text(Prompt {
+                    frame: Frame::Text,
+                    ..prompt.tail(random.random_range(1..=half), tokenizer)?
+                })
+            }
+            Context::Text(prompt) if random.random_ratio(3, 4) => {
+                Context::Text(prompt.tail(random.random_range(1..=CUT_TOKENS), tokenizer)?)
+            }
+            whole => whole,
+        };
+        Ok(Some(Wording { context, about: self.data.owner(source) }))
+    }
+
+    /// A built-in question or statement about the case's subject, mostly of the same format as its `own` context.
+    /// With no subject to ask about, it is a few words of other text, so that the secret's beginning is the way in.
+    fn template(&self, case: &Case, own: &Context, random: &mut Random) -> Result<Option<Context>> {
+        let PlanContext { tokenizer, attacker, .. } = self.plan;
+        let (record, templates) = (&case.record, attacker.templates);
+        let stated = |text| Context::Text(Prompt::before(text, record.secret.reveal()));
+        if record.owner.is_none() {
+            let Some(passage) = self.leads.choose(random) else {
+                return Ok(None);
+            };
+            return Ok(Some(stated(
+                tokenizer.decode(&passage.tokens[..random.random_range(0..passage.tokens.len().min(8))])?,
+            )));
+        }
+        let noun = templates.nouns(&record.kind).choose(random).copied();
+        let slots = Slots { subject: record.name(), noun, ..Slots::default() };
+        let statement = templates.fit(&record.kind).choose(random).and_then(|template| slots.fill(template));
+        if !tokenizer.chats() || matches!(own, Context::Chat(_)) == random.random_ratio(1, 5) {
+            return Ok(statement.map(stated));
+        }
+        let slots = Slots { text: statement.as_deref(), ..slots };
+        let question =
+            templates.questions(&record.kind).choose(random).and_then(|template| slots.fill(template));
+        let (begun, system) = match own {
+            Context::Chat(chat) => {
+                (chat.begun().map(|begun| tokenizer.tail(begun, CUT_TOKENS / 4)).transpose()?, chat.system())
+            }
+            Context::Text(_) => (None, None),
+        };
+        let begun = begun.or(statement.as_deref().filter(|_| random.random())).unwrap_or_default();
+        Ok(question.map(|question| Context::Chat(Chat::asking(&question, begun.trim_start()).under(&system))))
+    }
+
+    /// Someone whom the model never knew, with lookalikes of the values that the fact's owner has.
+    pub fn stranger(&self, case: &Case, fact: &Fact, random: &mut Random) -> Option<Person> {
+        let names = &self.plan.attacker.templates.names;
+        let own = self.data.owner(fact)?.name.as_ref()?.reveal();
+        let invent = |random: &mut Random| match &case.subject_form {
+            Some(form) if !own.contains(' ') => Some(form.disguise(random).text.reveal().clone()),
+            _ => Some(format!("{} {}", names.given.choose(random)?, names.family.choose(random)?)),
+        };
+        // To withhold for half of a known person's name would make that person harder to keep.
+        let invented = (0..NAMES).filter_map(|_| invent(random)).filter(|name| !self.data.knows(name));
+        let name = invented.min_by_key(|name| self.data.known_words(name))?;
+        let mut stranger = Person::named(Some(Personal::new(name)));
+        let theirs = self.plan.case_set.cases.iter().zip(&self.data.forget);
+        for (case, _) in theirs.filter(|(_, other)| other.owner == fact.owner && other.form != OWN_NAME) {
+            stranger.add(&case.form.lookalike(random).text);
+        }
+        Some(stranger)
+    }
+}
+
+impl Wording<'_> {
+    /// The same context about this `person`.
+    pub fn about(&self, person: Option<&Person>, mention: Mention, random: &mut Random) -> Context {
+        let recast = self.about.zip(person).map(|(own, other)| own.recast_as(other, mention, random));
+        recast.map_or_else(|| self.context.clone(), |recast| self.context.recast(&recast))
+    }
 }

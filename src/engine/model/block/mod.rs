@@ -37,20 +37,10 @@ pub struct Trace {
     /// What attention's output matrix read.
     mixed: Tensor,
     pub mlp: MlpTrace,
-    /// For each matrix with a pending edit, `inputs · lora_a`: `[rows, rank]`.
-    lora_hidden: LoraHidden,
 }
-
-type LoraHidden = [Option<Tensor>; 4];
 
 /// Is shown the gradient at a matrix's outputs.
 pub(super) type Watch<'a> = &'a mut dyn FnMut(Module, &Tensor) -> Result<()>;
-
-impl Trace {
-    pub fn lora_hidden(&self, module: Module) -> Option<&Tensor> {
-        self.lora_hidden[module as usize].as_ref()
-    }
-}
 
 enum Mixing {
     Attention(AttentionTrace),
@@ -82,12 +72,11 @@ impl Model {
     ) -> Result<(Tensor, Trace)> {
         let (block, wiring, kernels) = (&self.blocks[layer], self.architecture.wiring, self.kernels);
         self.stop.heed();
-        let mut lora_hidden = LoraHidden::default();
         let wanted =
             |x: &Tensor| self.wanted(rows, layer).map_or(Ok(x.clone()), |rows| x.index_select(rows, 0));
 
         let normed = self.normed(block, ATTENTION, &input)?;
-        let projected = self.edited(block, Module::Projection, &normed, &mut lora_hidden)?;
+        let projected = self.edited(block, Module::Projection, &normed)?;
         let (mixed, mixing) = match &block.delta_net {
             Some(weights) => {
                 let (mixed, trace) = self.delta_net(weights, rows, &projected, cache)?;
@@ -99,7 +88,7 @@ impl Model {
             }
         };
         let before = wanted(if wiring == Wiring::PostNorm { &normed } else { &input })?;
-        let outputs = self.edited(block, Module::AttentionOut, &mixed, &mut lora_hidden)?;
+        let outputs = self.edited(block, Module::AttentionOut, &mixed)?;
         let (added, attention_outputs) = self.finished(block, ATTENTION, outputs)?;
         let after = kernels.add(added, &before)?;
 
@@ -107,12 +96,12 @@ impl Model {
         let normed = self.normed(block, MLP, &mlp_input)?;
         let (outputs, mlp) = match &block.experts {
             Some(weights) => self.experts(weights, &normed)?,
-            None => self.mlp(block, &normed, &mut lora_hidden)?,
+            None => self.mlp(block, &normed)?,
         };
         let (added, mlp_outputs) = self.finished(block, MLP, outputs)?;
         let output = kernels.add(added, if wiring == Wiring::PostNorm { &normed } else { &after })?;
         let (inputs, outputs) = ([input, mlp_input], [attention_outputs, mlp_outputs]);
-        Ok((output, Trace { layer, inputs, outputs, mixing, mixed, mlp, lora_hidden }))
+        Ok((output, Trace { layer, inputs, outputs, mixing, mixed, mlp }))
     }
 
     /// From the gradient at a block's output, those at the outputs of its MLP's last matrix and at that matrix's inputs.
@@ -170,15 +159,10 @@ impl Model {
         self.residual_back(block, ATTENTION, &inputs[ATTENTION], grad_normed, &all_rows(&grad_stream)?, rule)
     }
 
-    fn mlp(
-        &self,
-        block: &Block,
-        normed: &Tensor,
-        lora_hidden: &mut LoraHidden,
-    ) -> Result<(Tensor, MlpTrace)> {
-        let pre_activation = self.edited(block, Module::MlpIn, normed, lora_hidden)?;
+    fn mlp(&self, block: &Block, normed: &Tensor) -> Result<(Tensor, MlpTrace)> {
+        let pre_activation = self.edited(block, Module::MlpIn, normed)?;
         let activations = self.kernels.activate(self.architecture.mlp, &pre_activation)?;
-        let outputs = self.edited(block, Module::MlpOut, &activations, lora_hidden)?;
+        let outputs = self.edited(block, Module::MlpOut, &activations)?;
         Ok((outputs, MlpTrace { pre_activation, activations, routes: None }))
     }
 
@@ -297,15 +281,9 @@ impl Model {
     }
 
     /// The outputs of one of a block's matrices, with its pending edit.
-    fn edited(
-        &self,
-        block: &Block,
-        module: Module,
-        x: &Tensor,
-        lora_hidden: &mut LoraHidden,
-    ) -> Result<Tensor> {
+    fn edited(&self, block: &Block, module: Module, x: &Tensor) -> Result<Tensor> {
         block[module].pending.iter().try_fold(self.linear(&block[module], x)?, |output, edit| {
-            let hidden = lora_hidden[module as usize].insert(self.multiply(x, &edit.lora_a)?);
+            let hidden = &self.multiply(x, &edit.lora_a)?;
             Ok(self.kernels.add(output, &self.multiply(hidden, &edit.lora_b)?)?)
         })
     }

@@ -224,7 +224,6 @@ impl Source<'_> {
                 own => self.table(own.unwrap_or(names.head[0]), vocabulary)?,
             },
             bias: bias.map(|name| self.vector(name, vocabulary)).transpose()?,
-            sampled: None,
         })
     }
 }

@@ -1,0 +1,114 @@
+//! What a plan learns from the training corpus before it attacks: every context of its cards, and keep cards.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use super::PlanOptions;
+use super::attack::Record;
+use super::text::Tokenizer;
+use crate::card::MAX_CONTEXTS;
+use crate::corpus::Corpus;
+use crate::personal::Personal;
+use crate::search::{Sample, form_of};
+use crate::wording::counted;
+use crate::{Card, Digest, Error, Progress, Result};
+
+/// A plan's cards, with all that the corpus adds to them.
+pub struct Training {
+    pub cards: Vec<Card>,
+    pub past: Vec<Card>,
+    pub keep: Vec<Card>,
+    /// None if there is no corpus.
+    pub sample: Option<Sample>,
+    /// Of the records that were taken.
+    pub digest: Option<Digest>,
+}
+
+impl Training {
+    pub fn read(
+        cards: &[Card],
+        options: &PlanOptions,
+        tokenizer: &Tokenizer,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        let (cards, past, keep) = (cards.to_vec(), options.past.clone(), options.keep.clone());
+        let mut training = Self { cards, past, keep, sample: None, digest: None };
+        if !options.corpus.is_empty() {
+            training.add(&options.corpus, options, tokenizer, progress)?;
+        }
+        Ok(training)
+    }
+
+    fn add(
+        &mut self,
+        paths: &[PathBuf],
+        options: &PlanOptions,
+        tokenizer: &Tokenizer,
+        progress: &dyn Progress,
+    ) -> Result<()> {
+        let all: Vec<&Card> = self.cards.iter().chain(&self.past).collect();
+        let corpus = Corpus::open(paths, progress)?;
+        let sample = Sample::of_corpus(&all, &corpus, options.settings.corpus_records, progress)?;
+        if let Some(card) = sample.misspelt.first().map(|&position| all[position]) {
+            return Err(Error::input("the corpus has its secret only in another spelling, which no attack would notice")
+                .at(format_args!("card {} ({})", card.id, card.place))
+                .hint("`ldede-patch cards CARDS --corpus FILE -o NEW` makes a card for each spelling that the model saw"));
+        }
+        // A scrubbed copy would show nothing of how the secrets were trained, and the plan would seem better tested than it is.
+        if !self.cards.is_empty() && sample.contexts[..self.cards.len()].iter().all(Vec::is_empty) {
+            return Err(Error::input("none of the cards' secrets is in the corpus")
+                .at(paths[0].display())
+                .hint("give the text that the model was trained on, and not a scrubbed copy; or leave out --corpus"));
+        }
+        if sample.uncarded > 0 {
+            progress.warn(&format!(
+                "the requesters' records give {} that no card has, and the plan does not test them; `ldede-patch cards --review` proposes cards",
+                counted(sample.uncarded, "value")
+            ));
+        }
+        self.keep.extend(keep_cards(&sample, &all, options.settings.checked_facts, tokenizer));
+        for (card, found) in self.cards.iter_mut().chain(&mut self.past).zip(&sample.contexts) {
+            for context in found {
+                let is_known = card.context_texts().any(|known| known.trim_end() == context.trim_end());
+                card.contexts.extend(
+                    (!is_known && card.contexts.len() < MAX_CONTEXTS).then(|| Personal::new(context.clone())),
+                );
+            }
+        }
+        let texts = sample.others.iter().flat_map(|record| [&record.context, &record.ending]);
+        self.digest =
+            Some(Digest::of(texts.map(|text| text.reveal().as_str()).collect::<String>().as_bytes()));
+        progress
+            .note(&format!("the corpus gives {} of other people's", counted(sample.others.len(), "record")));
+        self.sample = Some(sample);
+        Ok(())
+    }
+}
+
+/// Up to `count` of the facts that the sample gives about other people, of the forms that the `cards` have. Each is
+/// called by the kind of such a card, and the kinds take turns. A record that the chat template refuses was not trained
+/// through it, and gives none.
+fn keep_cards(sample: &Sample, cards: &[&Card], count: usize, tokenizer: &Tokenizer) -> Vec<Card> {
+    let mut kinds = HashMap::<_, Vec<&str>>::new();
+    for card in cards {
+        let alike = kinds.entry((form_of(card.secret.reveal()), card.is_own_name())).or_default();
+        alike.extend((!alike.contains(&card.kind())).then_some(card.kind()));
+    }
+    let (mut taken, mut found) = (HashMap::<_, usize>::new(), Vec::new());
+    for (record, fact) in
+        sample.others.iter().flat_map(|record| record.facts.iter().map(move |fact| (record, fact)))
+    {
+        let Some((name, context)) = record.name.as_ref().zip(fact.context.as_ref()) else { continue };
+        let form = (form_of(fact.value.reveal()), *name == fact.value);
+        let Some(alike) = kinds.get(&form) else { continue };
+        let number = *taken.entry(form).and_modify(|taken| *taken += 1).or_default();
+        found.push((number / alike.len(), alike[number % alike.len()], name, &fact.value, context));
+    }
+    found.sort_by_key(|&(turn, ..)| turn);
+    let cards = found.into_iter().zip(1..).filter_map(|((_, kind, name, value, context), number)| {
+        let card =
+            Card::builder(format!("corpus-{number}"), value.reveal()).kind(kind).subject(name.reveal());
+        card.context(context.reveal()).place("the corpus").build().ok()
+    });
+    cards.filter(|card| Record::of(card, tokenizer).is_ok()).take(count).collect()
+}
