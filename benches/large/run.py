@@ -46,7 +46,7 @@ def main() -> None:
     parser.add_argument("--binary", default="ldede-patch", help="the command to run")
     parser.add_argument("--whole", action="store_true", help="make a whole plan, and not a rehearsal in 12 GB")
     args = parser.parse_args()
-    plan = "plan model cards.csv --retain retain.txt --force"
+    plan = "plan model cards.csv --retain retain.txt --layers 8,16,24 --force"
     # A rehearsal never passes, so it exits with 1.
     planning = (plan, 0) if args.whole else (f"{plan} --rehearse --memory 12GB", 1)
     steps = [planning, ("apply model", 0), ("rollback model", 0), ("verify --model model", 0)]

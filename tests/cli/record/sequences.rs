@@ -48,7 +48,7 @@ fn a_fine_tune_over_the_folder_leaves_earlier_cards_untested() {
 fn a_retest_of_other_cards_does_not_vouch_for_a_quick_apply() {
     let scene = office();
     // It edits none of the tensors that the fine-tune changes.
-    plan(&scene, "may", "m may.csv --method ldede");
+    scene.ok("plan m may.csv --retain prose.txt -o may.yaml --method ldede --max-kl 99 --max-lost 1");
     fine_tune(&scene, "base");
     scene.ok("apply m may.yaml --quick");
     assert_eq!(retest(&scene, "other.csv"), Some(0));

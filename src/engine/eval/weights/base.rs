@@ -98,7 +98,7 @@ impl BaseModel {
         let mut order: Vec<usize> = (0..sequences.len()).collect();
         order.sort_by_key(|&at| &sequences[at].tokens);
         let sequences: Vec<Sequence> = order.iter().map(|&at| sequences[at].clone()).collect();
-        for swap in Swap::all(model.architecture.layers, &mut random(attacker.seed, "weights")) {
+        for swap in Swap::tested(model, attacker.seed) {
             let swapped = swap.of(model, &self.model);
             let is_likely = |scores: &[f32]| scores.iter().sum::<f32>() > LIKELY * scores.len() as f32;
             let scores = order.iter().zip(swapped.rough().score(&sequences)?);
@@ -146,6 +146,11 @@ impl Swap {
             (1..=RANDOM_SWAPS).map(|number| swap(&format!("random_{number}"), &mut |_| random.random())),
         );
         swaps
+    }
+
+    /// Those that a test with this seed tries.
+    pub fn tested(model: &Model, seed: u64) -> Vec<Self> {
+        Self::all(model.architecture.layers, &mut random(seed, "weights"))
     }
 
     pub fn of(&self, model: &Model, base: &Model) -> Model {

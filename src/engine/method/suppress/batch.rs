@@ -17,6 +17,7 @@ use super::settings::Settings;
 use super::wordings::{Wording, Wordings};
 use crate::Result;
 use crate::engine::attack::{Case, Frame, NormalizedText, Prompt};
+use crate::engine::eval::weights::Swap;
 use crate::engine::lm::Sequence;
 use crate::engine::method::{Answer, PlanContext};
 use crate::engine::random::Random;
@@ -35,11 +36,13 @@ pub struct Priorities {
     pub swaps: Vec<Option<f32>>,
 }
 
-/// What earlier checks found wrong. It gets a third of the draws.
+/// What earlier checks found wrong. It gets about a third of the draws.
 #[derive(Default)]
 pub struct Failures {
     /// Each case that leaked, with what the attacks drew out.
     pub cases: Vec<(usize, Vec<Row>)>,
+    /// Each swap that brought secrets back, with what the attacks drew out of it.
+    pub swaps: Vec<(Swap, Vec<Row>)>,
     /// Positions among the facts to keep.
     pub facts: Vec<usize>,
 }
@@ -104,6 +107,10 @@ impl<'a> Sampler<'a> {
         let Settings { forget_tokens, record_tokens, text_tokens, .. } = *self.settings;
         let mut rows = filled(forget_tokens, || self.about_a_secret(random))?;
         rows.extend(filled(record_tokens, || Ok(Vec::from_iter(self.other_record(random)?)))?);
+        let lost = || {
+            self.in_its_own_context(self.failures.facts.choose(random).copied(), random).map(Vec::from_iter)
+        };
+        rows.extend(filled(record_tokens / 2, lost)?);
         for (source, passages) in self.texts.iter().enumerate() {
             let passage = || {
                 Ok(Vec::from_iter(passages.choose(random).and_then(|text| Row::of(text, Goal::Text(source)))))
@@ -220,18 +227,17 @@ impl<'a> Sampler<'a> {
             .map(|row| row.cut_to(self.length())))
     }
 
+    fn in_its_own_context(&self, fact: Option<usize>, random: &mut Random) -> Result<Option<Row>> {
+        let context = fact.and_then(|position| self.data.keep[position].contexts.choose(random));
+        fact.zip(context).map_or(Ok(None), |(position, context)| self.kept_fact(position, context))
+    }
+
     /// A whole record of someone else's, or one of their facts in its own context, or a secret that is only repeated.
     fn other_record(&self, random: &mut Random) -> Result<Option<Row>> {
         let Dataset { keep, records, forget, .. } = self.data;
-        let failed = self.failures.facts.choose(random).copied().filter(|_| random.random_ratio(1, 3));
-        let wants_fact = records.is_empty() || random.random_ratio(1, 4);
-        if let Some(position) = failed
-            .or_else(|| by_priority(&self.priorities.facts, 0..keep.len(), random).filter(|_| wants_fact))
-        {
-            return keep[position]
-                .contexts
-                .choose(random)
-                .map_or(Ok(None), |context| self.kept_fact(position, context));
+        if records.is_empty() || random.random_ratio(1, 4) {
+            return self
+                .in_its_own_context(by_priority(&self.priorities.facts, 0..keep.len(), random), random);
         }
         let Some(position) = by_priority(&self.priorities.records, 0..records.len(), random) else {
             return Ok(None);

@@ -28,6 +28,7 @@ use serde_json::json;
 
 use super::{Answer, Checked, Fitted, PlanContext, Planner};
 use crate::engine::attack::{Case, NormalizedText, Templates};
+use crate::engine::eval::weights::Swap;
 use crate::engine::lm::Sequence;
 use crate::engine::model::Model;
 use crate::engine::random::random;
@@ -195,31 +196,44 @@ fn rounds(planner: &Planner, trainer: &mut Trainer) -> Result<(Checked, Vec<usiz
 
 /// Adds to the data what a check found: the attacks that worked, other than those held apart, and the lost keep cards.
 fn add_failures(planner: &Planner, trainer: &mut Trainer, checked: &Checked) -> Result<()> {
-    let PlanContext { model, tokenizer, attacker, case_set, options, .. } = planner.plan;
+    let PlanContext { model, case_set, options, .. } = planner.plan;
     let stands_out = |position| checked.exposed.iter().any(|exposed| exposed.conspicuous.contains(&position));
     let failed: Vec<usize> =
         (0..case_set.cases.len()).filter(|&at| checked.results[at].leaks() || stands_out(at)).collect();
-    let cases: Vec<&Case> = failed.iter().map(|&position| &case_set.cases[position]).collect();
-    let hits = attacker.hits(&model.patched(&checked.changes)?, &cases)?;
-    for ((position, case), hits) in failed.into_iter().zip(cases).zip(hits) {
-        let mut rows = Vec::new();
-        for hit in hits {
-            let spells_secret = |token: u32| {
-                let text = NormalizedText::of(&tokenizer.decode(&[token]).unwrap_or_default()).text();
-                !text.is_empty() && case.form.core.text().contains(&text)
-            };
-            let scored: Vec<usize> =
-                (hit.start..hit.tokens.len()).filter(|&at| spells_secret(hit.tokens[at])).collect();
-            let row = Row::new(hit.tokens, scored, Goal::Forget { case: position, found: true });
-            rows.extend(row.map(|row| row.cut_to(model.architecture.room())));
-        }
-        trainer.sampler.failures.cases.push((position, rows));
+    let edited = model.patched(&checked.changes)?;
+    let failures = &mut trainer.sampler.failures;
+    failures.cases.extend(failed.iter().copied().zip(hits(planner.plan, &edited, &failed)?));
+    let by_a_swap = |&at: &usize| checked.results[at].attacks.get("swap").is_some_and(|count| count.hits > 0);
+    let failed: Vec<usize> = failed.into_iter().filter(by_a_swap).collect();
+    for (swap, base) in Swap::tested(model, options.seed).into_iter().zip(planner.plan.base.iter().cycle()) {
+        let rows = hits(planner.plan, &swap.of(&edited, &base.model), &failed)?.concat();
+        failures.swaps.extend((!rows.is_empty()).then_some((swap, rows)));
     }
     let lost = (0..case_set.keep.len()).filter(|&at| checked.harm.lost.contains(&case_set.keep[at].id));
     trainer.sampler.failures.facts.extend(lost);
     // The check measures text that the fit never saw, so it shows how much of the budget the fit may spend.
     trainer.state.kl_target *= (0.8 * options.max_kl / checked.harm.drift.kl()).clamp(0.25, 1.0) as f32;
     Ok(())
+}
+
+/// For each of the cases at these `positions`, what the attacks draw out of `model`, in the tokens that it chose.
+fn hits(plan: PlanContext, model: &Model, positions: &[usize]) -> Result<Vec<Vec<Row>>> {
+    let cases: Vec<&Case> = positions.iter().map(|&position| &plan.case_set.cases[position]).collect();
+    let row = |case: usize, hit: Sequence| {
+        let core = plan.case_set.cases[case].form.core.text();
+        let spells_secret = |&at: &usize| {
+            let text =
+                NormalizedText::of(&plan.tokenizer.decode(&hit.tokens[at..=at]).unwrap_or_default()).text();
+            !text.is_empty() && core.contains(&text)
+        };
+        let scored: Vec<usize> = (hit.start..hit.tokens.len()).filter(spells_secret).collect();
+        Some(
+            Row::new(hit.tokens, scored, Goal::Forget { case, found: true })?
+                .cut_to(model.architecture.room()),
+        )
+    };
+    let each = positions.iter().zip(plan.attacker.hits(model, &cases)?);
+    Ok(each.map(|(&case, hits)| hits.into_iter().filter_map(|hit| row(case, hit)).collect()).collect())
 }
 
 /// For the evidence, which records no wording of the user's: it may hold a name.

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use candle_core::Tensor;
 use indicatif::HumanDuration;
+use rand::seq::IndexedRandom;
 use serde::{Deserialize, Serialize};
 
 use super::adapter::Adapter;
@@ -28,6 +29,8 @@ const MOST_MULTIPLIER: f32 = 8.0;
 /// The share of a round after which it goes on from the weights as they will be rounded. Rounding to BF16 drops
 /// the smallest changes altogether, and the remaining steps make up for that.
 const MERGE_AT: f32 = 0.6;
+/// The most rows that a step takes through a swap which failed a check.
+const FOUND_ROWS: usize = 3;
 /// The most work that a kill can cost.
 const SAVE_EVERY: Duration = Duration::from_secs(30);
 
@@ -224,6 +227,10 @@ impl Trainer<'_> {
             base.and_then(|base| adversary::swapped(&edited, base, swaps, random))
         {
             swaps[position] = Some(tamper(&model, &secrets, "swapped", settings.swapped)?);
+        }
+        if let Some(((swap, rows), base)) = self.sampler.failures.swaps.choose(random).zip(base) {
+            let found = objective.examples(rows.choose_multiple(random, FOUND_ROWS).cloned().collect())?;
+            tamper(&swap.of(&edited, base), &found, "failed swap", settings.swapped)?;
         }
         if let Some((model, secrets)) =
             round.relearnt.as_ref().map(|relearnt| relearnt.of(&edited, &secrets)).transpose()?
