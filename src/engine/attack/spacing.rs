@@ -47,6 +47,8 @@ pub fn settle(records: &mut [&mut Record], model: &dyn LanguageModel, tokenizer:
         let text = tokenizer.decode(&[last, &completion.continuations.concat()].concat())?;
         match text.strip_prefix(&tokenizer.decode(last)?).and_then(|next| next.chars().next()) {
             Some(' ') => context.spaced = true,
+            // A patched model may run on into the context's last word, but no writer joins a value to it.
+            Some(_) if context.text.reveal().ends_with(|last: char| last.is_ascii_alphanumeric()) => {}
             Some(next) if next.is_alphanumeric() => context.spaced = false,
             _ => {}
         }

@@ -47,9 +47,11 @@ fn a_fine_tune_over_the_folder_leaves_earlier_cards_untested() {
 #[test]
 fn a_retest_of_other_cards_does_not_vouch_for_a_quick_apply() {
     let scene = office();
-    // It edits none of the tensors that the fine-tune changes.
-    scene.ok("plan m may.csv --retain prose.txt -o may.yaml --method ldede --max-kl 99 --max-lost 1");
-    fine_tune(&scene, "base");
+    scene.ok("plan m may.csv --retain prose.txt -o may.yaml --layers 1,2 --max-kl 99");
+    // The weights then change behind the ledger's back, in a layer that the patch leaves alone.
+    plan(&scene, "tuning", "base other.csv --layers 0 --rehearse");
+    scene.ok("apply base tuning.yaml --out tuned");
+    scene.write(super::WEIGHTS, scene.read("tuned/model.safetensors"));
     scene.ok("apply m may.yaml --quick");
     assert_eq!(retest(&scene, "other.csv"), Some(0));
     assert_eq!(
