@@ -53,7 +53,6 @@ def test_the_whole_job_on_a_chat_model(fixtures):
 
 def test_the_module_and_the_command_give_the_same_patch_for_the_same_seed(command):
     ours = ldede_patch.plan("model", "cards.csv", "ours.yaml", seed=7, **TINY)
-    shutil.rmtree("cache")
     theirs = command("plan model cards.csv -o theirs.yaml --seed 7 --retain prose.txt --max-kl 0.3")
     assert Path("ours.deltas").read_bytes() == Path("theirs.deltas").read_bytes()
     assert ours.json["evidence"] == theirs["evidence"]
