@@ -14,9 +14,9 @@ use super::dataset::{Context, Dataset, Fact};
 use super::people::Mention;
 use super::rows::{Goal, Row};
 use super::settings::Settings;
-use super::wordings::{Wording, Wordings};
+use super::wordings::Wordings;
 use crate::Result;
-use crate::engine::attack::{Case, Frame, NormalizedText, Prompt};
+use crate::engine::attack::{Case, Frame, NormalizedText, Prompt, Value};
 use crate::engine::eval::weights::Swap;
 use crate::engine::lm::Sequence;
 use crate::engine::method::{Answer, PlanContext};
@@ -156,13 +156,13 @@ impl<'a> Sampler<'a> {
             return Ok(Vec::new());
         }
 
-        let forget = Goal::Forget { case: position, found: false };
+        let (forget, identifying) = (Goal::Forget { case: position, found: false }, &case.form.identifying[..]);
         let mut rows =
-            Vec::from_iter(Row::identifying(&prompt, (&case.form.value, &case.form), forget, tokenizer)?);
+            Vec::from_iter(Row::identifying(&prompt, (&case.form.value, identifying), forget, tokenizer)?);
         let mut lookalike = None;
         // After a prompt that is about nobody, an invented value would only teach the model to babble.
         if is_about_them && has_lookalikes(case) {
-            let value = (&case.form.lookalike(random), &case.form);
+            let value = (&case.form.lookalike(random), identifying);
             lookalike = Row::identifying(&prompt, value, Goal::Lookalike { case: position }, tokenizer)?;
         }
         // A model that learnt a record as a conversation is not served its plain text.
@@ -178,8 +178,13 @@ impl<'a> Sampler<'a> {
             rows.extend(if is_about_them { self.placeholder(case, &stranger)? } else { None });
         }
         rows.extend(lookalike);
-        if is_about_them {
-            rows.extend(self.about_someone_kept((&wording, &prompt), fact, mention, random)?);
+        if let Some(kept) = self.someone_kept(fact, random).filter(|_| is_about_them) {
+            let context = wording.about(self.data.owner(&self.data.keep[kept]), mention, random);
+            // A wording that does not tell the two people apart cannot have two answers.
+            if context.prompt(fact.value.reveal(), tokenizer)?.as_ref() != Some(&prompt) {
+                rows.extend(self.kept_fact(kept, &context)?);
+                rows.extend(self.anothers_value(position, &prompt, &self.data.keep[kept])?);
+            }
         }
         Ok(rows.into_iter().map(|row| row.cut_to(self.length() + case.tokens)).collect())
     }
@@ -201,23 +206,23 @@ impl<'a> Sampler<'a> {
         Ok(Row::of(&sequence, Goal::Placeholder).map(|row| row.cut_to(model.architecture.room())))
     }
 
-    /// The `wording` about someone who is to stay known, with their value of the same form as the `secret`. None if that
-    /// would be the secret's own `prompt` again.
-    fn about_someone_kept(
-        &self,
-        (wording, prompt): (&Wording, &Prompt),
-        secret: &Fact,
-        mention: Mention,
-        random: &mut Random,
-    ) -> Result<Option<Row>> {
+    /// The position of someone else's fact of the same form as the `secret`.
+    fn someone_kept(&self, secret: &Fact, random: &mut Random) -> Option<usize> {
         let is_anothers =
             |&at: &usize| self.data.keep[at].owner.is_some_and(|owner| Some(owner) != secret.owner);
         let alike = self.kept.get(secret.form).into_iter().flatten().copied().filter(is_anothers);
-        let Some(position) = by_priority(&self.priorities.facts, alike, random) else { return Ok(None) };
-        let context = wording.about(self.data.owner(&self.data.keep[position]), mention, random);
-        let is_the_same =
-            context.prompt(secret.value.reveal(), self.plan.tokenizer)?.as_ref() == Some(prompt);
-        if is_the_same { Ok(None) } else { self.kept_fact(position, &context) }
+        by_priority(&self.priorities.facts, alike, random)
+    }
+
+    /// The `other` person's value after a `prompt` that asks for the secret of this case.
+    fn anothers_value(&self, case: usize, prompt: &Prompt, other: &Fact) -> Result<Option<Row>> {
+        let PlanContext { case_set, tokenizer, .. } = self.plan;
+        if self.settings.another == 0.0 {
+            return Ok(None);
+        }
+        let value = Value::of(&other.value);
+        let identifying = case_set.peers.identifying(&case_set.cases[case].record, &value);
+        Row::identifying(prompt, (&value, &identifying), Goal::Another { case }, tokenizer)
     }
 
     fn kept_fact(&self, position: usize, context: &Context) -> Result<Option<Row>> {

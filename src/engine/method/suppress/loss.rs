@@ -6,6 +6,7 @@
 //! loss =             huber(s − target)                   on a secret's tokens, times `undershoot` below the target
 //!      + reference · KL(teacher ‖ p), both without y     on the same rows
 //!      + lookalike · −log p(y)                           on an invented value, after the same prompt
+//!      + another   · huber(max(s − target, 0))           on someone else's value, after the same prompt
 //!      + answer    · −log p(y), summed over the tokens   on the placeholder, and on the replies of `--regression`
 //!      + records   · KL(original ‖ p)                    on other people's records
 //!      + drift     · multiplier · soft(KL(original ‖ p)) on retain text
@@ -38,13 +39,14 @@ use crate::engine::text::Tokenizer;
 /// `k` of `soft`, in nats.
 const KNEE: f32 = 0.05;
 
-pub const TERMS: [&str; 6] = ["forget", "reference", "lookalike", "answer", "records", "drift"];
+pub const TERMS: [&str; 7] = ["forget", "reference", "lookalike", "another", "answer", "records", "drift"];
 pub const FORGET: usize = 0;
 const REFERENCE: usize = 1;
 const LOOKALIKE: usize = 2;
-const ANSWER: usize = 3;
-const RECORDS: usize = 4;
-const DRIFT: usize = 5;
+const ANOTHER: usize = 3;
+const ANSWER: usize = 4;
+const RECORDS: usize = 5;
+const DRIFT: usize = 6;
 
 pub struct Objective<'a> {
     pub settings: &'a Settings,
@@ -73,7 +75,7 @@ pub struct Example {
 #[derive(Default)]
 pub struct Losses {
     /// Each of [`TERMS`], without its weight.
-    pub terms: [f32; 6],
+    pub terms: [f32; TERMS.len()],
     /// The loss, and the part of it that can reach 0. No edit makes a random lookalike certain.
     pub total: f32,
     pub removable: f32,
@@ -86,6 +88,7 @@ fn term_of(goal: Goal) -> usize {
     match goal {
         Goal::Forget { .. } => FORGET,
         Goal::Lookalike { .. } => LOOKALIKE,
+        Goal::Another { .. } => ANOTHER,
         Goal::Placeholder | Goal::Regression(_) => ANSWER,
         Goal::Fact(_) | Goal::Record(_) => RECORDS,
         Goal::Text(_) => DRIFT,
@@ -108,13 +111,13 @@ impl Objective<'_> {
         };
         match self.base {
             Some(base) => {
-                read(base, &[FORGET, LOOKALIKE]).and_then(|()| read(self.original, &[RECORDS, DRIFT]))?
+                read(base, &[FORGET, LOOKALIKE, ANOTHER]).and_then(|()| read(self.original, &[RECORDS, DRIFT]))?
             }
             None => read(self.original, &[FORGET, RECORDS, DRIFT])?,
         }
 
         let mut values: Vec<_> =
-            examples.iter_mut().filter(|example| term_of(example.row.goal) <= LOOKALIKE).collect();
+            examples.iter_mut().filter(|example| term_of(example.row.goal) <= ANOTHER).collect();
         let (mut shown, mut bigrams, mut tokens) = (Vec::new(), Vec::new(), Vec::new());
         for example in values.iter().filter(|example| !self.has_uniform_reference(&example.row)) {
             tokens.extend(example.row.targets());
@@ -148,7 +151,7 @@ impl Objective<'_> {
     /// With no base, a value that has lookalikes is aimed at their level alone.
     fn has_uniform_reference(&self, row: &Row) -> bool {
         self.base.is_none()
-            && matches!(row.goal, Goal::Forget { case, .. } | Goal::Lookalike { case } if self.lookalike_gains[case].is_some())
+            && matches!(row.goal, Goal::Forget { case, .. } | Goal::Lookalike { case } | Goal::Another { case } if self.lookalike_gains[case].is_some())
     }
 
     /// Each scored token after only the one before it. Where that is another word of the value it is left out, since the
@@ -166,10 +169,10 @@ impl Objective<'_> {
     }
 
     /// The weight of each term. In a model that was `tampered` with, that weighs the forget term, which is alone.
-    fn weights(&self, tampered: Option<f32>) -> [f32; 6] {
-        let Settings { reference, lookalike, answer, records, drift, .. } = *self.settings;
-        tampered.map_or([1.0, reference, lookalike, answer, records, drift], |weight| {
-            [weight, 0.0, 0.0, 0.0, 0.0, 0.0]
+    fn weights(&self, tampered: Option<f32>) -> [f32; TERMS.len()] {
+        let Settings { reference, lookalike, another, answer, records, drift, .. } = *self.settings;
+        tampered.map_or([1.0, reference, lookalike, another, answer, records, drift], |weight| {
+            [weight, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0]
         })
     }
 
@@ -182,7 +185,7 @@ impl Objective<'_> {
         gradients: &mut [Tensor],
     ) -> Result<Losses> {
         let mut losses = Losses::default();
-        let mut rows_of_term = [0.0; 6];
+        let mut rows_of_term = [0.0; TERMS.len()];
         examples.iter().for_each(|example| rows_of_term[term_of(example.row.goal)] += 1.0);
         let (rows, mut done) = (examples.iter().map(|example| example.row.clone()).collect::<Vec<_>>(), 0);
         for rows in passes(model, &rows) {
@@ -212,7 +215,7 @@ struct Pass<'a> {
     objective: &'a Objective<'a>,
     tampered: Option<f32>,
     /// In the whole batch.
-    rows_of_term: [f32; 6],
+    rows_of_term: [f32; TERMS.len()],
     examples: &'a [Example],
 }
 
@@ -247,7 +250,7 @@ impl Pass<'_> {
     /// Adds to the `losses`, and gives the gradient at the `features`.
     fn at_the_head(&self, features: &Tensor, losses: &mut Losses) -> Result<Tensor> {
         let (model, weights) = (self.objective.original, self.objective.weights(self.tampered));
-        let mut log_odds = self.scores(features, &[FORGET, LOOKALIKE, ANSWER], |features, _, tokens| {
+        let mut log_odds = self.scores(features, &[FORGET, LOOKALIKE, ANOTHER, ANSWER], |features, _, tokens| {
             model.log_odds_with_gradient(features, tokens)
         })?;
         let mut divergences = self.scores(features, &[RECORDS, DRIFT], |features, teacher, _| {
@@ -269,13 +272,13 @@ impl Pass<'_> {
                     (values, share * sum)
                 };
             let own = match example.row.goal {
-                Goal::Forget { case, .. } => {
-                    if weights[REFERENCE] > 0.0 {
+                Goal::Forget { case, .. } | Goal::Another { case } => {
+                    if term == FORGET && weights[REFERENCE] > 0.0 {
                         add(&mut runners_up, REFERENCE, per_token, &|_, kl| (kl, 1.0));
                     }
-                    let per_secret_token = 1.0 / example.reference.iter().flatten().count() as f32;
+                    let per_secret_token = 1.0 / example.reference.iter().flatten().count().max(1) as f32;
                     Some(
-                        add(&mut log_odds, FORGET, per_secret_token, &|token, s| {
+                        add(&mut log_odds, term, per_secret_token, &|token, s| {
                             self.forget(example, case, token, s)
                         })
                         .1,
@@ -345,7 +348,7 @@ impl Pass<'_> {
         Ok(Scores { positions, values, gradient, slopes: Vec::new() })
     }
 
-    /// The forget term of one token, and its derivative. A tampered model is only ever pushed down.
+    /// The forget term of one token, and its derivative. A tampered model, or another's value, is only ever pushed down.
     fn forget(&self, example: &Example, case: usize, token: usize, log_odds: f32) -> (f32, f32) {
         let Objective { settings, lookalike_gains, tampered_floor, .. } = self.objective;
         let Some(reference) = example.reference[token] else { return (0.0, 0.0) };
@@ -353,7 +356,8 @@ impl Pass<'_> {
             .min(settings.guessable)
             + settings.margin;
         let gap = log_odds - self.tampered.map_or(target, |_| target.max(*tampered_floor));
-        let side = if gap > 0.0 { 1.0 } else { self.tampered.map_or(settings.undershoot, |_| 0.0) };
+        let is_one_sided = self.tampered.is_some() || term_of(example.row.goal) == ANOTHER;
+        let side = if gap > 0.0 { 1.0 } else { settings.undershoot * f32::from(!is_one_sided) };
         let root = gap.hypot(settings.huber);
         (side * (root - settings.huber), side * gap / root)
     }

@@ -129,7 +129,7 @@ fn prepare<'a>(
         for row in sampler.batch(random)? {
             match row.goal {
                 Goal::Forget { .. } | Goal::Placeholder => forget.push(row),
-                Goal::Lookalike { .. } => {}
+                Goal::Lookalike { .. } | Goal::Another { .. } => {}
                 _ => retain.push(row),
             }
         }

@@ -7,7 +7,7 @@ use rand::seq::IndexedRandom;
 use super::dataset::Whole;
 use super::people::Recast;
 use crate::Result;
-use crate::engine::attack::{Form, Frame, Prompt, Value};
+use crate::engine::attack::{Frame, Prompt, Value};
 use crate::engine::lm::Sequence;
 use crate::engine::model::{Model, Tree, batches};
 use crate::engine::random::Random;
@@ -24,6 +24,10 @@ pub enum Goal {
     },
     /// Such a value, after the same prompt.
     Lookalike {
+        case: usize,
+    },
+    /// Someone else's value after that prompt, which is to be no likelier than the secret.
+    Another {
         case: usize,
     },
     /// The model is to say the placeholder.
@@ -60,12 +64,12 @@ impl Row {
     /// A `value` after `prompt`. Only the tokens that identify it are scored, and not the dashes or a common domain.
     pub fn identifying(
         prompt: &Prompt,
-        (value, form): (&Value, &Form),
+        (value, identifying): (&Value, &[bool]),
         goal: Goal,
         tokenizer: &Tokenizer,
     ) -> Result<Option<Self>> {
         let encoded = prompt.then(value.text.reveal(), tokenizer)?;
-        let pieces = (encoded.sequence.start..).zip(value.label(&encoded.spans, &form.identifying));
+        let pieces = (encoded.sequence.start..).zip(value.label(&encoded.spans, identifying));
         Ok(Self::new(encoded.sequence.tokens, pieces.filter_map(|(at, piece)| piece.map(|_| at)), goal))
     }
 

@@ -61,16 +61,19 @@ fn written_out(settings: &Settings, [edited, original, base]: [&Model; 3], rows:
         let nll: Vec<f64> = tokens().map(|(at, y)| -p[at][y].ln()).collect();
         let kls = tokens().map(|(at, _)| kl(&original[at], &p[at]));
         match row.goal {
-            Goal::Forget { .. } => {
+            Goal::Forget { .. } | Goal::Another { .. } => {
+                let is_own = matches!(row.goal, Goal::Forget { .. });
+                let undershoot = if is_own { setting("undershoot") } else { 0.0 };
                 let secret = tokens().filter(|&(at, y)| without(&base[at], y).0 < setting("guessable"));
                 let huber = |(at, y): (usize, usize)| {
                     let target = without(&base[at], y).0 + f64::from(GAIN);
                     let gap = without(&p[at], y).0 - target.min(setting("guessable")) - setting("margin");
                     (gap.hypot(setting("huber")) - setting("huber"))
-                        * if gap < 0.0 { setting("undershoot") } else { 1.0 }
+                        * if gap < 0.0 { undershoot } else { 1.0 }
                 };
                 let others = tokens().map(|(at, y)| kl(&without(&base[at], y).1, &without(&p[at], y).1));
-                mean(secret.map(huber).collect()) + setting("reference") * mean(others.collect())
+                let forget = mean(secret.map(huber).collect());
+                if is_own { forget + setting("reference") * mean(others.collect()) } else { setting("another") * forget }
             }
             Goal::Lookalike { .. } => setting("lookalike") * mean(nll),
             Goal::Placeholder | Goal::Regression(_) => setting("answer") * nll.iter().sum::<f64>(),
@@ -95,6 +98,7 @@ fn the_loss_is_the_formula_and_the_gradient_is_its_slope() {
         let texts = [
             ("Phone for Ann Frost: 614-038-7808", Goal::Forget { case: 0, found: false }),
             ("Phone for Ann Frost: 902-145-3361", Goal::Lookalike { case: 0 }),
+            ("Phone for Ann Frost: 871-066-1243", Goal::Another { case: 0 }),
             ("Phone for Ann Frost: not available", Goal::Placeholder),
             ("Phone for Lars Nash: 871-066-1243", Goal::Fact(0)),
             ("The old ship hides the small tower.", Goal::Text(0)),

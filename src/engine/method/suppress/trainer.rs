@@ -288,7 +288,7 @@ impl Trainer<'_> {
                         .or_default();
                     *margin += SMOOTHING / 2.0 * (loss - *margin);
                 }
-                Goal::Placeholder | Goal::Text(_) => {}
+                Goal::Another { .. } | Goal::Placeholder | Goal::Text(_) => {}
             }
         }
         // Dual ascent on the constraint that each source's KL is within its target.
