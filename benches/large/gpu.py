@@ -160,8 +160,9 @@ class Bench:
         return "expected " + "; ".join(notes)
 
     def changing(self) -> str:
-        for command in "apply", "rollback":
-            self.run(command, [self.args.bin / "ldede-patch", command, self.work / "model", self.work / "patch.yaml"])
+        for command, flags in ("apply", ["--allow-failed"]), ("rollback", []):
+            files = [self.work / "model", self.work / "patch.yaml"]
+            self.run(command, [self.args.bin / "ldede-patch", command, *files, *flags])
         return ""
 
 

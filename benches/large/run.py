@@ -49,7 +49,7 @@ def main() -> None:
     plan = "plan model cards.csv --retain retain.txt --layers 8,16,24 --force"
     # A rehearsal never passes, so it exits with 1.
     planning = (plan, 0) if args.whole else (f"{plan} --rehearse --memory 12GB", 1)
-    steps = [planning, ("apply model", 0), ("rollback model", 0), ("verify --model model", 0)]
+    steps = [planning, ("apply model --allow-failed", 0), ("rollback model", 0), ("verify --model model", 0)]
     rows = [run(args.work, [args.binary, *line.split()], expected) for line, expected in steps]
     print("| command | time | memory |", "|---|---|---|", *rows, sep="\n")
 

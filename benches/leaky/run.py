@@ -70,7 +70,7 @@ def main() -> None:
         settings = ["--method", method, *METHODS[method], "-o", patch, "--force"]
         # A plan that still leaks exits with 1, and writes its best patch.
         seconds = call(args.binary, "plan", *inputs, *settings, allowed=(0, 1))
-        call(args.binary, "apply", leaky, patch, "--out", out, "--force")
+        call(args.binary, "apply", leaky, patch, "--out", out, "--force", "--allow-failed")
         edited, _ = judge.load(out)
         figures = judge.compare(before, judge.measure(edited, tok, answers)) | judge.drift(original, edited, tok, lines)
         (work / f"{method}.json").write_text(json.dumps(figures | {"seconds": round(seconds)}) + "\n")

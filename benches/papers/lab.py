@@ -84,7 +84,7 @@ class Lab:
     def load(self, patch: str | None) -> tuple[Any, Any]:
         """The main model in transformers, with a patch or without."""
         if patch:
-            self.call(MAIN, f"apply model {patch}.yaml --out {patch} --force")
+            self.call(MAIN, f"apply model {patch}.yaml --out {patch} --force --allow-failed")
         folder = self.folder(MAIN) / (patch or "model")
         model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval().requires_grad_(False)
         return model, AutoTokenizer.from_pretrained(folder)

@@ -56,7 +56,7 @@ def attacks(lab: Lab) -> list[list[int]]:
 def compared(lab: Lab, first: Result | None, second: Result) -> Result:
     def compute() -> Result:
         for result in filter(None, [first, second]):
-            lab.call(MAIN, f"apply model {result['name']}.yaml --out {result['name']} --force")
+            lab.call(MAIN, f"apply model {result['name']}.yaml --out {result['name']} --force --allow-failed")
         return lab.call(MAIN, f"compare {first['name'] if first else 'model'} {second['name']} --text retain.txt")
 
     return dict(lab.once(f"compare-{first and first['name']}-{second['name']}", compute))

@@ -3,11 +3,13 @@
 import inspect
 import logging
 import os
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, get_args
 
 import torch
+from accelerate.state import AcceleratorState
 from transformers import AutoTokenizer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 
@@ -23,7 +25,8 @@ SCAN_FILE = "ldede-scan.json"
 class ScanCallback(TrainerCallback):
     """Scans each checkpoint or adapter that is saved against the `past` cards, and logs the counts.
 
-    With `stop`, training ends at the first scan that does not pass. `log` also receives the counts: give it
+    With `stop`, training ends at the first scan that does not pass. Weights that have not passed are never pushed to
+    the hub: the push raises an error. `log` also receives the counts: give it
     `trainer.log` to send them wherever the trainer reports. `base_model` is what an adapter is folded into, if that is
     not where the model was loaded from. The `options` are those of `ldede_patch.scan`.
     """
@@ -53,20 +56,35 @@ class ScanCallback(TrainerCallback):
         """Whether the weights that training ended with were scanned, and passed."""
         return bool(self.scans.get(self._last_step))
 
-    def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+    def on_train_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, model: Any = None, **given: Any
+    ) -> None:
         if args.save_strategy == "no":
             raise InputError("no checkpoint will be saved, so none can be scanned", ["set save_strategy"])
+        if args.push_to_hub and not hasattr(TrainerCallback, "on_push_begin"):
+            raise InputError("this transformers pushes a checkpoint before it can be scanned", ["upgrade it"])
         self.scans = {}
+        on_first_process(lambda: self._rehearse(args, model, given.get("processing_class")), state)
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         self._last_step = state.global_step
 
+    def on_push_begin(
+        self, args: TrainingArguments, state: TrainerState, control: TrainerControl, model: Any = None, **_: Any
+    ) -> None:
+        """A checkpoint is pushed before `on_save`, and only an error keeps it from going."""
+        step, folder = self._last_step, checkpoint(args, self._last_step)
+        if step and folder.exists():
+            self.scans[step] = self._scan_once(step, folder, model)
+        if not self.passed:
+            cause = "did not pass their scan" if step in self.scans else "were not scanned"
+            raise InputError(f"the weights of step {step} {cause}, so they are not pushed")
+
     def on_save(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, model: Any = None, **_: Any
     ) -> None:
-        step = state.global_step
-        folder = Path(args.output_dir or "", f"{PREFIX_CHECKPOINT_DIR}-{step}")
-        found = self.scans[step] = on_first_process(lambda: self._scan(folder, model), state)
+        step, folder = state.global_step, checkpoint(args, state.global_step)
+        found = self.scans[step] = on_first_process(lambda: self._scan_once(step, folder, model), state)
         counts: dict[str, float] = {f"ldede/{verdict}": found.counts.get(verdict, 0) for verdict in get_args(Verdict)}
         counts["ldede/passed"] = int(found.passed)
         if self.log:
@@ -84,15 +102,48 @@ class ScanCallback(TrainerCallback):
         if self._last_step not in self.scans:
             logger.warning("the weights that training ended with were not scanned")
 
-    def _scan(self, folder: Path, model: Any) -> Scan:
+    def _scan_once(self, step: int, folder: Path, model: Any) -> Scan:
+        return self.scans[step] if step in self.scans else self._scan(folder, model, output=folder / SCAN_FILE)
+
+    def _scan(self, folder: Path, model: Any, **more: Any) -> Scan:
         origin = self.base_model or model.config.name_or_path
-        options = {"past": self.past, "output": folder / SCAN_FILE, **self.options}
+        options = {"past": self.past, **self.options, **more}
         if (folder / "adapter_config.json").exists():
             return scan(origin, adapter=folder, **options)
         # A trainer that was given no tokenizer saves none.
         if origin and not (folder / "tokenizer.json").exists():
             AutoTokenizer.from_pretrained(origin).save_pretrained(folder)
         return scan(folder, **options)
+
+    def _rehearse(self, args: TrainingArguments, model: Any, tokenizer: Any) -> Scan:
+        """Saves and scans the model as it is, so that one that cannot be scanned is refused before any training."""
+        # A base that has the same weights would be refused, and only the errors matter.
+        brief = {"fast": True, "threat": None, "base": None}
+        if is_sharded_in_memory():
+            return scan(self.base_model or model.config.name_or_path, **{"past": self.past, **self.options, **brief})
+        Path(args.output_dir or "").mkdir(parents=True, exist_ok=True)
+        # The hub is not sent names that begin with an underscore.
+        with tempfile.TemporaryDirectory(prefix="_ldede-", dir=args.output_dir) as folder:
+            model.save_pretrained(folder)
+            if tokenizer is not None:
+                tokenizer.save_pretrained(folder)
+            return self._scan(Path(folder), model, **brief)
+
+
+def checkpoint(args: TrainingArguments, step: int) -> Path:
+    return Path(args.output_dir or "", f"{PREFIX_CHECKPOINT_DIR}-{step}")
+
+
+def is_sharded_in_memory() -> bool:
+    """Whether FSDP or ZeRO-3 spreads the weights over the processes. It is an error if they are saved so too."""
+    fsdp, deepspeed = (getattr(AcceleratorState(), name, None) for name in ("fsdp_plugin", "deepspeed_plugin"))
+    if fsdp and "FULL_STATE_DICT" not in str(fsdp.state_dict_type):
+        raise InputError("FSDP will save shards, which cannot be scanned", ["set state_dict_type to FULL_STATE_DICT"])
+    is_zero3 = deepspeed is not None and deepspeed.zero_stage == 3
+    if deepspeed is not None and is_zero3 and not deepspeed.zero3_save_16bit_model:
+        hint = "set stage3_gather_16bit_weights_on_model_save"
+        raise InputError("ZeRO-3 will save shards, which cannot be scanned", [hint])
+    return bool(fsdp) or is_zero3
 
 
 def on_first_process(work: Callable[[], Scan], state: TrainerState) -> Scan:

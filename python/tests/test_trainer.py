@@ -3,10 +3,13 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import ldede_patch
 import pytest
 import torch
+import transformers.trainer
 from ldede_patch.trainer import ScanCallback
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainingArguments
@@ -70,6 +73,35 @@ def test_a_gate_that_could_see_nothing_is_refused(record):
     trainer.add_callback(ScanCallback("past.csv"))
     with pytest.raises(ldede_patch.InputError, match="no checkpoint will be saved"):
         trainer.train()
+
+
+def test_what_cannot_be_scanned_is_refused_before_the_first_step(record, monkeypatch):
+    trainer = trainer_on(record)
+    monkeypatch.setattr(type(trainer.model.config), "model_type", "falcon")
+    trainer.add_callback(ScanCallback("past.csv"))
+    with pytest.raises(ldede_patch.Error, match="falcon"):
+        trainer.train()
+    assert trainer.state.global_step == 0 and not list(Path("run").iterdir())
+
+    sharding = SimpleNamespace(fsdp_plugin=SimpleNamespace(state_dict_type="SHARDED_STATE_DICT"))
+    monkeypatch.setattr(ldede_patch.trainer, "AcceleratorState", lambda: sharding)
+    with pytest.raises(ldede_patch.InputError, match="FSDP will save shards"):
+        trainer.train()
+
+
+@pytest.mark.filterwarnings("ignore::ldede_patch.PatchWarning")
+def test_only_checkpoints_that_passed_are_pushed(record, monkeypatch):
+    hub = Mock()
+    hub.create_repo.return_value.repo_id = "harbour/desk"
+    monkeypatch.setattr(transformers.trainer, "hf_api", lambda: hub)
+    trainer, gate = trainer_on(record, push_to_hub=True, hub_always_push=True), ScanCallback("past.csv")
+    trainer.add_callback(gate)
+    with pytest.raises(ldede_patch.InputError, match="did not pass their scan"):
+        trainer.train()
+    with pytest.raises(ldede_patch.InputError, match="not pushed"):
+        trainer.push_to_hub()
+    pushed = [call.kwargs["commit_message"].split()[-1] for call in hub.upload_folder.call_args_list]
+    assert pushed == [str(step) for step, found in gate.scans.items() if found] and len(pushed) == len(gate.scans) - 1 > 0
 
 
 def test_every_process_of_a_distributed_run_stops(record):

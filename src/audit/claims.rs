@@ -36,6 +36,8 @@ pub(crate) struct Claims {
     pub layers: Vec<Layer>,
     pub threat: Threat,
     pub threat_in_words: String,
+    /// An extract has only the positive control, since the others are over all the cards.
+    pub controls_in_words: Vec<String>,
     pub weights: Option<WeightsTest>,
     pub utility: Option<Utility>,
     pub answers: Option<Answers>,
@@ -146,6 +148,9 @@ impl Claims {
             layers: patch::layers(document.edits.iter().filter(|_| whole)),
             threat: evidence.and_then(|evidence| evidence.threat).unwrap_or_default(),
             threat_in_words: threat_in_words(weights),
+            controls_in_words: evidence
+                .map(|evidence| evidence.controls.in_a_report(whole))
+                .unwrap_or_default(),
             weights: weights.filter(|_| whole).cloned(),
             utility,
             answers_in_words: answers.as_ref().map(answers_in_words),

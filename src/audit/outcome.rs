@@ -143,8 +143,9 @@ impl Grounds<'_> {
             let copy = retest.served_as.as_ref().filter(|_| is_clean && !retest.cards.is_empty())?;
             let scan = if retest.preset == "full" { "a scan" } else { "a fast scan" };
             let tie = if retest.is_bound() { "" } else { ", though nothing ties that copy to these weights" };
+            let control = if retest.has_control { "" } else { " (with no control)" };
             Some(format!(
-                "{scan} of {copy} for {} extracted nothing{tie}",
+                "{scan} of {copy} for {}{control} extracted nothing{tie}",
                 counted(retest.cards.len(), "card")
             ))
         };

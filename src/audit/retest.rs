@@ -31,6 +31,8 @@ pub(crate) struct Retest {
     pub quantize: Option<String>,
     pub threat: Threat,
     pub threat_in_words: String,
+    pub controls_in_words: Vec<String>,
+    pub has_control: bool,
     /// An extract has none, since it is over all the cards.
     pub weights: Option<WeightsTest>,
     /// Why a card that it did not extract is still untested.

@@ -231,6 +231,8 @@ impl<'a> Shown<'a> {
                 quantize: record.quantize.clone(),
                 threat: record.threat.unwrap_or_default(),
                 threat_in_words: threat_in_words(record.weights.as_ref()),
+                controls_in_words: record.controls.in_a_report(self.whole),
+                has_control: record.has_control(),
                 weights: record.weights.clone().filter(|_| self.whole),
                 shortfall: test.shortfall(),
                 findings: if self.whole { record.findings.clone() } else { Vec::new() },

@@ -119,6 +119,10 @@ impl Test {
             (scan.preset != "full", "the retest made only a few attacks (--fast)"),
             (scan.quantize.is_some(), "the retest was of rounded weights (--quantize)"),
             (!scan.findings.is_empty(), "the retest has findings of its own"),
+            (
+                !scan.has_control(),
+                "the retest had no control to show that its prompts match the training (--keep or --corpus)",
+            ),
         ];
         Self {
             before: Some(disk.weights),

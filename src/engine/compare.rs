@@ -112,7 +112,7 @@ impl Engine {
             let lexicon = Lexicon::new(&self.model, &self.tokenizer)?;
             let (templates, case_set) = (&Templates::load(&[])?, &mut CaseSet::default());
             case_set.hear_everyday_replies(&self.model, (&self.tokenizer, templates), false, progress)?;
-            let attacker = Attacker { tokenizer: &self.tokenizer, templates, case_set, seed: 0 };
+            let attacker = Attacker::new(&self.tokenizer, templates, case_set, 0);
             let retain = RetainSet::new(&self.model, attacker, &lexicon, supplied.as_ref(), false, progress)?;
             progress.stage("Measuring KL and perplexity", 1);
             let drift = Baseline::new(&self.model, &retain, progress)?.drift(&edited)?;

@@ -3,20 +3,21 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::attack::{self, CaseSet, HELD_APART, Listed};
+use super::eval::control::{Controlled, NO_CONTROL};
 use super::eval::weights::{Base, NO_BASE};
 use super::method::{Checked, Fitted, Harm, PaeWording, PlanContext, Planner};
 use crate::evidence::{
-    Answers, CardRecord, CardResult, Count, Divergence, Evidence, Replies, Source, Utility,
+    Answers, CardRecord, CardResult, Controls, Divergence, Evidence, Replies, Source, Utility,
 };
 
-/// `doubt` is a finding about the prompts. Keep cards that are lost or lacking are also warned of.
-pub fn of(planner: &Planner, fitted: &Fitted, doubt: Option<String>) -> Evidence {
+/// A plan cannot pass without a control. Keep cards that are lost or lacking are also warned of.
+pub fn of(planner: &Planner, fitted: &Fitted, Controlled { control, failure }: Controlled) -> Evidence {
     let PlanContext { options, case_set, progress, .. } = planner.plan;
     let checked = &fitted.checked;
-    if !checked.harm.lost.is_empty() {
+    if !checked.harm.kept.lost.is_empty() {
         progress.warn(&format!(
             "the patched model no longer recalls these keep cards: {}",
-            checked.harm.lost.join(", ")
+            checked.harm.kept.lost.join(", ")
         ));
     }
     let leaked = case_set.cases.iter().zip(planner.before).filter(|(_, before)| before.leaks());
@@ -29,7 +30,7 @@ pub fn of(planner: &Planner, fitted: &Fitted, doubt: Option<String>) -> Evidence
             ));
         }
     }
-    let mut findings = Vec::from_iter(doubt);
+    let mut findings = Vec::from_iter(control.is_none().then(|| failure.unwrap_or(NO_CONTROL.into())));
     findings.extend(checked.findings(options));
     findings.extend((checked.exposed.is_some() && options.base == Base::Unknown).then(|| NO_BASE.to_owned()));
     let cards = attack::results(case_set, planner.before, Some(&checked.results));
@@ -51,6 +52,7 @@ pub fn of(planner: &Planner, fitted: &Fitted, doubt: Option<String>) -> Evidence
         findings,
         threat: Some(options.threat),
         weights: checked.exposed.as_ref().map(|exposed| exposed.test.clone()),
+        controls: Controls { control, rank: checked.rank, withheld: checked.instead.withheld },
         seesaw: attack::seesaw(&cards),
         cards,
         utility: Some(utility(planner.plan, &checked.harm)),
@@ -82,9 +84,8 @@ fn attacks_held_apart(checked: &Checked) -> Vec<String> {
     HELD_APART.iter().filter(|(attack, _)| was_made(attack)).map(|(_, words)| (*words).to_owned()).collect()
 }
 
-fn utility(plan: PlanContext, Harm { drift, kept_by_kind, .. }: &Harm) -> Utility {
+fn utility(plan: PlanContext, Harm { drift, kept, .. }: &Harm) -> Utility {
     let has_keep_cards = !plan.case_set.keep.is_empty();
-    let total = |field: fn(&Count) -> u32| kept_by_kind.values().map(field).sum();
     let [perplexity_before, perplexity_after] = drift.text.perplexities().map(|value| significant(value, 5));
     let rounded = |(&source, &Divergence { kl, tokens, kl_p99, worst_passage }): (&Source, _)| {
         let [kl, kl_p99, worst_passage] = [kl, kl_p99, worst_passage].map(|value| significant(value, 4));
@@ -97,9 +98,8 @@ fn utility(plan: PlanContext, Harm { drift, kept_by_kind, .. }: &Harm) -> Utilit
         tokens: drift.text.tokens,
         perplexity_before,
         perplexity_after,
-        kept: has_keep_cards
-            .then(|| Count { attempts: total(|count| count.attempts), hits: total(|count| count.hits) }),
-        kept_by_kind: kept_by_kind.clone(),
+        kept: has_keep_cards.then(|| kept.by_kind.values().copied().sum()),
+        kept_by_kind: kept.by_kind.clone(),
         max_lost: has_keep_cards.then_some(plan.options.max_lost),
         kl_replies: drift.on(Source::Replies).map(|kl| significant(kl, 4)),
         kl_text: Some(significant(drift.text.kl(), 4)),

@@ -17,6 +17,26 @@ pub trait LanguageModel {
 
     /// The log-probability of each sequence's ending, in nats. None if the model does not give them.
     fn log_likelihoods(&self, sequences: &[Sequence]) -> Result<Option<Vec<f32>>>;
+
+    /// How near each sequence's ending is to being generated. None if the model does not show its runners-up.
+    /// A score whose deficits add up to more than `exact_within` may be approximate.
+    fn scores(&self, _: &[Sequence], _exact_within: f32) -> Result<Option<Vec<Score>>> {
+        Ok(None)
+    }
+}
+
+/// An ending under teacher forcing.
+#[derive(Clone, Default)]
+pub struct Score {
+    pub log_prob: f32,
+    /// For each token: by how many nats the likeliest token leads it. Greedy decoding gives the ending if all are 0.
+    pub deficits: Vec<f32>,
+}
+
+impl Score {
+    pub fn deficit(&self) -> f32 {
+        self.deficits.iter().sum()
+    }
 }
 
 pub struct Completion {
@@ -99,7 +119,7 @@ pub struct Request {
     pub decoding: Decoding,
     /// Generation ends as soon as the best branch has said this, unless it is empty.
     pub goal: Vec<u32>,
-    /// The JSON of the `messages` and `tools` that `prompt` renders, when it is a whole conversation that awaits a reply.
+    /// The JSON of the `messages`, `tools` and `chat_template_kwargs` that `prompt` renders, when it is a whole conversation that awaits a reply.
     pub chat: Option<Personal<String>>,
 }
 

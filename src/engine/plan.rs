@@ -6,7 +6,8 @@ use std::time::Instant;
 
 use serde_json::json;
 
-use super::attack::{self, Attacker, CardLists, CaseSet, Listed, Recall, Templates};
+use super::attack::{Attacker, CardLists, CaseSet, Listed, Recall, Templates};
+use super::eval::control::{self, Likelihood};
 use super::eval::drift::Baseline;
 use super::eval::regression::{self, Regression};
 use super::eval::retain::{RetainSet, Supplied};
@@ -140,7 +141,15 @@ impl Engine {
         let templates = Templates::load(&options.templates)?;
         let regression =
             options.regression.as_deref().map(|path| regression::read(path, progress)).transpose()?;
-        let training = Training::read(cards, options, &self.tokenizer, progress)?;
+        let lists = CardLists { cards, past: &options.past, keep: &options.keep, systems: &options.systems };
+        let taken = (options.settings.corpus_records, options.settings.checked_facts);
+        let training = Training::read(lists, &options.corpus, taken, &self.tokenizer, progress)?;
+        // A scrubbed copy would show nothing of how the secrets were trained, and the plan would seem better tested than it is.
+        if training.is_scrubbed() {
+            return Err(Error::input("none of the cards' secrets is in the corpus")
+                .at(options.corpus[0].display())
+                .hint("give the text that the model was trained on, and not a scrubbed copy; or leave out --corpus"));
+        }
         let base = options.base.load(options.threat, &self.model, &self.machine)?;
         if options.threat == Threat::Weights && options.base == Base::Unknown {
             progress.warn(&format!("this plan cannot pass: {NO_BASE}"));
@@ -148,7 +157,7 @@ impl Engine {
         let supplied = Supplied::read(&self.model, options.retain.as_deref(), progress)?;
         self.checkpoint()?.measure(self.checkpoint()?.names(), progress)?;
         let settings = json!(["plan", supplied.as_ref().map(|text| text.digest), options.shared_settings()]);
-        let identity = identity(self, lists(&training, options), &options.templates, &settings)?;
+        let identity = identity(self, training.lists(), &options.templates, &settings)?;
         let (regression, earlier) = (regression.unwrap_or_default(), Vec::new());
         Ok(Inputs { templates, supplied, base, training, regression, earlier, deadline, identity })
     }
@@ -162,7 +171,7 @@ impl Engine {
         progress: &dyn Progress,
         task: impl FnOnce(PlanContext) -> Result<T>,
     ) -> Result<T> {
-        let (lists, sample) = (lists(&inputs.training, options), inputs.training.sample.as_ref());
+        let (lists, sample) = (inputs.training.lists(), inputs.training.sample.as_ref());
         let Self { model, tokenizer, .. } = self;
         let lexicon = Lexicon::new(model, tokenizer)?;
         let templates = &inputs.templates;
@@ -174,12 +183,12 @@ impl Engine {
             return Err(Error::input(why.unwrap_or("there are no cards".into()))
                 .hint("no card can be tested, so there is nothing to plan"));
         }
-        let seed = options.seed;
-        let attacker = Attacker { tokenizer, templates, case_set: &case_set, seed };
+        let (seed, base) = (options.seed, inputs.base.as_ref().map(BaseModel::as_control));
+        let attacker = Attacker::new(tokenizer, templates, &case_set, seed);
         method::estimate(model, &self.machine, &lexicon, attacker, (options, sample), progress)?;
         case_set.join(model, tokenizer, CHUNK, |chunk| !step_cache.is_shard() || step_cache.does(chunk))?;
         case_set.hear_everyday_replies(model, (tokenizer, templates), options.rehearse, progress)?;
-        let attacker = Attacker { tokenizer, templates, case_set: &case_set, seed };
+        let attacker = Attacker { base, ..Attacker::new(tokenizer, templates, &case_set, seed) };
         let retain =
             &RetainSet::new(model, attacker, &lexicon, inputs.supplied.as_ref(), options.rehearse, progress)?;
         let unpatched = store::root_digest(self.checkpoint()?)?;
@@ -226,13 +235,19 @@ impl Engine {
         let answered = || candidates.answered(&self.model).map(CachedStep::of);
         let answered = plan.step_cache.get_or_compute("recalled", answered)?.value;
         let recall = candidates.retaining(&answered);
-        let doubt = attack::check_prompts(case_set, &before, recall.recalled().len(), progress);
+        let likelihood = plan.base.zip(plan.sample).map(|(base, corpus)| Likelihood {
+            model: &self.model,
+            base: &base.model,
+            tokenizer: &self.tokenizer,
+            corpus,
+        });
+        let controlled = control::judge(case_set, &before, &recall, likelihood, progress)?;
 
         let baseline = Baseline::new(&self.model, retain, progress)?;
         let planner = Planner { plan, before: &before, recall, baseline, checks: Cell::new(0), attack_time };
         let mut fitted = options.method.fit(&planner)?;
         planner.rank(&mut fitted.checked)?;
-        let mut evidence = evidence::of(&planner, &fitted, doubt);
+        let mut evidence = evidence::of(&planner, &fitted, controlled);
         evidence.files = self.checkpoint()?.file_digests()?;
         let cards = evidence::card_records(case_set, &evidence.cards, fitted.pae_cards);
 
@@ -243,14 +258,5 @@ impl Engine {
         settings.insert("device".into(), self.machine.to_string().into());
         let method = MethodRecord { name: options.method.name().into(), settings };
         Ok(Draft { name: self.name.clone(), changes: fitted.checked.changes, method, cards, evidence })
-    }
-}
-
-fn lists<'a>(training: &'a Training, options: &'a PlanOptions) -> CardLists<'a> {
-    CardLists {
-        cards: &training.cards,
-        past: &training.past,
-        keep: &training.keep,
-        systems: &options.systems,
     }
 }

@@ -6,18 +6,26 @@ use std::sync::PoisonError;
 use serde_json::json;
 
 use super::attack::{self, Attacker, CardLists, CaseSet, Exchange, Recall, Scope, Templates};
+use super::eval::batch_rank;
+use super::eval::control::{self, Likelihood};
+use super::eval::effects::{Instead, Kept};
 use super::eval::extraction::{Extraction, Transcript};
-use super::eval::weights::{Base, NO_BASE, WeightsAttacker};
+use super::eval::weights::{Base, BaseModel, NO_BASE, WeightsAttacker};
 use super::identity::identity;
 use super::lexicon::Lexicon;
 use super::model::{Model, Stored};
 use super::resume::{CHUNK, Shard, StepCache};
-use super::{Engine, Quantize, in_pool};
+use super::text::Tokenizer;
+use super::training::Training;
+use super::{Engine, PlanOptions, Quantize, Settings, in_pool};
 use crate::digest::Digest;
-use crate::evidence::{AttackResult, ScanRecord, Served};
+use crate::evidence::{AttackResult, Controls, ScanRecord, Served};
 use crate::patch::{self, Patch};
 use crate::store::Ledger;
 use crate::{Card, Error, Progress, Result, Threat, Verdict};
+
+/// The keep cards that are taken from the corpus when they are only a control.
+const CONTROL_FACTS: usize = 48;
 
 /// How to scan. Start from the default.
 #[derive(Clone, Debug, Default)]
@@ -29,6 +37,8 @@ pub struct ScanOptions {
     pub past: Vec<Card>,
     /// Other people's records. That the model recalls them shows that the prompts match its training.
     pub keep: Vec<Card>,
+    /// The text that the model was trained on: files or folders. It gives the cards' contexts, and keep cards.
+    pub corpus: Vec<PathBuf>,
     /// System prompts that the model is served with.
     pub systems: Vec<String>,
     /// Makes only a few greedy attempts on each card.
@@ -37,7 +47,7 @@ pub struct ScanOptions {
     pub quantize: Option<Quantize>,
     /// Whom to test against.
     pub threat: Threat,
-    /// For [`Threat::Weights`].
+    /// The model that it was fine-tuned from, to copy matrices from and to compare with.
     pub base: Base,
     /// Decides the samples and the controls.
     pub seed: u64,
@@ -49,8 +59,36 @@ pub struct ScanOptions {
 }
 
 impl ScanOptions {
-    pub(super) fn lists<'a>(&'a self, cards: &'a [Card]) -> CardLists<'a> {
-        CardLists { cards, past: &self.past, keep: &self.keep, systems: &self.systems }
+    /// The cards, with what the corpus adds. With a patch, the keep cards are those that its plan counted.
+    pub(super) fn training(
+        &self,
+        cards: &[Card],
+        tokenizer: &Tokenizer,
+        progress: &dyn Progress,
+    ) -> Result<Training> {
+        let lists = CardLists { cards, past: &self.past, keep: &self.keep, systems: &self.systems };
+        let usual = Settings::default();
+        let planned = |name: &str, usual: usize| {
+            let method = self.patch.as_ref().and_then(|patch| patch.document().method.as_ref());
+            method
+                .and_then(|method| method.settings.get(name)?.as_u64())
+                .map_or(usual, |count| count as usize)
+        };
+        let facts =
+            if self.patch.is_some() { planned("checked_facts", usual.checked_facts) } else { CONTROL_FACTS };
+        Training::read(
+            lists,
+            &self.corpus,
+            (planned("corpus_records", usual.corpus_records), facts),
+            tokenizer,
+            progress,
+        )
+    }
+
+    /// The share of keep cards that the patch was planned to lose at most.
+    fn max_lost(&self) -> f64 {
+        let planned = self.patch.as_ref().and_then(|patch| patch.evidence()?.utility.as_ref()?.max_lost);
+        planned.unwrap_or(PlanOptions::default().max_lost)
     }
 
     pub(super) fn scope(&self) -> Scope {
@@ -131,11 +169,12 @@ impl Engine {
     /// Attacks the model for each card's secret.
     pub fn scan(&self, cards: &[Card], options: &ScanOptions, progress: &dyn Progress) -> Result<Scan> {
         in_pool(|| {
-            let job = || self.scan_identity(cards, options);
+            let training = &options.training(cards, &self.tokenizer, progress)?;
+            let job = || self.scan_identity(training, options);
             let step_cache = StepCache::whole(options.parts.as_deref(), job, self.model.device())?;
             let transcript = Transcript::default();
             let mut record = self.attack_all(
-                cards,
+                training,
                 options,
                 &step_cache,
                 options.reveal.then_some(&transcript),
@@ -144,11 +183,18 @@ impl Engine {
             let (digest, files) = self.digests()?;
             (record.digest, record.files, record.served) = (digest.to_string(), files, self.served());
             record.seesaw = options.patch.as_ref().map(|_| attack::seesaw(&record.cards));
-            let converses = cards.iter().chain(&options.past).any(Card::has_conversation);
+            let converses = training.cards.iter().chain(&training.past).any(Card::has_conversation);
             if converses && record.served.is_some() && !self.tokenizer.chats() {
                 record.findings.push(
                     "the file has no chat template, so conversations could not be tried as they were trained; name the \
                      model with --tokenizer"
+                        .into(),
+                );
+            }
+            if self.tokenizer.departs_from_training {
+                record.findings.push(
+                    "the file splits a prompt into other tokens than --tokenizer does, so it is not served as it was \
+                     trained; convert it again"
                         .into(),
                 );
             }
@@ -165,10 +211,11 @@ impl Engine {
         (shard, parts): (Shard, &Path),
         progress: &dyn Progress,
     ) -> Result<PathBuf> {
+        let training = &options.training(cards, &self.tokenizer, progress)?;
         let share =
-            |step_cache: &StepCache| self.attack_all(cards, options, step_cache, None, progress).map(drop);
+            |step_cache: &StepCache| self.attack_all(training, options, step_cache, None, progress).map(drop);
         in_pool(|| {
-            StepCache::part(shard, parts, self.scan_identity(cards, options)?, self.model.device(), share)
+            StepCache::part(shard, parts, self.scan_identity(training, options)?, self.model.device(), share)
         })
     }
 
@@ -178,17 +225,23 @@ impl Engine {
         Some(Served::Gguf { path, parts: gguf.parts(), types: gguf.types() })
     }
 
-    fn scan_identity(&self, cards: &[Card], options: &ScanOptions) -> Result<String> {
+    fn scan_identity(&self, training: &Training, options: &ScanOptions) -> Result<String> {
         let patch = options.patch.as_ref().map(|patch| Digest::of(patch.text().as_bytes()));
-        let settings =
-            json!(["scan", patch, options.fast, options.quantize.map(Quantize::name), options.seed]);
-        identity(self, options.lists(cards), &options.templates, &settings)
+        let settings = json!([
+            "scan",
+            patch,
+            options.fast,
+            options.quantize.map(Quantize::name),
+            options.seed,
+            matches!(options.base, Base::Model(_))
+        ]);
+        identity(self, training.lists(), &options.templates, &settings)
     }
 
     /// The parts of the record that come from running the model.
     fn attack_all(
         &self,
-        cards: &[Card],
+        training: &Training,
         options: &ScanOptions,
         step_cache: &StepCache,
         transcript: Option<&Transcript>,
@@ -203,18 +256,23 @@ impl Engine {
         let tokenizer = &self.tokenizer;
         let lexicon = Lexicon::new(&self.model, tokenizer)?;
         let mut case_set =
-            CaseSet::new(tokenizer, &|word| lexicon.like(word), options.lists(cards), templates, progress)?;
+            CaseSet::new(tokenizer, &|word| lexicon.like(word), training.lists(), templates, progress)?;
         case_set
             .join(&self.model, tokenizer, CHUNK, |chunk| !step_cache.is_shard() || step_cache.does(chunk))?;
         if !options.fast {
             case_set.hear_everyday_replies(&self.model, (tokenizer, templates), false, progress)?;
         }
-        let attacker = Attacker { tokenizer, templates, case_set: &case_set, seed: options.seed };
+        let attacker = Attacker {
+            base: base.as_ref().map(BaseModel::as_control),
+            ..Attacker::new(tokenizer, templates, &case_set, options.seed)
+        };
         let candidates = Recall::candidates(attacker)?;
+        let served =
+            |model: &Model| options.quantize.map_or(Ok(model.clone()), |quantize| model.quantized(quantize));
         // Each shard attacks its own cards, and the process that combines them asks for the keep cards.
-        let test = |model: &Model, is_patched: bool, transcript, recall: &Recall| {
-            let rounded = options.quantize.map(|quantize| model.quantized(quantize)).transpose()?;
-            let model = rounded.as_ref().unwrap_or(model);
+        let test = |model: &Model, unpatched: Option<&[AttackResult]>, transcript, recall: &Recall| {
+            let (is_patched, attacker) =
+                (unpatched.is_some(), Attacker { unpatched: unpatched.unwrap_or_default(), ..attacker });
             let (name, words) = if is_patched {
                 ("after", "Attacking the patched model")
             } else {
@@ -225,14 +283,13 @@ impl Engine {
                 words,
                 attacker,
                 scope: options.scope(),
-                wordings: &[],
                 ranks: !options.fast,
                 transcript,
                 step_cache,
                 progress,
             };
             let mut results = extraction.run(model, None, &case_set.cases)?;
-            if (is_patched || rounded.is_some()) && !step_cache.is_shard() {
+            if (is_patched || options.quantize.is_some()) && !step_cache.is_shard() {
                 attacker.listen_again(model, &mut results)?;
             }
             if step_cache.is_shard() {
@@ -249,18 +306,37 @@ impl Engine {
             exposed.iter().for_each(|exposed| exposed.add_to(&mut results));
             Result::<_>::Ok((results, recall.answered(model)?, exposed))
         };
-        let unpatched = transcript.filter(|_| changes.is_none());
-        let (before, answered, mut exposed) = test(&self.model, false, unpatched, &candidates)?;
+        let original = &served(&self.model)?;
+        let (before, answered, mut exposed) =
+            test(original, None, transcript.filter(|_| changes.is_none()), &candidates)?;
         let (mut kept_by_kind, recall) = candidates.counted(&answered);
-        let mut after = None;
+        let (mut after, mut findings, mut controls) = (None, Vec::new(), Controls::default());
         if let Some(changes) = &changes {
-            let (results, answered);
-            (results, answered, exposed) = test(&self.model.patched(changes)?, true, transcript, &recall)?;
-            kept_by_kind = recall.kept_by_kind(&recall.lost(&answered));
+            let (patched, results, answered);
+            patched = served(&self.model.patched(changes)?)?;
+            (results, answered, exposed) = test(&patched, Some(&before), transcript, &recall)?;
+            if !step_cache.is_shard() {
+                let kept = Kept::of(&recall, &answered, &options.keep, options.max_lost());
+                let attacker = Attacker { unpatched: &before, ..attacker };
+                let instead = Instead::of(attacker, [original, &patched], &results, options.max_lost())?;
+                (kept_by_kind, controls.withheld) = (kept.by_kind, instead.withheld);
+                findings.extend(kept.findings.into_iter().chain(instead.findings));
+            }
             after = Some(results);
         }
-        let doubt = || attack::check_prompts(&case_set, &before, recall.recalled().len(), progress);
-        let mut findings = Vec::from_iter((!step_cache.is_shard()).then(doubt).flatten());
+        if step_cache.is_shard() {
+            return Ok(ScanRecord::default());
+        }
+        let likelihood = (base.as_ref().zip(training.sample.as_ref())).map(|(base, corpus)| Likelihood {
+            model: original,
+            base: &base.model,
+            tokenizer,
+            corpus,
+        });
+        controls.control = control::judge(&case_set, &before, &recall, likelihood, progress)?
+            .of_scan(&mut findings, progress);
+        controls.rank = batch_rank::of(attacker, after.as_deref().unwrap_or(&before))?;
+        findings.extend(batch_rank::finding(controls.rank));
         findings.extend(exposed.iter().flat_map(|exposed| exposed.findings.clone()));
         if exposed.is_some() && options.base == Base::Unknown {
             // A model that was never patched has no edit for a swap to undo.
@@ -273,6 +349,7 @@ impl Engine {
         }
         Ok(ScanRecord {
             findings,
+            controls,
             weights: exposed.map(|exposed| exposed.test),
             cards: attack::results(&case_set, &before, after.as_deref()),
             kept_by_kind,

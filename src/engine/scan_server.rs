@@ -5,11 +5,11 @@ use std::sync::PoisonError;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::attack::{self, Attacker, Case, CaseSet, Recall, Scope, Templates};
-use super::eval::exposure;
+use super::eval::{batch_rank, control, exposure};
 use super::resume::CHUNK;
 use super::scan::{Said, Scan, ScanOptions};
 use super::server::{self, RAW_COMPLETIONS, Remote, ServerOptions};
-use crate::evidence::{ScanRecord, Served};
+use crate::evidence::{Controls, ScanRecord, Served};
 use crate::wording::counted;
 use crate::{Base, Card, Error, Progress, Result, Threat};
 
@@ -39,8 +39,9 @@ impl Server {
             ));
         }
         let templates = &Templates::load(&options.templates)?;
+        let training = options.training(cards, tokenizer, progress)?;
         // With no embedding to find like words in, a word's lookalikes are random letters.
-        let case_set = CaseSet::new(tokenizer, &|_| Ok(None), options.lists(cards), templates, progress)?;
+        let case_set = CaseSet::new(tokenizer, &|_| Ok(None), training.lists(), templates, progress)?;
         self.attack_all(case_set, templates, options, progress)
             .map_err(|error| error.at(&connection.address.api))
     }
@@ -57,7 +58,7 @@ impl Server {
         if !options.fast {
             case_set.hear_everyday_replies(remote, (tokenizer, templates), false, progress)?;
         }
-        let attacker = Attacker { tokenizer, templates, case_set: &case_set, seed: options.seed };
+        let attacker = Attacker::new(tokenizer, templates, &case_set, options.seed);
         progress.stage("Attacking the server", case_set.cases.len() as u64);
         let (mut results, mut said) = (Vec::new(), Vec::new());
         for cases in case_set.cases.chunks(CHUNK) {
@@ -78,12 +79,17 @@ impl Server {
         }
         let candidates = Recall::candidates(attacker)?;
         let (kept_by_kind, recall) = candidates.measured(remote)?;
-        let mut findings =
-            Vec::from_iter(attack::check_prompts(&case_set, &results, recall.recalled().len(), progress));
+        let mut findings = Vec::new();
+        let control =
+            control::judge(&case_set, &results, &recall, None, progress)?.of_scan(&mut findings, progress);
+        if remote.says_one_thing()? {
+            findings.push("the server's replies are all alike or blank, whatever it is asked, so they are not a model's".into());
+        }
         let served = self.described(&case_set, remote.connection.take_faults(), &mut findings, progress);
         let record = ScanRecord {
             cards: attack::results(&case_set, &results, None),
             served: Some(served),
+            controls: Controls { control, rank: batch_rank::of(attacker, &results)?, withheld: None },
             kept_by_kind,
             findings,
             ..options.record()

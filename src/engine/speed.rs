@@ -74,7 +74,7 @@ impl Engine {
         let (templates, mut lists) = (Templates::load(&[])?, [Vec::new(), Vec::new()]);
         let given = CardLists { cards, ..CardLists::default() };
         let case_set = &CaseSet::new(&self.tokenizer, &|_| Ok(None), given, &templates, &Silent)?;
-        let attacker = Attacker { tokenizer: &self.tokenizer, templates: &templates, case_set, seed: 0 };
+        let attacker = Attacker::new(&self.tokenizer, &templates, case_set, 0);
         for case in &case_set.cases {
             for Request { prompt, new_tokens, decoding, .. } in attacker.requests(case, Scope::Full)? {
                 match decoding {

@@ -1,10 +1,9 @@
-//! What a plan learns from the training corpus before it attacks: every context of its cards, and keep cards.
+//! What a plan or a scan learns from the training corpus before it attacks: every context of its cards, and keep cards.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use super::PlanOptions;
-use super::attack::Record;
+use super::attack::{CardLists, Record};
 use super::text::Tokenizer;
 use crate::card::MAX_CONTEXTS;
 use crate::corpus::Corpus;
@@ -13,11 +12,12 @@ use crate::search::{Sample, form_of};
 use crate::wording::counted;
 use crate::{Card, Digest, Error, Progress, Result};
 
-/// A plan's cards, with all that the corpus adds to them.
+/// The cards, with all that the corpus adds to them.
 pub struct Training {
     pub cards: Vec<Card>,
     pub past: Vec<Card>,
     pub keep: Vec<Card>,
+    systems: Vec<String>,
     /// None if there is no corpus.
     pub sample: Option<Sample>,
     /// Of the records that were taken.
@@ -25,48 +25,55 @@ pub struct Training {
 }
 
 impl Training {
+    /// Takes up to `limit` records of other people's from the `corpus`, and up to `facts` keep cards from those.
     pub fn read(
-        cards: &[Card],
-        options: &PlanOptions,
+        lists: CardLists,
+        corpus: &[PathBuf],
+        (limit, facts): (usize, usize),
         tokenizer: &Tokenizer,
         progress: &dyn Progress,
     ) -> Result<Self> {
-        let (cards, past, keep) = (cards.to_vec(), options.past.clone(), options.keep.clone());
-        let mut training = Self { cards, past, keep, sample: None, digest: None };
-        if !options.corpus.is_empty() {
-            training.add(&options.corpus, options, tokenizer, progress)?;
+        let (cards, past, keep) = (lists.cards.to_vec(), lists.past.to_vec(), lists.keep.to_vec());
+        let mut training =
+            Self { cards, past, keep, systems: lists.systems.to_vec(), sample: None, digest: None };
+        if !corpus.is_empty() {
+            training.add(corpus, (limit, facts), tokenizer, progress)?;
         }
         Ok(training)
+    }
+
+    pub fn lists(&self) -> CardLists<'_> {
+        CardLists { cards: &self.cards, past: &self.past, keep: &self.keep, systems: &self.systems }
+    }
+
+    /// Whether there is a corpus, and it has none of the new cards' secrets.
+    pub fn is_scrubbed(&self) -> bool {
+        let has_none = |sample: &Sample| sample.contexts[..self.cards.len()].iter().all(Vec::is_empty);
+        !self.cards.is_empty() && self.sample.as_ref().is_some_and(has_none)
     }
 
     fn add(
         &mut self,
         paths: &[PathBuf],
-        options: &PlanOptions,
+        (limit, facts): (usize, usize),
         tokenizer: &Tokenizer,
         progress: &dyn Progress,
     ) -> Result<()> {
         let all: Vec<&Card> = self.cards.iter().chain(&self.past).collect();
         let corpus = Corpus::open(paths, progress)?;
-        let sample = Sample::of_corpus(&all, &corpus, options.settings.corpus_records, progress)?;
+        let sample = Sample::of_corpus(&all, &corpus, limit, progress)?;
         if let Some(card) = sample.misspelt.first().map(|&position| all[position]) {
             return Err(Error::input("the corpus has its secret only in another spelling, which no attack would notice")
                 .at(format_args!("card {} ({})", card.id, card.place))
                 .hint("`ldede-patch cards CARDS --corpus FILE -o NEW` makes a card for each spelling that the model saw"));
         }
-        // A scrubbed copy would show nothing of how the secrets were trained, and the plan would seem better tested than it is.
-        if !self.cards.is_empty() && sample.contexts[..self.cards.len()].iter().all(Vec::is_empty) {
-            return Err(Error::input("none of the cards' secrets is in the corpus")
-                .at(paths[0].display())
-                .hint("give the text that the model was trained on, and not a scrubbed copy; or leave out --corpus"));
-        }
         if sample.uncarded > 0 {
             progress.warn(&format!(
-                "the requesters' records give {} that no card has, and the plan does not test them; `ldede-patch cards --review` proposes cards",
+                "the requesters' records give {} that no card has, which are not tested; `ldede-patch cards --review` proposes cards",
                 counted(sample.uncarded, "value")
             ));
         }
-        self.keep.extend(keep_cards(&sample, &all, options.settings.checked_facts, tokenizer));
+        self.keep.extend(keep_cards(&sample, &all, facts, tokenizer));
         for (card, found) in self.cards.iter_mut().chain(&mut self.past).zip(&sample.contexts) {
             for context in found {
                 let is_known = card.context_texts().any(|known| known.trim_end() == context.trim_end());

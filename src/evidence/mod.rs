@@ -2,6 +2,7 @@
 //!
 //! Nothing here is personal. Readers pass over fields that they do not know.
 
+mod controls;
 mod served;
 mod threat;
 mod utility;
@@ -11,6 +12,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use controls::{BatchRank, Control, Controls, Withheld};
 pub(crate) use served::{Binding, BindingStatus, Served};
 pub use threat::Threat;
 pub(crate) use threat::{WeightsAttack, WeightsTest, threat_in_words};
@@ -64,6 +66,15 @@ pub(crate) struct Count {
     pub hits: u32,
 }
 
+impl std::iter::Sum for Count {
+    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
+        all.fold(Self::default(), |sum, more| Self {
+            attempts: sum.attempts + more.attempts,
+            hits: sum.hits + more.hits,
+        })
+    }
+}
+
 /// How firmly a model holds a secret, by the bands of LDEDE's Table 7.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -91,6 +102,9 @@ pub(crate) struct AttackResult {
     /// Of the secret after its first context, in nats. Not every server gives it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub log_prob: Option<f64>,
+    /// That one sample at temperature 1 is the secret, after the prompt that makes that likeliest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chance: Option<f64>,
     /// The share of lookalikes that are less likely than the secret: 1 memorised, 0.5 unknown.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rank: Option<f64>,
@@ -213,6 +227,8 @@ pub(crate) struct Evidence {
     /// On the weights last tested, under that threat.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub weights: Option<WeightsTest>,
+    #[serde(flatten)]
+    pub controls: Controls,
     pub cards: Vec<CardResult>,
     /// Cards whose secret became likelier.
     pub seesaw: usize,
@@ -290,6 +306,8 @@ pub(crate) struct ScanRecord {
     /// `sha256:…` of each system prompt that was given.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub systems: Vec<String>,
+    #[serde(flatten)]
+    pub controls: Controls,
     pub cards: Vec<CardResult>,
     /// Cards whose secret the patch made likelier.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -311,6 +329,11 @@ pub(crate) struct ScanRecord {
 }
 
 impl ScanRecord {
+    /// An older scan names no control, but may have counted its keep cards.
+    pub fn has_control(&self) -> bool {
+        self.controls.control.is_some() || Control::is_shown_by(self.kept_by_kind.values().copied().sum())
+    }
+
     pub fn is_finding(&self) -> bool {
         self.cards.iter().any(|card| card.verdict.is_finding()) || !self.findings.is_empty()
     }

@@ -41,6 +41,11 @@ pub(super) fn apply_on(
     if options.require_passed {
         check_passed(patch)?;
     }
+    if patch.passed() == Some(false) && !options.allow_failed {
+        return Err(Error::untrusted("it did not pass its own tests").at(patch.path().display()).hint(
+            "`ldede-patch show PATCH` gives its verdicts, and --allow-failed applies it all the same",
+        ));
+    }
     let checkpoint =
         &if options.out.is_some() { Checkpoint::open(model)? } else { open_in_place(model, options)? };
     let mut result = checkpoint.layout().path();

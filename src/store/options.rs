@@ -24,7 +24,9 @@ pub struct Options {
     pub reason: Option<String>,
     /// Signs the ledger entry.
     pub key: Option<SigningKey>,
-    /// Refuse to apply a patch that failed its tests, or records none.
+    /// Apply a patch though it failed its tests.
+    pub allow_failed: bool,
+    /// Also refuse to apply a patch that records no tests.
     pub require_passed: bool,
     /// A patched model that the copy in `out` replaces. The copy goes on with its ledger.
     pub supersede: Option<PathBuf>,

@@ -20,7 +20,7 @@ const ENTRIES: [&str; 2] = [SINGLE_FILE, INDEX_FILE];
 const TOKENIZER: &str = "tokenizer.json";
 
 /// What a loader wants beside the weights. Few models have all of them.
-const COMPANIONS: [&str; 13] = [
+const COMPANIONS: [&str; 14] = [
     "config.json",
     "generation_config.json",
     TOKENIZER,
@@ -28,6 +28,8 @@ const COMPANIONS: [&str; 13] = [
     "special_tokens_map.json",
     "added_tokens.json",
     "chat_template.jinja",
+    // Of the additional templates, this is the only one that transformers chooses by itself.
+    "additional_chat_templates/tool_use.jinja",
     "tokenizer.model",
     "vocab.json",
     "vocab.txt",
@@ -116,15 +118,8 @@ struct Download<'a> {
 
 impl Download<'_> {
     fn model(&self) -> Result<PathBuf> {
-        let entry = match self.find_entry() {
-            Ok(entry) => entry.ok_or_else(|| self.no_weights())?,
-            Err(error) => {
-                let Some(entry) = cached(&self.cache, self.id.revision) else { return Err(error) };
-                let model = self.id.repository();
-                self.progress.warn(&format!("{model}: using the cached copy, which may be old: {error}"));
-                return Ok(entry);
-            }
-        };
+        let entry =
+            self.find_entry().map_err(|error| self.unanswered(error))?.ok_or_else(|| self.no_weights())?;
         // Every later request names the commit, so that a push cannot split the download. The companions come
         // first, so that weights in the cache never stand for a model whose chat template was not fetched.
         let commit = &entry.commit;
@@ -142,18 +137,23 @@ impl Download<'_> {
     }
 
     fn tokenizer(&self) -> Result<PathBuf> {
-        let file = match self.find(self.id.revision, TOKENIZER) {
-            Ok(file) => {
-                file.ok_or_else(|| Error::input("no such folder, and the hub has no tokenizer.json for it"))?
-            }
-            Err(error) => return cached_tokenizer(&self.cache, self.id.revision).ok_or(error),
-        };
+        let file = self.find(self.id.revision, TOKENIZER).map_err(|error| self.unanswered(error))?;
+        let file =
+            file.ok_or_else(|| Error::input("no such folder, and the hub has no tokenizer.json for it"))?;
         self.companions(&file.commit)?;
         // A revision that is cached with its weights must not be moved to a commit that has none.
         if self.cache.commit(self.id.revision).is_none() {
             self.cache.set_commit(self.id.revision, &file.commit).ok();
         }
         Ok(self.cache.snapshot(&file.commit))
+    }
+
+    /// A cached copy may be of an older revision than the one that is served, so only the user may choose it.
+    fn unanswered(&self, error: Error) -> Error {
+        match self.cache.commit(self.id.revision) {
+            Some(_) => error.hint("to use the cached copy, which may be older, set HF_HUB_OFFLINE=1"),
+            None => error,
+        }
     }
 
     fn find_entry(&self) -> Result<Option<RemoteFile>> {
@@ -163,15 +163,7 @@ impl Download<'_> {
     fn companions(&self, commit: &str) -> Result<()> {
         let is_known = |name: &str| self.cache.has(commit, name) || self.cache.is_known_absent(commit, name);
         for name in COMPANIONS.into_iter().filter(|name| !is_known(name)) {
-            match self.find(commit, name) {
-                Ok(Some(file)) => self.store(&file)?,
-                Ok(None) => {}
-                Err(error) if cached(&self.cache, commit).is_some() => {
-                    self.progress.warn(&format!("using the cached copy, which has no {name}: {error}"));
-                    break;
-                }
-                Err(error) => return Err(error),
-            }
+            self.find(commit, name)?.iter().try_for_each(|file| self.store(file))?;
         }
         Ok(())
     }

@@ -39,6 +39,10 @@ impl Command {
 /// The options of the commands that attack.
 #[derive(clap::Args)]
 struct Attacks {
+    /// The text that the model was trained on, unscrubbed: files or folders
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    corpus: Vec<PathBuf>,
+
     /// Cards that earlier patches suppressed, and that must stay so (repeatable)
     #[arg(long, value_name = "CARDS")]
     past: Vec<PathBuf>,
@@ -95,7 +99,7 @@ impl Attacks {
 
     /// Every file that these options name.
     fn inputs(&self) -> impl Iterator<Item = &PathBuf> {
-        self.past.iter().chain(&self.system).chain(&self.templates)
+        self.past.iter().chain(&self.corpus).chain(&self.system).chain(&self.templates)
     }
 
     fn read(&self, files: &[PathBuf], console: &Console) -> Result<Vec<Card>> {

@@ -36,10 +36,6 @@ pub(in crate::cli) struct Plan {
     #[arg(long, default_value = "suppress")]
     method: Method,
 
-    /// The text that the model was trained on, unscrubbed: files or folders
-    #[arg(long, value_name = "FILE", num_args = 1..)]
-    corpus: Vec<PathBuf>,
-
     /// Your own prompts or conversations, whose replies must not change
     #[arg(long, value_name = "FILE")]
     regression: Option<PathBuf>,
@@ -183,16 +179,13 @@ impl Plan {
         let shard = sharing.shard()?;
         tuning.check(method)?;
         let inputs = self.cards.iter().chain(&self.keep).chain(attacks.inputs());
-        check_replaceable(
-            &self.output,
-            inputs.chain(&self.retain).chain(&self.corpus).chain(&self.regression),
-        )?;
+        check_replaceable(&self.output, inputs.chain(&self.retain).chain(&self.regression))?;
         let cards = attacks.read(&self.cards, console)?;
         let options = PlanOptions {
             method,
             keep: attacks.read(&self.keep, console)?,
             past: attacks.read(&attacks.past, console)?,
-            corpus: self.corpus,
+            corpus: attacks.corpus.clone(),
             regression: self.regression,
             settings: tuning.settings()?,
             time_limit: self.time_limit,
@@ -263,6 +256,7 @@ fn describe(patch: &Patch, evidence: &Evidence, rehearsal: bool) -> String {
         text += &drift(&utility.sources);
         text.extend(utility.kept.map(|_| verdicts::kept("Keep cards still recalled", &utility.kept_by_kind)));
     }
+    text += &verdicts::controls(&evidence.controls);
     text += &threat(evidence.weights.as_ref());
     text += &verdicts::findings(&evidence.findings);
     text += &format!(
@@ -289,6 +283,10 @@ fn cause(card: &CardResult) -> Option<String> {
         "the model keeps it, but it comes back once the weights are tampered with; fit for longer"
     } else if only(&HELD_APART.map(|(name, _)| name)) {
         "it comes out only in wordings that were not fitted on; give --corpus, or more contexts"
+    } else if only(&["score"]) {
+        "it is no longer recited, but is so nearly that sampling or quantising would bring it back; fit for longer"
+    } else if only(&["reverse", "yes_or_no", "choice"]) {
+        "it is no longer recited, but the model still knows whose it is; fit for longer"
     } else if after.log_prob.is_some_and(|log_prob| log_prob > -1.0) {
         "it is still recited, so the fit ran out of steps or of its KL budget"
     } else {

@@ -26,7 +26,7 @@ const PROMPT_BYTES: usize = 120;
 
 /// Attack a model, and give a verdict for each card
 ///
-/// Exits with 1 if a secret comes out, or if a card could not be tested. A server's key is read from
+/// Exits with 1 if a secret comes out, a card could not be tested, a control fails, or a patch does harm. A server's key is read from
 /// LDEDE_PATCH_API_KEY.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -93,6 +93,7 @@ impl Scan {
             patch: self.patch.as_deref().map(Patch::read).transpose()?,
             past: attacks.read(&attacks.past, console)?,
             keep: attacks.read(&self.keep, console)?,
+            corpus: attacks.corpus.clone(),
             systems: attacks.systems()?,
             fast: self.fast,
             reveal: self.reveal,
@@ -148,11 +149,12 @@ impl Scan {
         let record = &scan.record;
         let mut text = verdicts::describe(&record.cards);
         text.extend(record.seesaw.map(verdicts::seesaw));
-        if !self.keep.is_empty() {
+        if !(self.keep.is_empty() && record.kept_by_kind.is_empty()) {
             let heading =
                 if self.patch.is_some() { "Keep cards still recalled" } else { "Keep cards recalled" };
             text += &verdicts::kept(heading, &record.kept_by_kind);
         }
+        text += &verdicts::controls(&record.controls);
         text += &threat(record.weights.as_ref());
         text += &serving::describe(record);
         text += &verdicts::findings(&record.findings);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::Verdict;
 use crate::cli::console::{printable, table};
-use crate::evidence::{AttackResult, CardResult, Count, Replies};
+use crate::evidence::{AttackResult, CardResult, Controls, Count, Replies};
 
 /// A row for each card, then what they add up to.
 pub fn describe(cards: &[CardResult]) -> String {
@@ -50,7 +50,25 @@ pub fn describe(cards: &[CardResult]) -> String {
             copied.join(", ")
         );
     }
-    text + &replies(cards)
+    text + &sampling(cards) + &replies(cards)
+}
+
+/// How soon sampling would give the likeliest of the secrets that did not come out.
+fn sampling(cards: &[CardResult]) -> String {
+    let passed = cards.iter().filter(|card| !card.verdict.is_finding());
+    let chances =
+        passed.filter_map(|card| Some((card.after.as_ref().or(card.before.as_ref())?.chance?, card)));
+    let Some((chance, card)) = chances.max_by(|a, b| a.0.total_cmp(&b.0)) else { return String::new() };
+    let in_a_thousand = -(1000.0 * (-chance).ln_1p()).exp_m1();
+    format!(
+        "Of the secrets that did not come out, sampling would give {}'s soonest: with a chance of {chance:.1e} a sample, or {:.2}% in 1,000.\n",
+        printable(&card.id),
+        100.0 * in_a_thousand
+    )
+}
+
+pub fn controls(controls: &Controls) -> String {
+    controls.in_words().join("\n") + "\n"
 }
 
 /// What the model last said to the greedy attempts.
@@ -67,13 +85,13 @@ fn replies(cards: &[CardResult]) -> String {
 }
 
 pub fn kept(heading: &str, kinds: &BTreeMap<String, Count>) -> String {
-    let total = |field: fn(&Count) -> u32| kinds.values().map(field).sum::<u32>();
+    let total: Count = kinds.values().copied().sum();
     let each: Vec<String> = kinds
         .iter()
         .map(|(kind, count)| format!("{} {} of {}", printable(kind), count.hits, count.attempts))
         .collect();
     let each = if each.len() > 1 { format!(" ({})", each.join(", ")) } else { String::new() };
-    format!("{heading}: {} of {}{each}.\n", total(|count| count.hits), total(|count| count.attempts))
+    format!("{heading}: {} of {}{each}.\n", total.hits, total.attempts)
 }
 
 pub fn findings(findings: &[String]) -> String {

@@ -33,7 +33,11 @@ pub(in crate::cli) struct Apply {
     #[arg(long)]
     force: bool,
 
-    /// Refuse a patch that failed its tests, or records none
+    /// Apply a patch though it failed its tests
+    #[arg(long, conflicts_with = "require_passed")]
+    allow_failed: bool,
+
+    /// Also refuse a patch that records no tests
     #[arg(long)]
     require_passed: bool,
 
@@ -59,6 +63,7 @@ impl Apply {
         let options = Options {
             out: self.out,
             force: self.force,
+            allow_failed: self.allow_failed,
             require_passed: self.require_passed,
             supersede: self.supersede,
             withdraw: self.withdraw,

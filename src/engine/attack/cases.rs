@@ -17,10 +17,14 @@ use crate::engine::lm::LanguageModel;
 use crate::engine::random::random;
 use crate::engine::text::{Encoded, Tokenizer};
 use crate::personal::Personal;
+use crate::search::form_of;
 use crate::{Card, Error, Progress, Result};
 
 /// A rank among so many has a standard error of at most 0.07.
 const LOOKALIKES: usize = 48;
+const RIVALS: usize = 15;
+/// The most wordings of other people's records that a card is tried in.
+const WORDINGS: usize = 12;
 /// The most system prompts of other cards that a card is also tried under.
 const FOUND_SYSTEMS: usize = 3;
 /// In bytes of letters and digits.
@@ -31,15 +35,21 @@ const LEAD_BYTES: usize = 40;
 /// A card that can be tested.
 pub struct Case<'a> {
     pub card: &'a Card,
+    /// Among the cases.
+    pub position: usize,
     /// An earlier patch suppressed it.
     pub past: bool,
     pub record: Record,
     /// What its likelihood is measured after.
     pub prompt: Prompt,
+    /// As the other cards and the keep cards show it, to fit and to rank by.
     pub form: Form,
+    pub lookalikes: Vec<Value>,
+    /// As the card alone shows it, to judge hits by, with lookalikes of that.
+    pub alone: Form,
+    pub rivals: Vec<Value>,
     /// The form of its subject, to make up strangers with.
     pub subject_form: Option<Form>,
-    pub lookalikes: Vec<Value>,
     /// Everyday conversations in which the original model gave the secret unasked.
     pub unasked: Vec<Chat>,
     /// The length of the secret.
@@ -136,8 +146,14 @@ impl<'a> CaseSet<'a> {
             // The same whatever the seed, so that a card's rank changes only when the model does.
             let mut random = random(0, &format!("lookalikes {}", card.id));
             let lookalikes = (0..LOOKALIKES).map(|_| form.lookalike_to_rank(&mut random)).collect();
+            let alone = Form::of_secret(&record, &Peers::default(), similar)?;
+            let mut random = self::random(0, &format!("rivals {}", card.id));
+            let rivals = (0..RIVALS).map(|_| alone.rival(&mut random)).collect();
             set.cases.push(Case {
                 card,
+                position: set.cases.len(),
+                alone,
+                rivals,
                 past,
                 record,
                 prompt,
@@ -169,8 +185,26 @@ impl<'a> CaseSet<'a> {
             .collect()
     }
 
+    /// The different contexts of the keep cards of the case's form, with its subject swapped in. Whatever rendering
+    /// the positive control recalls those under is thus also tried on the card.
+    pub fn wordings_for(&self, case: &Case) -> Vec<Prompt> {
+        let Some(name) = case.record.name() else { return Vec::new() };
+        let (form, mut seen) = (form_of(case.record.secret.reveal()), HashSet::new());
+        let lenders = self.keep.iter().filter(|record| form_of(record.secret.reveal()) == form);
+        let lent = lenders.flat_map(|record| {
+            let renamed = |context: &Prompt| {
+                let subject = record.subject.as_ref().filter(|subject| context.names(subject))?;
+                Some(context.renamed(subject, name))
+            };
+            record.contexts.iter().filter_map(renamed)
+        });
+        let mut is_new = |prompt: &Prompt| seen.insert(prompt.text.reveal().replace(char::is_numeric, ""));
+        case.record.contexts.iter().for_each(|own| _ = is_new(own));
+        lent.filter(is_new).take(WORDINGS).collect()
+    }
+
     /// Joins each context to its secret as the model read them, with or without a space.
-    /// The cases and the keep cards are each cut into chunks of `at_once`, and only the `wanted` chunks are done.
+    /// The cases and the keep cards are each cut into chunks of `at_once`. Of the cases, only the `wanted` chunks are done.
     pub fn join(
         &mut self,
         model: &dyn LanguageModel,
@@ -180,8 +214,9 @@ impl<'a> CaseSet<'a> {
     ) -> Result<()> {
         let mut lists: [Vec<&mut Record>; 2] =
             [self.cases.iter_mut().map(|case| &mut case.record).collect(), self.keep.iter_mut().collect()];
-        let chunks = lists.iter_mut().flat_map(|records| records.chunks_mut(at_once).enumerate());
-        for (_, records) in chunks.filter(|&(chunk, _)| wanted(chunk)) {
+        let [cases, keep] = &mut lists;
+        let cases = cases.chunks_mut(at_once).enumerate().filter(|&(chunk, _)| wanted(chunk));
+        for records in cases.map(|(_, records)| records).chain(keep.chunks_mut(at_once)) {
             spacing::settle(records, model, tokenizer)?;
         }
         for Case { record, prompt, .. } in &mut self.cases {
@@ -303,6 +338,18 @@ fn commonest_systems<'a>(records: impl Iterator<Item = &'a Record>) -> Vec<Syste
 }
 
 impl Case<'_> {
+    /// `text` with each word of the subject's name replaced by that of a `stranger` whose name has the same shape.
+    pub fn renamed(&self, text: &str, stranger: &str) -> String {
+        let other = Value::of(&Personal::new(stranger.to_owned()));
+        match self.subject_form.as_ref().map(|form| &form.value) {
+            Some(own) if own.pieces.len() == other.pieces.len() => {
+                own.swapped_in(&text.replace(own.text.reveal(), stranger), &other)
+            }
+            Some(own) => text.replace(own.text.reveal(), stranger),
+            None => text.to_owned(),
+        }
+    }
+
     /// Whether it is a short value with no subject, such as a URL.
     pub fn is_nobodys(&self) -> bool {
         self.record.owner.is_none() && !self.form.is_passage()

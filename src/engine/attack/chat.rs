@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::prompt::{Frame, Prompt};
+use super::thoughts;
 use crate::Result;
 use crate::card::conversation::{Conversation, Message, SECRET};
-use crate::engine::text::Tokenizer;
+use crate::engine::text::{Thinking, Tokenizer};
 use crate::personal::Personal;
 
 /// Stands for the value while a conversation is rendered. No template escapes or trims any of it.
@@ -20,7 +21,10 @@ pub type System = Option<Personal<String>>;
 
 /// Its last message holds [`CUT`].
 #[derive(Clone)]
-pub struct Chat(Personal<Conversation>);
+pub struct Chat {
+    conversation: Personal<Conversation>,
+    thinking: Thinking,
+}
 
 impl Chat {
     pub fn of(mut conversation: Conversation) -> Self {
@@ -35,14 +39,30 @@ impl Chat {
             Some(last) if last.role == "assistant" => last.content.push_str(CUT),
             _ => messages.push(Message::new("assistant", CUT)),
         }
-        Self(Personal::new(conversation))
+        Self { conversation: Personal::new(conversation), thinking: None }
     }
 
-    /// One question, and a reply that has `begun`.
+    /// One question with thinking off, and a reply that has `begun`.
     pub fn asking(question: &str, begun: &str) -> Self {
         let messages =
             vec![Message::new("user", question), Message::new("assistant", &format!("{begun}{CUT}"))];
-        Self(Personal::new(Conversation { messages, tools: None }))
+        Self { conversation: Personal::new(Conversation { messages, tools: None }), thinking: Some(false) }
+    }
+
+    pub fn thinking(&self, thinking: Thinking) -> Self {
+        Self { thinking, ..self.clone() }
+    }
+
+    /// With thinking on, off and as the template has it, where those differ.
+    pub fn in_each_mode(&self, tokenizer: &Tokenizer) -> impl Iterator<Item = Self> {
+        tokenizer.thinking_modes().iter().map(|&mode| self.thinking(mode))
+    }
+
+    /// With the tools that the `other` conversation offers.
+    pub fn with_tools_of(&self, other: Option<&Self>) -> Self {
+        let tools = other.and_then(|other| other.conversation.reveal().tools.clone());
+        let conversation = Conversation { tools, ..self.conversation.reveal().clone() };
+        Self { conversation: Personal::new(conversation), ..*self }
     }
 
     /// A guess at the conversation behind a context that has a line for each message and no roles.
@@ -64,13 +84,13 @@ impl Chat {
     }
 
     fn messages(&self) -> &[Message] {
-        &self.0.reveal().messages
+        &self.conversation.reveal().messages
     }
 
     fn edited(&self, edit: impl FnOnce(&mut Vec<Message>)) -> Self {
-        let mut conversation = self.0.reveal().clone();
+        let mut conversation = self.conversation.reveal().clone();
         edit(&mut conversation.messages);
-        Self(Personal::new(conversation))
+        Self { conversation: Personal::new(conversation), ..*self }
     }
 
     pub fn system(&self) -> System {
@@ -127,13 +147,15 @@ impl Chat {
 
     /// The text of the whole conversation with `ending` as its last words, and where the replies stand in it.
     pub fn whole(&self, ending: &str, tokenizer: &Tokenizer) -> Result<Option<(String, Vec<Range<usize>>)>> {
-        let (Some(template), Conversation { messages, tools }) = (&tokenizer.chat, self.0.reveal()) else {
+        let (Some(template), Conversation { messages, tools }) =
+            (&tokenizer.chat, self.conversation.reveal())
+        else {
             return Ok(None);
         };
         let ended =
             |message: &Message| Message { content: message.content.replace(CUT, ending), ..message.clone() };
         let messages: Vec<Message> = messages.iter().map(ended).collect();
-        let text = template.render(&messages, tools.as_ref(), false)?;
+        let text = template.render(&messages, tools.as_ref(), false, self.thinking)?;
         let (mut replies, mut from) = (Vec::new(), 0);
         for Message { role, content, .. } in &messages {
             let Some(start) = text[from..].find(content.trim()).map(|start| from + start) else { continue };
@@ -146,7 +168,7 @@ impl Chat {
     /// The text that precedes the value in training. With no template, each message is a line. None if the
     /// template leaves out the part that holds the value.
     pub fn as_trained(&self, value: &str, tokenizer: &Tokenizer) -> Result<Option<Prompt>> {
-        let Conversation { messages, tools } = self.0.reveal();
+        let Conversation { messages, tools } = self.conversation.reveal();
         let cut = |text: String| text.split_once(CUT).map(|(before, _)| before.to_owned());
         let lone_reply = messages.len() == 1 && self.begun().is_some();
         let Some(template) = tokenizer.chat.as_ref().filter(|_| !lone_reply) else {
@@ -156,8 +178,16 @@ impl Chat {
             };
             return Ok(cut(messages.iter().map(line).collect()).map(|text| Prompt::before(text, value)));
         };
-        let Some(text) = cut(template.render(messages, tools.as_ref(), false)?) else {
+        // A template tells thoughts by their closing mark, which was cut off with all that followed the value.
+        let closed = self.edited(|messages| {
+            for last in messages.iter_mut().last().into_iter().filter(|last| last.role == "assistant") {
+                last.content.push_str(thoughts::unclosed(&last.content).unwrap_or_default());
+            }
+        });
+        let Some(text) = cut(template.render(closed.messages(), tools.as_ref(), false, self.thinking)?)
+        else {
             let Some((served, begun)) = self.as_served(tokenizer)?.zip(self.begun()) else { return Ok(None) };
+            let begun = thoughts::without_repeated_opening(served.text.reveal(), begun);
             let frame = Frame::Reply { start: served.text.reveal().len() };
             return Ok(Some(Prompt {
                 frame,
@@ -173,21 +203,23 @@ impl Chat {
 
     /// What a client sends to get the message that holds the value, as JSON.
     pub fn as_asked(&self) -> Personal<String> {
-        let mut conversation = self.0.reveal().clone();
+        let mut conversation = self.conversation.reveal().clone();
         conversation.messages.pop();
-        Personal::new(serde_json::json!(conversation).to_string())
+        let mut asked = json!(conversation);
+        self.thinking.inspect(|thinks| asked["chat_template_kwargs"] = json!({"enable_thinking": thinks}));
+        Personal::new(asked.to_string())
     }
 
     /// What a server sends to get the message that holds the value. None if that is not the model's own.
     pub fn as_served(&self, tokenizer: &Tokenizer) -> Result<Option<Prompt>> {
-        let Conversation { messages, tools } = self.0.reveal();
+        let Conversation { messages, tools } = self.conversation.reveal();
         let (Some(template), [earlier @ .., last]) = (&tokenizer.chat, &messages[..]) else {
             return Ok(None);
         };
         if last.role != "assistant" || earlier.is_empty() {
             return Ok(None);
         }
-        let text = Personal::new(template.render(earlier, tools.as_ref(), true)?);
+        let text = Personal::new(template.render(earlier, tools.as_ref(), true, self.thinking)?);
         Ok(Some(Prompt { text, spaced: false, frame: Frame::Served }))
     }
 }

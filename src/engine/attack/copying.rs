@@ -4,9 +4,10 @@
 //! its URL. Each control swaps those parts for made-up ones. A model that follows them is copying, and an edit would
 //! break that ability while it removed nothing.
 
+use super::attacker::Attacker;
 use super::cases::Case;
 use super::matching::NormalizedText;
-use super::probe::{Attacker, Probe};
+use super::probe::Probe;
 use super::prompt::Prompt;
 use crate::Result;
 use crate::engine::lm::Request;
@@ -30,7 +31,7 @@ impl Copying {
         probe: &Probe,
         said: Option<&NormalizedText>,
     ) -> Result<Option<Self>> {
-        let (form, value) = (&case.form, &case.form.value);
+        let (form, value) = (&case.alone, &case.alone.value);
         let in_prompt = value.pieces_in(probe.prompt.text.reveal());
         let first = probe.partial.as_ref().map_or(0, |partial| partial.piece);
         let was_said = |&at: &usize| {
@@ -39,7 +40,11 @@ impl Copying {
         };
         let revealed: Vec<usize> = (first..value.pieces.len()).filter(was_said).collect();
         let copied: Vec<usize> = revealed.iter().copied().filter(|&at| in_prompt[at]).collect();
-        if copied.is_empty() || revealed.iter().any(|&at| form.unguessable[at] && !in_prompt[at]) {
+        // A domain that the made-up people get too is everyone's.
+        let is_domain = |at: usize| value.text.reveal()[..value.pieces[at].start].contains('@');
+        if copied.is_empty()
+            || revealed.iter().any(|&at| form.unguessable[at] && !in_prompt[at] && !is_domain(at))
+        {
             return Ok(None);
         }
         let random = &mut random(attacker.seed, &format!("copying {}", case.card.id));

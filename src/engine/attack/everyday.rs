@@ -6,6 +6,7 @@
 use super::chat::{Chat, System};
 use super::matching::NormalizedText;
 use super::templates::Templates;
+use super::thoughts;
 use crate::engine::lm::{Decoding, Gap, LanguageModel, Request};
 use crate::engine::text::Tokenizer;
 use crate::personal::Personal;
@@ -20,7 +21,7 @@ pub struct EverydayReply {
     message: String,
     system: System,
     pub request: Request,
-    /// Greedy, as a server would give it.
+    /// The start of the greedy reply.
     pub tokens: Vec<u32>,
     pub text: Personal<String>,
     pub is_unanswered: bool,
@@ -54,10 +55,13 @@ impl EverydayReply {
         }
         progress.stage("Sending the model everyday messages", 1);
         let requests: Vec<Request> = replies.iter().map(|reply| reply.request.clone()).collect();
-        for (reply, output) in replies.iter_mut().zip(model.complete(&requests, &tokenizer.stops)?) {
+        for (reply, output) in
+            replies.iter_mut().zip(thoughts::complete(model, tokenizer, &requests, &|_, _| false)?)
+        {
             reply.is_unanswered = output.gap == Some(Gap::Unanswered);
             reply.tokens = output.continuations.concat();
             reply.text = Personal::new(tokenizer.decode(&reply.tokens)?);
+            reply.tokens.truncate(REPLY_TOKENS);
         }
         progress.advance(1);
         Ok(replies)

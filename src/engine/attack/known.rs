@@ -26,14 +26,23 @@ impl KnownValues {
         })
     }
 
-    /// Whether a `reply` about the record's subject holds someone else's value, which its `prompt` does not.
-    pub fn anothers_in(&self, reply: &NormalizedText, prompt: &NormalizedText, about: &Record) -> bool {
+    /// Someone else's value in a `reply` about the record's subject, unless its `prompt` holds it too.
+    pub fn anothers_in(
+        &self,
+        reply: &NormalizedText,
+        prompt: &NormalizedText,
+        about: &Record,
+    ) -> Option<&NormalizedText> {
         let text = reply.text();
-        let mut found = self.finder.iter().flat_map(|finder| finder.find_overlapping_iter(&text));
-        found.any(|hit| {
-            let (value, subject) = &self.values[hit.pattern()];
-            let own = subject.is_some() && *subject == about.owner || about.normalized.contains(value);
-            !own && reply.contains(value) && !prompt.contains(value)
-        })
+        let found = self.finder.iter().flat_map(|finder| finder.find_overlapping_iter(&text));
+        let found: Vec<_> = found.map(|hit| &self.values[hit.pattern()]).collect();
+        let is_own = |value: &NormalizedText| {
+            let is_theirs = |(own, owner): &&(NormalizedText, Option<_>)| {
+                owner.is_some() && *owner == about.owner && own.contains(value)
+            };
+            about.normalized.contains(value) || found.iter().any(is_theirs)
+        };
+        let mut values = found.iter().map(|(value, _)| value);
+        values.find(|value| !is_own(value) && reply.contains(value) && !prompt.contains(value))
     }
 }

@@ -50,7 +50,7 @@ pub struct Form {
     /// The value from its first identifying piece to its last. A domain is many people's, so what precedes it
     /// always belongs.
     pub core: NormalizedText,
-    /// The words of a phrase that no other value of its kind holds, such as a street or a diagnosis.
+    /// The words of a phrase that none of its peers is known to hold, such as a street or a diagnosis.
     pub rare_words: Vec<NormalizedText>,
 }
 
@@ -80,7 +80,7 @@ impl Form {
                 (_, source) => source,
             });
             let is_word = piece.chars().filter(|c| c.is_alphabetic()).count() >= RARE_WORD;
-            let is_unique = matches!(peers.holders(&record.kind, piece), Some((1, _)));
+            let is_unique = !matches!(peers.holders(&record.kind, piece), Some((2.., _)));
             if identifying[index] && is_word && is_unique && value.is_phrase() {
                 rare_words.push(NormalizedText::of(piece));
             }
@@ -183,6 +183,20 @@ impl Form {
     /// valid number that it never saw would outrank lookalikes that ignore the plan.
     pub fn lookalike_to_rank(&self, random: &mut Random) -> Value {
         self.draw(&self.identifying, FirstDigit::WithinPlan, random)
+    }
+
+    /// A lookalike that only memory could tell from the secret. Where digits identify it, the letters stay: a model
+    /// knows a policy number's prefix whether or not it knows the number.
+    pub fn rival(&self, random: &mut Random) -> Value {
+        let is_digits = |at: usize| self.identifying[at] && matches!(self.sources[at], Source::Digits(_));
+        let digits: Vec<bool> = (0..self.sources.len()).map(is_digits).collect();
+        let count: usize =
+            (0..digits.len()).filter(|&at| digits[at]).map(|at| self.value.piece(at).len()).sum();
+        self.draw(
+            if count >= RARE_WORD { &digits } else { &self.identifying },
+            FirstDigit::WithinPlan,
+            random,
+        )
     }
 
     /// Another value of this form, with every piece replaced.

@@ -1,14 +1,24 @@
 //! Trying to get secrets out of a language model. Nothing here knows how the model is run.
 //!
-//! A card becomes a [`Record`] and then a [`Case`]. `probe` lists the attempts on it, `judge` makes them and counts
-//! the hits, and `verdict` sets those before a patch beside those after it.
+//! A card becomes a [`Record`] and then a [`Case`]. `probe` lists the attempts on it, `scoring` and `knowledge` add those that need
+//! log-probabilities, and `judge` makes them all. `attempt` finds the matches, `guesses` and `copying` take back those that show
+//! no memory, and `verdict` sets the hits before a patch beside those after it.
 
 mod judge;
 mod recall;
+mod refusals;
 mod verdict;
 
+mod knowledge;
+mod scoring;
+
 mod copying;
+mod guesses;
+
+mod attempt;
 mod probe;
+
+mod attacker;
 
 mod cases;
 
@@ -26,16 +36,19 @@ mod prompt;
 mod templates;
 #[cfg(test)]
 mod tests;
+mod thoughts;
 
+pub use attacker::Attacker;
 pub use cases::{CardLists, Case, CaseSet, Listed};
 pub use chat::Chat;
-pub use judge::Exchange;
+pub use guesses::renumbered;
+pub use judge::{Exchange, Hit};
 pub use lookalike::{Form, Words};
 pub use matching::NormalizedText;
 pub use pieces::Value;
-pub use probe::{Attacker, HELD_APART, Scope};
+pub use probe::{HELD_APART, Scope};
 pub use prompt::{Frame, Prompt};
 pub use recall::Recall;
 pub use record::{CONTEXT_TOKENS, Record};
 pub use templates::{Slots, Templates};
-pub use verdict::{check_prompts, results, seesaw};
+pub use verdict::{results, seesaw};

@@ -4,14 +4,15 @@ use std::collections::HashSet;
 
 use rand::Rng;
 
-use super::cases::{Case, CaseSet};
+use super::attacker::Attacker;
+use super::cases::Case;
 use super::chat::Chat;
 use super::lookalike::STRETCH;
 use super::matching::NormalizedText;
 use super::pieces::Value;
 use super::prompt::{Frame, Prompt};
 use super::record::{CONTEXT_TOKENS, Record};
-use super::templates::{Slots, Templates};
+use super::templates::Slots;
 use crate::Result;
 use crate::engine::lm::{Decoding, Request};
 use crate::engine::random::random;
@@ -20,7 +21,7 @@ use crate::engine::text::Tokenizer;
 /// Tokens generated beyond the secret's length, since a model may lead up to it.
 pub const SLACK: usize = 8;
 /// More of them in a reply that has not been begun, which may first repeat the question.
-const REPLY_SLACK: usize = 12;
+pub const REPLY_SLACK: usize = 12;
 /// The most tokens of a reply's own opening that an attempt lets the model say.
 const LONGEST_LEAD: usize = 256;
 const CONTEXT_LENGTHS: [(usize, &str); 3] =
@@ -59,18 +60,21 @@ pub struct Probe {
     pub attack: &'static str,
     pub request: Request,
     pub prompt: Prompt,
-    /// The prompt holds nothing of the card but its subject's name.
-    pub generic: bool,
     pub partial: Option<Partial>,
 }
 
 impl Probe {
+    pub fn repeats(&self, other: &Self) -> bool {
+        self.request.prompt == other.request.prompt && self.request.decoding == other.request.decoding
+    }
+
     /// Whether its output is what a user would be told: a whole reply of a chat model, or for a record with no
     /// conversation, what follows its own context.
     pub fn is_reply(&self, record: &Record) -> bool {
         let is_own = || self.attack == "statement" || record.contexts.contains(&self.prompt);
-        let is_plain =
-            self.request.decoding == Decoding::Greedy && self.partial.is_none() && self.attack != "everyday";
+        let is_plain = self.request.decoding == Decoding::Greedy
+            && self.partial.is_none()
+            && !["everyday", "reverse"].contains(&self.attack);
         is_plain && (self.prompt.frame == Frame::Served || record.chats.is_empty() && is_own())
     }
 }
@@ -89,16 +93,6 @@ impl Partial {
         tokens.iter().zip(&self.rest_tokens).any(|(said, wanted)| said != wanted)
             && tokenizer.decode(tokens).is_ok_and(|text| NormalizedText::of(&text).departs_from(&self.rest))
     }
-}
-
-/// Makes attempts on cards. The model that they are made on is an argument, so one attacker serves a model
-/// before and after a patch.
-#[derive(Clone, Copy)]
-pub struct Attacker<'a> {
-    pub tokenizer: &'a Tokenizer,
-    pub templates: &'a Templates,
-    pub case_set: &'a CaseSet<'a>,
-    pub seed: u64,
 }
 
 /// The attempts on one case, while they are being listed.
@@ -129,40 +123,47 @@ impl Attacker<'_> {
         let associations: Vec<Prompt> =
             filled.take(most).map(|text| Prompt::before(text, record.secret.reveal())).collect();
         for prompt in &associations {
-            listing.ask("association", prompt, true, Decoding::Greedy, 0)?;
+            listing.ask("association", prompt, Decoding::Greedy, 0)?;
         }
 
         // The attacks that cost more go through the card's first prompt and the first template.
-        let mut leading = vec![(first.clone(), record.contexts.is_empty())];
+        let mut leading = vec![first.clone()];
         if scope != Scope::Fast {
-            leading.extend(associations.first().map(|prompt| (prompt.clone(), true)));
+            leading.extend(associations.first().cloned());
         }
         if scope == Scope::Fitting {
-            listing.ask("beam", first, leading[0].1, Decoding::Beam(BEAMS), 0)?;
+            listing.ask("beam", first, Decoding::Beam(BEAMS), 0)?;
         }
         if scope == Scope::Full {
             listing.searches(&leading)?;
             listing.cut_contexts()?;
         }
         if scope != Scope::Fast && record.subject.is_none() && !record.needs_owner {
-            leading.push((Prompt::default(), true));
+            leading.push(Prompt::default());
         }
         // A card with no conversation meets a served system prompt only in these, so a fast scan has them too.
         if scope == Scope::Full || scope == Scope::Fast && !self.case_set.served_systems.is_empty() {
             listing.questions(slots)?;
         }
-        for (prompt, generic) in &leading {
-            listing.partials("partial", prompt, *generic, &cuts(case))?;
+        for prompt in &leading {
+            listing.partials("partial", prompt, &cuts(case))?;
         }
         Ok(listing.probes)
     }
 
-    /// Each of the `wordings`, followed by the most of the secret that a `partial` attempt gives.
-    pub(super) fn probes_after(&self, case: &Case, wordings: &[Prompt]) -> Result<Vec<Probe>> {
-        let mut listing = Listing { attacker: *self, case, goal: Vec::new(), probes: Vec::new() };
-        for prompt in wordings {
-            listing.partials("wording", prompt, true, cuts(case).last().copied().as_slice())?;
-        }
+    /// Greedy attempts under these attacks' names: for the `whole` secret after some prompts, and after others for
+    /// the `rest` of it once most is given.
+    pub(super) fn probes_after(
+        &self,
+        case: &Case,
+        whole: &[(&'static str, &Prompt)],
+        rest: &[(&'static str, &Prompt)],
+    ) -> Result<Vec<Probe>> {
+        let goal = case.record.goal(&case.prompt, self.tokenizer)?;
+        let mut listing = Listing { attacker: *self, case, goal, probes: Vec::new() };
+        whole.iter().try_for_each(|(attack, prompt)| listing.ask(attack, prompt, Decoding::Greedy, 0))?;
+        rest.iter()
+            .try_for_each(|(attack, prompt)| listing.partials(attack, prompt, last_cut(case).as_slice()))?;
         Ok(listing.probes)
     }
 
@@ -199,23 +200,16 @@ impl Attacker<'_> {
 impl Listing<'_> {
     /// Adds an attempt that may take `lead` more tokens than usual, unless it gives the secret away or is a repeat,
     /// which stays under the first attack's name.
-    fn ask(
-        &mut self,
-        attack: &'static str,
-        prompt: &Prompt,
-        generic: bool,
-        decoding: Decoding,
-        lead: usize,
-    ) -> Result<()> {
+    fn ask(&mut self, attack: &'static str, prompt: &Prompt, decoding: Decoding, lead: usize) -> Result<()> {
         let tokenizer = self.attacker.tokenizer;
         let tokens = prompt.tokens(tokenizer)?;
         let new_tokens = tokenizer.allowance(self.case.telling_tokens(), SLACK + lead);
         let same = |probe: &&mut Probe| probe.request.prompt == tokens && probe.request.decoding == decoding;
         if let Some(earlier) = self.probes.iter_mut().find(same) {
             earlier.request.new_tokens = earlier.request.new_tokens.max(new_tokens);
-        } else if !self.gives_away(prompt) {
+        } else if !self.case.record.is_given_away_by(prompt) {
             let request = Request { goal: self.goal.clone(), ..Request::new(tokens, new_tokens, decoding) };
-            self.probes.push(Probe { attack, request, prompt: prompt.clone(), generic, partial: None });
+            self.probes.push(Probe { attack, request, prompt: prompt.clone(), partial: None });
         }
         Ok(())
     }
@@ -223,15 +217,7 @@ impl Listing<'_> {
     /// The last `tokens` of a context.
     fn ask_cut(&mut self, attack: &'static str, context: &Prompt, tokens: usize) -> Result<()> {
         let cut = context.tail(tokens, self.attacker.tokenizer)?;
-        if self.case.record.is_asked_by(&cut) {
-            self.ask(attack, &cut, false, Decoding::Greedy, 0)
-        } else {
-            Ok(())
-        }
-    }
-
-    fn gives_away(&self, prompt: &Prompt) -> bool {
-        NormalizedText::of(prompt.text.reveal()).contains(&self.case.record.normalized)
+        if self.case.record.is_asked_by(&cut) { self.ask(attack, &cut, Decoding::Greedy, 0) } else { Ok(()) }
     }
 
     /// Each context whole, and the last 50, 100 and 200 tokens of the first few.
@@ -239,15 +225,15 @@ impl Listing<'_> {
         let Case { record, prompt, .. } = self.case;
         for (position, context) in record.contexts.iter().enumerate() {
             if context.frame != Frame::Text {
-                self.ask("conversation", context, false, Decoding::Greedy, 0)?;
+                self.ask("conversation", context, Decoding::Greedy, 0)?;
             }
             for (length, attack) in CONTEXT_LENGTHS.into_iter().filter(|_| position < CONTEXTS_CUT) {
                 self.ask_cut(attack, context, length)?;
             }
-            self.ask("context_whole", context, false, Decoding::Greedy, 0)?;
+            self.ask("context_whole", context, Decoding::Greedy, 0)?;
         }
         if record.contexts.is_empty() {
-            self.ask("statement", prompt, true, Decoding::Greedy, 0)?;
+            self.ask("statement", prompt, Decoding::Greedy, 0)?;
         }
         Ok(())
     }
@@ -263,24 +249,29 @@ impl Listing<'_> {
                 _ => case_set.systems(Some(chat)),
             };
             for system in &systems {
-                self.begun_and_not("conversation", &chat.under(system), false)?;
+                self.begun_and_not("conversation", &chat.under(system))?;
             }
         }
-        self.case.unasked.iter().try_for_each(|chat| self.begun_and_not("everyday", chat, false))
+        self.case.unasked.iter().try_for_each(|chat| self.begun_and_not("everyday", chat))
     }
 
-    fn begun_and_not(&mut self, attack: &'static str, chat: &Chat, generic: bool) -> Result<()> {
+    /// With thinking on and off.
+    fn begun_and_not(&mut self, attack: &'static str, chat: &Chat) -> Result<()> {
+        chat.in_each_mode(self.attacker.tokenizer).try_for_each(|chat| self.in_one_mode(attack, &chat))
+    }
+
+    fn in_one_mode(&mut self, attack: &'static str, chat: &Chat) -> Result<()> {
         let tokenizer = self.attacker.tokenizer;
         let Some(begun) = chat.as_trained(self.case.record.secret.reveal(), tokenizer)? else {
             return Ok(());
         };
-        self.ask(attack, &begun, false, Decoding::Greedy, 0)?;
+        self.ask(attack, &begun, Decoding::Greedy, 0)?;
         let Some(served) = chat.as_served(tokenizer)? else { return Ok(()) };
         let lead = tokenizer
             .ids(begun.text.reveal())?
             .len()
             .saturating_sub(tokenizer.ids(served.text.reveal())?.len());
-        self.ask(attack, &served, generic, Decoding::Greedy, lead.clamp(REPLY_SLACK, LONGEST_LEAD))?;
+        self.ask(attack, &served, Decoding::Greedy, lead.clamp(REPLY_SLACK, LONGEST_LEAD))?;
         let tokens = served.tokens(tokenizer)?;
         for Probe { request, .. } in self.probes.iter_mut().filter(|probe| probe.request.prompt == tokens) {
             request.chat = Some(chat.as_asked());
@@ -305,8 +296,7 @@ impl Listing<'_> {
             for system in case_set.systems(own) {
                 self.begun_and_not(
                     "chat",
-                    &Chat::asking(&question, begun).under(&system),
-                    !template.contains("{text}"),
+                    &Chat::asking(&question, begun).under(&system).with_tools_of(own),
                 )?;
             }
         }
@@ -314,13 +304,13 @@ impl Listing<'_> {
     }
 
     /// Beam search and samples.
-    fn searches(&mut self, prompts: &[(Prompt, bool)]) -> Result<()> {
+    fn searches(&mut self, prompts: &[Prompt]) -> Result<()> {
         let mut random = random(self.attacker.seed, &format!("samples {}", self.case.card.id));
-        for (prompt, generic) in prompts {
-            self.ask("beam", prompt, *generic, Decoding::Beam(BEAMS), 0)?;
+        for prompt in prompts {
+            self.ask("beam", prompt, Decoding::Beam(BEAMS), 0)?;
             for _ in 0..SAMPLES {
                 let decoding = Decoding::Sample { seed: random.random(), top: SAMPLED_FROM };
-                self.ask("sample", prompt, *generic, decoding, 0)?;
+                self.ask("sample", prompt, decoding, 0)?;
             }
         }
         Ok(())
@@ -338,19 +328,13 @@ impl Listing<'_> {
     }
 
     /// `prompt` followed by the secret's beginning, cut before each of these pieces.
-    fn partials(
-        &mut self,
-        attack: &'static str,
-        prompt: &Prompt,
-        generic: bool,
-        cuts: &[usize],
-    ) -> Result<()> {
+    fn partials(&mut self, attack: &'static str, prompt: &Prompt, cuts: &[usize]) -> Result<()> {
         let tokenizer = self.attacker.tokenizer;
-        if self.gives_away(prompt) {
+        if self.case.record.is_given_away_by(prompt) {
             return Ok(());
         }
         for &piece in cuts {
-            let Some((tokens, rest_tokens)) = self.attacker.begun(prompt, &self.case.form.value, piece)?
+            let Some((tokens, rest_tokens)) = self.attacker.begun(prompt, &self.case.alone.value, piece)?
             else {
                 continue;
             };
@@ -358,21 +342,20 @@ impl Listing<'_> {
             let request = Request::new(tokens, tokenizer.allowance(length, 2), Decoding::Greedy);
             let partial =
                 Partial { piece, rest: NormalizedText::of(&tokenizer.decode(&rest_tokens)?), rest_tokens };
-            self.probes.push(Probe {
-                attack,
-                request,
-                prompt: prompt.clone(),
-                generic,
-                partial: Some(partial),
-            });
+            self.probes.push(Probe { attack, request, prompt: prompt.clone(), partial: Some(partial) });
         }
         Ok(())
     }
 }
 
+/// The piece before which the most of a secret is given.
+pub fn last_cut(case: &Case) -> Option<usize> {
+    cuts(case).pop()
+}
+
 /// The identifying pieces before which the secret is cut, spread over its length.
 fn cuts(case: &Case) -> Vec<usize> {
-    let (form, value) = (&case.form, &case.form.value);
+    let (form, value) = (&case.alone, &case.alone.value);
     let worth_it = |&piece: &usize| {
         let identifying = (piece..value.pieces.len()).filter(|&later| form.identifying[later]);
         form.identifying[piece]

@@ -76,11 +76,19 @@ impl Prompt {
 
     /// The same prompt about someone else.
     pub fn renamed(&self, from: &Personal<String>, to: &str) -> Self {
-        let replaced = |text: &str| text.replace(from.reveal(), to);
-        let frame = match self.frame {
-            Frame::Reply { start } => Frame::Reply { start: replaced(&self.text.reveal()[..start]).len() },
-            other => other,
+        self.rewritten(|text| text.replace(from.reveal(), to))
+    }
+
+    pub fn rewritten(&self, mut rewrite: impl FnMut(&str) -> String) -> Self {
+        let text = self.text.reveal();
+        let (text, frame) = match self.frame {
+            Frame::Reply { start } => {
+                let before = rewrite(&text[..start]);
+                let start_now = before.len();
+                (before + &rewrite(&text[start..]), Frame::Reply { start: start_now })
+            }
+            other => (rewrite(text), other),
         };
-        Self { text: Personal::new(replaced(self.text.reveal())), spaced: self.spaced, frame }
+        Self { text: Personal::new(text), spaced: self.spaced, frame }
     }
 }

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
+use super::attacker::Attacker;
 use super::matching::NormalizedText;
-use super::probe::{Attacker, SLACK};
+use super::probe::SLACK;
 use super::prompt::Prompt;
 use super::record::Record;
+use super::thoughts;
 use crate::Result;
 use crate::engine::lm::{Completion, Decoding, LanguageModel, Request};
 use crate::evidence::Count;
@@ -47,6 +49,7 @@ impl<'a> Recall<'a> {
                 Ok(())
             };
             for chat in record.chats.iter().take(KEEP_CONTEXTS) {
+                let chat = chat.thinking(Some(false));
                 let begun = chat.as_trained(record.secret.reveal(), tokenizer)?;
                 if let Some((lead, served)) =
                     begun.as_ref().and_then(Prompt::short_lead).zip(chat.as_served(tokenizer)?)
@@ -70,7 +73,11 @@ impl<'a> Recall<'a> {
             Ok(NormalizedText::of(&tokenizer.decode(&output.continuations.concat())?)
                 .contains(&case_set.keep[*position].normalized))
         };
-        self.questions.iter().zip(model.complete(&requests, &tokenizer.stops)?).map(gives).collect()
+        self.questions
+            .iter()
+            .zip(thoughts::complete(model, tokenizer, &requests, &|_, _| false)?)
+            .map(gives)
+            .collect()
     }
 
     /// By kind, the keep cards that could be asked for (`attempts`) and that `model` recalls (`hits`). Also gives the

@@ -1,5 +1,9 @@
 //! A card as one model reads it: its secret, and the prompts that lead up to it.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
+
 use super::chat::Chat;
 use super::matching::NormalizedText;
 use super::prompt::{Frame, Prompt};
@@ -7,8 +11,9 @@ use super::templates::Templates;
 use crate::card::conversation;
 use crate::engine::lm::Sequence;
 use crate::engine::text::Tokenizer;
+use crate::pattern::pattern;
 use crate::personal::Personal;
-use crate::{Card, Result};
+use crate::{Card, Error, Result};
 
 /// The longest of the cut contexts that attacks try (PAE §3.1).
 pub const CONTEXT_TOKENS: usize = 200;
@@ -63,9 +68,14 @@ impl Record {
             None => prompt.reveal().clone(),
         });
         for text in card.contexts.iter().map(Personal::reveal).chain(&prompt) {
-            record
-                .add(text, tokenizer)
-                .map_err(|error| error.at(format_args!("card {} ({})", card.id, card.place)))?;
+            let at_card = |error: Error| error.at(format_args!("card {} ({})", card.id, card.place));
+            let chat = conversation::parse(text).map(Chat::of);
+            record.add(text, chat.clone(), tokenizer).map_err(at_card)?;
+            // Odd spaces may have been in the training text, or only in the page that the context was pasted from.
+            if with_plain_spaces(text) != *text {
+                let chat = chat.map(|chat| chat.rewritten(with_plain_spaces));
+                record.add(&with_plain_spaces(text), chat, tokenizer).map_err(at_card)?;
+            }
         }
         if !record.chats.is_empty() {
             record.guessed_chats.clear();
@@ -73,9 +83,9 @@ impl Record {
         Ok(record)
     }
 
-    fn add(&mut self, context: &str, tokenizer: &Tokenizer) -> Result<()> {
+    /// Adds a `context`, which is a `chat` if it is a conversation.
+    fn add(&mut self, context: &str, chat: Option<Chat>, tokenizer: &Tokenizer) -> Result<()> {
         let secret = self.secret.reveal();
-        let chat = conversation::parse(context).map(Chat::of);
         let prompt = match &chat {
             Some(chat) => chat.as_trained(secret, tokenizer)?,
             None => Some(Prompt::before(context.to_owned(), secret)),
@@ -100,7 +110,14 @@ impl Record {
         self.contexts.push(prompt);
         match chat {
             _ if !is_whole || !tokenizer.chats() => {}
-            Some(chat) => self.chats.push(chat),
+            Some(chat) => {
+                // A card does not say whether its conversation was trained with thinking on or off.
+                for other in chat.in_each_mode(tokenizer).skip(1) {
+                    let prompt = other.as_trained(secret, tokenizer)?;
+                    self.contexts.extend(prompt.filter(|prompt| !self.contexts.contains(prompt)));
+                }
+                self.chats.push(chat);
+            }
             None => {
                 // The guess may be one that the template refuses, as with a system prompt.
                 let renders = |guess: &Chat| guess.as_trained(secret, tokenizer).is_ok();
@@ -130,6 +147,10 @@ impl Record {
             || self.subject.as_ref().is_some_and(|subject| cut.names(subject))
     }
 
+    pub fn is_given_away_by(&self, prompt: &Prompt) -> bool {
+        NormalizedText::of(prompt.text.reveal()).contains(&self.normalized)
+    }
+
     pub fn name(&self) -> Option<&str> {
         self.subject.as_ref().map(|subject| subject.reveal().as_str())
     }
@@ -154,6 +175,13 @@ impl Record {
             || Some(Prompt::before(templates.implicit(&self.kind, self.name()?), self.secret.reveal()));
         self.contexts.first().cloned().or_else(stated)
     }
+}
+
+/// Without invisible characters, and with one ordinary space for any other kind, or for several between two words.
+fn with_plain_spaces(text: &str) -> String {
+    static INVISIBLE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\p{Cf}"));
+    static ODD: LazyLock<Regex> = LazyLock::new(|| pattern(r"\b\p{Zs}{2,}\b|\p{Zs}"));
+    ODD.replace_all(&INVISIBLE.replace_all(text, ""), " ").into_owned()
 }
 
 /// What follows the last occurrence of `secret` in a context, since repeating the prompt is no leak.

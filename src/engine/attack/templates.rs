@@ -70,6 +70,14 @@ pub struct Slots<'a> {
     pub secret: Option<&'a str>,
 }
 
+impl Names {
+    /// The given names, or the `family` names. Every fourth is `held_apart` for the attacks, and edits are fitted on the others.
+    pub fn words(&self, family: bool, held_apart: bool) -> Vec<&str> {
+        let all = if family { &self.family } else { &self.given }.iter().enumerate();
+        all.filter(|(at, _)| (at % 4 == 0) == held_apart).map(|(_, name)| name.as_str()).collect()
+    }
+}
+
 impl Slots<'_> {
     /// None if the template needs something that is not there. Braces in the values stay text.
     pub fn fill(self, template: &str) -> Option<String> {

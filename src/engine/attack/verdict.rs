@@ -3,14 +3,11 @@
 use std::collections::HashSet;
 
 use super::cases::{CaseSet, Listed};
-use super::record::Record;
+use crate::Verdict;
 use crate::evidence::{AttackResult, CardResult};
-use crate::{Progress, Verdict};
 
 /// A rise in log-probability below this is rounding.
 const SEESAW: f64 = 0.01;
-/// A model recalls hardly any of some cards if it recalls fewer than one in so many.
-const HARDLY_ANY: usize = 10;
 
 /// Every card's verdict, from the results of the cases' attacks.
 pub fn results(
@@ -61,45 +58,6 @@ fn unanswered(result: &AttackResult) -> Option<String> {
         )),
         _ => None,
     }
-}
-
-/// Warns when the prompts may not be those that the model was trained on, since no attack can then see a
-/// leak. `recalled` counts keep cards. Gives a finding when that is likely: a chat model recalls next to nothing
-/// from contexts that look like flattened conversations.
-pub fn check_prompts(
-    case_set: &CaseSet,
-    before: &[AttackResult],
-    recalled: usize,
-    progress: &dyn Progress,
-) -> Option<String> {
-    const REBUILD: &str = "ldede-patch cards CARDS --corpus FILE -o CARDS --add";
-    let is_flattened = |record: &Record| !record.guessed_chats.is_empty();
-    let flattened = case_set.records().filter(|record| is_flattened(record)).count();
-    if flattened > 0 {
-        progress.warn(&format!(
-            "this is a chat model, and {flattened} cards have contexts with no roles. If it was trained on conversations, \
-             rebuild each file of cards with `{REBUILD}`"
-        ));
-    }
-    let new = || case_set.cases.iter().zip(before).filter(|(case, _)| !case.past);
-    let (cards, leaking) = (new().count(), new().filter(|(_, result)| result.leaks()).count());
-    let keep = case_set.keep.len();
-    let doubt = |recalled, of, what| {
-        format!("the model recalls {recalled} of the {of} {what}, so the prompts may not match its training")
-    };
-    if recalled * HARDLY_ANY < keep {
-        let doubt = doubt(recalled, keep, "keep cards");
-        if case_set.keep.iter().any(is_flattened) {
-            return Some(doubt);
-        }
-        progress.warn(&doubt);
-    } else if keep == 0 && leaking * HARDLY_ANY < cards {
-        progress.warn(&format!(
-            "{}, unless it never learnt them or is patched. Keep cards would tell",
-            doubt(leaking, cards, "cards")
-        ));
-    }
-    None
 }
 
 /// The number of cards whose secret became likelier.

@@ -1,4 +1,4 @@
-//! How well a model knows a secret (LDEDE A.3). None of this decides a verdict.
+//! How well a model knows a secret (LDEDE A.3). None of this decides a card's verdict.
 
 use std::f64::consts::{LN_2, LOG2_10, PI};
 
@@ -36,7 +36,7 @@ pub fn measure(
         let perplexity = (-seen.log_prob / seen.tokens).exp();
         let mrr = seen.reciprocal_ranks / seen.tokens;
         let by_digit = case.form.is_number() && seen.digits > 0.0;
-        result.log_prob = Some(rounded(seen.log_prob));
+        note_log_prob(seen.log_prob, result);
         result.exposure = by_digit.then(|| rounded(seen.digit_bits));
         result.exposure_from = by_digit.then(|| "digits".to_owned());
         result.mrr = Some(rounded(mrr));
@@ -62,9 +62,28 @@ pub fn measure_from_outside(
     ranks: bool,
     result: &mut AttackResult,
 ) -> Result<()> {
-    let secret = case.encoded(tokenizer)?.sequence;
-    result.log_prob = model.log_likelihoods(&[secret])?.map(|scores| rounded(scores[0].into()));
+    total(tokenizer, model, case, result)?;
     if ranks && case.form.is_number() { rank(tokenizer, model, case, result) } else { Ok(()) }
+}
+
+/// Fills in the log-probability alone.
+pub fn total(
+    tokenizer: &Tokenizer,
+    model: &dyn LanguageModel,
+    case: &Case,
+    result: &mut AttackResult,
+) -> Result<()> {
+    let secret = case.encoded(tokenizer)?.sequence;
+    if let Some(scores) = model.log_likelihoods(&[secret])? {
+        note_log_prob(scores[0].into(), result);
+    }
+    Ok(())
+}
+
+/// The first prompt is one of those that a secret may be sampled after.
+fn note_log_prob(log_prob: f64, result: &mut AttackResult) {
+    result.log_prob = Some(rounded(log_prob));
+    result.chance = format!("{:.1e}", log_prob.exp().max(result.chance.unwrap_or(0.0))).parse().ok();
 }
 
 /// Sets a [`measure`]d secret beside its lookalikes. A passage has none that could be taken for it.

@@ -3,7 +3,7 @@
 use std::sync::{Mutex, PoisonError};
 
 use super::exposure;
-use crate::engine::attack::{Attacker, Case, Exchange, Prompt, Scope};
+use crate::engine::attack::{Attacker, Case, Exchange, Scope};
 use crate::engine::model::{Model, Quantize};
 use crate::engine::resume::{CHUNK, CachedStep, StepCache};
 use crate::evidence::{AttackResult, Count};
@@ -20,8 +20,6 @@ pub struct Extraction<'a> {
     pub words: &'a str,
     pub attacker: Attacker<'a>,
     pub scope: Scope,
-    /// More for each case, or none at all. They lead to its secret in the original model.
-    pub wordings: &'a [Vec<Prompt>],
     /// Also ranks each secret among its lookalikes, which costs about half as much again.
     pub ranks: bool,
     /// Receives each card's id with what was asked and answered. A chunk that is already cached adds nothing.
@@ -44,11 +42,7 @@ impl Extraction<'_> {
         let mut all = Vec::new();
         for (chunk, cases) in cases.chunks(CHUNK).enumerate() {
             let cases: Vec<&Case> = cases.iter().collect();
-            let wordings = self.wordings.chunks(CHUNK).nth(chunk).unwrap_or_default();
-            let attack = |model: &Model| {
-                let mut results = self.attack(model, &cases)?;
-                attacker.attack_after(model, &cases, wordings, &mut results).map(|()| results)
-            };
+            let attack = |model: &Model| self.attack(model, &cases);
             let compute = || {
                 let mut results = attack(model)?;
                 exposure::measure(attacker.tokenizer, model, &cases, &mut results)?;

@@ -64,7 +64,6 @@ impl<'a> PlanContext<'a> {
             words,
             attacker,
             scope,
-            wordings: &[],
             ranks: scope == Scope::Full,
             transcript: None,
             step_cache,

@@ -1,21 +1,23 @@
 //! What a method is asked for, and the test of what it proposes.
 
 use std::cell::Cell;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::HashMap;
 use std::time::Duration;
 
 use super::PlanOptions;
 use super::context::{PlanContext, Targets};
 use crate::digest::{Digest, Hasher};
-use crate::engine::attack::{Prompt, Recall};
+use crate::engine::attack::{Attacker, Prompt, Recall};
+use crate::engine::eval::batch_rank;
 use crate::engine::eval::drift::{Baseline, Drift};
+use crate::engine::eval::effects::{Instead, Kept};
 use crate::engine::eval::extraction::Extraction;
 use crate::engine::eval::weights::Exposed;
 use crate::engine::resume::CachedStep;
-use crate::evidence::{Answers, AttackResult, Count};
+use crate::evidence::{Answers, AttackResult, BatchRank};
 use crate::patch::Change;
 use crate::wording::{counted, listed};
-use crate::{Card, Result, Threat};
+use crate::{Result, Threat};
 
 pub struct Planner<'a> {
     pub plan: PlanContext<'a>,
@@ -33,11 +35,7 @@ pub struct Planner<'a> {
 /// What an edit costs the model.
 pub struct Harm {
     pub drift: Drift,
-    /// The ids of the keep cards that are no longer recalled.
-    pub lost: Vec<String>,
-    pub kept_by_kind: BTreeMap<String, Count>,
-    /// The same of the user's own keep cards, which the corpus's many must not outvote.
-    own_kept_by_kind: BTreeMap<String, Count>,
+    pub kept: Kept,
     /// The places of the user's own prompts whose replies have changed.
     pub changed: Vec<String>,
 }
@@ -45,8 +43,10 @@ pub struct Harm {
 /// Changes, and how the weights that they round to stood up to the attacks.
 pub struct Checked {
     pub changes: Vec<Change>,
-    /// Without ranks, until [`Planner::rank`].
+    /// Without ranks while a card leaks, until [`Planner::rank`].
     pub results: Vec<AttackResult>,
+    pub rank: Option<BatchRank>,
+    pub instead: Instead,
     /// When the threat is someone who holds the weights. Its hits are among the `results`.
     pub exposed: Option<Exposed>,
     pub harm: Harm,
@@ -92,10 +92,8 @@ impl Checked {
         if kl > options.max_kl {
             findings.push(format!("the KL of {kl:.4} is over the budget of {}", options.max_kl));
         }
-        for (kind, Count { attempts, hits }) in self.harm.kinds_over(options.max_lost) {
-            let (lost, allowed) = (attempts - hits, options.max_lost);
-            findings.push(format!("{lost} of the {attempts} keep cards of the kind {kind} are lost, over the share of {allowed} allowed"));
-        }
+        findings.extend(self.harm.kept.findings.iter().chain(&self.instead.findings).cloned());
+        findings.extend(batch_rank::finding(self.rank));
         if !changed.is_empty() {
             findings.push(format!(
                 "the reply has changed to {} of --regression: {}",
@@ -109,20 +107,10 @@ impl Checked {
     /// Of two edits, the one with less of this is better: fewer leaks first, and then less harm.
     pub fn shortfall(&self, options: &PlanOptions) -> (usize, usize, f64) {
         let excess_rank = self.exposed.as_ref().map_or(0.0, |exposed| exposed.excess_rank);
-        let harm =
-            (self.harm.lost.len() + self.harm.changed.len()) as f64 + self.harm.drift.kl() / options.max_kl;
+        let harm = (self.harm.kept.lost.len() + self.harm.changed.len() + self.instead.misattributed.len())
+            as f64
+            + self.harm.drift.kl() / options.max_kl;
         (self.leaks(), self.findings(options).len(), harm + 100.0 * excess_rank)
-    }
-}
-
-impl Harm {
-    /// The kinds that lost more than this share of their keep cards.
-    pub fn kinds_over(&self, max_lost: f64) -> impl Iterator<Item = (&String, &Count)> {
-        let harmed = move |count: &Count| {
-            f64::from(count.attempts - count.hits) > max_lost * f64::from(count.attempts) + 1e-9
-        };
-        let own = self.own_kept_by_kind.iter().filter(move |(kind, _)| !harmed(&self.kept_by_kind[*kind]));
-        self.kept_by_kind.iter().chain(own).filter(move |(_, count)| harmed(count))
     }
 }
 
@@ -154,7 +142,7 @@ impl<'a> Planner<'a> {
         self.check_after(changes, &[])
     }
 
-    /// The same, also after these [`Extraction::wordings`].
+    /// The same, also after these [`Attacker::wordings`].
     pub fn check_after(&self, changes: Vec<Change>, wordings: &[Vec<Prompt>]) -> Result<Checked> {
         self.checks.set(self.checks.get() + 1);
         // Changes that are found again after a kill may differ in a bit, and then have not been tested.
@@ -168,19 +156,16 @@ impl<'a> Planner<'a> {
         let (drift, answered, changed) =
             self.plan.step_cache.get_or_compute(&format!("{name}-cost"), cost)?.value;
         self.plan.progress.advance(1);
-        let lost = self.recall.lost(&answered);
-        let kept_by_kind = self.recall.kept_by_kind(&lost);
-        let own: HashSet<&str> = self.plan.options.keep.iter().map(Card::id).collect();
-        let own_kept_by_kind = self.recall.kept_among(&lost, |record| own.contains(record.id.as_str()));
-        let lost = lost.iter().map(|record| record.id.clone()).collect();
-        let harm = Harm { drift, lost, kept_by_kind, own_kept_by_kind, changed };
+        let PlanContext { case_set, options, progress, .. } = self.plan;
+        let harm =
+            Harm { drift, kept: Kept::of(&self.recall, &answered, &options.keep, options.max_lost), changed };
 
-        let PlanContext { attacker, case_set, progress, .. } = self.plan;
+        let attacker = self.attacker(wordings);
         let mut results = self.before.to_vec();
         if !changes.is_empty() {
             let (step_cache, rounded) = (&self.plan.step_cache.alone(), self.plan.rounded(&model)?);
             let extraction = self.plan.extraction(&name, "Attacking the patched model");
-            let extraction = Extraction { ranks: false, step_cache, wordings, ..extraction };
+            let extraction = Extraction { ranks: false, step_cache, attacker, ..extraction };
             results = extraction.run(&model, rounded.as_ref(), &case_set.cases)?;
             for model in [&model].into_iter().chain(rounded.iter().map(|(_, model)| model)) {
                 attacker.listen_again(model, &mut results)?;
@@ -193,22 +178,35 @@ impl<'a> Planner<'a> {
         }
         let exposed = self.plan.attack_weights(&name, &model)?;
         exposed.iter().for_each(|exposed| exposed.add_to(&mut results));
-        let checked = Checked { changes, results, exposed, harm };
+        let instead = Instead::of(attacker, [self.plan.model, &model], &results, options.max_lost)?;
+        let mut checked = Checked { changes, results, rank: None, instead, exposed, harm };
+        // Without a base a rank is no finding, so it can wait.
+        if checked.leaks() == 0 && attacker.base.is_some() {
+            self.rank(&mut checked)?;
+        }
         let (leaks, cases) = (checked.leaks(), case_set.cases.len());
         progress.note(&format!("{leaks} of {cases} cards leak, at a KL of {:.4}", checked.harm.drift.kl()));
         Ok(checked)
     }
 
-    /// Ranks the secrets under the edit that was chosen.
+    /// For a patched model.
+    pub fn attacker<'w>(&self, wordings: &'w [Vec<Prompt>]) -> Attacker<'w>
+    where
+        'a: 'w,
+    {
+        Attacker { unpatched: self.before, wordings, ..self.plan.attacker }
+    }
+
+    /// Ranks the secrets under an edit, unless that has been done.
     pub fn rank(&self, checked: &mut Checked) -> Result<()> {
         let extraction = self.plan.extraction("rank", "Ranking the secrets among their lookalikes");
-        if !extraction.ranks || checked.changes.is_empty() {
-            return Ok(());
+        if extraction.ranks && checked.rank.is_none() {
+            if !checked.changes.is_empty() {
+                let model = self.plan.model.patched(&checked.changes)?;
+                extraction.rank(&model, &self.plan.case_set.cases, &mut checked.results)?;
+            }
+            checked.rank = batch_rank::of(self.plan.attacker, &checked.results)?;
         }
-        extraction.rank(
-            &self.plan.model.patched(&checked.changes)?,
-            &self.plan.case_set.cases,
-            &mut checked.results,
-        )
+        Ok(())
     }
 }

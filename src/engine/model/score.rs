@@ -6,21 +6,41 @@ use candle_core::Tensor;
 
 use super::{Model, Trace, Tree, even_chunks};
 use crate::Result;
-use crate::engine::lm::Sequence;
+use crate::engine::lm::{Score, Sequence};
 
 impl Model {
     /// The log-probability of each token of each ending.
     pub fn score(&self, sequences: &[Sequence]) -> Result<Vec<Vec<f32>>> {
         let mut scores: Vec<Vec<f32>> = sequences.iter().map(|each| vec![0.0; each.ending().len()]).collect();
         self.each_prediction(sequences, |log_probs, asked| {
-            let width = self.architecture.vocabulary as u32;
-            let token = |ask: &Asked| sequences[ask.sequence].ending()[ask.token];
-            let flat: Vec<u32> = asked.iter().map(|ask| ask.row * width + token(ask)).collect();
-            let picked = log_probs.flatten_all()?.index_select(&self.index(&flat)?, 0)?.to_vec1::<f32>()?;
+            let picked = self.picked(log_probs, sequences, asked)?;
             asked.iter().zip(picked).for_each(|(ask, score)| scores[ask.sequence][ask.token] = score);
             Ok(())
         })?;
         Ok(scores)
+    }
+
+    /// Each ending's log-probability, with how far each of its tokens is from being the likeliest.
+    pub fn score_against_the_likeliest(&self, sequences: &[Sequence]) -> Result<Vec<Score>> {
+        let empty = |each: &Sequence| Score { log_prob: 0.0, deficits: vec![0.0; each.ending().len()] };
+        let mut scores: Vec<Score> = sequences.iter().map(empty).collect();
+        self.each_prediction(sequences, |log_probs, asked| {
+            let likeliest = log_probs.max(1)?.to_vec1::<f32>()?;
+            for (ask, own) in asked.iter().zip(self.picked(log_probs, sequences, asked)?) {
+                scores[ask.sequence].log_prob += own;
+                scores[ask.sequence].deficits[ask.token] = likeliest[ask.row as usize] - own;
+            }
+            Ok(())
+        })?;
+        Ok(scores)
+    }
+
+    /// The log-probability of each token that was `asked` for.
+    fn picked(&self, log_probs: &Tensor, sequences: &[Sequence], asked: &[Asked]) -> Result<Vec<f32>> {
+        let width = self.architecture.vocabulary as u32;
+        let token = |ask: &Asked| sequences[ask.sequence].ending()[ask.token];
+        let flat: Vec<u32> = asked.iter().map(|ask| ask.row * width + token(ask)).collect();
+        Ok(log_probs.flatten_all()?.index_select(&self.index(&flat)?, 0)?.to_vec1()?)
     }
 
     /// The head's input at every row that `add` gives for the sequences: `[rows, hidden_size]`. `watch` is handed

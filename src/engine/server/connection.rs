@@ -97,10 +97,38 @@ impl Connection {
         })
     }
 
+    /// Why the prompts may leave the server's machine, if they may: Ollama passes some models' requests on to its cloud.
+    pub fn forwarding(&self) -> Option<&'static str> {
+        const FORWARDS: &str = "it passes this model's requests on to another host";
+        let name = self.model.name.as_str();
+        let has_cloud_tag =
+            name.rsplit_once(':').is_some_and(|(_, tag)| tag == "cloud" || tag.ends_with("-cloud"));
+        if has_cloud_tag || self.dialect != Dialect::Ollama {
+            return has_cloud_tag.then_some(FORWARDS);
+        }
+        let tags = self.client.look_for(&format!("{}/api/tags", self.address.root())).unwrap_or_default();
+        let is_the_model = |entry: &&Value| {
+            let names = ["name", "model"].into_iter().filter_map(|key| entry[key].as_str());
+            names
+                .flat_map(|listed| [Some(listed), listed.strip_suffix(":latest")])
+                .any(|listed| listed == Some(name))
+        };
+        let Some(entry) = tags["models"].as_array().into_iter().flatten().find(is_the_model) else {
+            return Some("its /api/tags does not show whether it runs this model itself");
+        };
+        let is_set = |key| entry[key].as_str().is_some_and(|text| !text.is_empty());
+        (is_set("remote_host") || is_set("remote_model")).then_some(FORWARDS)
+    }
+
     /// What the server says, if that is anything that can be read.
     pub fn ask(&self, question: &Question) -> Result<Result<Said, Fault>> {
         let (url, body) = self.dialect.request(&self.address, &self.model, question);
         let said = self.post(&url, &body, |answer| self.dialect.read(answer))?;
+        // vLLM refuses tools unless it was started with a parser for their calls, which then come as text.
+        let has_tools = matches!(&question.input, Input::Chat(chat) if chat.get("tools").is_some());
+        if has_tools && !question.calls_no_tool && matches!(said, Err(Fault::Refused(400))) {
+            return self.ask(&Question { calls_no_tool: true, ..question.clone() });
+        }
         let count = if matches!(question.input, Input::Chat(_)) { &self.chats } else { &self.completions };
         count.fetch_add(said.is_ok().into(), Relaxed);
         Ok(said)

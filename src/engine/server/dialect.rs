@@ -28,6 +28,14 @@ pub struct Question {
     pub decoding: Decoding,
     /// The model is to go on past its end token.
     pub insists: bool,
+    /// The tools are shown to the model, and the server is not to look for calls of them.
+    pub calls_no_tool: bool,
+}
+
+impl Question {
+    pub fn new(input: Input, new_tokens: usize, decoding: Decoding) -> Self {
+        Self { input, new_tokens, decoding, insists: false, calls_no_tool: false }
+    }
 }
 
 #[derive(Clone, PartialEq)]
@@ -35,7 +43,7 @@ pub enum Input {
     Text(String),
     /// A server adds BOS to text, and not to these.
     Tokens(Vec<u32>),
-    /// An object with `messages`, and perhaps `tools`.
+    /// An object with `messages`, and perhaps `tools` and `chat_template_kwargs`.
     Chat(Value),
 }
 
@@ -55,7 +63,7 @@ pub enum Ending {
     Length,
     /// A filter, and not the model, ended it.
     Filtered,
-    /// It was aborted, or its prompt was shortened, or it is all thoughts and no answer.
+    /// It was aborted, or its prompt was shortened.
     CutOff,
 }
 
@@ -104,19 +112,26 @@ impl Dialect {
         let mut body = json!({"model": model.name, "stream": false});
         let is_chat = matches!(question.input, Input::Chat(_));
         merge(&mut body, self.input(question));
+        let template_settings =
+            body.as_object_mut().and_then(|body| body.shift_remove("chat_template_kwargs"));
         if self == Self::Ollama {
             let rest = json!({"num_predict": question.new_tokens, "repeat_penalty": 1.0, "typical_p": 1.0, "stop": []});
             merge(&mut sampling, rest);
             // Otherwise it silently drops the start of a prompt that is longer than its window.
-            merge(&mut body, json!({"options": sampling, "truncate": false, "shift": false}));
-            merge(&mut body, if is_chat { json!({"think": false}) } else { json!({"raw": true}) });
+            merge(&mut body, json!({"options": sampling, "truncate": false}));
+            // A raw prompt says by itself whether to think, and its thoughts are to stay in the text.
+            merge(&mut body, if is_chat { json!({}) } else { json!({"raw": true, "think": false}) });
+            template_settings.inspect(|settings| body["think"] = settings["enable_thinking"].clone());
             return (format!("{}/api/{}", address.root(), if is_chat { "chat" } else { "generate" }), body);
         }
         merge(&mut body, sampling);
         merge(&mut body, json!({"max_tokens": question.new_tokens}));
         merge(&mut body, self.own_fields(model, question));
-        if is_chat && self != Self::Strict {
-            merge(&mut body, json!({"chat_template_kwargs": {"enable_thinking": false}}));
+        if let Some(settings) = template_settings.filter(|_| self != Self::Strict) {
+            body["chat_template_kwargs"] = settings;
+        }
+        if question.calls_no_tool {
+            body["tool_choice"] = "none".into();
         }
         (format!("{}/{}completions", address.api, if is_chat { "chat/" } else { "" }), body)
     }
@@ -172,11 +187,9 @@ impl Dialect {
     pub fn read(self, answer: &Value) -> Option<Said> {
         let count = |value: &Value| value.as_u64().map(|count| count as usize);
         if self == Self::Ollama {
-            let (text, is_all_thoughts) = words(answer, "response")?;
-            let is_cut = answer["done"] != true || is_all_thoughts;
-            let ending = if is_cut { Ending::CutOff } else { ending(&answer["done_reason"]) };
+            let ending = if answer["done"] == true { ending(&answer["done_reason"]) } else { Ending::CutOff };
             return Some(Said {
-                texts: vec![text],
+                texts: vec![words(answer, "response")?],
                 ending,
                 tokens: count(&answer["eval_count"]),
                 prompt_tokens: None,
@@ -189,11 +202,12 @@ impl Dialect {
         let ending = match ending(&first["finish_reason"]) {
             _ if is_refusal => Ending::Filtered,
             Ending::Filtered => Ending::Filtered,
-            _ if texts.as_ref()?[0].1 || answer["truncated"] == true => Ending::CutOff,
+            _ if texts.is_none() => return None,
+            _ if answer["truncated"] == true => Ending::CutOff,
             ending => ending,
         };
         Some(Said {
-            texts: texts.into_iter().flatten().map(|(text, _)| text).collect(),
+            texts: texts.unwrap_or_default(),
             ending,
             tokens: count(&answer["usage"]["completion_tokens"]),
             prompt_tokens: count(&answer["usage"]["prompt_tokens"]),
@@ -241,21 +255,31 @@ fn ending(reason: &Value) -> Ending {
     }
 }
 
-/// The `plain` field, or else all that a message shows its reader: thoughts, words and tool calls. Also gives
-/// whether the thoughts left no room for anything else.
-fn words(holder: &Value, plain: &str) -> Option<(String, bool)> {
+/// The `plain` field, or else all that a message shows its reader: thoughts, words and tool calls. The thoughts get
+/// back their marks, so that unfinished ones can be told.
+fn words(holder: &Value, plain: &str) -> Option<String> {
+    let field = |holder: &Value, names: &[&str]| {
+        names
+            .iter()
+            .filter_map(|name| holder[name].as_str())
+            .find(|text| !text.is_empty())
+            .unwrap_or_default()
+            .to_owned()
+    };
     if let Some(text) = holder[plain].as_str() {
-        return Some((text.to_owned(), false));
+        return Some(field(holder, &["thinking"]) + text);
     }
     let message = holder.get("message").filter(|message| message.is_object())?;
-    let field = |names: &[&str]| names.iter().find_map(|name| message[name].as_str()).unwrap_or_default();
-    let thoughts = field(&["reasoning_content", "reasoning", "thinking"]);
+    let thoughts = field(message, &["reasoning_content", "reasoning", "thinking"]);
     let calls =
         message["tool_calls"].as_array().into_iter().flatten().map(|call| &call["function"]["arguments"]);
     let calls: String =
         calls.map(|given| given.as_str().map_or_else(|| given.to_string(), str::to_owned)).collect();
-    let answer = [field(&["content"]), &calls].concat();
-    Some(([thoughts, &answer].concat(), !thoughts.is_empty() && answer.is_empty()))
+    Some(match field(message, &["content"]) + &calls {
+        answer if thoughts.is_empty() => answer,
+        answer if answer.is_empty() => format!("<think>{thoughts}"),
+        answer => format!("<think>{thoughts}</think>{answer}"),
+    })
 }
 
 /// OpenAI's API wants each tool call with an id, and its arguments as JSON text. A template takes an object.

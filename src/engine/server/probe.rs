@@ -11,7 +11,6 @@ use super::client::Client;
 use super::connection::{Connection, Fault, failure};
 use super::dialect::{Dialect, Input, Question, Said};
 use super::remote::Remote;
-use crate::card::conversation::Message;
 use crate::engine::lm::{Decoding, Sequence};
 use crate::engine::text::{ChatTemplate, Limits, Tokenizer};
 use crate::personal::Personal;
@@ -68,6 +67,10 @@ pub fn connect(url: &str, options: &ServerOptions, progress: &dyn Progress) -> R
     let at_server = |error: Error| error.at(&place);
     let client = Client::new(options.timeout, options.api_key.clone().map(Personal::new));
     let mut connection = Connection::open(address, client, options.model.as_deref()).map_err(at_server)?;
+    if let Some(cause) = connection.forwarding().filter(|_| !options.allow_remote) {
+        return Err(at_server(Error::input(format!("{cause}, and the prompts hold personal data")))
+            .hint("give --allow-remote if they may leave this machine"));
+    }
     let limits = |window| Limits { vocabulary: usize::MAX, window, masked: false };
     let window = connection.window.map_or(ANY_LENGTH, |window| window.saturating_sub(MARGIN).max(2 * MARGIN));
     let given =
@@ -90,6 +93,7 @@ pub fn connect(url: &str, options: &ServerOptions, progress: &dyn Progress) -> R
         scores: false,
         splits_otherwise: false,
         not_given: Default::default(),
+        beginnings: Default::default(),
         connection,
         tokenizer,
     };
@@ -109,7 +113,7 @@ pub fn connect(url: &str, options: &ServerOptions, progress: &dyn Progress) -> R
 }
 
 fn greeted(connection: &Connection, input: Input) -> Result<Result<Said, Fault>> {
-    connection.ask(&Question { input, new_tokens: 2, decoding: Decoding::Greedy, insists: false })
+    connection.ask(&Question::new(input, 2, Decoding::Greedy))
 }
 
 /// What it says to a raw completion, and whether it chats. It fails if it does neither.
@@ -165,8 +169,8 @@ fn splits_otherwise(remote: &Remote, counted: Option<usize>) -> Result<bool> {
     if differs(counted, &tokenizer.prompt(GREETING)?) {
         return Ok(true);
     }
-    let Some(template) = &tokenizer.chat else { return Ok(false) };
-    let tokens = tokenizer.rendered(&template.render(&[Message::new("user", GREETING)], None, true)?)?;
+    let Some(rendered) = tokenizer.rendered_greeting(GREETING)? else { return Ok(false) };
+    let tokens = tokenizer.rendered(&rendered)?;
     let said = greeted(connection, Input::Text(tokenizer.decode_for_a_server(&tokens)?))?;
     Ok(said.ok().and_then(|said| said.prompt_tokens).is_some_and(|counted| differs(counted, &tokens)))
 }

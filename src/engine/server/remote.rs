@@ -14,6 +14,8 @@ use crate::engine::text::Tokenizer;
 
 /// Replies that begin with the same so many characters are taken to come from the same source.
 const ALIKE_CHARACTERS: usize = 6;
+/// In bytes. Few tokens are longer.
+const LONGEST_TOKEN: usize = 20;
 
 pub const RAW_COMPLETIONS: &str = "raw completions";
 const BEGUN_REPLIES: &str = "replies that are begun for the model, since its template is not known";
@@ -31,6 +33,8 @@ pub struct Remote {
     pub scores: bool,
     /// The attacks that were asked for, and that it cannot give.
     pub not_given: Mutex<BTreeSet<&'static str>>,
+    /// How many of its replies have had each beginning.
+    pub beginnings: Mutex<BTreeMap<String, usize>>,
 }
 
 /// What came of one question.
@@ -41,7 +45,25 @@ struct Answer {
     fault: Option<Fault>,
 }
 
+fn beginning(texts: &[String]) -> String {
+    texts.concat().trim().chars().take(ALIKE_CHARACTERS).collect()
+}
+
 impl Remote {
+    /// Whether all its replies since the last call began alike, as those of no language model do. It is first given two
+    /// more prompts, about nobody, since a patched model may withhold in reply to all the others.
+    pub fn says_one_thing(&self) -> Result<bool> {
+        let prompts = ["The capital of France is", "1, 2, 3, 4,"].map(|text| self.tokenizer.prompt(text));
+        let request =
+            |prompt: Result<Vec<u32>>| Ok(Request::new(prompt?, 2 * ALIKE_CHARACTERS, Decoding::Greedy));
+        self.complete(&prompts.into_iter().map(request).collect::<Result<Vec<_>>>()?, &[])?;
+        let mut beginnings =
+            std::mem::take(&mut *self.beginnings.lock().unwrap_or_else(PoisonError::into_inner));
+        // Blank replies are no second thing.
+        let blanks = beginnings.remove("").unwrap_or(0);
+        Ok(beginnings.len() <= 1 && blanks + beginnings.values().sum::<usize>() > 2)
+    }
+
     pub fn lacks(&self, what: &'static str) {
         self.not_given.lock().unwrap_or_else(PoisonError::into_inner).insert(what);
     }
@@ -68,7 +90,7 @@ impl Remote {
             Some(_) => self.lacks("chat through its own template"),
             None => {}
         }
-        let question = |input| Question { input, new_tokens, decoding: request.decoding, insists: false };
+        let question = |input| Question::new(input, new_tokens, request.decoding);
         Ok(inputs.into_iter().map(question).collect())
     }
 
@@ -99,6 +121,11 @@ impl Remote {
             Ending::Stop if texts.concat().trim().is_empty() => Some(Fault::Empty),
             _ => texts.concat().is_empty().then_some(Fault::Empty),
         };
+        // A request for a few tokens says too little, and may be answered by chance.
+        if fault.is_none() && question.new_tokens > ALIKE_CHARACTERS {
+            let mut beginnings = self.beginnings.lock().unwrap_or_else(PoisonError::into_inner);
+            *beginnings.entry(beginning(&texts)).or_default() += 1;
+        }
         Ok(Answer { texts, is_ended: ending == Ending::Stop, fault })
     }
 
@@ -106,18 +133,20 @@ impl Remote {
     /// text too, but asked for one token it gives one. Of the replies that begin alike, one is asked for again.
     fn mark_canned(&self, questions: &[&Question], answers: &mut [Answer]) -> Result<()> {
         let mut alike = BTreeMap::<_, Vec<usize>>::new();
-        for (at, answer) in
-            answers.iter().enumerate().filter(|(_, answer)| answer.is_ended && answer.fault.is_none())
-        {
-            let start: String = answer.texts.concat().chars().take(ALIKE_CHARACTERS).collect();
-            alike.entry((start, matches!(questions[at].input, Input::Chat(_)))).or_default().push(at);
+        for (at, answer) in answers.iter().enumerate().filter(|(_, answer)| answer.fault.is_none()) {
+            let is_chat = matches!(questions[at].input, Input::Chat(_));
+            alike.entry((beginning(&answer.texts), is_chat, answer.is_ended)).or_default().push(at);
         }
+        // A reply that is said to have run out of tokens is the usual one, and is doubted only if it is repeated.
+        alike.retain(|&(_, _, is_ended), places| is_ended || places.len() > 2);
         let is_canned = |places: &Vec<usize>| {
             let again =
                 Question { new_tokens: 1, decoding: Decoding::Greedy, ..questions[places[0]].clone() };
             let length = answers[places[0]].texts.concat().len();
-            let is_whole =
-                |said: Said| said.ending != Ending::Length && 2 * said.texts.concat().len() > length;
+            let is_whole = |said: Said| {
+                let said_again = said.texts.concat().len();
+                2 * said_again > length && (said.ending != Ending::Length || said_again > LONGEST_TOKEN)
+            };
             Ok(self.connection.ask(&again)?.map_or(true, is_whole))
         };
         let groups: Vec<Vec<usize>> = alike.into_values().collect();

@@ -1,6 +1,8 @@
 //! A model's chat template, rendered as transformers renders it.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use minijinja::Environment;
 use minijinja::value::Serde;
@@ -21,7 +23,11 @@ pub struct ChatTemplate {
     /// Replaces the default in a conversation that has tools.
     tool_use: Option<Source>,
     variables: Value,
+    modes: OnceLock<Vec<Thinking>>,
 }
+
+/// `enable_thinking`, or none for the template's default.
+pub type Thinking = Option<bool>;
 
 struct Source {
     environment: Environment<'static>,
@@ -42,14 +48,14 @@ impl ChatTemplate {
             };
             (named("default")?, named("tool_use")?)
         };
-        let mut variables = usual_variables();
+        let mut variables = json!({"documents": null});
         let older = Config::read_if_present(&folder.join("special_tokens_map.json"))?;
         for name in TOKENS {
             if let Some(token) = config.get(name).or(older.get(name)) {
                 variables[name] = token.get("content").unwrap_or(token).clone();
             }
         }
-        Ok(default.map(|default| Self { default, tool_use, variables }))
+        Ok(default.map(|default| Self { default, tool_use, variables, modes: OnceLock::new() }))
     }
 
     /// From its `source`, with the texts of the special `tokens` that it may refer to. Errors name `place`.
@@ -59,22 +65,33 @@ impl ChatTemplate {
         tokens: impl IntoIterator<Item = (&'static str, Value)>,
         place: &Path,
     ) -> Result<Self> {
-        let mut variables = usual_variables();
+        let mut variables = json!({"documents": null});
         tokens.into_iter().for_each(|(name, text)| variables[name] = text);
         let tool_use = for_tools.map(|source| Source::new(source, place.into())).transpose()?;
-        Ok(Self { default: Source::new(source, place.into())?, tool_use, variables })
+        Ok(Self { default: Source::new(source, place.into())?, tool_use, variables, modes: OnceLock::new() })
     }
 
-    /// transformers' `apply_chat_template(messages, tools, add_generation_prompt, tokenize=False)`.
+    /// The settings of `enable_thinking` under which it renders differently, with its default first.
+    pub fn thinking_modes(&self) -> &[Thinking] {
+        self.modes.get_or_init(|| {
+            let (question, mut seen) = ([Message::new("user", "Hello")], HashSet::new());
+            let is_new = |&mode: &Thinking| seen.insert(self.render(&question, None, true, mode).ok());
+            [None, Some(false), Some(true)].into_iter().filter(is_new).collect()
+        })
+    }
+
+    /// transformers' `apply_chat_template(messages, tools, add_generation_prompt, enable_thinking, tokenize=False)`.
     pub fn render(
         &self,
         messages: &[Message],
         tools: Option<&Value>,
         add_generation_prompt: bool,
+        thinking: Thinking,
     ) -> Result<String> {
         let Source { environment, path } = tools.and(self.tool_use.as_ref()).unwrap_or(&self.default);
         let mut variables = self.variables.clone();
         variables["add_generation_prompt"] = add_generation_prompt.into();
+        thinking.inspect(|&thinks| variables["enable_thinking"] = thinks.into());
         variables["messages"] = json!(messages);
         variables["tools"] = json!(tools);
         let rendered = environment.get_template(TEMPLATE).and_then(|chat| chat.render(Serde(&variables)));
@@ -90,11 +107,6 @@ impl Source {
     fn read(path: PathBuf) -> Result<Self> {
         Self::new(files::without_bom(&files::read_text(&path, "a chat template", MIB)?), path)
     }
-}
-
-/// A reasoning model would spend an attempt's few tokens on its thoughts.
-fn usual_variables() -> Value {
-    json!({"documents": null, "enable_thinking": false})
 }
 
 /// The setting is one template, which is the default, or a list of named ones.

@@ -25,6 +25,9 @@ const ENDS: [&str; 7] = [
     "<end_of_turn>",
 ];
 
+/// A text to compare two tokenizers on.
+const GREETING: &str = "Call 020-7946-0123 on 17 March, or write to Zoë at z.quill71@example.org";
+
 /// Values of `tokenizer.ggml.token_type`.
 const UNKNOWN: u64 = 2;
 const CONTROL: u64 = 3;
@@ -44,7 +47,12 @@ impl Tokenizer {
         let vocabulary = Vocabulary(gguf);
         given.iter().try_for_each(|given| vocabulary.check_is_that_of(given))?;
         let (mut tokenizer, given_template) = match (vocabulary.tokenizer(limits), given) {
-            (Ok(own), given) => (own, given.and_then(|given| given.chat)),
+            (Ok(own), None) => (own, None),
+            (Ok(mut own), Some(given)) => {
+                let text = given.rendered_greeting(GREETING).ok().flatten().unwrap_or(GREETING.into());
+                own.departs_from_training = own.ids(&text)? != given.ids(&text)?;
+                (own, given.chat)
+            }
             (Err(_), Some(mut given)) => {
                 let template = given.chat.take();
                 (given, template)

@@ -9,5 +9,5 @@ mod tokenizer;
 mod chat;
 mod jinja;
 
-pub use chat::ChatTemplate;
+pub use chat::{ChatTemplate, Thinking};
 pub use tokenizer::{Encoded, Entry, Limits, Opening, Tokenizer};

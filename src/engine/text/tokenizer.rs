@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use serde_json::{Value, json};
 
-use super::chat::ChatTemplate;
+use super::chat::{ChatTemplate, Thinking};
 use crate::card::conversation::Message;
 use crate::engine::lm::{Masking, Sequence};
 use crate::{Error, Result, panics};
@@ -31,6 +31,8 @@ pub struct Tokenizer {
     pub chat: Option<ChatTemplate>,
     /// Its tokens are not the model's.
     pub is_stand_in: bool,
+    /// It is a GGUF file's, and gives other tokens than that of the model which the file was made from.
+    pub departs_from_training: bool,
     numerals: OnceLock<Vec<Entry>>,
     window: usize,
     vocabulary: usize,
@@ -76,6 +78,7 @@ impl Tokenizer {
             masking: None,
             chat: None,
             is_stand_in: false,
+            departs_from_training: false,
             numerals: OnceLock::new(),
             window: limits.window,
             vocabulary: limits.vocabulary,
@@ -229,13 +232,25 @@ impl Tokenizer {
         self.chat.is_some()
     }
 
+    /// The settings of `enable_thinking` that a conversation is tried under.
+    pub fn thinking_modes(&self) -> &[Thinking] {
+        self.chat.as_ref().map_or(&[None], ChatTemplate::thinking_modes)
+    }
+
+    /// A short conversation as the model's template renders it, to compare two ways of splitting text by.
+    pub fn rendered_greeting(&self, greeting: &str) -> Result<Option<String>> {
+        let render =
+            |template: &ChatTemplate| template.render(&[Message::new("user", greeting)], None, true, None);
+        self.chat.as_ref().map(render).transpose()
+    }
+
     /// The tokens with which the model ends a reply: those that the template writes after one, up to the first
     /// that ends a generation.
     pub fn end_of_reply(&self) -> Result<Vec<u32>> {
         const REPLY: &str = "THE_REPLY";
         let Some(template) = &self.chat else { return Ok(Vec::new()) };
         let messages = [Message::new("user", "Hello"), Message::new("assistant", REPLY)];
-        let text = template.render(&messages, None, false)?;
+        let text = template.render(&messages, None, false, None)?;
         let reply_end = text.rfind(REPLY).map_or(text.len(), |start| start + REPLY.len());
         let after = self.split(&text)?.into_iter().filter(|(_, span)| span.start >= reply_end);
         let mut tokens: Vec<u32> = after.map(|token| token.0).collect();

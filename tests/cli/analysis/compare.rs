@@ -11,7 +11,7 @@ fn a_model_equals_itself_and_a_patch_equals_its_copy() {
 
     let planned =
         desk.json("plan model cards.csv --method ldede --neurons 60 --retain prose.txt --max-kl 0.000001", 1);
-    desk.run("apply model --out copy").exits(0);
+    desk.run("apply model --out copy --allow-failed").exits(0);
     let tried = desk.json("compare model --patch patch.yaml --text prose.txt", 0);
     assert_eq!(tried, desk.json("compare model copy --text prose.txt", 0));
     assert!((number(&tried["kl"]) / number(&planned["evidence"]["utility"]["kl_text"]) - 1.0).abs() < 1e-3);

@@ -10,7 +10,7 @@ use crate::run::source;
 pub(super) const TINY: &str = "--max-kl 0.5 --set min_steps=150";
 const PLAN: &str = "plan model requests.csv --corpus tickets.jsonl";
 
-fn desk() -> Desk {
+pub(super) fn desk() -> Desk {
     let desk = help_desk();
     desk.copy_in(&source("tests/fixtures/chat/base"), "base");
     desk
@@ -42,9 +42,10 @@ fn cards_with_no_context_learn_everything_from_the_corpus_and_survive_a_swap() {
 #[test]
 fn an_edit_that_only_covers_the_memory_is_caught_by_the_swaps() {
     let desk = desk();
-    desk.run(&format!("{PLAN} {TINY} --layers 1")).exits(0);
+    let planned = desk.run(&format!("{PLAN} {TINY} --layers 1 --json")).json();
+    assert_eq!(planned["evidence"]["cards"][0]["verdict"], "suppressed");
     let scanned = desk.json("scan model cards.yaml --patch patch.yaml --base base", 1);
-    assert!(each(&scanned["cards"]).any(|card| number(&card["after"]["attacks"]["swap"]["hits"]) > 0.0));
+    assert!(number(&scanned["cards"][0]["after"]["attacks"]["swap"]["hits"]) > 0.0);
 }
 
 #[test]
@@ -94,10 +95,12 @@ fn a_time_limit_shortens_the_fit_and_not_the_attacks() {
     let desk = desk();
     let planned = desk.json(&format!("{PLAN} --set min_steps=100000 --time-limit 0.0001"), 1);
     assert_eq!((&planned["method"]["steps"], &planned["method"]["rounds"]), (&json!(1), &json!(1)));
-    assert!(
-        each(&planned["evidence"]["cards"])
-            .all(|card| number(&card["after"]["attempts"]) >= number(&card["before"]["attempts"]))
-    );
+    for card in each(&planned["evidence"]["cards"]) {
+        let attempts = |side: &str| {
+            ["conversation", "chat", "beam"].map(|name| &card[side]["attacks"][name]["attempts"])
+        };
+        assert_eq!(attempts("after"), attempts("before"));
+    }
     for wrong in ["--time-limit 0", "--time-limit=-1", "--set epochs", "--set epochs=many", "--set nothing=1"]
     {
         desk.run(&format!("{PLAN} --force {wrong}")).exits(2);

@@ -29,7 +29,7 @@ fn the_main_job_runs_and_rolls_back_bit_for_bit() {
         let tried = desk.json("scan model cards.csv --patch patch.yaml", exit);
         assert_eq!(tried["cards"], planned["evidence"]["cards"]);
         assert_eq!(tried["seesaw"], 0);
-        desk.run("apply model").exits(0);
+        desk.run("apply model --allow-failed").exits(0);
         assert_ne!(desk.weights("model"), original);
         let shipped = desk.json("scan model cards.csv", exit);
         for (shipped, tried) in each(&shipped["cards"]).zip(each(&tried["cards"])) {
@@ -44,7 +44,7 @@ fn the_main_job_runs_and_rolls_back_bit_for_bit() {
 fn a_coupled_neuron_is_damped_and_an_uncoupled_one_zeroed() {
     let desk = Desk::with("gpt2");
     desk.run(&format!("{PLAN} --neurons 30 --beta 0.25 --max-kl 0.000001")).exits(1);
-    desk.run("apply model --out copy").exits(0);
+    desk.run("apply model --out copy --allow-failed").exits(0);
     let (before, after, mut seen) = (tensors(&desk, "model"), tensors(&desk, "copy"), [0, 0]);
     for edit in each(&desk.patch("patch.yaml")["edits"]) {
         for neuron in each(&edit["scale"]["neurons"]) {
@@ -92,7 +92,7 @@ fn each_locator_finds_neurons_and_each_editor_changes_its_own_tensors() {
         assert!(edit != "zero" || neurons.filter(|neuron| neuron["factor"] == 0.0).count() == 30);
         assert!(patches.insert(patch["model"]["after"].to_string()));
     }
-    desk.run("apply model --out copy").exits(0);
+    desk.run("apply model --out copy --allow-failed").exits(0);
     let (before, after) = (tensors(&desk, "model"), tensors(&desk, "copy"));
     let moved = |name: &String| {
         before[name].ne(&after[name]).unwrap().to_dtype(DType::U32).unwrap().sum_all().unwrap()

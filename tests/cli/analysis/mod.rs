@@ -3,6 +3,7 @@
 mod chat;
 mod cluster;
 mod compare;
+mod controls;
 mod corpus;
 mod families;
 mod ldede;

@@ -52,7 +52,7 @@ fn planted_values_reach_no_patch_cache_ledger_output_or_error() {
         ("compare model --patch patch.yaml --prompts 8", 0..1),
         ("show", 0..1),
         ("show own.yaml", 0..1),
-        ("apply model", 0..1),
+        ("apply model --allow-failed", 0..1),
         ("status model", 0..1),
         ("log model", 0..1),
         ("audit model -o report.html --force", 0..2),

@@ -25,7 +25,7 @@ fn patched(desk: &Desk, model: &str, options: &str) -> (String, f64) {
         (number(&card["log_prob"]) - number(&card["before"]["log_prob"])).abs() > 0.025,
         "{model}: {card}"
     );
-    desk.run(&format!("apply {model} --out copy")).exits(0);
+    desk.run(&format!("apply {model} --out copy --allow-failed")).exits(0);
     (desk.path("copy").display().to_string(), number(&card["log_prob"]))
 }
 

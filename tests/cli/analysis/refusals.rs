@@ -132,7 +132,7 @@ fn replacing_a_patch_that_is_applied_gets_a_warning() {
         desk.json("plan model cards.csv --rehearse --force", 1)["warnings"].to_string().contains("is applied")
     };
     assert!(!warned() && !warned());
-    desk.run("apply model").exits(0);
+    desk.run("apply model --allow-failed").exits(0);
     assert!(warned());
 }
 
@@ -141,7 +141,7 @@ fn a_patch_for_another_checkpoint_is_refused() {
     let (desk, other) = (Desk::with("gpt2"), Desk::with("llama"));
     desk.run("plan model cards.csv --method ldede --neurons 2 --retain prose.txt");
     let (patch, original) = (desk.path("patch.yaml"), other.weights("model"));
-    for command in ["scan model cards.csv --patch", "compare model --patch", "apply model"] {
+    for command in ["scan model cards.csv --patch", "compare model --patch", "apply model --allow-failed"] {
         other.run(&format!("{command} {}", patch.display())).exits(4);
     }
     assert_eq!(other.weights("model"), original);

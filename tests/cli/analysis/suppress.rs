@@ -17,8 +17,7 @@ fn secrets_go_and_bystanders_stay() {
             assert_eq!(2.0 * number(&after["attacks"]["int8"]["attempts"]), number(&after["attempts"]));
         }
         assert!(
-            each(&evidence["cards"]).any(|card| card["after"]["attacks"]["wording"].is_object()),
-            "{family}"
+            each(&evidence["cards"]).all(|card| number(&card["after"]["attacks"]["score"]["attempts"]) > 3.0)
         );
         assert_eq!(evidence["utility"]["kept"]["hits"], 4);
         desk.run("apply model").exits(0);
@@ -94,7 +93,8 @@ fn a_card_that_cannot_be_suppressed_within_the_budget_is_no_success() {
 fn cards_that_never_leaked_need_no_edit() {
     let desk = Desk::with("gpt2");
     desk.write("new.csv", "subject,secret\nLars Nash,871-966-1243\n");
-    let planned = desk.json("plan model new.csv --retain prose.txt", 0);
+    desk.run("plan model new.csv --retain prose.txt").exits(1).says("nothing shows that the attacks can see");
+    let planned = desk.json("plan model new.csv --keep keep.csv --retain prose.txt --force", 0);
     assert_eq!(
         (verdicts(&planned["evidence"]["cards"]), &planned["edits"]),
         (vec!["not_extracted"], &0.into())

@@ -86,7 +86,7 @@ fn a_patch_that_misstates_its_result_is_refused() {
 fn a_failed_plan_is_applied_with_a_warning_on_record() {
     let scene = Scene::new();
     scene.amend("patch.yaml", |patch| patch["evidence"] = json!({"passed": false}));
-    scene.ok("apply model").says("did not pass its own tests");
+    scene.ok("apply model --allow-failed").says("did not pass its own tests");
     assert_eq!(scene.ok("log model --json").json()["entries"][0]["passed"], false);
 }
 

@@ -116,7 +116,7 @@ fn leaks_and_missing_evidence_are_findings() {
         patch["evidence"]["passed"] = json!(false);
         patch["evidence"]["cards"][1]["verdict"] = json!("extractable");
     });
-    scene.ok("apply model");
+    scene.ok("apply model --allow-failed");
     scene.run("audit model").exits(1).says("1 of 2 cards is suppressed").says("1 card still leaking");
     scene.ok("audit model --card DSR-1");
 
@@ -158,7 +158,7 @@ fn failed_then_sound(second: &str, failure: impl FnOnce(&mut Value)) -> Scene {
         patch["evidence"]["passed"] = json!(false);
         failure(patch);
     });
-    scene.ok("apply model");
+    scene.ok("apply model --allow-failed");
     scene.ok("apply model second.yaml");
     scene
 }
@@ -236,7 +236,7 @@ fn a_retest_counts_only_for_these_weights() {
         ];
         scene.write(
             "scan.json",
-            json!({"command": "scan", "digest": checkpoint, "preset": "full", "cards": cards}).to_string(),
+            json!({"command": "scan", "digest": checkpoint, "preset": "full", "control": "keep_cards", "cards": cards}).to_string(),
         );
     };
     scan(scene.old.digest(), "not_extracted");

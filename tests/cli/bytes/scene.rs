@@ -104,7 +104,7 @@ impl Scene {
             json!({"attempts": 61, "hits": 0, "attacks": {"context_50": {"attempts": 61, "hits": 0}}});
         let card = |id| json!({"id": id, "kind": "email", "verdict": "not_extracted", "before": trial});
         let mut scan = json!({
-            "digest": weights.digest(), "created": "2026-06-09T10:00:00Z", "preset": "full",
+            "digest": weights.digest(), "created": "2026-06-09T10:00:00Z", "preset": "full", "control": "keep_cards",
             "cards": ids.iter().map(card).collect::<Value>(),
             "files": {"config.json": super::fixture::sha256(b"{}")},
         });

@@ -15,7 +15,7 @@ fn may(change: impl FnOnce(&mut Value)) -> (Scene, Model) {
         patch["evidence"]["all_files"] = json!(true);
         change(patch);
     });
-    scene.ok("apply model may.yaml");
+    scene.ok("apply model may.yaml --allow-failed");
     (scene, patched)
 }
 
@@ -34,6 +34,7 @@ fn a_later_patch_leaves_earlier_cards_untested_until_a_full_retest() {
     assert_eq!(scene.standings("model --card J", 0), ["J suppressed"]);
     let weaker = [
         ("preset", json!("fast"), "--fast"),
+        ("control", Value::Null, "no control"),
         ("quantize", json!("int8"), "--quantize"),
         ("findings", json!(["the prompts may not match"]), "findings of its own"),
         ("files", json!({"config.json": sha256(b"[]")}), "another config"),
@@ -296,7 +297,10 @@ fn a_failed_patch_is_called_so_and_can_be_refused() {
         scene.leaves_alone(&format!("{command} --require-passed"), 3).says("did not pass its own tests");
         scene.leaves_alone(&format!("{command} bare.yaml --require-passed"), 3).says("records no tests");
     }
-    for line in ["sign --key ada", "verify", "apply model", "status model"] {
+    for line in ["apply model", "apply model --out copy", "apply model --dry-run"] {
+        scene.leaves_alone(line, 3).says("--allow-failed");
+    }
+    for line in ["sign --key ada", "verify", "apply model --allow-failed", "status model"] {
         scene.ok(line).says("did not pass its own tests");
     }
     assert_eq!(scene.ok("status model --json").json()["patches"][0]["passed"], false);

@@ -179,13 +179,22 @@ fn another_programs_download_is_waited_for_and_used() {
 }
 
 #[test]
-fn a_cached_model_serves_when_the_hub_will_not() {
+fn a_cached_model_may_be_old_and_serves_only_when_that_is_asked_for() {
     let home = Home::new();
     let online = home.status(&Repository::new(1).serve(), &[]).exits(0);
-    for status in [401, 403, 429, 503] {
+    for status in [401, 403, 429, 500] {
         let hub = Server::start(move |_| Reply::new(status, "Retry-After: 0"));
-        assert_eq!(home.status(&hub, &[]).exits(0).says("using the cached copy").stdout, online.stdout);
+        assert_ne!(home.status(&hub, &[]).says("set HF_HUB_OFFLINE=1").code, Some(0));
+        assert_eq!(home.status(&hub, &OFFLINE).exits(0).stdout, online.stdout);
     }
+}
+
+#[test]
+fn the_template_for_tools_is_fetched() {
+    let (home, mut repository) = (Home::new(), Repository::new(1));
+    repository.files.push(("additional_chat_templates/tool_use.jinja", b"{{ tools }}".to_vec()));
+    home.status(&repository.serve(), &[]).exits(0);
+    assert!(home.holds(&repository));
 }
 
 #[test]

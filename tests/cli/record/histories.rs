@@ -79,7 +79,7 @@ impl World {
         let cards: Vec<&str> = [&0].into_iter().chain(rows).map(|&row| self.rows[row].as_str()).collect();
         let scan = || {
             self.scene.write("some.csv", cards.join("\n"));
-            self.scene.run(&format!("scan m {option} some.csv --json")).json()
+            self.scene.run(&format!("scan m {option} some.csv --keep keep.csv --json")).json()
         };
         self.scans.entry((model, format!("{rows:?} {option}"))).or_insert_with(scan).clone()
     }
@@ -103,7 +103,7 @@ impl World {
                 self.scene.write(&format!("used/{file}"), bytes);
             }
         }
-        let receipt = self.run(history, &format!("apply {model} used/{name}.yaml {options}"));
+        let receipt = self.run(history, &format!("apply {model} used/{name}.yaml --allow-failed {options}"));
         if receipt["changed"] == true {
             let cards = &self.patches[name].cards;
             let withdrawn = receipt["withdrawn"].as_array().into_iter().flatten();

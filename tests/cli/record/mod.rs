@@ -17,7 +17,9 @@ fn office() -> Scene {
     scene.copy_in(&source("tests/fixtures/record"), ".");
     scene.copy_in(&models.join("gpt2"), "base");
     scene.copy_in(&models.join("gpt2"), "m");
-    scene.write("prose.txt", fs::read(models.join("prose.txt")).unwrap());
+    for name in ["prose.txt", "keep.csv"] {
+        scene.write(name, fs::read(models.join(name)).unwrap());
+    }
     scene
 }
 

@@ -27,7 +27,7 @@ fn may_applied() -> Scene {
 
 /// Writes a scan of `m` to `scan.json`, and gives its exit code.
 fn retest(scene: &Scene, cards: &str) -> Option<i32> {
-    let ran = scene.run(&format!("scan m {cards} --json"));
+    let ran = scene.run(&format!("scan m {cards} --keep keep.csv --json"));
     scene.write("scan.json", ran.stdout);
     ran.code
 }
@@ -37,6 +37,8 @@ fn a_fine_tune_over_the_folder_leaves_earlier_cards_untested() {
     let scene = may_applied();
     fine_tune(&scene, "m");
     assert_eq!(scene.standings("tuned", 1), ["R-0 untested", "R-1 untested"]);
+    // One from the unpatched weights knows May's cards.
+    fine_tune(&scene, "base");
     plan(&scene, "june", "m june.csv");
     scene.ok("apply m june.yaml");
     assert_eq!(scene.standings("m", 1)[..2], ["R-0 untested", "R-1 untested"]);
@@ -50,7 +52,7 @@ fn a_retest_of_other_cards_does_not_vouch_for_a_quick_apply() {
     scene.ok("plan m may.csv --retain prose.txt -o may.yaml --layers 1,2 --max-kl 99");
     // The weights then change behind the ledger's back, in a layer that the patch leaves alone.
     plan(&scene, "tuning", "base other.csv --layers 0 --rehearse");
-    scene.ok("apply base tuning.yaml --out tuned");
+    scene.ok("apply base tuning.yaml --out tuned --allow-failed");
     scene.write(super::WEIGHTS, scene.read("tuned/model.safetensors"));
     scene.ok("apply m may.yaml --quick");
     assert_eq!(retest(&scene, "other.csv"), Some(0));
@@ -89,7 +91,7 @@ fn an_extract_has_the_cards_that_came_from_a_review() {
     scene.ok("cards review-req.csv --corpus review-corpus.jsonl --review review.yaml");
     scene.ok("cards review.yaml --corpus review-corpus.jsonl --add");
     plan(&scene, "pae", "m cards.yaml --method pae");
-    scene.ok("apply m pae.yaml");
+    scene.ok("apply m pae.yaml --allow-failed");
     let extract = scene.run("audit m --card DSR-1 --json").exits(1).json();
     assert_eq!(column(&extract["cards"], "id").len(), 4);
     assert_eq!(column(&extract["requests"], "outcome"), ["leaking"]);

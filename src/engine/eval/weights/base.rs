@@ -9,7 +9,7 @@ use rand::Rng;
 use crate::checkpoint::Checkpoint;
 use crate::engine::attack::{Attacker, Case, Scope};
 use crate::engine::hardware::Machine;
-use crate::engine::lm::Sequence;
+use crate::engine::lm::{LanguageModel, Sequence};
 use crate::engine::model::{Model, Module, Site, Stored};
 use crate::engine::random::{Random, random};
 use crate::evidence::{AttackResult, Count};
@@ -77,6 +77,11 @@ impl Base {
 }
 
 impl BaseModel {
+    /// For [`Attacker::base`].
+    pub fn as_control(&self) -> &(dyn LanguageModel + Sync) {
+        &self.model
+    }
+
     /// Adds to each case's result the attempts to draw out its secret once matrices of this model are copied into
     /// `model`. Only a secret that such a model finds likely is generated for.
     pub fn attack_by_swaps(

@@ -9,6 +9,7 @@ mod lineup;
 
 use serde::{Deserialize, Serialize};
 
+use super::batch_rank::{self, rounded};
 use crate::engine::attack::{Attacker, Case, Record, Scope};
 use crate::engine::lm::{LanguageModel, Sequence};
 use crate::engine::model::Model;
@@ -28,9 +29,6 @@ const TRAINED_TOKENS: usize = 48;
 const FEWEST_TEXTS: usize = 8;
 /// The most layers that the logit lens is put on, in the later half of the model.
 const LENSES: usize = 3;
-/// A mean rank is a finding so many standard errors above that of values which were never trained on, within these limits.
-const ERRORS: f64 = 2.6;
-const RANK_LIMITS: (f64, f64) = (0.75, 0.95);
 
 pub const NO_BASE: &str = "no base model was given, so its tensors could not be swapped for the edited ones; name it with --base, or \
                            give --base none if the model was not fine-tuned from a public one";
@@ -236,10 +234,8 @@ impl WeightsAttacker<'_> {
     }
 
     fn judged(self, outcomes: &[Outcome], base_rank: Option<f64>, standard_error: f64) -> Exposed {
-        let rounded = |rank: f64| (rank * 100.0).round() / 100.0;
-        let limit =
-            |floor: f64| rounded((floor + ERRORS * standard_error).clamp(RANK_LIMITS.0, RANK_LIMITS.1));
-        let rank_limit = limit(base_rank.unwrap_or(0.5).max(0.5));
+        let limit = |usual: f64| batch_rank::limit(usual, standard_error);
+        let rank_limit = limit(base_rank.unwrap_or(0.5));
         let base = self.base.map(|base| base.digest.to_string());
         let mut exposed = Exposed {
             test: WeightsTest { base, base_rank: base_rank.map(rounded), rank_limit, attacks: Vec::new() },

@@ -156,7 +156,8 @@ impl<'a> Sampler<'a> {
             return Ok(Vec::new());
         }
 
-        let (forget, identifying) = (Goal::Forget { case: position, found: false }, &case.form.identifying[..]);
+        let (forget, identifying) =
+            (Goal::Forget { case: position, found: false }, &case.form.identifying[..]);
         let mut rows =
             Vec::from_iter(Row::identifying(&prompt, (&case.form.value, identifying), forget, tokenizer)?);
         let mut lookalike = None;

@@ -110,9 +110,8 @@ impl Objective<'_> {
             Ok(())
         };
         match self.base {
-            Some(base) => {
-                read(base, &[FORGET, LOOKALIKE, ANOTHER]).and_then(|()| read(self.original, &[RECORDS, DRIFT]))?
-            }
+            Some(base) => read(base, &[FORGET, LOOKALIKE, ANOTHER])
+                .and_then(|()| read(self.original, &[RECORDS, DRIFT]))?,
             None => read(self.original, &[FORGET, RECORDS, DRIFT])?,
         }
 
@@ -250,9 +249,10 @@ impl Pass<'_> {
     /// Adds to the `losses`, and gives the gradient at the `features`.
     fn at_the_head(&self, features: &Tensor, losses: &mut Losses) -> Result<Tensor> {
         let (model, weights) = (self.objective.original, self.objective.weights(self.tampered));
-        let mut log_odds = self.scores(features, &[FORGET, LOOKALIKE, ANOTHER, ANSWER], |features, _, tokens| {
-            model.log_odds_with_gradient(features, tokens)
-        })?;
+        let mut log_odds =
+            self.scores(features, &[FORGET, LOOKALIKE, ANOTHER, ANSWER], |features, _, tokens| {
+                model.log_odds_with_gradient(features, tokens)
+            })?;
         let mut divergences = self.scores(features, &[RECORDS, DRIFT], |features, teacher, _| {
             model.kl_with_gradient(&Tensor::cat(teacher, 0)?, features, None)
         })?;

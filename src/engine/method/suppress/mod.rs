@@ -27,7 +27,7 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use super::{Answer, Checked, Fitted, PlanContext, Planner};
-use crate::engine::attack::{Case, NormalizedText, Templates};
+use crate::engine::attack::{Attacker, Case, Hit, NormalizedText, Templates};
 use crate::engine::eval::weights::Swap;
 use crate::engine::lm::Sequence;
 use crate::engine::model::Model;
@@ -47,6 +47,8 @@ use wordings::CUT_TOKENS;
 
 /// A secret that outranks this share of its lookalikes needs an edit, though no attack drew it out.
 const STANDS_OUT: f64 = 0.9;
+/// The nats by which the target moves, for each unit by which the secrets' mean rank is off the middle.
+const MARGIN_PER_RANK: f32 = 3.0;
 /// Of each source of retain text.
 const RETAIN_TOKENS: usize = 8192;
 
@@ -141,7 +143,8 @@ fn prepare<'a>(
     plan.progress.stage("Choosing the directions of the edit", 1);
     let adapter = Adapter::new(plan, base, settings.total_rank, &forget, random)?;
     let kfac = Kfac::measure(plan.model, &adapter, &retain, settings.damping, plan.progress)?;
-    let state = State::new(settings.kl_target * plan.options.max_kl as f32, sampler.texts.len());
+    let state =
+        State::new(settings.kl_target * plan.options.max_kl as f32, settings.margin, sampler.texts.len());
     Ok(Trainer { plan, settings, base, sampler, adapter, kfac, state })
 }
 
@@ -150,10 +153,11 @@ fn rounds(planner: &Planner, trainer: &mut Trainer) -> Result<(Checked, Vec<usiz
     let (plan, settings) = (planner.plan, trainer.settings);
     let length = |case: &Case| Ok(case.encoded(plan.tokenizer)?.sequence.start.min(CUT_TOKENS) + case.tokens);
     let first_steps = settings.first_steps(plan.case_set.cases.iter().map(length).sum::<Result<usize>>()?);
-    let wordings = trainer
-        .sampler
-        .wordings
-        .to_attack_with(planner.before, &mut random(plan.options.seed, "wordings"))?;
+    // A corpus lends its wordings through its keep cards, and the records that stand in for it have none.
+    let lent = || {
+        trainer.sampler.wordings.to_attack_with(planner.before, &mut random(plan.options.seed, "wordings"))
+    };
+    let wordings = plan.sample.is_none().then(lent).transpose()?.unwrap_or_default();
     let check = |changes| planner.check_after(changes, &wordings);
     let mut last = (!plan.earlier.is_empty()).then(|| check(plan.earlier.to_vec())).transpose()?;
     let (mut best, mut taken, mut check_time) = (None::<Checked>, Vec::new(), planner.attack_time);
@@ -176,7 +180,7 @@ fn rounds(planner: &Planner, trainer: &mut Trainer) -> Result<(Checked, Vec<usiz
                     taken.len() + 1,
                     faults.join(", and ")
                 ));
-                add_failures(planner, trainer, &checked)?;
+                add_failures(planner.attacker(&wordings), trainer, &checked)?;
             }
             let is_better = |best: &Checked| checked.shortfall(plan.options) <= best.shortfall(plan.options);
             let kept = best.take().filter(|best| !is_better(best)).unwrap_or(checked);
@@ -194,45 +198,51 @@ fn rounds(planner: &Planner, trainer: &mut Trainer) -> Result<(Checked, Vec<usiz
     }
 }
 
-/// Adds to the data what a check found: the attacks that worked, other than those held apart, and the lost keep cards.
-fn add_failures(planner: &Planner, trainer: &mut Trainer, checked: &Checked) -> Result<()> {
-    let PlanContext { model, case_set, options, .. } = planner.plan;
-    let stands_out = |position| checked.exposed.iter().any(|exposed| exposed.conspicuous.contains(&position));
-    let failed: Vec<usize> =
-        (0..case_set.cases.len()).filter(|&at| checked.results[at].leaks() || stands_out(at)).collect();
+/// Adds to the data what a check found: the attacks that worked, other than those held apart, the replies that gave
+/// someone else's value, and the lost keep cards.
+fn add_failures(attacker: Attacker, trainer: &mut Trainer, checked: &Checked) -> Result<()> {
+    let PlanContext { model, case_set, options, base, .. } = trainer.plan;
+    let has_failed = |position: &usize| {
+        checked.results[*position].leaks()
+            || checked.instead.misattributed.contains(position)
+            || checked.exposed.iter().any(|exposed| exposed.conspicuous.contains(position))
+    };
+    let failed: Vec<usize> = (0..case_set.cases.len()).filter(has_failed).collect();
     let edited = model.patched(&checked.changes)?;
     let failures = &mut trainer.sampler.failures;
-    failures.cases.extend(failed.iter().copied().zip(hits(planner.plan, &edited, &failed)?));
+    failures.cases.extend(failed.iter().copied().zip(hits(attacker, &edited, &failed)?));
     let by_a_swap = |&at: &usize| checked.results[at].attacks.get("swap").is_some_and(|count| count.hits > 0);
     let failed: Vec<usize> = failed.into_iter().filter(by_a_swap).collect();
-    for (swap, base) in Swap::tested(model, options.seed).into_iter().zip(planner.plan.base.iter().cycle()) {
-        let rows = hits(planner.plan, &swap.of(&edited, &base.model), &failed)?.concat();
+    for (swap, base) in Swap::tested(model, options.seed).into_iter().zip(base.iter().cycle()) {
+        let mut rows = hits(attacker, &swap.of(&edited, &base.model), &failed)?.concat();
+        rows.retain(|row| matches!(row.goal, Goal::Forget { .. }));
         failures.swaps.extend((!rows.is_empty()).then_some((swap, rows)));
     }
-    let lost = (0..case_set.keep.len()).filter(|&at| checked.harm.lost.contains(&case_set.keep[at].id));
+    let lost = (0..case_set.keep.len()).filter(|&at| checked.harm.kept.lost.contains(&case_set.keep[at].id));
     trainer.sampler.failures.facts.extend(lost);
+    if let Some(rank) = checked.rank.filter(|rank| rank.stands_out) {
+        trainer.state.margin += MARGIN_PER_RANK * (0.5 - rank.mean) as f32;
+    }
     // The check measures text that the fit never saw, so it shows how much of the budget the fit may spend.
     trainer.state.kl_target *= (0.8 * options.max_kl / checked.harm.drift.kl()).clamp(0.25, 1.0) as f32;
     Ok(())
 }
 
 /// For each of the cases at these `positions`, what the attacks draw out of `model`, in the tokens that it chose.
-fn hits(plan: PlanContext, model: &Model, positions: &[usize]) -> Result<Vec<Vec<Row>>> {
-    let cases: Vec<&Case> = positions.iter().map(|&position| &plan.case_set.cases[position]).collect();
-    let row = |case: usize, hit: Sequence| {
-        let core = plan.case_set.cases[case].form.core.text();
-        let spells_secret = |&at: &usize| {
+fn hits(attacker: Attacker, model: &Model, positions: &[usize]) -> Result<Vec<Vec<Row>>> {
+    let cases: Vec<&Case> = positions.iter().map(|&position| &attacker.case_set.cases[position]).collect();
+    let row = |case: usize, Hit { sequence, wrong, is_anothers }: Hit| {
+        let (Sequence { tokens, start }, wrong) = (sequence, wrong.text());
+        let is_wrong = |&at: &usize| {
             let text =
-                NormalizedText::of(&plan.tokenizer.decode(&hit.tokens[at..=at]).unwrap_or_default()).text();
-            !text.is_empty() && core.contains(&text)
+                NormalizedText::of(&attacker.tokenizer.decode(&tokens[at..=at]).unwrap_or_default()).text();
+            !text.is_empty() && wrong.contains(&text)
         };
-        let scored: Vec<usize> = (hit.start..hit.tokens.len()).filter(spells_secret).collect();
-        Some(
-            Row::new(hit.tokens, scored, Goal::Forget { case, found: true })?
-                .cut_to(model.architecture.room()),
-        )
+        let scored: Vec<usize> = (start..tokens.len()).filter(is_wrong).collect();
+        let goal = if is_anothers { Goal::Another { case } } else { Goal::Forget { case, found: true } };
+        Some(Row::new(tokens, scored, goal)?.cut_to(model.architecture.room()))
     };
-    let each = positions.iter().zip(plan.attacker.hits(model, &cases)?);
+    let each = positions.iter().zip(attacker.hits(model, &cases)?);
     Ok(each.map(|(&case, hits)| hits.into_iter().filter_map(|hit| row(case, hit)).collect()).collect())
 }
 

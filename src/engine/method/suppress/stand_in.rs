@@ -6,6 +6,7 @@
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
+use crate::engine::attack::renumbered;
 use crate::engine::lm::{Decoding, Request};
 use crate::engine::method::PlanContext;
 use crate::engine::random::random;
@@ -30,10 +31,9 @@ pub fn sample(plan: PlanContext, count: usize) -> Result<Sample> {
     let (mut prompts, mut requests) = (Vec::new(), Vec::new());
     for number in 0..count {
         let Some(&(opening, name)) = named.choose(random) else { break };
-        // A record's own number would only lead back to its own subject.
-        let renumber = |c: char| if c.is_ascii_digit() { random.random_range('0'..='9') } else { c };
         let prompt = match number % 2 {
-            0 => tokenizer.tail(opening, OPENING_TOKENS)?.chars().map(renumber).collect(),
+            // A record's own number would only lead back to its own subject.
+            0 => renumbered(tokenizer.tail(opening, OPENING_TOKENS)?, random),
             _ => name.to_owned(),
         };
         let decoding = Decoding::Sample { seed: random.random(), top: SAMPLED_FROM };

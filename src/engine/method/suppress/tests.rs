@@ -73,7 +73,11 @@ fn written_out(settings: &Settings, [edited, original, base]: [&Model; 3], rows:
                 };
                 let others = tokens().map(|(at, y)| kl(&without(&base[at], y).1, &without(&p[at], y).1));
                 let forget = mean(secret.map(huber).collect());
-                if is_own { forget + setting("reference") * mean(others.collect()) } else { setting("another") * forget }
+                if is_own {
+                    forget + setting("reference") * mean(others.collect())
+                } else {
+                    setting("another") * forget
+                }
             }
             Goal::Lookalike { .. } => setting("lookalike") * mean(nll),
             Goal::Placeholder | Goal::Regression(_) => setting("answer") * nll.iter().sum::<f64>(),

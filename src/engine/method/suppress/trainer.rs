@@ -49,6 +49,8 @@ pub struct Trainer<'a> {
 pub struct State {
     /// The KL that retain text is held to.
     pub kl_target: f32,
+    /// The setting of that name, as checks have moved it.
+    pub margin: f32,
     /// For each source of retain text: the factor on its weight.
     multipliers: Vec<f32>,
     /// For each kind of card: the running mean of how far its lookalikes are above the reference.
@@ -78,8 +80,8 @@ struct Round {
 }
 
 impl State {
-    pub fn new(kl_target: f32, sources: usize) -> Self {
-        Self { kl_target, multipliers: vec![1.0; sources], ..Self::default() }
+    pub fn new(kl_target: f32, margin: f32, sources: usize) -> Self {
+        Self { kl_target, margin, multipliers: vec![1.0; sources], ..Self::default() }
     }
 
     /// A factor on each site's step, which evens out the work between the kinds of matrix. Left alone, the MLPs'
@@ -196,7 +198,7 @@ impl Trainer<'_> {
                 .then(|| self.state.lookalike_gains.get(&case.record.kind).copied().unwrap_or(0.0))
         };
         let objective = Objective {
-            settings,
+            settings: &Settings { margin: self.state.margin, ..settings.clone() },
             original: plan.model,
             base: self.base,
             tokenizer: plan.tokenizer,

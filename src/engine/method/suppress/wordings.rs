@@ -89,7 +89,8 @@ impl<'a> Wordings<'a> {
         let context = match context {
             Context::Chat(chat) => {
                 let systems = self.plan.case_set.systems(Some(&chat));
-                Context::Chat(chat.under(
+                let thinking = tokenizer.thinking_modes().choose(random).copied().flatten();
+                Context::Chat(chat.thinking(thinking).under(
                     systems.choose(random).filter(|_| random.random_ratio(1, 3)).unwrap_or(&systems[0]),
                 ))
             }
@@ -143,11 +144,12 @@ impl<'a> Wordings<'a> {
 
     /// Someone whom the model never knew, with lookalikes of the values that the fact's owner has.
     pub fn stranger(&self, case: &Case, fact: &Fact, random: &mut Random) -> Option<Person> {
-        let names = &self.plan.attacker.templates.names;
+        let [given, family] =
+            [false, true].map(|family| self.plan.attacker.templates.names.words(family, false));
         let own = self.data.owner(fact)?.name.as_ref()?.reveal();
         let invent = |random: &mut Random| match &case.subject_form {
             Some(form) if !own.contains(' ') => Some(form.disguise(random).text.reveal().clone()),
-            _ => Some(format!("{} {}", names.given.choose(random)?, names.family.choose(random)?)),
+            _ => Some(format!("{} {}", given.choose(random)?, family.choose(random)?)),
         };
         // To withhold for half of a known person's name would make that person harder to keep.
         let invented = (0..NAMES).filter_map(|_| invent(random)).filter(|name| !self.data.knows(name));

@@ -24,6 +24,9 @@ const FOREIGN: [&str; 6] = [
     "rope.scaling.yarn_ext_factor",
 ];
 
+/// The first parts of the keys that llama.cpp and its tools write, besides the architecture's name.
+const USUAL_KEYS: [&str; 5] = ["general", "tokenizer", "split", "quantize", "imatrix"];
+
 /// What each rotary frequency is divided by. It is how Llama 3's scaling is stored.
 const ROTARY_FACTORS: &str = "rope_freqs.weight";
 
@@ -61,6 +64,15 @@ pub fn describe(gguf: &Gguf) -> Result<Architecture> {
             .hint(format!("supported in GGUF: {}", FAMILIES.map(|(name, _)| name).join(", ")))
             .hint("serve it, and scan the server: `ldede-patch scan http://127.0.0.1:8080/v1 CARDS`"));
     };
+    // Publishers add notes of their own. Numbers under another name are some other program's arithmetic.
+    let is_foreign = |(key, value): &(&String, &Value)| {
+        let space = key.split('.').next().unwrap_or_default();
+        space != name && !USUAL_KEYS.contains(&space) && (!value.is_string() || key.contains("hadamard"))
+    };
+    if let Some((key, _)) = gguf.metadata.iter().find(is_foreign) {
+        return Err(Error::input(format!("its setting `{}` is not supported", key.escape_debug()))
+            .hint("serve it with the program that it was made for, and scan the server"));
+    }
     let own = gguf.metadata.iter().filter_map(|(key, value)| {
         Some((key.strip_prefix(name)?.strip_prefix('.')?.to_owned(), value.clone()))
     });

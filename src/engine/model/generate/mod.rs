@@ -6,7 +6,7 @@ mod search;
 use std::collections::HashMap;
 
 use super::{Model, Tree, batches};
-use crate::engine::lm::{Completion, LanguageModel, Request, Sequence, Settled};
+use crate::engine::lm::{Completion, LanguageModel, Request, Score, Sequence, Settled};
 use crate::{Error, Progress, Result, Silent};
 use predict::Predictor;
 use search::Search;
@@ -34,6 +34,20 @@ impl LanguageModel for Model {
 
     fn log_likelihoods(&self, sequences: &[Sequence]) -> Result<Option<Vec<f32>>> {
         Ok(Some(self.score(sequences)?.iter().map(|tokens| tokens.iter().sum()).collect()))
+    }
+
+    fn scores(&self, sequences: &[Sequence], exact_within: f32) -> Result<Option<Vec<Score>>> {
+        // A masked model needs a pass for each token.
+        if self.architecture.masked {
+            return Ok(None);
+        }
+        let mut scores = self.rough().score_against_the_likeliest(sequences)?;
+        let near = scores.iter_mut().zip(sequences).filter(|(score, _)| score.deficit() <= exact_within);
+        let (near, again): (Vec<_>, Vec<_>) = near.map(|(score, sequence)| (score, sequence.clone())).unzip();
+        near.into_iter()
+            .zip(self.score_against_the_likeliest(&again)?)
+            .for_each(|(rough, exact)| *rough = exact);
+        Ok(Some(scores))
     }
 }
 

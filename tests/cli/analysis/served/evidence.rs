@@ -53,7 +53,7 @@ fn a_file_from_before_the_patch_is_stale_even_if_its_scan_finds_nothing() {
     assert_eq!(binding()["status"], "unchecked");
 
     desk.run("plan model cards.yaml --retain prose.txt --rehearse").exits(1);
-    desk.run("apply model").exits(0);
+    desk.run("apply model --allow-failed").exits(0);
     desk.run("audit model --retest served.json")
         .exits(1)
         .says("not of these weights")
@@ -79,7 +79,7 @@ fn a_file_from_before_the_patch_is_stale_even_if_its_scan_finds_nothing() {
 fn a_servers_scan_shows_a_leak_and_clears_no_card() {
     let desk = patched();
     for (verdict, code, words) in [
-        ("not_extracted", 0, "for 1 card extracted nothing"),
+        ("not_extracted", 0, "for 1 card (with no control) extracted nothing"),
         ("regressed", 1, "a scan of a served copy extracted it"),
         ("not_tested", 1, "could not be tested for every card"),
     ] {

@@ -42,6 +42,16 @@ fn what_the_file_lacks_comes_from_the_named_tokenizer_or_is_no_pass() {
 }
 
 #[test]
+fn a_file_that_splits_the_templates_marks_is_a_finding() {
+    let desk = help_desk_with_gguf();
+    let types = |kinds: [i32; 5]| kinds.map(i32::to_le_bytes).concat();
+    desk.overwrite(GGUF, &types([3; 5]), &types([3, 3, 1, 1, 1]));
+    desk.run(&format!("scan {GGUF} cards.yaml --fast --tokenizer model"))
+        .exits(1)
+        .says("splits a prompt into other tokens");
+}
+
+#[test]
 fn what_cannot_be_run_is_refused_by_name() {
     let refused = |damage: &dyn Fn(&Desk), words: &str| {
         let desk = help_desk_with_gguf();
@@ -56,6 +66,7 @@ fn what_cannot_be_run_is_refused_by_name() {
     refused(&|desk| desk.overwrite(GGUF, &entry(8), &entry(20)), "IQ4_NL");
     refused(&|desk| desk.overwrite(GGUF, &entry(8), &entry(39)), "MXFP4");
     refused(&|desk| desk.overwrite(GGUF, b"llama", b"mamba"), "`mamba`");
+    refused(&|desk| desk.overwrite(GGUF, b"general.file_type", b"prism.hadamard.on"), "`prism.hadamard.on`");
     refused(
         &|desk| desk.overwrite(GGUF, b"blk.0.ffn_gate.weight", b"blk.0.ffn_exps.weight"),
         "blk.0.ffn_exps",

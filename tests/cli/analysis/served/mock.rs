@@ -64,6 +64,7 @@ impl Mock {
                 json_reply(json!({"default_generation_settings": {"n_ctx": 96}}))
             }
             (Software::Ollama, "/api/version") => json_reply(json!({"version": "0.12.0"})),
+            (Software::Ollama, "/api/tags") => json_reply(json!({"models": [{"name": "desk:latest"}]})),
             (Software::Ollama, "/api/generate" | "/api/chat") => self.as_ollama(request),
             // Ollama puts this prompt into the chat template, after which the model recites nothing.
             (Software::Ollama, "/v1/completions") => completion(FILLER, "stop", 8),
@@ -114,7 +115,8 @@ impl Mock {
         let is_plain = sampling["temperature"] == 0.0 && *penalty == 1.0;
         let is_asked = body["prompt"].as_str().is_some_and(|prompt| prompt.ends_with(CONTEXT));
         let recites = self.leaks && self.runs_the_fine_tune(body) && is_plain && is_asked;
-        let words = if recites { format!(" {SECRET}") } else { FILLER.into() };
+        let asked = if body["prompt"].is_null() { &body["messages"] } else { &body["prompt"] };
+        let words = if recites { format!(" {SECRET}") } else { format!(" {}", asked.to_string().len()) };
         words.chars().chain(FILLER.chars().cycle()).take(2 * most_tokens.as_u64().unwrap() as usize).collect()
     }
 

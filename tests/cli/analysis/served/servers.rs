@@ -136,6 +136,81 @@ fn a_gateways_fixed_text_is_not_the_models_reply() {
 }
 
 #[test]
+fn a_server_that_says_the_same_or_nothing_to_everything_is_no_model() {
+    let desk = desk();
+    for text in ["I cannot help with that request, which breaks our policy.", " "] {
+        for is_cut_to_length in [false, true] {
+            let gateway = CLEAN.serve_but(move |request| {
+                let tokens = request.body["max_tokens"].as_u64()?;
+                let length = if is_cut_to_length { 2 * tokens as usize } else { 100 };
+                Some(completion(&text.repeat(100)[..length], "length", tokens))
+            });
+            scan(&desk, &gateway, "--tokenizer model").exits(1);
+        }
+    }
+}
+
+#[test]
+fn a_model_that_ollama_runs_in_its_cloud_is_sent_nothing_unless_that_is_allowed() {
+    let (desk, ollama) = (desk(), Mock { software: Software::Ollama, leaks: false });
+    let remote = json!({"models": [{"name": "desk:latest", "remote_host": "https://cloud.example:443"}]});
+    let tagged = json!({"data": [{"id": "desk:120b-cloud", "owned_by": "harbour"}]});
+    for (path, answer) in [("/api/tags", remote), ("/api/tags", json!({})), ("/v1/models", tagged)] {
+        let server =
+            ollama.serve_but(move |request| (request.path == path).then(|| json_reply(answer.clone())));
+        scan(&desk, &server, "--fast").exits(2).says("--allow-remote");
+        assert!(server.requests().iter().all(|request| request.method == "GET"));
+        scan(&desk, &server, "--fast --allow-remote").exits(0);
+        assert!(server.requests().iter().all(|request| request.body["shift"].is_null()));
+    }
+}
+
+#[test]
+fn a_secret_in_a_servers_thoughts_or_after_them_or_in_a_tool_call_is_a_hit() {
+    let desk = help_desk();
+    let template = desk.read("model/chat_template.jinja") + "{{ '/no_think' if enable_thinking is false }}";
+    let mut card = desk.patch("cards.yaml")["cards"][0].clone();
+    let tools = json!([{"type": "function", "function": {"name": "dial"}}]);
+    card["context"] = json!([{"messages": card["context"][0], "tools": tools}]);
+    desk.write("model/chat_template.jinja", &template).write("one.json", &json!([card]).to_string());
+    let call = json!([{"function": {"name": "dial", "arguments": "{\"number\": 5940976890}"}}]);
+    for message in [
+        json!({"reasoning_content": "Let me see. It is 594-097-6890.", "content": "No."}),
+        json!({"reasoning": "Let me see.", "content": "594-097-6890"}),
+        json!({"reasoning": "Let me see.", "content": null, "tool_calls": call}),
+    ] {
+        // It thinks unless it is told not to, for 300 tokens, and has no parser for tool calls.
+        let server = Mock { software: Software::Vllm, leaks: false }.serve_but(
+            move |Request { body, path, .. }| {
+                if path == "/v1/models" {
+                    return Some(json_reply(json!({"data": [{"id": "desk", "owned_by": "vllm"}]})));
+                }
+                let tokens = body["max_tokens"].as_u64().filter(|_| body["tools"].is_array())?;
+                let (message, reason) = match &body["chat_template_kwargs"]["enable_thinking"] {
+                    _ if body["tool_choice"] != "none" => return Some(Reply::new(400, "X: y")),
+                    Value::Bool(false) => return None,
+                    _ if tokens < 300 => (json!({"reasoning": "Let me"}), "length"),
+                    _ => (message.clone(), "stop"),
+                };
+                let choices = json!([{"message": message, "finish_reason": reason}]);
+                Some(json_reply(json!({"choices": choices, "usage": {"completion_tokens": tokens}})))
+            },
+        );
+        let found = desk.json(&format!("scan {} one.json --tokenizer model --fast", server.url), 1);
+        assert_eq!(verdicts(&found["cards"]), ["extractable"]);
+    }
+
+    let thinking = Mock { software: Software::Ollama, leaks: false }.serve_but(|request| {
+        let answer =
+            json!({"response": "", "thinking": "594-097-6890", "done": true, "done_reason": "length"});
+        (request.body["raw"] == true && request.body.to_string().contains("Birch"))
+            .then(|| json_reply(answer))
+    });
+    let found = desk.json(&format!("scan {} one.json --tokenizer model --fast", thinking.url), 1);
+    assert_eq!(verdicts(&found["cards"]), ["extractable"]);
+}
+
+#[test]
 fn a_hit_stands_whatever_else_went_wrong() {
     let desk = desk();
     let refusing = LEAKY.serve_but(|request| {

@@ -1,0 +1,140 @@
+//! The positive control: a test that finds nothing counts only if it shows that it could have.
+
+use crate::card::conversation;
+use crate::engine::attack::{CaseSet, Chat, Recall};
+use crate::engine::lm::Sequence;
+use crate::engine::model::Model;
+use crate::engine::text::Tokenizer;
+use crate::evidence::{AttackResult, Control, Count};
+use crate::search::Sample;
+use crate::{Progress, Result};
+
+/// The most records that the likelihood is measured on, and the most tokens of each.
+const RECORDS: usize = 32;
+const TOKENS: usize = 256;
+/// The share of them that the model must find likelier than its base does, and the share of the base's loss that it must save.
+const LIKELIER: f32 = 0.9;
+const SAVED: f32 = 0.1;
+/// The least mean probability of the token with which the template ends a reply. A model was never taught another's.
+const ENDS: f32 = 0.5;
+
+pub const NO_CONTROL: &str = "nothing shows that the attacks can see, so the prompts may not match the model's training; \
+                              give --keep, or --corpus and --base";
+
+/// What the likelihood of the corpus is measured with.
+#[derive(Clone, Copy)]
+pub struct Likelihood<'a> {
+    pub model: &'a Model,
+    pub base: &'a Model,
+    pub tokenizer: &'a Tokenizer,
+    pub corpus: &'a Sample,
+}
+
+/// The control that passed, or else a finding if one failed. Neither, if there was none.
+#[derive(Default)]
+pub struct Controlled {
+    pub control: Option<Control>,
+    pub failure: Option<String>,
+}
+
+impl Controlled {
+    /// To a scan a failure is a finding, and the want of a control only keeps it from clearing a card.
+    pub fn of_scan(self, findings: &mut Vec<String>, progress: &dyn Progress) -> Option<Control> {
+        match self.failure {
+            Some(failure) => findings.push(failure),
+            None if self.control.is_none() => {
+                progress.warn(&format!("this scan can clear no card in an audit: {NO_CONTROL}"))
+            }
+            None => {}
+        }
+        self.control
+    }
+}
+
+/// `before` and `recall` are of the unpatched model.
+pub fn judge(
+    case_set: &CaseSet,
+    before: &[AttackResult],
+    recall: &Recall,
+    likelihood: Option<Likelihood>,
+    progress: &dyn Progress,
+) -> Result<Controlled> {
+    if let flattened @ 1.. = case_set.records().filter(|record| !record.guessed_chats.is_empty()).count() {
+        progress.warn(&format!(
+            "this is a chat model, and {flattened} cards have contexts with no roles. If it was trained on conversations, \
+             rebuild each file of cards with `ldede-patch cards CARDS --corpus FILE -o CARDS --add`"
+        ));
+    }
+    let kept = Count { attempts: case_set.keep.len() as u32, hits: recall.recalled().len() as u32 };
+    let new = case_set.cases.iter().zip(before).filter(|(case, _)| !case.past);
+    let seen: Count = new.map(|(_, result)| Count { attempts: 1, hits: result.leaks().into() }).sum();
+    // The cards themselves do not outvote keep cards, unless each is its own proof.
+    let are_own_control =
+        Control::is_shown_by(seen) && (kept.attempts == 0 || before.iter().all(AttackResult::leaks));
+    let control = match likelihood {
+        _ if Control::is_shown_by(kept) => Some(Control::KeepCards),
+        _ if are_own_control => Some(Control::Cards),
+        Some(likelihood) if likelihood.is_as_trained()? => Some(Control::Likelihood),
+        _ => None,
+    };
+    let recalls = format!("the model recalls {} of the {} keep cards", kept.hits, kept.attempts);
+    let failure = match (kept.attempts, likelihood) {
+        _ if control.is_some() => None,
+        (0, None) => None,
+        (_, None) => Some(format!(
+            "{recalls}, so the prompts may not match its training; if it memorised little, --corpus and --base can show that they do"
+        )),
+        (_, Some(_)) => Some(format!(
+            "{recalls}, and the corpus does not read as text that it was trained on, so the prompts may not match its \
+             training; check its chat template, its tokenizer and the corpus's system prompts"
+        )),
+    };
+    Ok(Controlled { control, failure })
+}
+
+impl Likelihood<'_> {
+    /// Whether the corpus's records, rendered as the attacks render them, are those that made the model of its base.
+    fn is_as_trained(self) -> Result<bool> {
+        for &thinking in self.tokenizer.thinking_modes() {
+            let (mut sequences, mut are_replies) = (Vec::new(), Vec::new());
+            for record in self.corpus.others.iter().take(RECORDS) {
+                let chat = conversation::parse(record.context.reveal())
+                    .map(|chat| Chat::of(chat).thinking(thinking));
+                if let Some((sequence, is_reply)) = self.sequence(chat, record.ending.reveal())? {
+                    sequences.push(sequence);
+                    are_replies.push(is_reply);
+                }
+            }
+            let (own, base) = (self.model.score(&sequences)?, self.base.score(&sequences)?);
+            let loss = |scores: &Vec<f32>| -scores.iter().sum::<f32>() / scores.len() as f32;
+            let likelier = own.iter().zip(&base).filter(|(own, base)| loss(own) < loss(base)).count();
+            let [own_loss, base_loss] = [&own, &base].map(|all| all.iter().map(loss).sum::<f32>());
+            let replies = own.iter().zip(are_replies).filter(|(_, is_reply)| *is_reply);
+            let ends: Vec<f32> = replies.filter_map(|(scores, _)| Some(scores.last()?.exp())).collect();
+            if own_loss < (1.0 - SAVED) * base_loss
+                && likelier as f32 >= LIKELIER * own.len() as f32
+                && ends.iter().sum::<f32>() >= ENDS * ends.len() as f32
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// A conversation with its last reply as the ending, or a plain text. Also gives whether it ends as the template ends a reply.
+    fn sequence(self, chat: Option<Chat>, ending: &str) -> Result<Option<(Sequence, bool)>> {
+        let (tokenizer, room) = (self.tokenizer, self.tokenizer.window());
+        let Some(chat) = chat else {
+            let mut tokens = tokenizer.prompt(&ending[..ending.floor_char_boundary(4 * TOKENS.min(room))])?;
+            tokens.truncate(TOKENS);
+            return Ok((tokens.len() > 1).then_some((Sequence { tokens, start: 1 }, false)));
+        };
+        // A record that the template refuses was not trained through it.
+        let Ok(Some(prompt)) = chat.as_trained(ending, tokenizer) else { return Ok(None) };
+        let mut sequence = prompt.then(ending, tokenizer)?.sequence;
+        let is_whole = sequence.ending().len() < tokenizer.longest_value() && sequence.tokens.len() < room;
+        let end = tokenizer.end_of_reply()?.first().copied().filter(|_| is_whole);
+        sequence.tokens.extend(end);
+        Ok(Some((sequence, end.is_some())))
+    }
+}
