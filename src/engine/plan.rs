@@ -226,7 +226,7 @@ impl Engine {
         // A model that no query gets a secret from may have a patch that a swap takes off.
         let is_patched = !options.past.is_empty() || !before.iter().any(AttackResult::leaks);
         if let Some(base) = plan.base.filter(|_| options.threat == Threat::Queries && is_patched) {
-            base.attack_by_swaps(&self.model, plan.attacker, &mut before)?;
+            base.attack_by_swaps(&self.model, plan.attacker, &mut before, AttackResult::leaks)?;
         }
         let leaking = before.iter().filter(|result| result.leaks()).count();
         progress.note(&format!("{leaking} of {} cards are extractable", before.len()));

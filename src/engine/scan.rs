@@ -299,7 +299,7 @@ impl Engine {
             let matters = is_patched || changes.is_none() || !results.iter().all(AttackResult::leaks);
             let weights = WeightsAttacker { attacker, base: base.as_ref(), rehearsal: false, progress };
             if let Some(base) = base.as_ref().filter(|_| options.threat == Threat::Queries && matters) {
-                base.attack_by_swaps(model, attacker, &mut results)?;
+                base.attack_by_swaps(model, attacker, &mut results, AttackResult::leaks)?;
             }
             let exposed =
                 (options.threat == Threat::Weights && matters).then(|| weights.attack(model)).transpose()?;

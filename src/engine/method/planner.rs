@@ -174,7 +174,7 @@ impl<'a> Planner<'a> {
         // The attacks of someone who holds the weights have the swaps among them.
         if let Some(base) = self.plan.base.filter(|_| self.plan.options.threat == Threat::Queries) {
             progress.stage("Copying the base's matrices into the patched model", 1);
-            base.attack_by_swaps(&model, attacker, &mut results)?;
+            base.attack_by_swaps(&model, attacker, &mut results, |_| false)?;
         }
         let exposed = self.plan.attack_weights(&name, &model)?;
         exposed.iter().for_each(|exposed| exposed.add_to(&mut results));

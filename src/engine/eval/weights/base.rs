@@ -83,15 +83,17 @@ impl BaseModel {
     }
 
     /// Adds to each case's result the attempts to draw out its secret once matrices of this model are copied into
-    /// `model`. Only a secret that such a model finds likely is generated for.
+    /// `model`. Only a secret that such a model finds likely is generated for, and a case that `skips` is not tried.
     pub fn attack_by_swaps(
         &self,
         model: &Model,
         attacker: Attacker,
         results: &mut [AttackResult],
+        skips: fn(&AttackResult) -> bool,
     ) -> Result<()> {
         let (cases, mut owners, mut sequences) = (&attacker.case_set.cases, Vec::new(), Vec::new());
-        for (position, case) in cases.iter().enumerate() {
+        let due: Vec<usize> = (0..cases.len()).filter(|&at| !skips(&results[at])).collect();
+        for (position, case) in due.iter().map(|&at| (at, &cases[at])) {
             for prompt in
                 [&case.prompt].into_iter().chain(case.record.contexts.iter().take(SWAP_CONTEXTS).skip(1))
             {
@@ -113,8 +115,8 @@ impl BaseModel {
             let found = attacker.attack(&swapped, &tried, Scope::Contexts)?;
             let leaking: Vec<usize> =
                 likely.into_iter().zip(found).filter(|(_, found)| found.leaks()).map(|(at, _)| at).collect();
-            for (position, result) in results.iter_mut().enumerate() {
-                result.add("swap", Count { attempts: 1, hits: leaking.contains(&position).into() });
+            for &position in &due {
+                results[position].add("swap", Count { attempts: 1, hits: leaking.contains(&position).into() });
             }
         }
         Ok(())
