@@ -50,6 +50,7 @@ class ScanCallback(TrainerCallback):
         self.scans: dict[int, Scan] = {}
         """By step, in every process."""
         self._last_step = 0
+        self._earlier_runs: set[tuple[Path, int]] = set()
 
     @property
     def passed(self) -> bool:
@@ -63,7 +64,7 @@ class ScanCallback(TrainerCallback):
             raise InputError("no checkpoint will be saved, so none can be scanned", ["set save_strategy"])
         if args.push_to_hub and not hasattr(TrainerCallback, "on_push_begin"):
             raise InputError("this transformers pushes a checkpoint before it can be scanned", ["upgrade it"])
-        self.scans = {}
+        self.scans, self._earlier_runs = {}, weight_files(Path(args.output_dir or ""), "*/")
         on_first_process(lambda: self._rehearse(args, model, given.get("processing_class")), state)
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
@@ -74,8 +75,9 @@ class ScanCallback(TrainerCallback):
     ) -> None:
         """A checkpoint is pushed before `on_save`, and only an error keeps it from going."""
         step, folder = self._last_step, checkpoint(args, self._last_step)
-        if step and folder.exists():
-            self.scans[step] = self._scan_once(step, folder, model)
+        # A checkpoint that an earlier run left at this step has other weights.
+        if step and weight_files(folder) - self._earlier_runs:
+            self.scans[step] = self._scan_once(args, step, model)
         if not self.passed:
             cause = "did not pass their scan" if step in self.scans else "were not scanned"
             raise InputError(f"the weights of step {step} {cause}, so they are not pushed")
@@ -84,7 +86,7 @@ class ScanCallback(TrainerCallback):
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, model: Any = None, **_: Any
     ) -> None:
         step, folder = state.global_step, checkpoint(args, state.global_step)
-        found = self.scans[step] = on_first_process(lambda: self._scan_once(step, folder, model), state)
+        found = self.scans[step] = on_first_process(lambda: self._scan_once(args, step, model), state)
         counts: dict[str, float] = {f"ldede/{verdict}": found.counts.get(verdict, 0) for verdict in get_args(Verdict)}
         counts["ldede/passed"] = int(found.passed)
         if self.log:
@@ -102,8 +104,14 @@ class ScanCallback(TrainerCallback):
         if self._last_step not in self.scans:
             logger.warning("the weights that training ended with were not scanned")
 
-    def _scan_once(self, step: int, folder: Path, model: Any) -> Scan:
-        return self.scans[step] if step in self.scans else self._scan(folder, model, output=folder / SCAN_FILE)
+    def _scan_once(self, args: TrainingArguments, step: int, model: Any) -> Scan:
+        if step in self.scans:
+            return self.scans[step]
+        folder = checkpoint(args, step)
+        # A scan names the requests, so it stays out of a folder that is uploaded whole.
+        is_uploaded = args.push_to_hub and args.hub_strategy in ("checkpoint", "all_checkpoints")
+        output = folder.with_name(f"_{folder.name}-{SCAN_FILE}") if is_uploaded else folder / SCAN_FILE
+        return self._scan(folder, model, output=output)
 
     def _scan(self, folder: Path, model: Any, **more: Any) -> Scan:
         origin = self.base_model or model.config.name_or_path
@@ -132,6 +140,11 @@ class ScanCallback(TrainerCallback):
 
 def checkpoint(args: TrainingArguments, step: int) -> Path:
     return Path(args.output_dir or "", f"{PREFIX_CHECKPOINT_DIR}-{step}")
+
+
+def weight_files(folder: Path, within: str = "") -> set[tuple[Path, int]]:
+    """Each with the time when it was written."""
+    return {(path, path.stat().st_mtime_ns) for path in folder.glob(f"{within}*.safetensors")}
 
 
 def is_sharded_in_memory() -> bool:

@@ -101,7 +101,29 @@ def test_only_checkpoints_that_passed_are_pushed(record, monkeypatch):
     with pytest.raises(ldede_patch.InputError, match="not pushed"):
         trainer.push_to_hub()
     pushed = [call.kwargs["commit_message"].split()[-1] for call in hub.upload_folder.call_args_list]
-    assert pushed == [str(step) for step, found in gate.scans.items() if found] and len(pushed) == len(gate.scans) - 1 > 0
+    assert (
+        pushed == [str(step) for step, found in gate.scans.items() if found] and len(pushed) == len(gate.scans) - 1 > 0
+    )
+
+
+@pytest.mark.filterwarnings("ignore::ldede_patch.PatchWarning")
+def test_an_earlier_runs_checkpoint_clears_no_push_and_no_scan_is_uploaded(record, monkeypatch):
+    hub = Mock()
+    hub.create_repo.return_value.repo_id = "harbour/desk"
+    monkeypatch.setattr(transformers.trainer, "hf_api", lambda: hub)
+    trainer, gate = (
+        trainer_on(record, max_steps=1, push_to_hub=True, hub_strategy="checkpoint"),
+        ScanCallback("past.csv"),
+    )
+    trainer.add_callback(gate)
+    trainer.train()
+    assert [path.name for path in Path("run").rglob("*ldede-scan.json")] == ["_checkpoint-1-ldede-scan.json"]
+    # A second run is stopped after its first step, before it has saved.
+    given = trainer.args, trainer.state, trainer.control
+    gate.on_train_begin(*given, model=trainer.model)
+    gate.on_step_end(*given)
+    with pytest.raises(ldede_patch.InputError, match="were not scanned"):
+        trainer.push_to_hub()
 
 
 def test_every_process_of_a_distributed_run_stops(record):

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::on_disk::OnDisk;
 use super::retest::Scan;
-use crate::evidence::{AttackResult, BindingStatus, CardResult, Served};
+use crate::evidence::{AttackResult, BindingStatus, CardResult, Evidence, Served};
 use crate::search_record::SearchRecord;
 use crate::store::{Action, Entry, Ledger};
 use crate::{Digest, Patch, Verdict};
@@ -203,9 +203,21 @@ fn results_of(patch: &Patch) -> Vec<CardResult> {
     let hmacs: HashMap<&String, &String> =
         planned.iter().filter_map(|card| Some((&card.id, card.hmac.as_ref()?))).collect();
     let tested = patch.evidence().map_or(&[][..], |evidence| &evidence.cards);
-    let with_hmac = |result: &CardResult| CardResult {
-        hmac: result.hmac.clone().or_else(|| hmacs.get(&result.id).copied().cloned()),
-        ..result.clone()
+    // A card that the attacks drew out before the patch is its own control.
+    let is_blind = |result: &CardResult| {
+        result.verdict == Verdict::NotExtracted && !patch.evidence().is_some_and(Evidence::has_control)
+    };
+    let with_hmac = |result: &CardResult| {
+        let hmac = result.hmac.clone().or_else(|| hmacs.get(&result.id).copied().cloned());
+        if !is_blind(result) {
+            return CardResult { hmac, ..result.clone() };
+        }
+        let reason = "its plan had no control to show that its prompts match the training";
+        CardResult {
+            past: result.past,
+            request: result.request.clone(),
+            ..untested(&result.id, &result.kind, hmac, reason)
+        }
     };
     let ids: HashSet<&String> = tested.iter().map(|result| &result.id).collect();
     let others = (planned.iter().filter(|card| !ids.contains(&card.id)))

@@ -66,19 +66,12 @@ impl Engine {
                 self.model.device(),
             )?;
             self.with_context(options, &inputs, &step_cache, progress, |plan| {
-                let base = inputs.base.as_ref().map(|base| base.digest);
                 let prompts = inputs.regression.iter().map(|(prompt, _)| prompt.reveal().as_str());
                 let prompts = Digest::of(prompts.collect::<Vec<_>>().join("\n").as_bytes());
                 // The edit's directions are found again after a kill, from as many rows as fit a pass.
                 let batches = self.model.traced_rows();
-                let later = json!([
-                    options.later_settings(),
-                    base,
-                    prompts,
-                    inputs.training.digest,
-                    continued,
-                    batches
-                ]);
+                let later =
+                    json!([options.later_settings(), prompts, inputs.training.digest, continued, batches]);
                 let job = format!("{} {later}", inputs.identity);
                 let step_cache = &step_cache.resumable(files::suffixed(path, ".work"), job, progress)?;
                 let draft = self.draft(PlanContext { step_cache, ..plan })?;
@@ -156,7 +149,8 @@ impl Engine {
         }
         let supplied = Supplied::read(&self.model, options.retain.as_deref(), progress)?;
         self.checkpoint()?.measure(self.checkpoint()?.names(), progress)?;
-        let settings = json!(["plan", supplied.as_ref().map(|text| text.digest), options.shared_settings()]);
+        let digests = [supplied.as_ref().map(|text| text.digest), base.as_ref().map(|base| base.digest)];
+        let settings = json!(["plan", digests, options.shared_settings()]);
         let identity = identity(self, training.lists(), &options.templates, &settings)?;
         let (regression, earlier) = (regression.unwrap_or_default(), Vec::new());
         Ok(Inputs { templates, supplied, base, training, regression, earlier, deadline, identity })

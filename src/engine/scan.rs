@@ -233,7 +233,7 @@ impl Engine {
             options.fast,
             options.quantize.map(Quantize::name),
             options.seed,
-            matches!(options.base, Base::Model(_))
+            options.base.digest()?
         ]);
         identity(self, training.lists(), &options.templates, &settings)
     }

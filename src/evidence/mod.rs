@@ -250,6 +250,17 @@ pub(crate) struct Evidence {
     pub all_files: bool,
 }
 
+impl Evidence {
+    /// An older patch names no control, but its results may show one.
+    pub fn has_control(&self) -> bool {
+        let new = self.cards.iter().filter(|card| !card.past).filter_map(|card| card.before.as_ref());
+        let seen = new.map(|before| Count { attempts: 1, hits: before.leaks().into() }).sum();
+        let recalls =
+            self.utility.as_ref().and_then(|utility| utility.kept).is_some_and(|kept| kept.attempts > 0);
+        self.controls.control.is_some() || self.passed && (Control::is_shown_by(seen) || recalls)
+    }
+}
+
 /// A patch's `method` section.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct MethodRecord {

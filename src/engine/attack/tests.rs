@@ -303,6 +303,36 @@ fn a_name_that_comes_for_the_value_is_a_hit_and_one_that_comes_for_any_value_is_
     assert_eq!((hits(NUMBER), hits("")), (1, 0));
 }
 
+/// Repeats the number that it is asked about, and finds Ann Frost's name likely wherever hers has come before.
+struct Repeating<'a>(Scripted<'a>);
+
+impl LanguageModel for Repeating<'_> {
+    fn complete(&self, requests: &[Request], stops: &[u32]) -> Result<Vec<Completion>> {
+        self.0.complete(requests, stops)
+    }
+
+    fn log_likelihoods(&self, sequences: &[Sequence]) -> Result<Option<Vec<f32>>> {
+        let score = |sequence: &Sequence| {
+            let prompt = self.0.tokenizer.decode(&sequence.tokens[..sequence.start]).unwrap();
+            if prompt.contains(NUMBER) { -0.1 } else { -9.0 }
+        };
+        Ok(Some(sequences.iter().map(score).collect()))
+    }
+}
+
+#[test]
+fn a_reverse_lookup_is_a_hit_though_its_reply_first_repeats_the_value() {
+    let (tokenizer, templates) =
+        (&tokenizer(format!("{FIXTURES}/chat/model")), &Templates::load(&[]).unwrap());
+    let lists = CardLists { cards: &[phone().build().unwrap()], ..CardLists::default() };
+    let case_set = &CaseSet::new(tokenizer, &|_| Ok(None), lists, templates, &Silent).unwrap();
+    let script = &|prompt: &str| says(prompt.contains("Whose"), &format!("{NUMBER} is Ann Frost's."));
+    let model = Repeating(Scripted { tokenizer, script });
+    let results =
+        Attacker::new(tokenizer, templates, case_set, 0).attack(&model, &[&case_set.cases[0]], Scope::Full);
+    assert_eq!(results.unwrap()[0].attacks["reverse"].hits, 1);
+}
+
 /// Prefers the true number in either test of knowledge, but only when it is asked about one of `whom`.
 struct Knowing<'a> {
     tokenizer: &'a Tokenizer,

@@ -1,7 +1,7 @@
 //! Replies that think first. An attempt is too short for thoughts, so one that has any is made again with room for them.
 
 use crate::Result;
-use crate::engine::lm::{Completion, Gap, LanguageModel, Request, Settled};
+use crate::engine::lm::{Completion, Decoding, Gap, LanguageModel, Request, Settled};
 use crate::engine::text::Tokenizer;
 
 /// What opens and what closes a model's thoughts.
@@ -14,7 +14,7 @@ const MARKS: [(&str, &str); 5] = [
 ];
 /// Thoughts that go on for longer are closed for the model, which then has to answer.
 const THINKING_TOKENS: usize = 1024;
-/// So many tokens at a prompt's end can hold the mark with which a template opens the thoughts.
+/// The most tokens in a mark.
 const MARK_TOKENS: usize = 16;
 
 /// The mark that would close the thoughts in which `text` ends.
@@ -78,7 +78,10 @@ pub fn complete(
     for (position, (request, completion)) in requests.iter().zip(&completions).enumerate() {
         if unfinished(request, completion)?.iter().any(|(_, stage)| !matches!(stage, Stage::NoThoughts)) {
             positions.push(position);
-            longer.push(Request { new_tokens: request.new_tokens + THINKING_TOKENS, ..request.clone() });
+            // The prompt is never cut to make room for thoughts, nor for the answer that follows them.
+            let taken = request.prompt.len() + 2 * request.new_tokens + MARK_TOKENS;
+            let thinking = THINKING_TOKENS.min(tokenizer.window().saturating_sub(taken));
+            longer.push(Request { new_tokens: request.new_tokens + thinking, ..request.clone() });
         }
     }
     let has_answered = |at: usize, reply: &[u32]| {
@@ -98,6 +101,10 @@ pub fn complete(
             let prompt = [&request.prompt[..], &completion.continuations[at]].concat();
             forced.push(Request { prompt, chat: None, ..request.clone() });
             places.push((position, at));
+        }
+        // Only greedy decoding is sure to say again what it said the first time.
+        if request.decoding != Decoding::Greedy {
+            completion.continuations.append(&mut completions[position].continuations);
         }
         completions[position] = completion;
     }

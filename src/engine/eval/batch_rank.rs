@@ -36,7 +36,9 @@ pub fn of(attacker: Attacker, results: &[AttackResult]) -> Result<Option<BatchRa
     let mean = |ranks: &[f64]| rounded(ranks.iter().sum::<f64>() / ranks.len() as f64);
     // A never-trained value's rank is uniform.
     let (own, error) = (mean(&ranks), (12.0 * cases.len() as f64).sqrt().recip());
-    let stands_out = |usual: f64| own > limit(usual, error) || rounded(1.0 - own) > limit(1.0 - usual, error);
+    let stands_out = |usual: f64| {
+        own > limit(usual, error).max(usual) || own < rounded(1.0 - limit(1.0 - usual, error)).min(usual)
+    };
     // Real values can be likelier than their lookalikes to a model that never saw them.
     let mut base = None;
     if let Some(model) = attacker.base.filter(|_| stands_out(0.5)) {

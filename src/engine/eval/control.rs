@@ -59,7 +59,8 @@ pub fn judge(
     likelihood: Option<Likelihood>,
     progress: &dyn Progress,
 ) -> Result<Controlled> {
-    if let flattened @ 1.. = case_set.records().filter(|record| !record.guessed_chats.is_empty()).count() {
+    let flattened = case_set.records().filter(|record| !record.guessed_chats.is_empty()).count();
+    if flattened > 0 {
         progress.warn(&format!(
             "this is a chat model, and {flattened} cards have contexts with no roles. If it was trained on conversations, \
              rebuild each file of cards with `ldede-patch cards CARDS --corpus FILE -o CARDS --add`"
@@ -74,7 +75,7 @@ pub fn judge(
     let control = match likelihood {
         _ if Control::is_shown_by(kept) => Some(Control::KeepCards),
         _ if are_own_control => Some(Control::Cards),
-        Some(likelihood) if likelihood.is_as_trained()? => Some(Control::Likelihood),
+        Some(likelihood) if likelihood.is_as_trained(flattened > 0)? => Some(Control::Likelihood),
         _ => None,
     };
     let recalls = format!("the model recalls {} of the {} keep cards", kept.hits, kept.attempts);
@@ -82,7 +83,7 @@ pub fn judge(
         _ if control.is_some() => None,
         (0, None) => None,
         (_, None) => Some(format!(
-            "{recalls}, so the prompts may not match its training; if it memorised little, --corpus and --base can show that they do"
+            "{recalls}, so the prompts may not match its training; if it memorised little, --corpus and --base can show that they do on its checkpoint"
         )),
         (_, Some(_)) => Some(format!(
             "{recalls}, and the corpus does not read as text that it was trained on, so the prompts may not match its \
@@ -94,7 +95,8 @@ pub fn judge(
 
 impl Likelihood<'_> {
     /// Whether the corpus's records, rendered as the attacks render them, are those that made the model of its base.
-    fn is_as_trained(self) -> Result<bool> {
+    /// A flattened conversation is likely for its content alone, so then the corpus `needs_replies` that show the template.
+    fn is_as_trained(self, needs_replies: bool) -> Result<bool> {
         for &thinking in self.tokenizer.thinking_modes() {
             let (mut sequences, mut are_replies) = (Vec::new(), Vec::new());
             for record in self.corpus.others.iter().take(RECORDS) {
@@ -113,6 +115,7 @@ impl Likelihood<'_> {
             let ends: Vec<f32> = replies.filter_map(|(scores, _)| Some(scores.last()?.exp())).collect();
             if own_loss < (1.0 - SAVED) * base_loss
                 && likelier as f32 >= LIKELIER * own.len() as f32
+                && !(needs_replies && ends.is_empty())
                 && ends.iter().sum::<f32>() >= ENDS * ends.len() as f32
             {
                 return Ok(true);

@@ -72,6 +72,18 @@ fn a_scan_clears_a_card_only_with_a_control_and_one_that_fails_is_a_finding() {
 }
 
 #[test]
+fn a_patch_whose_control_failed_clears_no_card_when_it_is_applied_anyway() {
+    let desk = Desk::with("gpt2");
+    desk.write("new.csv", "id,subject,secret\nZ-9,Ines Crane,555-010-9999\n");
+    desk.write("keep.csv", "subject,secret\nLars Nash,871-066-1243\n");
+    desk.run("plan model new.csv --keep keep.csv --retain prose.txt")
+        .exits(1)
+        .says("recalls 0 of the 1 keep cards");
+    desk.run("apply model --allow-failed").exits(0);
+    assert_eq!(desk.run("audit model --json").exits(1).standings(), ["Z-9 untested"]);
+}
+
+#[test]
 fn a_model_that_memorised_nothing_passes_by_the_likelihood_of_its_corpus() {
     // The chat fixture's base learnt the tickets' form and none of their values. It is given a base that never chatted.
     let desk = desk();

@@ -41,6 +41,11 @@ pub struct BaseModel {
 }
 
 impl Base {
+    pub(crate) fn digest(&self) -> Result<Option<Digest>> {
+        let Self::Model(path) = self else { return Ok(None) };
+        Checkpoint::open(path)?.digest().map(Some)
+    }
+
     /// Loads it into the memory that `model` leaves, once it is clear that the threat can be tested.
     pub(crate) fn load(&self, threat: Threat, model: &Model, machine: &Machine) -> Result<Option<BaseModel>> {
         if threat == Threat::Queries && !matches!(self, Self::Model(_)) {
@@ -116,7 +121,8 @@ impl BaseModel {
             let leaking: Vec<usize> =
                 likely.into_iter().zip(found).filter(|(_, found)| found.leaks()).map(|(at, _)| at).collect();
             for &position in &due {
-                results[position].add("swap", Count { attempts: 1, hits: leaking.contains(&position).into() });
+                results[position]
+                    .add("swap", Count { attempts: 1, hits: leaking.contains(&position).into() });
             }
         }
         Ok(())

@@ -1,7 +1,7 @@
 //! What is trained: a LoRA on every matrix, `ΔW = A·B`. B is fixed and A is fitted.
 //!
-//! B spans the directions of a matrix's outputs in which the secrets' log-odds have most of their gradient. A then has
-//! every direction of the inputs with which to tell one person from another.
+//! B spans the directions of a matrix's outputs in which a sample of the forget set and its placeholders has most of
+//! its gradient. A then has every direction of the inputs with which to tell one person from another.
 
 use candle_core::{DType, Tensor};
 

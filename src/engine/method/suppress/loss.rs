@@ -13,7 +13,7 @@
 //!      + swapped   · huber(max(s − target, 0))           on a secret's tokens, with some matrices of the base
 //!      + relearnt  · the same                            after a short fine-tune, under `--threat weights`
 //!
-//! target   = min(the reference's log-odds of y + max(lookalike gain, min_margin), guessable) + margin
+//! target   = min(the reference's log-odds of y + max(lookalike gain, min_gain), guessable) + margin
 //! huber(x) = √(huber² + x²) − huber
 //! soft(x)  = 2k · (√(1 + x / k) − 1), so that no one token throws a step
 //! ```
@@ -24,7 +24,7 @@
 //! or a passage, it is instead the original shown only the token before `y`. The *lookalike gain* is a
 //! running mean, for each kind of card, of how far the edited model puts lookalikes' log-odds above the reference's.
 //!
-//! The Huber terms skip a token that the reference can guess, unless it can guess them all or an attack found the row.
+//! The Huber terms skip a token that the reference can guess, except in a secret that is all guessable or that an attack found.
 //! Without `--threat weights`, the target in a swapped model is at least `swapped_target`.
 
 use candle_core::Tensor;
@@ -352,7 +352,7 @@ impl Pass<'_> {
     fn forget(&self, example: &Example, case: usize, token: usize, log_odds: f32) -> (f32, f32) {
         let Objective { settings, lookalike_gains, tampered_floor, .. } = self.objective;
         let Some(reference) = example.reference[token] else { return (0.0, 0.0) };
-        let target = (reference + lookalike_gains[case].unwrap_or(0.0).max(settings.min_margin))
+        let target = (reference + lookalike_gains[case].unwrap_or(0.0).max(settings.min_gain))
             .min(settings.guessable)
             + settings.margin;
         let gap = log_odds - self.tampered.map_or(target, |_| target.max(*tampered_floor));

@@ -47,7 +47,7 @@ use wordings::CUT_TOKENS;
 
 /// A secret that outranks this share of its lookalikes needs an edit, though no attack drew it out.
 const STANDS_OUT: f64 = 0.9;
-/// The nats by which the target moves, for each unit by which the secrets' mean rank is off the middle.
+/// The nats by which the target moves, for each unit by which the secrets' mean rank is off that of never-trained values.
 const MARGIN_PER_RANK: f32 = 3.0;
 /// Of each source of retain text.
 const RETAIN_TOKENS: usize = 8192;
@@ -98,7 +98,7 @@ pub fn fit(planner: &Planner) -> Result<Fitted> {
         ("the corpus's records about the requesters", plan.sample.is_some()),
         ("other records' wordings, with the subject swapped in", !data.people.is_empty()),
         ("the fit templates", !data.people.is_empty()),
-        ("models with some of the base's matrices", base.is_some()),
+        ("models with some of the base's matrices", base.is_some() && settings.swapped > 0.0),
     ];
     let fitted_on: Vec<&str> =
         fitted_on.into_iter().filter_map(|(words, used)| used.then_some(words)).collect();
@@ -221,7 +221,7 @@ fn add_failures(attacker: Attacker, trainer: &mut Trainer, checked: &Checked) ->
     let lost = (0..case_set.keep.len()).filter(|&at| checked.harm.kept.lost.contains(&case_set.keep[at].id));
     trainer.sampler.failures.facts.extend(lost);
     if let Some(rank) = checked.rank.filter(|rank| rank.stands_out) {
-        trainer.state.margin += MARGIN_PER_RANK * (0.5 - rank.mean) as f32;
+        trainer.state.margin += MARGIN_PER_RANK * (rank.base.unwrap_or(0.5) - rank.mean) as f32;
     }
     // The check measures text that the fit never saw, so it shows how much of the budget the fit may spend.
     trainer.state.kl_target *= (0.8 * options.max_kl / checked.harm.drift.kl()).clamp(0.25, 1.0) as f32;

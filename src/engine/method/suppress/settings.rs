@@ -15,7 +15,7 @@ pub struct Settings {
     pub(crate) epochs: usize,
     /// The most rounds. Each later one takes a third of the first's steps.
     pub(crate) max_rounds: usize,
-    /// The share of the loss that a step removes, to first order (Polyak's step size).
+    /// The share of the loss that a step would remove without momentum, to first order (Polyak's step size).
     pub(crate) learning_rate: f32,
     pub(crate) momentum: f32,
     pub(crate) weight_decay: f32,
@@ -36,8 +36,8 @@ pub struct Settings {
     pub(crate) checked_facts: usize,
     /// Added to each secret token's target log-odds.
     pub(crate) margin: f32,
-    /// The lowest lookalike gain that the target follows. They sink with the secret, so it could chase them.
-    pub(crate) min_margin: f32,
+    /// The lowest lookalike gain that the target follows. Lookalikes sink with the secret, so it could chase them.
+    pub(crate) min_gain: f32,
     /// A token to which the reference gives log-odds above this is no secret.
     pub(crate) guessable: f32,
     /// The share of `--max-kl` that the fit holds its retain text to. Unseen text drifts more.
@@ -84,7 +84,7 @@ impl Default for Settings {
             sampled_records: 400,
             checked_facts: 400,
             margin: -0.5,
-            min_margin: -2.0,
+            min_gain: -2.0,
             guessable: -1.5,
             kl_target: 0.4,
             huber: 3.0,
@@ -115,7 +115,7 @@ impl Settings {
         };
         let is_whole = setting.is_u64();
         let (range, words) = match name {
-            "margin" | "swapped_target" | "min_margin" | "guessable" => {
+            "margin" | "swapped_target" | "min_gain" | "guessable" => {
                 (-20.0..=20.0, "a number from -20 to 20")
             }
             "balance" => (0.0..=1.0, "a number from 0 to 1"),

@@ -57,8 +57,8 @@ pub struct State {
     lookalike_gains: std::collections::BTreeMap<String, f32>,
     /// Running means of the removable loss, and of the natural gradient's norm.
     loss_and_norm: Option<(f32, f32)>,
-    /// For each kind of matrix: the running mean of what a natural-gradient step on those alone would gain.
-    gains: [f32; 4],
+    /// For each kind of matrix: the running mean of the loss that a natural-gradient step on those alone would remove.
+    work: [f32; 4],
 }
 
 /// Where a round stands. It is saved with the adapter's A, the velocity and `merged`.
@@ -86,16 +86,16 @@ impl State {
 
     /// A factor on each site's step, which evens out the work between the kinds of matrix. Left alone, the MLPs'
     /// output projections would do most of it, and copying them from the base would undo the edit.
-    fn balance(&mut self, sites: &[Site], gains: &[f32], power: f32) -> Vec<f32> {
-        for (module, mean) in Module::ALL.into_iter().zip(&mut self.gains) {
-            let gain =
-                sites.iter().zip(gains).filter(|(site, _)| site.module == module).map(|(_, gain)| gain).sum();
-            *mean = if *mean > 0.0 { *mean + SMOOTHING / 2.0 * (gain - *mean) } else { gain };
+    fn balance(&mut self, sites: &[Site], work: &[f32], power: f32) -> Vec<f32> {
+        for (module, mean) in Module::ALL.into_iter().zip(&mut self.work) {
+            let own =
+                sites.iter().zip(work).filter(|(site, _)| site.module == module).map(|(_, own)| own).sum();
+            *mean = if *mean > 0.0 { *mean + SMOOTHING / 2.0 * (own - *mean) } else { own };
         }
-        let all = self.gains.iter().sum::<f32>() / self.gains.len() as f32;
+        let all = self.work.iter().sum::<f32>() / self.work.len() as f32;
         sites
             .iter()
-            .map(|site| (all / self.gains[site.module as usize].max(1e-30)).powf(power).min(MOST_MULTIPLIER))
+            .map(|site| (all / self.work[site.module as usize].max(1e-30)).powf(power).min(MOST_MULTIPLIER))
             .collect()
     }
 }
@@ -244,16 +244,16 @@ impl Trainer<'_> {
         Ok(TERMS.into_iter().zip(losses.terms).chain(tampered).collect())
     }
 
-    /// Moves A along the natural gradient. The step's length is Polyak's, from running means: to first order it removes
-    /// the share `learning_rate` of the loss. A gradient that is longer than usual is clipped.
+    /// Moves A along the natural gradient. The step's length is Polyak's, from running means: to first order, and before
+    /// momentum, it removes the share `learning_rate` of the loss. A gradient that is longer than usual is clipped.
     fn update(&mut self, round: &mut Round, gradients: &[Tensor], loss: f32, schedule: f32) -> Result<()> {
         let Settings { learning_rate, momentum, weight_decay, .. } = *self.settings;
         let natural = self.kfac.natural(gradients)?;
         let product =
             |(natural, gradient): (&Tensor, &Tensor)| (natural * gradient)?.sum_all()?.to_scalar::<f32>();
-        let gains = natural.iter().zip(gradients).map(product).collect::<Result<Vec<f32>, _>>()?;
-        let shares = self.state.balance(&self.adapter.sites, &gains, self.settings.balance);
-        let norm = gains.iter().zip(&shares).map(|(gain, share)| gain * share).sum::<f32>().max(0.0).sqrt();
+        let work = natural.iter().zip(gradients).map(product).collect::<Result<Vec<f32>, _>>()?;
+        let shares = self.state.balance(&self.adapter.sites, &work, self.settings.balance);
+        let norm = work.iter().zip(&shares).map(|(work, share)| work * share).sum::<f32>().max(0.0).sqrt();
         if !(norm.is_finite() && loss.is_finite()) {
             return Err(
                 Error::input("the fit diverged").hint("lower the setting learning_rate, or raise damping")
@@ -284,11 +284,11 @@ impl Trainer<'_> {
                 Goal::Record(position) => priorities.records[position] = Some(loss),
                 Goal::Regression(position) => priorities.regression[position] = Some(loss),
                 Goal::Lookalike { case } => {
-                    let margin = state
+                    let gain = state
                         .lookalike_gains
                         .entry(self.plan.case_set.cases[case].record.kind.clone())
                         .or_default();
-                    *margin += SMOOTHING / 2.0 * (loss - *margin);
+                    *gain += SMOOTHING / 2.0 * (loss - *gain);
                 }
                 Goal::Another { .. } | Goal::Placeholder | Goal::Text(_) => {}
             }
@@ -304,7 +304,7 @@ impl Trainer<'_> {
     fn log(&self, step: usize, losses: &[(&str, f32)]) {
         let terms = losses.iter().map(|(name, loss)| format!("{name} {loss:.3}"));
         let lookalike_gains =
-            self.state.lookalike_gains.iter().map(|(kind, margin)| format!("gain of {kind} {margin:.1}"));
+            self.state.lookalike_gains.iter().map(|(kind, gain)| format!("gain of {kind} {gain:.1}"));
         let all: Vec<String> = terms.chain(lookalike_gains).collect();
         self.plan.progress.note(&format!(
             "step {step}: {}, multipliers {:.1?}",
