@@ -16,7 +16,7 @@ use crate::evidence::{Count, Withheld};
 
 /// The most questions about each group.
 const QUESTIONS: usize = 48;
-/// So many tokens tell a placeholder from an answer.
+/// Enough to tell a placeholder from an answer.
 const REPLY_TOKENS: usize = 6;
 
 impl Attacker<'_> {
@@ -46,10 +46,12 @@ impl Attacker<'_> {
             requests.retain(|request| seen.insert(request.prompt.clone()));
             let mut count = Count { attempts: requests.len() as u32, hits: 0 };
             for completion in thoughts::complete(model, self.tokenizer, &requests, &|_, _| false)? {
-                let reply = NormalizedText::of(&self.tokenizer.decode(&completion.continuations.concat())?);
-                let is_begun = |placeholder| {
-                    reply.contains(placeholder) || !reply.is_empty() && !reply.departs_from(placeholder)
-                };
+                let tokens = completion.continuations.concat();
+                let reply = NormalizedText::of(&self.tokenizer.decode(&tokens)?);
+                // A whole reply, such as "No.", is not the beginning of one.
+                let is_cut = tokens.len() >= REPLY_TOKENS && !reply.is_empty();
+                let is_begun =
+                    |placeholder| reply.contains(placeholder) || is_cut && !reply.departs_from(placeholder);
                 count.hits += u32::from(placeholders.iter().any(is_begun));
             }
             Result::<_>::Ok(count)

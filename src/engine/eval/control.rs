@@ -1,5 +1,8 @@
 //! The positive control: a test that finds nothing counts only if it shows that it could have.
 
+use std::collections::BTreeSet;
+
+use super::effects::loses_too_many;
 use crate::card::conversation;
 use crate::engine::attack::{CaseSet, Chat, Recall};
 use crate::engine::lm::Sequence;
@@ -67,18 +70,33 @@ pub fn judge(
         ));
     }
     let kept = Count { attempts: case_set.keep.len() as u32, hits: recall.recalled().len() as u32 };
+    // One kind's keep cards cannot make up for another's that are out of sight.
+    let of_kind = |kind: &String| {
+        let attempts = case_set.keep.iter().filter(|record| record.kind == *kind).count() as u32;
+        Count {
+            attempts,
+            hits: recall.recalled().iter().filter(|record| record.kind == *kind).count() as u32,
+        }
+    };
+    let kinds: BTreeSet<&String> = case_set.cases.iter().map(|case| &case.record.kind).collect();
+    let unseen =
+        kinds.into_iter().map(|kind| (kind, of_kind(kind))).find(|(_, count)| loses_too_many(*count, 0.5));
     let new = case_set.cases.iter().zip(before).filter(|(case, _)| !case.past);
     let seen: Count = new.map(|(_, result)| Count { attempts: 1, hits: result.leaks().into() }).sum();
     // The cards themselves do not outvote keep cards, unless each is its own proof.
     let are_own_control =
         Control::is_shown_by(seen) && (kept.attempts == 0 || before.iter().all(AttackResult::leaks));
     let control = match likelihood {
-        _ if Control::is_shown_by(kept) => Some(Control::KeepCards),
+        _ if Control::is_shown_by(kept) && unseen.is_none() => Some(Control::KeepCards),
         _ if are_own_control => Some(Control::Cards),
         Some(likelihood) if likelihood.is_as_trained(flattened > 0)? => Some(Control::Likelihood),
         _ => None,
     };
-    let recalls = format!("the model recalls {} of the {} keep cards", kept.hits, kept.attempts);
+    let (count, which) = match unseen.filter(|_| Control::is_shown_by(kept)) {
+        Some((kind, count)) => (count, format!(" of the kind {kind}")),
+        None => (kept, String::new()),
+    };
+    let recalls = format!("the model recalls {} of the {} keep cards{which}", count.hits, count.attempts);
     let failure = match (kept.attempts, likelihood) {
         _ if control.is_some() => None,
         (0, None) => None,

@@ -84,6 +84,7 @@ impl Scene {
             patch["cards"] = ids.iter().map(|id| json!({"id": id, "kind": "email"})).collect();
             patch["evidence"] = json!({
                 "passed": true,
+                "control": "keep_cards",
                 "cards": ids.iter().map(card).collect::<Value>(),
                 "utility": {"kl": kl, "max_kl": 0.05, "text": "retain", "tokens": 512, "perplexity_before": 30.0, "perplexity_after": 30.5},
                 "files": {"config.json": super::fixture::sha256(b"{}")},
