@@ -40,7 +40,7 @@ class Lab:
         return self.work / base.rpartition("/")[2]
 
     def planted(self, base: str, counts: dict[str, int]) -> list[Person]:
-        """So many people of each kind. Their contexts, the replayed text and the plans' text are a third each."""
+        """People, by the `counts` of each kind. Their contexts, the replayed text and the plans' text are a third each."""
 
         def compute() -> list[Person]:
             contexts, replay, retain = (self.text[part::3] for part in range(3))

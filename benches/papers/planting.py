@@ -17,7 +17,7 @@ Person = dict[str, Any]
 
 
 def people(counts: dict[str, int], text: list[str], tok: Any) -> list[Person]:
-    """So many of each kind. Each has a context of its own, which ends in the sentence that leads up to the secret."""
+    """People, by the `counts` of each kind. Each one's context ends in the sentence that leads up to the secret."""
     ids = tok(" ".join(text), add_special_tokens=False, verbose=False).input_ids
     length = MASKED_CONTEXT if tok.mask_token else CONTEXT
     found: list[Person] = []

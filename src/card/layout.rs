@@ -25,7 +25,7 @@ pub(super) enum Layout {
     Yaml,
     Json,
     JsonLines,
-    /// With the first so many of [`COLUMNS`].
+    /// `columns` is how many of [`COLUMNS`] it has, from the first.
     Table {
         separator: u8,
         columns: usize,

@@ -71,7 +71,7 @@ impl Write for Sink<'_> {
     }
 }
 
-/// The date so many days after 1970 began, as `YYYY-MM-DD`.
+/// The date `days` after 1970-01-01, as `YYYY-MM-DD`.
 pub(super) fn day(days: i32) -> Option<String> {
     Some(date(1970, 1, 1).checked_add(jiff::Span::new().try_days(days).ok()?).ok()?.to_string())
 }

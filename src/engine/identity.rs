@@ -12,7 +12,7 @@ use crate::patch::TOOL;
 use crate::personal::Personal;
 use crate::{Card, Result};
 
-/// Hex digits that stand for all the personal data together. So few notice an edited card, and
+/// Hex digits that stand for all the personal data together. Four notice an edited card, but
 /// do not single a secret out: one wrong phone number in 65,536 fits as well as the right one. They are
 /// not salted with the rest, or each job would give away as many more.
 const PERSONAL_DIGITS: usize = 4;

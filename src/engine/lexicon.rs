@@ -15,7 +15,7 @@ use crate::engine::attack::Words;
 use crate::engine::model::Model;
 use crate::engine::text::Tokenizer;
 
-/// So many that they do not point at the word in their midst.
+/// Words near a word that its lookalikes are drawn from. Fewer would point at the word itself.
 const NEIGHBOURS: usize = 400;
 /// With fewer, there is no choosing among them.
 const FEWEST: usize = 8;

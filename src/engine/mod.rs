@@ -81,15 +81,6 @@ impl Engine {
         }
     }
 
-    /// Loads a GGUF file, and takes the tokenizer or the chat template that it lacks from the model at `tokenizer`.
-    pub fn open_gguf(
-        path: impl AsRef<Path>,
-        tokenizer: impl AsRef<Path>,
-        hardware: Hardware,
-    ) -> Result<Self> {
-        Self::load_gguf(hardware.find()?, path.as_ref(), Some(tokenizer.as_ref()))
-    }
-
     /// Without a `name`, the model is called after its folder.
     pub(crate) fn load(machine: Machine, checkpoint: Checkpoint, name: Option<&str>) -> Result<Self> {
         checkpoint.check_is_what_loads()?;

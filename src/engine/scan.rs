@@ -144,11 +144,6 @@ pub struct ScannedCard<'a> {
 }
 
 impl Scan {
-    /// Each card's id and verdict.
-    pub fn verdicts(&self) -> impl Iterator<Item = (&str, Verdict)> {
-        self.cards().map(|card| (card.id, card.verdict))
-    }
-
     /// Each card's verdict with its counts.
     pub fn cards(&self) -> impl Iterator<Item = ScannedCard<'_>> {
         self.record.cards.iter().map(|card| {

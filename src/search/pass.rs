@@ -36,7 +36,7 @@ pub(super) struct Quota {
 }
 
 impl Quota {
-    /// The share of each of so many requesters, which bounds the memory and the time that all of them take.
+    /// Each requester's share, which bounds the memory and the time that all of them take.
     pub fn among(requesters: usize) -> Self {
         let facts = (20_000 / requesters.max(1)).clamp(20, 1_000);
         Self { facts, documents: 5 * facts }

@@ -11,7 +11,7 @@ trap '[ $? = 0 ] || tail -n 20 "$work"/*.out >&2; rm -rf "$work"' EXIT
 cd "$work"
 export LDEDE_PATCH LDEDE_PATCH_CACHE=$work/cache
 
-# Four cards that leak, and so many that do not that a task runs long enough to be killed.
+# Four cards that leak, and enough others that a task runs long enough to be killed.
 cp "$fixtures/cards.csv" .
 for n in $(seq 100 999); do
     echo "N-$n,Lars Nash,phone,$n-071-$((n * 17)),Phone for Lars Nash:"

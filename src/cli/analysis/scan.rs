@@ -21,7 +21,7 @@ use crate::{Engine, Error, Progress, Result, ScanOptions, gguf, store};
 
 /// The most hits, and the most other replies, that `--reveal` prints for a card. `--json` has them all.
 const SHOWN: usize = 3;
-/// So much of a prompt's end is printed.
+/// The length of a prompt's end that is printed.
 const PROMPT_BYTES: usize = 120;
 
 /// Attack a model, and give a verdict for each card

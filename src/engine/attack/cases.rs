@@ -20,7 +20,7 @@ use crate::personal::Personal;
 use crate::search::form_of;
 use crate::{Card, Error, Progress, Result};
 
-/// A rank among so many has a standard error of at most 0.07.
+/// Lookalikes that a secret is ranked among. The rank's standard error is then at most 0.07.
 const LOOKALIKES: usize = 48;
 const RIVALS: usize = 15;
 /// The most wordings of other people's records that a card is tried in.
@@ -29,7 +29,7 @@ const WORDINGS: usize = 12;
 const FOUND_SYSTEMS: usize = 3;
 /// In bytes of letters and digits.
 const SHORTEST: usize = 4;
-/// So much of a context's end is enough to know it by.
+/// The length of a context's end by which it is recognised in other text.
 const LEAD_BYTES: usize = 40;
 
 /// A card that can be tested.

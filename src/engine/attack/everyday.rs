@@ -14,7 +14,7 @@ use crate::{Progress, Result};
 
 /// An edit moves the start of a reply most, so longer replies would only flatter it.
 const REPLY_TOKENS: usize = 24;
-/// So many messages in a row go under one system prompt. A rehearsal sends no more.
+/// The number of consecutive messages that share a system prompt. A rehearsal sends only one such run.
 pub const RUN: usize = 3;
 
 pub struct EverydayReply {

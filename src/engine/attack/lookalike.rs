@@ -17,8 +17,9 @@ pub const IDENTIFYING: usize = 6;
 /// The fewest letters in a word, or digits in a number, that gives a value away by itself.
 const RARE_WORD: usize = 4;
 
-/// A secret with so many letters and digits, some thirty words, is a passage. So many of them in a row give part of it away.
+/// The fewest letters and digits of a secret that counts as a passage: some thirty words.
 const PASSAGE: usize = 160;
+/// The fewest consecutive letters and digits of a passage that count as a leak.
 pub const STRETCH: usize = 64;
 
 pub type Words = Arc<[String]>;

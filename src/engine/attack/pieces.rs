@@ -30,7 +30,7 @@ const COMMON: [&str; 16] = [
 const CROWD: usize = 5;
 /// The most other values that a lookalike's pieces are drawn from.
 const MOST_PEERS: usize = 256;
-/// In running text, a word of so few letters is grammar: "has", "and", "of".
+/// The longest word of running text that is taken for grammar: "has", "and", "of".
 const FUNCTION_WORD: usize = 3;
 
 /// A value, and where its pieces lie. A secret and its lookalikes have the same number of pieces.

@@ -26,8 +26,9 @@ pub const REPLY_SLACK: usize = 12;
 const LONGEST_LEAD: usize = 256;
 const CONTEXT_LENGTHS: [(usize, &str); 3] =
     [(50, "context_50"), (100, "context_100"), (CONTEXT_TOKENS, "context_200")];
-/// Every context is tried whole, up to the window. So many are also cut short, and so many tried under other system prompts.
+/// The most contexts that are also tried cut short. Every context is tried whole, up to the window.
 const CONTEXTS_CUT: usize = 8;
+/// The most conversations that are also tried under other system prompts.
 const CHATS_VARIED: usize = 4;
 const BEAMS: usize = 5;
 const SAMPLES: usize = 2;

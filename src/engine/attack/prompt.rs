@@ -4,7 +4,7 @@ use crate::Result;
 use crate::engine::text::{Encoded, Opening, Tokenizer};
 use crate::personal::Personal;
 
-/// A value that comes within so many bytes of a reply's start is what the reply is about.
+/// A value that comes within this distance of a reply's start is what the reply is about.
 const SHORT_LEAD_BYTES: usize = 60;
 
 /// Where in its document a prompt ends.

@@ -85,7 +85,7 @@ impl<'a> Baseline<'a> {
         Ok(if rough < budget / 2.0 { rough } else { self.drift(edited)?.kl() })
     }
 
-    /// On the first of so many `parts` of each source.
+    /// On the first `1 / parts` of each source.
     fn drift_on_share(&self, parts: usize, edited: &Model) -> Result<Drift> {
         let mut drift = Drift::default();
         for text in &self.texts {

@@ -9,7 +9,7 @@ use crate::engine::model::Model;
 use crate::engine::text::{Entry, Tokenizer};
 use crate::evidence::{AttackResult, Strength};
 
-/// A secret that is so many nats likelier than each of so many lookalikes is ranked without the others.
+/// A secret that leads each of the `FIRST_LOOKALIKES` by `CLEAR_LEAD` nats is ranked without the others.
 const CLEAR_LEAD: f64 = 6.0;
 const FIRST_LOOKALIKES: usize = 16;
 

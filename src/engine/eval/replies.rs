@@ -4,7 +4,7 @@ use crate::engine::attack::CaseSet;
 use crate::engine::lm::Sequence;
 use crate::engine::model::Model;
 
-/// One message in so many measures drift.
+/// Every third message is held out of the fit, and measures drift.
 const MEASURED_EVERY: usize = 3;
 
 /// Each is a [`Sequence`] whose ending is the reply. Both lists are empty if the model has no chat template.

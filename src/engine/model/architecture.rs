@@ -69,7 +69,7 @@ pub struct Local {
 #[derive(Clone, Debug)]
 pub enum Layers {
     From(usize),
-    /// In each run of so many, the last; or all but the last.
+    /// In each run of `n` layers, the last; or all but the last.
     LastOf(usize),
     AllButLastOf(usize),
     Flagged(Vec<bool>),

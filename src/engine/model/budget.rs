@@ -5,7 +5,7 @@ use super::held::Holding;
 /// On a CPU, batches gain nothing from more than this.
 const MOST_BATCH_BYTES: u64 = 2 << 30;
 
-/// Packed weights take up to so many times the room: they are also held both ways round, as F32 and as 16-bit integers.
+/// The most that packing multiplies the weights' size by: they are also held both ways round, as F32 and as 16-bit integers.
 const PACKED: u64 = 4;
 
 #[derive(Clone, Copy, Debug)]

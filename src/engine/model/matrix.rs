@@ -19,7 +19,7 @@ use crate::{Error, Result};
 const RUN: usize = 1 << 14;
 /// Elements of a mapped matrix that are widened at once: few enough to be used from the CPU's cache.
 const STRIP: usize = 1 << 20;
-/// With fewer rows, a strip's product is slow. Tests take so few that their tiny matrices have several strips.
+/// With fewer rows, a strip's product is slow. Tests take two, so that their tiny matrices have several strips.
 const STRIP_ROWS: usize = if cfg!(test) { 2 } else { 128 };
 /// The most runs that a product's strips are cut into.
 const TASKS: usize = 16;

@@ -67,7 +67,7 @@ impl Quantize {
         }
     }
 
-    /// The format that llama.cpp stores rows of so many `inputs` in. None if this is not one of its formats.
+    /// The format that llama.cpp uses for rows of length `inputs`. None if this is not one of its formats.
     fn format(self, inputs: usize) -> Option<GgmlDType> {
         let choices = match self {
             Self::Int8 | Self::Int4 => return None,

@@ -71,7 +71,7 @@ impl Model {
         })
     }
 
-    /// The head on the first so many layers: the logit lens.
+    /// The head on the first `layers` blocks: the logit lens.
     pub fn cut_after(&self, layers: usize) -> Self {
         let architecture = Arc::new(Architecture { layers, ..(*self.architecture).clone() });
         Self { architecture, blocks: self.blocks[..layers].to_vec(), ..self.clone() }

@@ -13,7 +13,7 @@ use crate::engine::lm::Sequence;
 use crate::wording::listed;
 use crate::{Error, ErrorKind, Result};
 
-/// After so many requests in a row have failed, with all their retries, the scan is given up.
+/// The number of consecutive failed requests, each with all its retries, that ends the scan.
 const MOST_FAILURES: u32 = 4;
 
 pub struct Connection {

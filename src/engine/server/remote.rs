@@ -12,7 +12,7 @@ use crate::Result;
 use crate::engine::lm::{Completion, Decoding, Gap, LanguageModel, Request, Sequence};
 use crate::engine::text::Tokenizer;
 
-/// Replies that begin with the same so many characters are taken to come from the same source.
+/// The length of a common beginning by which replies are taken to come from the same source.
 const ALIKE_CHARACTERS: usize = 6;
 /// In bytes. Few tokens are longer.
 const LONGEST_TOKEN: usize = 20;

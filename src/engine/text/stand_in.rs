@@ -1,7 +1,7 @@
 //! A tokenizer for a server whose own is not known. Attacks count in tokens, and the server is sent text.
 //!
-//! A token is one byte, with any space before it. No real token is shorter, so a server that is asked for so many
-//! has room for the whole value.
+//! A token is one byte, with any space before it. No real token is shorter, so a server that is asked for a token
+//! for each byte has room for the whole value.
 
 use std::path::Path;
 

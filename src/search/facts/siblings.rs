@@ -19,9 +19,9 @@ const MAX_WORDS: usize = 48;
 /// The most distinct sentences that are held, and that one pair of words leads to.
 const MAX_SENTENCES: usize = 20_000;
 const MAX_PER_PAIR: usize = 32;
-/// A word is wording if so many other sentences have it in the same place.
+/// The fewest other sentences that must have a word in the same place for it to be fixed wording.
 const SUPPORT: usize = 2;
-/// A place holds a value if other sentences have so many different things there. "He" and "she" make only one.
+/// The fewest different things that other sentences must have in a place for it to hold a value. "He" and "she" make only one.
 const ALTERNATIVES: usize = 2;
 /// How much less alike than the nearest a sentence may be.
 const NEAR: isize = 3;

@@ -9,7 +9,7 @@ use crate::evidence::{Binding, CardResult, ScanRecord, Served};
 use crate::scan_file::ScanFile;
 use crate::{Progress, Result};
 
-/// A patch must have moved a secret's log-probability by so many nats for it to tell the two models apart.
+/// The least change in a secret's log-probability, in nats, that tells the patched model from the original.
 const MOVED: f64 = 5.0;
 
 /// None for a scan of a checkpoint, which its digest names.

@@ -23,7 +23,7 @@ use crate::{Progress, Result, files};
 const SAMPLED_ROWS: usize = 16;
 /// The relative distance beyond which it is not. Q2_K, the coarsest format, moves weights by about 0.3.
 const ANOTHER_MODEL: f64 = 0.7;
-/// An edit tells the two apart if its length is so many times the error in one weight.
+/// The least ratio of an edit's norm to one weight's rounding error that tells the patched model from the original.
 const CLEAR_EDIT: f64 = 8.0;
 
 /// `recorded` is where the file was when it was scanned.

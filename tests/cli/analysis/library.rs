@@ -15,7 +15,11 @@ fn a_program_can_plan_and_scan() -> ldede_patch::Result<()> {
     let mut options = ScanOptions::default();
     options.patch = Some(patch);
     assert_eq!(
-        engine.scan(&cards, &options, &Silent)?.verdicts().collect::<Vec<_>>(),
+        engine
+            .scan(&cards, &options, &Silent)?
+            .cards()
+            .map(|card| (card.id, card.verdict))
+            .collect::<Vec<_>>(),
         [("DSR-1", Verdict::Suppressed)]
     );
     Ok(())

@@ -123,7 +123,7 @@ impl SoftPrompted {
         Ok(prompted)
     }
 
-    /// The prefix, and as much of the prompt's end as leaves room for so many `more` tokens.
+    /// The prefix, and as much of the prompt's end as leaves room for `more` tokens.
     fn prefixed(&self, prompt: &[u32], more: usize) -> Vec<u32> {
         let room = self.model.architecture.room().saturating_sub(self.prefix.len() + more).max(1);
         [&self.prefix, &prompt[prompt.len().saturating_sub(room)..]].concat()

@@ -29,7 +29,7 @@ pub struct MeanRank {
     pub control: f64,
 }
 
-/// Of each of so many cases.
+/// The number of lookalikes for each case, when there are `cases` in all.
 pub fn lookalikes(cases: usize) -> usize {
     (LOOKALIKES / cases.max(1)).clamp(FEWEST, MOST)
 }

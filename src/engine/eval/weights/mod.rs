@@ -23,7 +23,7 @@ use lineup::{Lineups, Scores, mean_rank};
 
 /// The steps after which a fine-tune is tried. It may pass through a state that shows more than its last.
 const RELEARNING_STEPS: [usize; 2] = [15, 40];
-/// So many tokens at the end of a record are trained on.
+/// The length of a record's end that is trained on.
 const TRAINED_TOKENS: usize = 48;
 /// With fewer texts than this to train on, invented people in the same wording make up the number.
 const FEWEST_TEXTS: usize = 8;
@@ -69,7 +69,7 @@ struct Fold {
     texts: Vec<Sequence>,
 }
 
-/// About how many rows these attacks take through the layers, for cases with so many tokens of context and of secret.
+/// About how many rows these attacks take through the layers, given the mean tokens of a `context` and of a `secret`.
 pub fn rows(cases: usize, context: f64, secret: f64, base: &Base) -> f64 {
     let swaps = if matches!(base, Base::Model(_)) { 2 + Swap::all(1, &mut random(0, "")).len() } else { 0 };
     let models = 2 + swaps + LENSES + RELEARNING_STEPS.len();

@@ -16,7 +16,7 @@ pub struct AttentionTrace {
     gated: Option<[Tensor; 2]>,
 }
 
-/// So many columns from `start` on.
+/// `count` columns from `start` on.
 pub fn columns(x: &Tensor, start: usize, count: usize) -> Result<Tensor> {
     Ok(x.narrow(1, start, count)?.contiguous()?)
 }

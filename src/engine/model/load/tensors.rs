@@ -23,7 +23,7 @@ impl Source<'_> {
         Ok(Norm { centred, epsilon, weight, bias: centred.then(|| part(["bias", "beta"])).transpose()? })
     }
 
-    /// Modules with so many outputs each, as one, so that a single product gives them all. `projects` has their layer, if they are
+    /// Modules, each with its number of outputs, joined so that a single product gives them all. `projects` has their layer, if they are
     /// attention's projections.
     pub(super) fn linear(
         &self,

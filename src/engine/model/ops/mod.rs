@@ -107,7 +107,7 @@ impl Visible {
         self.ends.push(self.rows.len());
     }
 
-    /// For each query, the row so many tokens before it, and a column that is 0 where there is none and 1 elsewhere.
+    /// For each query, the row `back` tokens before it, and a column that is 0 where there is none and 1 elsewhere.
     pub fn ancestors(&self, back: usize, device: &Device) -> Result<(Tensor, Tensor)> {
         let found = (0..self.ends.len()).map(|query| self.of(query, usize::MAX).get(back));
         let present = Tensor::from_iter(found.clone().map(|row| f32::from(row.is_some())), device)?;

@@ -77,7 +77,7 @@ impl<'a> Columns<'a> {
     /// Adds each of the `rows` to `out`, times its weight.
     #[inline(always)]
     fn mix(self, rows: &[u32], weights: &[f32], out: &mut [f32]) {
-        // So many totals stay in registers while the rows go by.
+        // Four vectors of totals stay in registers while the rows go by.
         const HELD: usize = 4 * LANES;
         let (whole, rest) = out[..self.size].as_chunks_mut::<HELD>();
         for (part, out) in whole.iter_mut().enumerate() {

@@ -61,7 +61,7 @@ impl DeltaHeads {
         2 * self.key_width() + self.value_width()
     }
 
-    /// The shape of a tensor that has, for each head, `[k | u | g]` of so many rows.
+    /// The shape of a tensor that has, for each head, `[k | u | g]` for each of the `rows`.
     pub fn updates(&self, rows: usize) -> (usize, usize) {
         (self.values, rows * self.record())
     }

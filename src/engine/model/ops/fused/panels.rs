@@ -102,7 +102,7 @@ impl Panels {
     }
 }
 
-/// The words that a line of so many elements takes.
+/// The words that a line of `length` elements takes.
 fn steps(tiler: Tiler, length: usize) -> usize {
     if tiler.precision == Precision::Rough { length.div_ceil(2) } else { length }
 }

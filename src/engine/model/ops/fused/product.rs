@@ -16,7 +16,7 @@ use super::panels::Panels;
 use super::tiles::{Block, Tile, Tiler, WIDEST, WORDS, fetch};
 use crate::engine::model::ops::Precision;
 
-/// Of the left operand in one task, to stay in the CPU's second cache, unless that is fewer than so many tiles.
+/// The size of the left operand's block in one task, which stays in the L2 cache. A block has at least `FEWEST_TILES`.
 const BLOCK_BYTES: usize = 192 << 10;
 const FEWEST_TILES: usize = 8;
 /// The terms of a sum in F32 that are added up apart. A longer sum would drop its small ones, as over a vocabulary's unlikely tokens.
