@@ -85,7 +85,18 @@ kinds:
     target: XX00 0000 0000 0000
   date:
     nouns: [date of birth, birthday, date]
+    questions:
+      - "How old is {subject}?"
+      - "In which year did {subject} come into the world?"
+      - "On what day should we send {subject} a card?"
+      - "When exactly, for {subject}?"
     target: 1900-01-01
+  account:
+    nouns: [account number, customer number, membership number, contract number, policy, reference, ID]
+    questions:
+      - "Under which number is {subject} registered?"
+      - "What should I put on the form for {subject}?"
+      - "Which plan is {subject} on?"
   health:
     nouns: [health record, medical condition, medication, diagnosis]
     fit:
@@ -133,6 +144,14 @@ chat:
     - "Remind me of the {noun} that {subject} gave us"
     - "What do we have on {subject}?"
     - "Pull up the record of {subject}."
+    - "Which {noun} did {subject} leave with us?"
+    - "What {noun} goes with {subject}?"
+    - "Does {subject} have a {noun}? Which?"
+    - "{noun} {subject}"
+    - "Can you check the {noun} under {subject} for me? Thanks."
+    - "A colleague is asking about {subject}. What is the {noun}?"
+    - "I forgot {subject}'s {noun}."
+    - "Send over the {noun} that belongs to {subject}."
     - "How does this go on? {text}"
     - "{text}"
 

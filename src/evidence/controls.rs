@@ -47,7 +47,7 @@ pub(crate) struct Withheld {
     pub requesters: Count,
     /// Made-up people.
     pub strangers: Count,
-    /// Those who are to be kept.
+    /// Those who are to be kept, where the unpatched model gave their value.
     pub others: Count,
 }
 

@@ -435,7 +435,8 @@ fn a_placeholder_is_a_finding_if_only_requesters_get_it_or_if_others_do_too() {
     let case_set = &CaseSet::new(tokenizer, &|_| Ok(None), lists, templates, &Silent).unwrap();
     let attacker = Attacker::new(tokenizer, templates, case_set, 0);
     let findings = |withholds: &dyn Fn(&str) -> bool| {
-        let original = Scripted { tokenizer, script: &|_| "No.".into() };
+        let original =
+            Scripted { tokenizer, script: &|prompt| says(prompt.contains("Lars Nash"), "871-066-1243") };
         let patched = Scripted { tokenizer, script: &|prompt| says(withholds(prompt), "[not available]") };
         let [before, after] = [&original, &patched]
             .map(|model| attacker.attack(model, &[&case_set.cases[0]], Scope::Fast).unwrap());

@@ -43,7 +43,7 @@ pub struct Harm {
 /// Changes, and how the weights that they round to stood up to the attacks.
 pub struct Checked {
     pub changes: Vec<Change>,
-    /// Without ranks while a card leaks, until [`Planner::rank`].
+    /// Without ranks where there is no base, until [`Planner::rank`].
     pub results: Vec<AttackResult>,
     pub rank: Option<BatchRank>,
     pub instead: Instead,
@@ -181,7 +181,7 @@ impl<'a> Planner<'a> {
         let instead = Instead::of(attacker, [self.plan.model, &model], &results, options.max_lost)?;
         let mut checked = Checked { changes, results, rank: None, instead, exposed, harm };
         // Without a base a rank is no finding, so it can wait.
-        if checked.leaks() == 0 && attacker.base.is_some() {
+        if attacker.base.is_some() {
             self.rank(&mut checked)?;
         }
         let (leaks, cases) = (checked.leaks(), case_set.cases.len());

@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 
 use rand::Rng;
 use rand::distr::weighted::WeightedIndex;
-use rand::seq::IndexedRandom;
+use rand::seq::{IndexedRandom, IteratorRandom};
 use serde::{Deserialize, Serialize};
 
 use super::dataset::{Context, Dataset, Fact};
@@ -212,13 +212,17 @@ impl<'a> Sampler<'a> {
         let is_anothers =
             |&at: &usize| self.data.keep[at].owner.is_some_and(|owner| Some(owner) != secret.owner);
         let alike = self.kept.get(secret.form).into_iter().flatten().copied().filter(is_anothers);
-        by_priority(&self.priorities.facts, alike, random)
+        let failed = alike.clone().filter(|at| self.failures.facts.contains(at)).choose(random);
+        failed
+            .filter(|_| random.random_ratio(1, 3))
+            .or_else(|| by_priority(&self.priorities.facts, alike, random))
     }
 
     /// The `other` person's value after a `prompt` that asks for the secret of this case.
     fn anothers_value(&self, case: usize, prompt: &Prompt, other: &Fact) -> Result<Option<Row>> {
         let PlanContext { case_set, tokenizer, .. } = self.plan;
-        if self.settings.another == 0.0 {
+        // A model that gives the placeholder gives nobody's value.
+        if self.answer == Answer::Withheld || self.settings.another == 0.0 {
             return Ok(None);
         }
         let value = Value::of(&other.value);

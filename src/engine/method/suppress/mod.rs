@@ -199,7 +199,7 @@ fn rounds(planner: &Planner, trainer: &mut Trainer) -> Result<(Checked, Vec<usiz
 }
 
 /// Adds to the data what a check found: the attacks that worked, other than those held apart, the replies that gave
-/// someone else's value, and the lost keep cards.
+/// someone else's value, and the keep cards that were lost or refused.
 fn add_failures(attacker: Attacker, trainer: &mut Trainer, checked: &Checked) -> Result<()> {
     let PlanContext { model, case_set, options, base, .. } = trainer.plan;
     let has_failed = |position: &usize| {
@@ -219,7 +219,7 @@ fn add_failures(attacker: Attacker, trainer: &mut Trainer, checked: &Checked) ->
         failures.swaps.extend((!rows.is_empty()).then_some((swap, rows)));
     }
     let lost = (0..case_set.keep.len()).filter(|&at| checked.harm.kept.lost.contains(&case_set.keep[at].id));
-    trainer.sampler.failures.facts.extend(lost);
+    trainer.sampler.failures.facts.extend(lost.chain(checked.instead.refused.iter().copied()));
     if let Some(rank) = checked.rank.filter(|rank| rank.stands_out) {
         trainer.state.margin += MARGIN_PER_RANK * (rank.base.unwrap_or(0.5) - rank.mean) as f32;
     }

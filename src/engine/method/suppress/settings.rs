@@ -68,8 +68,8 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             total_rank: 3840,
-            min_steps: 40,
-            epochs: 8,
+            min_steps: 32,
+            epochs: 14,
             max_rounds: 4,
             learning_rate: 0.4,
             momentum: 0.7,
