@@ -6,7 +6,7 @@
 //! loss =             huber(s − target)                   on a secret's tokens, times `undershoot` below the target
 //!      + reference · KL(teacher ‖ p), both without y     on the same rows
 //!      + lookalike · −log p(y)                           on an invented value, after the same prompt
-//!      + another   · huber(max(s − target, 0))           on someone else's value, after the same prompt
+//!      + another   · huber(max(s − target, 0))           on someone else's value there, with no placeholder
 //!      + answer    · −log p(y), summed over the tokens   on the placeholder, and on the replies of `--regression`
 //!      + records   · KL(original ‖ p)                    on other people's records
 //!      + drift     · multiplier · soft(KL(original ‖ p)) on retain text
