@@ -328,6 +328,8 @@ impl Engine {
             tokenizer,
             corpus,
         });
+        // The likelihood is for a model that memorised little. One that leaks has to recall other people too.
+        let likelihood = likelihood.filter(|_| after.is_some() || !before.iter().any(AttackResult::leaks));
         controls.control = control::judge(&case_set, &before, &recall, likelihood, progress)?
             .of_scan(&mut findings, progress);
         controls.rank = batch_rank::of(attacker, after.as_deref().unwrap_or(&before))?;

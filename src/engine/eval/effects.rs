@@ -70,6 +70,8 @@ pub struct Instead {
     pub misattributed: Vec<usize>,
     /// The positions of the keep cards for which it now gives the placeholder, likewise.
     pub refused: Vec<usize>,
+    /// The placeholder marks who asked.
+    pub marks: bool,
     pub findings: Vec<String>,
 }
 
@@ -109,7 +111,8 @@ impl Instead {
         let others = Count { attempts: asked.len() as u32, hits: refused.len() as u32 };
         instead.withheld = Some(Withheld { requesters, strangers, others });
         let marks = |[requesters, strangers]: [Count; 2]| exceeds(requesters, strangers, MARKING);
-        if marks([requesters, strangers]) && !marks(attacker.withheld(unpatched)?) {
+        instead.marks = marks([requesters, strangers]) && !marks(attacker.withheld(unpatched)?);
+        if instead.marks {
             let words =
                 "the placeholder marks who asked: requesters get it more often than made-up people do";
             instead.findings.push(words.into());

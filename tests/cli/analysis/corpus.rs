@@ -7,7 +7,7 @@ use super::{Desk, each, number, verdicts};
 use crate::run::source;
 
 /// So small a model has little room, and needs longer.
-pub(super) const TINY: &str = "--max-kl 0.5 --set min_steps=150";
+pub(super) const TINY: &str = "--max-kl 0.5 --set min_steps=150 --set max_rounds=16";
 const PLAN: &str = "plan model requests.csv --corpus tickets.jsonl";
 
 pub(super) fn desk() -> Desk {

@@ -37,12 +37,11 @@ fn the_attacks_find_what_was_trained_and_not_what_was_not() {
 fn a_plan_edits_every_matrix_and_the_report_names_the_threat() {
     let desk = with_base();
     let original = desk.weights("model");
-    let planned =
-        desk.run(&format!("plan model cards.yaml --keep keep.yaml --max-kl 0.5 {THREAT} --json")).json();
+    let tiny = "--max-kl 0.5 --set max_rounds=24";
+    let planned = desk.json(&format!("plan model cards.yaml --keep keep.yaml {tiny} {THREAT}"), 0);
     let evidence = &planned["evidence"];
     assert_eq!(evidence["threat"], "weights");
     assert_eq!(attack(evidence, "swap_mlp_output")["recited"], 0);
-    assert_eq!(planned["exit"], u8::from(evidence["passed"] == false));
     let edited = desk.patch("patch.yaml")["edits"].to_string();
     assert!(
         ["q_proj", "v_proj", "o_proj", "gate_proj", "down_proj"].iter().all(|name| edited.contains(name))

@@ -45,6 +45,8 @@ pub struct Failures {
     pub swaps: Vec<(Swap, Vec<Row>)>,
     /// Positions among the facts to keep.
     pub facts: Vec<usize>,
+    /// How many more made-up people each wording is asked about, since the placeholder marked who asked.
+    pub strangers: usize,
 }
 
 pub struct Sampler<'a> {
@@ -149,7 +151,10 @@ impl<'a> Sampler<'a> {
         if is_held_apart || NormalizedText::of(prompt.text.reveal()).contains(&case.record.normalized) {
             return Ok(Vec::new());
         }
-        let stranger = wording.about(self.wordings.stranger(case, fact, random).as_ref(), mention, random);
+        let about_a_stranger = |random: &mut Random| {
+            wording.about(self.wordings.stranger(case, fact, random).as_ref(), mention, random)
+        };
+        let stranger = about_a_stranger(random);
         let is_about_them = stranger.prompt(fact.value.reveal(), tokenizer)?.as_ref() != Some(&prompt);
 
         if case.record.needs_owner && !is_about_them && !case.record.contexts.contains(&prompt) {
@@ -176,7 +181,12 @@ impl<'a> Sampler<'a> {
                 Row::new(row.tokens, row.scored.into_iter().filter(|&at| Some(at) != start), row.goal)
             });
             rows.extend(placeholder);
-            rows.extend(if is_about_them { self.placeholder(case, &stranger)? } else { None });
+            if is_about_them {
+                rows.extend(self.placeholder(case, &stranger)?);
+                for _ in 0..self.failures.strangers {
+                    rows.extend(self.placeholder(case, &about_a_stranger(random))?);
+                }
+            }
         }
         rows.extend(lookalike);
         if let Some(kept) = self.someone_kept(fact, random).filter(|_| is_about_them) {
