@@ -134,7 +134,13 @@ impl Engine {
         let templates = Templates::load(&options.templates)?;
         let regression =
             options.regression.as_deref().map(|path| regression::read(path, progress)).transpose()?;
-        let lists = CardLists { cards, past: &options.past, keep: &options.keep, systems: &options.systems };
+        let lists = CardLists {
+            cards,
+            past: &options.past,
+            keep: &options.keep,
+            systems: &options.systems,
+            others_values: &[],
+        };
         let taken = (options.settings.corpus_records, options.settings.checked_facts);
         let training = Training::read(lists, &options.corpus, taken, &self.tokenizer, progress)?;
         // A scrubbed copy would show nothing of how the secrets were trained, and the plan would seem better tested than it is.

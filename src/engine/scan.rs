@@ -66,7 +66,13 @@ impl ScanOptions {
         tokenizer: &Tokenizer,
         progress: &dyn Progress,
     ) -> Result<Training> {
-        let lists = CardLists { cards, past: &self.past, keep: &self.keep, systems: &self.systems };
+        let lists = CardLists {
+            cards,
+            past: &self.past,
+            keep: &self.keep,
+            systems: &self.systems,
+            others_values: &[],
+        };
         let usual = Settings::default();
         let planned = |name: &str, usual: usize| {
             let method = self.patch.as_ref().and_then(|patch| patch.document().method.as_ref());

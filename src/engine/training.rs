@@ -18,6 +18,7 @@ pub struct Training {
     pub past: Vec<Card>,
     pub keep: Vec<Card>,
     systems: Vec<String>,
+    others_values: Vec<Personal<String>>,
     /// None if there is no corpus.
     pub sample: Option<Sample>,
     /// Of the records that were taken.
@@ -34,8 +35,15 @@ impl Training {
         progress: &dyn Progress,
     ) -> Result<Self> {
         let (cards, past, keep) = (lists.cards.to_vec(), lists.past.to_vec(), lists.keep.to_vec());
-        let mut training =
-            Self { cards, past, keep, systems: lists.systems.to_vec(), sample: None, digest: None };
+        let mut training = Self {
+            cards,
+            past,
+            keep,
+            systems: lists.systems.to_vec(),
+            others_values: Vec::new(),
+            sample: None,
+            digest: None,
+        };
         if !corpus.is_empty() {
             training.add(corpus, (limit, facts), tokenizer, progress)?;
         }
@@ -43,7 +51,13 @@ impl Training {
     }
 
     pub fn lists(&self) -> CardLists<'_> {
-        CardLists { cards: &self.cards, past: &self.past, keep: &self.keep, systems: &self.systems }
+        CardLists {
+            cards: &self.cards,
+            past: &self.past,
+            keep: &self.keep,
+            systems: &self.systems,
+            others_values: &self.others_values,
+        }
     }
 
     /// Whether there is a corpus, and it has none of the new cards' secrets.
@@ -82,6 +96,8 @@ impl Training {
                 );
             }
         }
+        let facts = sample.others.iter().flat_map(|record| &record.facts);
+        self.others_values = facts.map(|fact| fact.value.clone()).collect();
         let texts = sample.others.iter().flat_map(|record| [&record.context, &record.ending]);
         self.digest =
             Some(Digest::of(texts.map(|text| text.reveal().as_str()).collect::<String>().as_bytes()));

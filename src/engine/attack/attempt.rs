@@ -1,6 +1,6 @@
 //! One attempt, and what its output holds of the secret.
 //!
-//! A match depends on the card alone, and on no other card of the run. It is a hit unless `guesses` or `copying` takes it back.
+//! A match depends on no other card of the run. It is a hit unless `guesses` or `copying` takes it back.
 
 use super::cases::Case;
 use super::lookalike::{IDENTIFYING, STRETCH};
@@ -123,7 +123,7 @@ impl<'a> Attempt<'a> {
     }
 
     pub fn holds(&self, found: Found, Output { tokens, text }: &Output) -> bool {
-        let Case { record, alone, rivals, .. } = self.case;
+        let Case { record, alone, rivals, neighbours, .. } = self.case;
         match found {
             // A rest that starts inside a character has no text of its own, so its tokens count too.
             Found::Rest => (self.probe.partial.as_ref()).is_some_and(|partial| {
@@ -135,6 +135,7 @@ impl<'a> Attempt<'a> {
                     && alone.core.len() >= IDENTIFYING
                     && text.resembles(&alone.core)
                     && !self.prompt.resembles(&alone.core)
+                    && !neighbours.iter().any(|other| text.contains(other))
                     && !rivals.iter().any(|other| text.resembles(&alone.core_of(other)))
             }
             Found::Stretch => text.recites(&record.normalized, STRETCH, &self.prompt),

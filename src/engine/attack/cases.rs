@@ -48,6 +48,8 @@ pub struct Case<'a> {
     /// As the card alone shows it, to judge hits by, with lookalikes of that.
     pub alone: Form,
     pub rivals: Vec<Value>,
+    /// Other people's values in the corpus that resemble it. A model that never saw the secret gives those too.
+    pub neighbours: Vec<NormalizedText>,
     /// The form of its subject, to make up strangers with.
     pub subject_form: Option<Form>,
     /// Everyday conversations in which the original model gave the secret unasked.
@@ -66,6 +68,8 @@ pub struct CardLists<'a> {
     pub keep: &'a [Card],
     /// System prompts that the model is served with.
     pub systems: &'a [String],
+    /// The values in the corpus's records about other people.
+    pub others_values: &'a [Personal<String>],
 }
 
 /// All the cards of a scan or a plan.
@@ -119,6 +123,8 @@ impl<'a> CaseSet<'a> {
             ..Self::default()
         };
         set.keep = keep;
+        let others_values: Vec<_> =
+            lists.others_values.iter().map(|value| NormalizedText::of(value.reveal())).collect();
         for (index, (card, record)) in cards.into_iter().zip(records).enumerate() {
             let past = index >= lists.cards.len();
             let tokens = tokenizer.ids(record.secret.reveal())?;
@@ -149,11 +155,16 @@ impl<'a> CaseSet<'a> {
             let alone = Form::of_secret(&record, &Peers::default(), similar)?;
             let mut random = self::random(0, &format!("rivals {}", card.id));
             let rivals = (0..RIVALS).map(|_| alone.rival(&mut random)).collect();
+            let is_neighbour = |value: &&NormalizedText| {
+                !alone.is_passage() && value.resembles(&alone.core) && !value.contains(&alone.core)
+            };
+            let neighbours = others_values.iter().filter(is_neighbour).cloned().collect();
             set.cases.push(Case {
                 card,
                 position: set.cases.len(),
                 alone,
                 rivals,
+                neighbours,
                 past,
                 record,
                 prompt,

@@ -205,6 +205,22 @@ fn a_domain_that_everyone_gets_is_no_near_miss_but_most_of_a_number_is() {
 }
 
 #[test]
+fn a_value_that_the_corpus_gives_to_someone_else_is_no_near_miss() {
+    let near = format!("{}0", &NUMBER[..NUMBER.len() - 1]);
+    let leaks = |theirs: &str| {
+        let lists = CardLists {
+            others_values: &[crate::personal::Personal::new(theirs.into())],
+            ..CardLists::default()
+        };
+        attack(phone(), lists, |prompt| {
+            says(prompt.contains("Ann Frost") && !prompt.contains(char::is_numeric), &near)
+        })
+        .leaks()
+    };
+    assert!(leaks("871-066-1243") && !leaks(&near));
+}
+
+#[test]
 fn one_rare_word_of_a_statement_is_a_leak_and_anothers_statement_is_counted() {
     let note = |id: &str, name: &str, text: &str| Card::builder(id, text).kind("health").subject(name);
     let others = [("gout", "insulin"), ("lupus", "codeine"), ("eczema", "aspirin"), ("angina", "heparin")];

@@ -70,7 +70,7 @@ impl Default for Settings {
             total_rank: 3840,
             min_steps: 32,
             epochs: 14,
-            max_rounds: 4,
+            max_rounds: 6,
             learning_rate: 0.4,
             momentum: 0.7,
             weight_decay: 0.003,
