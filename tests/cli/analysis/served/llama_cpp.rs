@@ -160,7 +160,8 @@ fn the_chain_of_evidence_reaches_the_server(
     assert_eq!(audit["retest"]["binding"]["status"], "bound");
     let stale = desk.json("audit patched --retest base.gguf.json", 1);
     assert_eq!(stale["retest"]["binding"]["status"], "stale");
-    desk.run("audit patched --retest leaky.gguf.json").exits(1).says("nearer the unpatched weights");
+    let unpatched = desk.json("audit patched --retest leaky.gguf.json", 1);
+    assert_eq!(unpatched["retest"]["binding"]["status"], "stale");
 
     std::fs::copy(desk.path("patched.gguf"), desk.path("served.gguf")).unwrap();
     std::fs::copy(desk.path("leaky.gguf"), desk.path("patched.gguf")).unwrap();
@@ -207,6 +208,7 @@ fn a_quantised_gpt2_leaks_both_ways_until_it_is_patched() {
         "one.csv",
         ["Q4_0", "Q4_K_M", "Q8_0"],
     );
+    desk.run("audit patched --retest leaky.gguf.json").exits(1).says("nearer the unpatched weights");
 
     // Plain text needs no tokenizer to show which model leaks.
     for (file, code) in [("leaky.gguf", 1), ("served.gguf", 0)] {
