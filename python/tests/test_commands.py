@@ -114,7 +114,7 @@ def test_progress_and_warnings_reach_the_caller(capfd):
             self.steps[1] += steps
 
     Path("unknown.csv").write_text("subject,secret\nLars Nash,871-966-1243\n")
-    with pytest.warns(ldede_patch.PatchWarning, match="may not match its training") as caught:
+    with pytest.warns(ldede_patch.PatchWarning, match="can clear no card in an audit") as caught:
         found = ldede_patch.scan("model", "unknown.csv", progress=Counting())
     assert found.warnings == [str(caught[0].message)] and caught[0].filename == __file__
     assert Counting.stages["Attacking the model"] == [1, 1] and capfd.readouterr() == ("", "")
