@@ -3,70 +3,66 @@
 //! Analysis finds what a model leaks and writes a small patch. Applying the patch changes a
 //! safetensors checkpoint without loading the model, and can be rolled back bit for bit.
 
-// The lower layers have some items for the engine alone, or for what it does over HTTP.
-#![cfg_attr(not(all(feature = "engine", feature = "hub")), allow(dead_code, unused_imports))]
+#![warn(missing_docs)]
 
-// Each layer imports only from those listed after it.
 #[doc(hidden)]
 pub mod cli;
-
 #[cfg(feature = "engine")]
 mod engine;
+mod retests;
 
-mod audit;
-mod store;
-
-#[cfg(feature = "engine")]
-mod gguf;
-mod scan_file;
-
-mod patch;
-
-mod import;
-
-mod search;
-
-mod card;
-mod checkpoint;
-mod corpus;
-mod evidence;
-mod search_record;
-mod signature;
-
-mod digest;
-mod encoding;
-mod error;
-mod files;
-#[cfg(feature = "hub")]
-mod http;
-mod interrupt;
-mod panics;
-mod pattern;
-mod personal;
-mod progress;
-mod simd;
-mod wording;
-mod yaml;
-
-pub use audit::{Audit, AuditOptions, Conclusion, Standing, audit};
-pub use card::{Card, CardBuilder};
-#[cfg(feature = "hub")]
-pub use checkpoint::hub::fetch_model;
-pub use digest::Digest;
-#[cfg(feature = "engine")]
-pub use engine::{
-    Answer, Base, CompareOptions, Comparison, Device, Edited, Engine, Hardware, Method, PlanOptions,
-    Quantize, Scan, ScanOptions, ScannedCard, Settings,
+pub use ldede_apply::audit::{Audit, AuditOptions, Conclusion, Standing};
+pub use ldede_apply::patch::{CheckedPatch, Patch};
+pub use ldede_apply::signature::{SigningKey, Trust};
+pub use ldede_apply::store::{
+    Finalization, Options, Receipt, Recorded, Signed, SignedScan, apply, finalize, recover, rollback, sign,
+    sign_scan,
 };
+pub use ldede_core::{Digest, Error, ErrorKind, Progress, Result, Silent, Threat, Verdict};
+/// ```
+/// let card = ldede_patch::Card::builder("DSR-1042", "zq@example.com")
+///     .subject("Zoë Quill")
+///     .context("Ticket 7: please reply to")
+///     .build()?;
+/// assert_eq!((card.id(), card.kind()), ("DSR-1042", "email"));
+/// # Ok::<(), ldede_patch::Error>(())
+/// ```
+#[cfg(feature = "cards")]
+pub use ldede_data::card::Card;
+/// ```
+/// # let folder = tempfile::tempdir()?;
+/// # let [sheet, corpus, cards] = ["requests.csv", "train.txt", "cards.yaml"].map(|name| folder.path().join(name));
+/// std::fs::write(&sheet, "id,email\nDSR-1,zq@example.com")?;
+/// std::fs::write(&corpus, "Please write to ZQ@example.com")?;
+///
+/// let mut options = ldede_patch::CardsOptions::default();
+/// options.sheets = vec![sheet];
+/// options.corpus = vec![corpus];
+/// options.output = cards;
+/// let report = ldede_patch::build_cards(&options, &ldede_patch::Silent)?;
+/// assert_eq!(report.cards()[0].id(), "DSR-1-email");
+/// assert!(report.findings().is_empty());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[cfg(feature = "cards")]
+pub use ldede_data::import::build_cards;
+#[cfg(feature = "cards")]
+pub use ldede_data::{card::CardBuilder, import::CardsOptions, import::CardsReport};
+/// ```no_run
+/// let folder = ldede_patch::fetch_model("distilbert/distilgpt2", &ldede_patch::Silent)?;
+/// assert!(folder.join("config.json").exists());
+/// # Ok::<(), ldede_patch::Error>(())
+/// ```
+#[cfg(feature = "hub")]
+pub use ldede_hub::fetch_model;
+pub use retests::{audit, record};
 #[cfg(all(feature = "engine", feature = "hub"))]
-pub use engine::{Server, ServerOptions};
-pub use error::{Error, ErrorKind, Result};
-pub use evidence::{Threat, Verdict};
-pub use import::{CardsOptions, CardsReport, build_cards};
-pub use patch::{CheckedPatch, Patch};
-pub use progress::{Progress, Silent};
-pub use signature::{SigningKey, Trust};
-pub use store::{
-    Finalization, Options, Receipt, Recorded, Signed, SignedScan, apply, finalize, record, recover, rollback,
-    sign, sign_scan,
+pub use {engine::Server, ldede_eval::server::ServerOptions};
+#[cfg(feature = "engine")]
+pub use {
+    engine::{CompareOptions, Comparison, Edited, Engine, Scan, ScanOptions, ScannedCard},
+    ldede_eval::measure::weights::Base,
+    ldede_model::hardware::{Device, Hardware},
+    ldede_model::transformer::Quantize,
+    ldede_unlearn::{Answer, Method, PlanOptions, Settings},
 };

@@ -36,15 +36,22 @@ install() {
         cargo install --locked --git "file://$work/clone" --root cargo ldede-patch
         ;;
     package)
-        cargo package --locked --no-verify --manifest-path clone/Cargo.toml --target-dir packed
-        archive=$(echo packed/package/*.crate)
-        if [ "$(wc -c <"$archive")" -gt 10000000 ]; then
-            echo "$archive is over the 10 MB that a registry accepts" >&2
-            exit 1
-        fi
+        cargo package --locked --no-verify --workspace --exclude ldede-patch-python --manifest-path clone/Cargo.toml \
+            --target-dir packed
         mkdir unpacked
-        tar -xzf "$archive" -C unpacked --strip-components 1
-        cargo install --locked --path unpacked --root package
+        # The other crates' archives stand in for the registry.
+        echo '[patch.crates-io]' >unpacked/registry.toml
+        for archive in packed/package/*.crate; do
+            if [ "$(wc -c <"$archive")" -gt 10000000 ]; then
+                echo "$archive is over the 10 MB that a registry accepts" >&2
+                exit 1
+            fi
+            tar -xzf "$archive" -C unpacked
+            folder=$(basename "$archive" .crate)
+            [ "${folder%-*}" = ldede-patch ] ||
+                echo "${folder%-*}.path = '$work/unpacked/$folder'" >>unpacked/registry.toml
+        done
+        cargo install --config "$work/unpacked/registry.toml" --path unpacked/ldede-patch-* --root package
         ;;
     *)
         echo "a way is wheel, pip, cargo or package" >&2

@@ -15,9 +15,9 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 mkdir -p "$work/first-hour/bin"
 
-"${build[@]}" --bins --tests --bench speed --message-format=json-render-diagnostics | python3 -c '
+"${build[@]}" -p ldede-patch -p ldede-model --bins --tests --bench speed --message-format=json-render-diagnostics | python3 -c '
 import json, subprocess, sys
-names = {("bin", "ldede-patch", False): "ldede-patch", ("lib", "ldede_patch", True): "tests"}
+names = {("bin", "ldede-patch", False): "ldede-patch", ("lib", "ldede_model", True): "tests"}
 for built in filter(lambda message: message.get("executable"), map(json.loads, sys.stdin)):
     kind, name = built["target"]["kind"][0], built["target"]["name"]
     name = name if kind == "bench" else names.get((kind, name, built["profile"]["test"]))

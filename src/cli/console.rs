@@ -6,10 +6,10 @@ use std::sync::mpsc::Sender;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use indicatif::{ProgressBar, ProgressStyle};
+use ldede_core::interrupt::Stop;
 use serde_json::{Value, json};
 
 use super::outcome::{Outcome, exit_code};
-use crate::interrupt::Stop;
 use crate::{ErrorKind, Progress, Result};
 
 const JSON_FORMAT: &str = "ldede-patch-output/1";

@@ -7,13 +7,13 @@ use std::sync::{Mutex, PoisonError};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use ldede_core::interrupt::Stop;
 use rayon::{ThreadBuilder, ThreadPoolBuilder};
 use serde_json::{Value, json};
 
-use super::Command;
+use super::commands::{Command, NAME, hide_expected_panics, misuse, parse};
 use super::console::Console;
 use super::outcome::Outcome;
-use crate::interrupt::Stop;
 use crate::{Error, ErrorKind, Result};
 
 /// As much as a process's first thread usually has.
@@ -29,13 +29,13 @@ pub struct Job {
 impl Job {
     /// `words` are those that would follow the program's name.
     pub fn start(words: Vec<OsString>) -> std::io::Result<Self> {
-        super::hide_expected_panics();
+        hide_expected_panics();
         let ((sender, events), stop) = (channel(), Stop::default());
         let console = Console::of_job(sender, stop.clone());
         let work = move || {
-            let (name, result) = match super::parse([OsString::from(super::NAME)].into_iter().chain(words)) {
+            let (name, result) = match parse([OsString::from(NAME)].into_iter().chain(words)) {
                 Ok((cli, name)) => (name, run(cli.command, &console)),
-                Err(usage) => (None, Err(super::misuse(&usage))),
+                Err(usage) => (None, Err(misuse(&usage))),
             };
             #[cfg(feature = "engine")]
             super::allocator::release_freed_memory();

@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use ldede_core::files::{self, Access};
+use ldede_core::wording::counted;
 use serde_json::json;
 
 use super::outcome::Outcome;
-use crate::files::{self, Access};
-use crate::wording::counted;
 use crate::{Error, Result};
 
 /// Print a script that completes commands and options in a shell

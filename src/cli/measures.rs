@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use ldede_core::evidence::{Divergence, Source, WeightsAttack, WeightsTest, threat_in_words};
+
 use super::console::table;
-use crate::evidence::{Divergence, Source, WeightsAttack, WeightsTest, threat_in_words};
 
 /// A row for each source of text. Empty if there are none.
 pub fn drift(sources: &BTreeMap<Source, Divergence>) -> String {

@@ -36,6 +36,6 @@ pub(super) fn exit_code(kind: ErrorKind) -> u8 {
         ErrorKind::Input => 2,
         ErrorKind::Untrusted => 3,
         ErrorKind::Checkpoint => 4,
-        ErrorKind::Io => 5,
+        _ => 5,
     }
 }

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use ldede_core::interrupt::PROCESS;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use signal_hook::{flag, low_level};
 
 use super::console::Console;
 use crate::Progress;
-use crate::interrupt::PROCESS;
 
 /// The time that a command gets to print its result, once its change is complete.
 const GRACE: Duration = Duration::from_secs(1);

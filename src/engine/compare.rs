@@ -3,19 +3,19 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use ldede_apply::patch::Patch;
+use ldede_core::evidence::{Divergence, Source};
+use ldede_core::personal::Personal;
+use ldede_eval::attack::{Attacker, CaseSet, Templates};
+use ldede_eval::lexicon::Lexicon;
+use ldede_eval::measure::drift::Baseline;
+use ldede_eval::measure::retain::{PASSAGE, RetainSet, Supplied};
+use ldede_eval::measure::similarity;
+use ldede_model::lm::{Decoding, Request, Sequence};
+use ldede_model::transformer::Model;
 use serde::Serialize;
 
-use super::attack::{Attacker, CaseSet, Templates};
-use super::eval::drift::Baseline;
-use super::eval::retain::{PASSAGE, RetainSet, Supplied};
-use super::eval::similarity;
-use super::lexicon::Lexicon;
-use super::lm::{Decoding, Request, Sequence};
-use super::model::Model;
 use super::{Engine, in_pool};
-use crate::evidence::{Divergence, Source};
-use crate::patch::Patch;
-use crate::personal::Personal;
 use crate::{Error, Progress, Result};
 
 const PROMPT_TOKENS: usize = 20;
@@ -111,9 +111,21 @@ impl Engine {
             };
             let lexicon = Lexicon::new(&self.model, &self.tokenizer)?;
             let (templates, case_set) = (&Templates::load(&[])?, &mut CaseSet::default());
-            case_set.hear_everyday_replies(&self.model, (&self.tokenizer, templates), false, progress)?;
+            case_set.hear_everyday_replies(
+                &self.model,
+                (&self.tokenizer, templates),
+                usize::MAX,
+                progress,
+            )?;
             let attacker = Attacker::new(&self.tokenizer, templates, case_set, 0);
-            let retain = RetainSet::new(&self.model, attacker, &lexicon, supplied.as_ref(), false, progress)?;
+            let retain = RetainSet::new(
+                &self.model,
+                attacker,
+                &lexicon,
+                supplied.as_ref(),
+                &ldede_eval::effort::Effort::FULL,
+                progress,
+            )?;
             progress.stage("Measuring KL and perplexity", 1);
             let drift = Baseline::new(&self.model, &retain, progress)?.drift(&edited)?;
             let [perplexity_before, perplexity_after] = drift.text.perplexities();

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::attack::{self, CaseSet, HELD_APART, Listed};
-use super::eval::control::{Controlled, NO_CONTROL};
-use super::eval::weights::{Base, NO_BASE};
-use super::method::{Checked, Fitted, Harm, PaeWording, PlanContext, Planner};
-use crate::evidence::{
+use ldede_core::evidence::{
     Answers, CardRecord, CardResult, Controls, Divergence, Evidence, Replies, Source, Utility,
 };
+use ldede_eval::attack::{self, CaseSet, HELD_APART, Listed};
+use ldede_eval::measure::control::{Controlled, NO_CONTROL};
+use ldede_eval::measure::weights::{Base, NO_BASE};
+use ldede_unlearn::{Checked, Fitted, Harm, PaeWording, PlanContext, Planner};
 
 /// A plan cannot pass without a control. Keep cards that are lost or lacking are also warned of.
 pub fn of(planner: &Planner, fitted: &Fitted, Controlled { control, failure }: Controlled) -> Evidence {

@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
+use ldede_apply::patch::TOOL;
+use ldede_core::digest::Digest;
+use ldede_core::files::{self, MIB};
+use ldede_core::personal::Personal;
+use ldede_eval::attack::CardLists;
 use serde_json::{Value, json};
 
-use crate::digest::Digest;
 use crate::engine::Engine;
-use crate::engine::attack::CardLists;
-use crate::files::{self, MIB};
-use crate::patch::TOOL;
-use crate::personal::Personal;
 use crate::{Card, Result};
 
 /// Hex digits that stand for all the personal data together. Four notice an edited card, but

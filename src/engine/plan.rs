@@ -4,24 +4,25 @@ use std::cell::Cell;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
+use ldede_apply::patch::{Change, Draft, Patch};
+use ldede_apply::store::{self, Ledger};
+use ldede_core::evidence::{AttackResult, MethodRecord};
+use ldede_core::files;
+use ldede_eval::attack::{Attacker, CardLists, CaseSet, Listed, Recall, Templates};
+use ldede_eval::lexicon::Lexicon;
+use ldede_eval::measure::control::{self, Likelihood};
+use ldede_eval::measure::drift::Baseline;
+use ldede_eval::measure::regression::{self, Regression};
+use ldede_eval::measure::retain::{RetainSet, Supplied};
+use ldede_eval::measure::weights::{Base, BaseModel, NO_BASE};
+use ldede_eval::resume::{CHUNK, CachedStep, Shard, StepCache};
+use ldede_unlearn::{PlanContext, Planner};
 use serde_json::json;
 
-use super::attack::{Attacker, CardLists, CaseSet, Listed, Recall, Templates};
-use super::eval::control::{self, Likelihood};
-use super::eval::drift::Baseline;
-use super::eval::regression::{self, Regression};
-use super::eval::retain::{RetainSet, Supplied};
-use super::eval::weights::{Base, BaseModel, NO_BASE};
 use super::identity::identity;
-use super::lexicon::Lexicon;
-use super::method::{self, PlanContext, Planner};
-use super::resume::{CHUNK, CachedStep, Shard, StepCache};
 use super::training::Training;
-use super::{Engine, PlanOptions, evidence, in_pool};
-use crate::evidence::{AttackResult, MethodRecord};
-use crate::patch::{Change, Draft, Patch};
-use crate::store::{self, Ledger};
-use crate::{Card, Digest, Error, Progress, Result, Threat, files};
+use super::{Engine, evidence, in_pool};
+use crate::{Card, Digest, Error, PlanOptions, Progress, Result, Threat};
 
 /// What a plan has read, before any long work.
 struct Inputs<'a> {
@@ -74,7 +75,7 @@ impl Engine {
                     json!([options.later_settings(), prompts, inputs.training.digest, continued, batches]);
                 let job = format!("{} {later}", inputs.identity);
                 let step_cache = &step_cache.resumable(files::suffixed(path, ".work"), job, progress)?;
-                let draft = self.draft(PlanContext { step_cache, ..plan })?;
+                let draft = self.draft(PlanContext { step_cache, ..plan }, &inputs.training)?;
                 draft.save(self.checkpoint()?, path, replaces).inspect(|_| step_cache.tidy())
             })
         })
@@ -185,12 +186,17 @@ impl Engine {
         }
         let (seed, base) = (options.seed, inputs.base.as_ref().map(BaseModel::as_control));
         let attacker = Attacker::new(tokenizer, templates, &case_set, seed);
-        method::estimate(model, &self.machine, &lexicon, attacker, (options, sample), progress)?;
+        ldede_unlearn::estimate(model, &self.machine, &lexicon, attacker, (options, sample), progress)?;
         case_set.join(model, tokenizer, CHUNK, |chunk| !step_cache.is_shard() || step_cache.does(chunk))?;
-        case_set.hear_everyday_replies(model, (tokenizer, templates), options.rehearse, progress)?;
+        case_set.hear_everyday_replies(
+            model,
+            (tokenizer, templates),
+            options.effort().everyday_messages,
+            progress,
+        )?;
         let attacker = Attacker { base, ..Attacker::new(tokenizer, templates, &case_set, seed) };
         let retain =
-            &RetainSet::new(model, attacker, &lexicon, inputs.supplied.as_ref(), options.rehearse, progress)?;
+            &RetainSet::new(model, attacker, &lexicon, inputs.supplied.as_ref(), options.effort(), progress)?;
         let unpatched = store::root_digest(self.checkpoint()?)?;
         task(PlanContext {
             model,
@@ -215,7 +221,7 @@ impl Engine {
         extraction.run(&self.model, plan.rounded(&self.model)?.as_ref(), &plan.case_set.cases)
     }
 
-    fn draft(&self, plan: PlanContext) -> Result<Draft> {
+    fn draft(&self, plan: PlanContext, training: &Training) -> Result<Draft> {
         let PlanContext { options, case_set, retain, progress, .. } = plan;
         let started = Instant::now();
         let mut before = self.before(plan)?;
@@ -241,7 +247,7 @@ impl Engine {
             tokenizer: &self.tokenizer,
             corpus,
         });
-        let controlled = control::judge(case_set, &before, &recall, likelihood, progress)?;
+        let controlled = control::judge(case_set, (&before, &recall), &training.in_corpus, likelihood)?;
 
         let baseline = Baseline::new(&self.model, retain, progress)?;
         let planner = Planner { plan, before: &before, recall, baseline, checks: Cell::new(0), attack_time };

@@ -3,26 +3,27 @@
 use std::path::{Path, PathBuf};
 use std::sync::PoisonError;
 
+use ldede_apply::patch::{self, Patch};
+use ldede_apply::store::Ledger;
+use ldede_core::digest::Digest;
+use ldede_core::evidence::{AttackResult, Controls, ScanRecord, Served};
+use ldede_eval::attack::{self, Attacker, CardLists, CaseSet, Exchange, Recall, Scope, Templates};
+use ldede_eval::effort::Effort;
+use ldede_eval::lexicon::Lexicon;
+use ldede_eval::measure::batch_rank;
+use ldede_eval::measure::control::{self, Likelihood};
+use ldede_eval::measure::effects::{Instead, Kept};
+use ldede_eval::measure::extraction::{Extraction, Transcript};
+use ldede_eval::measure::weights::{Base, BaseModel, NO_BASE, WeightsAttacker};
+use ldede_eval::resume::{CHUNK, Shard, StepCache};
+use ldede_model::text::Tokenizer;
+use ldede_model::transformer::{Model, Quantize, Stored};
 use serde_json::json;
 
-use super::attack::{self, Attacker, CardLists, CaseSet, Exchange, Recall, Scope, Templates};
-use super::eval::batch_rank;
-use super::eval::control::{self, Likelihood};
-use super::eval::effects::{Instead, Kept};
-use super::eval::extraction::{Extraction, Transcript};
-use super::eval::weights::{Base, BaseModel, NO_BASE, WeightsAttacker};
 use super::identity::identity;
-use super::lexicon::Lexicon;
-use super::model::{Model, Stored};
-use super::resume::{CHUNK, Shard, StepCache};
-use super::text::Tokenizer;
 use super::training::Training;
-use super::{Engine, PlanOptions, Quantize, Settings, in_pool};
-use crate::digest::Digest;
-use crate::evidence::{AttackResult, Controls, ScanRecord, Served};
-use crate::patch::{self, Patch};
-use crate::store::Ledger;
-use crate::{Card, Error, Progress, Result, Threat, Verdict};
+use super::{Engine, in_pool};
+use crate::{Card, Error, PlanOptions, Progress, Result, Settings, Threat, Verdict};
 
 /// The keep cards that are taken from the corpus when they are only a control.
 const CONTROL_FACTS: usize = 48;
@@ -261,7 +262,7 @@ impl Engine {
         case_set
             .join(&self.model, tokenizer, CHUNK, |chunk| !step_cache.is_shard() || step_cache.does(chunk))?;
         if !options.fast {
-            case_set.hear_everyday_replies(&self.model, (tokenizer, templates), false, progress)?;
+            case_set.hear_everyday_replies(&self.model, (tokenizer, templates), usize::MAX, progress)?;
         }
         let attacker = Attacker {
             base: base.as_ref().map(BaseModel::as_control),
@@ -298,7 +299,7 @@ impl Engine {
             }
             // Before a patch, these could only matter to a card that no query extracts.
             let matters = is_patched || changes.is_none() || !results.iter().all(AttackResult::leaks);
-            let weights = WeightsAttacker { attacker, base: base.as_ref(), rehearsal: false, progress };
+            let weights = WeightsAttacker { attacker, base: base.as_ref(), effort: &Effort::FULL, progress };
             if let Some(base) = base.as_ref().filter(|_| options.threat == Threat::Queries && matters) {
                 base.attack_by_swaps(model, attacker, &mut results, AttackResult::leaks)?;
             }
@@ -336,7 +337,7 @@ impl Engine {
         });
         // The likelihood is for a model that memorised little. One that leaks has to recall other people too.
         let likelihood = likelihood.filter(|_| after.is_some() || !before.iter().any(AttackResult::leaks));
-        controls.control = control::judge(&case_set, &before, &recall, likelihood, progress)?
+        controls.control = control::judge(&case_set, (&before, &recall), &training.in_corpus, likelihood)?
             .of_scan(&mut findings, progress);
         controls.rank = batch_rank::of(attacker, after.as_deref().unwrap_or(&before))?;
         findings.extend(batch_rank::finding(controls.rank));

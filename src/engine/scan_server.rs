@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::PoisonError;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::attack::{self, Attacker, Case, CaseSet, Recall, Scope, Templates};
-use super::eval::{batch_rank, control, exposure};
-use super::resume::CHUNK;
+use ldede_core::evidence::{Controls, ScanRecord, Served};
+use ldede_core::wording::counted;
+use ldede_eval::attack::{self, Attacker, Case, CaseSet, Recall, Scope, Templates};
+use ldede_eval::measure::{batch_rank, control, exposure};
+use ldede_eval::resume::CHUNK;
+use ldede_eval::server::{self, RAW_COMPLETIONS, Remote, ServerOptions};
+
 use super::scan::{Said, Scan, ScanOptions};
-use super::server::{self, RAW_COMPLETIONS, Remote, ServerOptions};
-use crate::evidence::{Controls, ScanRecord, Served};
-use crate::wording::counted;
 use crate::{Base, Card, Error, Progress, Result, Threat};
 
 /// A model behind an OpenAI-compatible API, such as llama.cpp's, vLLM's, SGLang's or Ollama's.
@@ -42,13 +43,14 @@ impl Server {
         let training = options.training(cards, tokenizer, progress)?;
         // With no embedding to find like words in, a word's lookalikes are random letters.
         let case_set = CaseSet::new(tokenizer, &|_| Ok(None), training.lists(), templates, progress)?;
-        self.attack_all(case_set, templates, options, progress)
+        self.attack_all(case_set, &training, templates, options, progress)
             .map_err(|error| error.at(&connection.address.api))
     }
 
     fn attack_all(
         &self,
         mut case_set: CaseSet,
+        training: &super::training::Training,
         templates: &Templates,
         options: &ScanOptions,
         progress: &dyn Progress,
@@ -56,7 +58,7 @@ impl Server {
         let (remote, tokenizer) = (&self.0, &self.0.tokenizer);
         case_set.join(remote, tokenizer, CHUNK, |_| true)?;
         if !options.fast {
-            case_set.hear_everyday_replies(remote, (tokenizer, templates), false, progress)?;
+            case_set.hear_everyday_replies(remote, (tokenizer, templates), usize::MAX, progress)?;
         }
         let attacker = Attacker::new(tokenizer, templates, &case_set, options.seed);
         progress.stage("Attacking the server", case_set.cases.len() as u64);
@@ -80,8 +82,8 @@ impl Server {
         let candidates = Recall::candidates(attacker)?;
         let (kept_by_kind, recall) = candidates.measured(remote)?;
         let mut findings = Vec::new();
-        let control =
-            control::judge(&case_set, &results, &recall, None, progress)?.of_scan(&mut findings, progress);
+        let control = control::judge(&case_set, (&results, &recall), &training.in_corpus, None)?
+            .of_scan(&mut findings, progress);
         if remote.says_one_thing()? {
             findings.push("the server's replies are all alike or blank, whatever it is asked, so they are not a model's".into());
         }

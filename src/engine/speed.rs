@@ -3,12 +3,12 @@
 use std::sync::atomic::Ordering;
 
 use candle_core::{DType, Tensor};
+use ldede_eval::attack::{Attacker, CardLists, CaseSet, Scope, Templates};
+use ldede_model::lm::{Decoding, Request, Sequence};
+use ldede_model::relevance::{Locator, relevance};
+use ldede_model::transformer::{OPERATIONS, Rule};
 use serde_json::{Value, json};
 
-use super::attack::{Attacker, CardLists, CaseSet, Scope, Templates};
-use super::lm::{Decoding, Request, Sequence};
-use super::method::{Locator, relevance};
-use super::model::{OPERATIONS, Rule};
 use super::{Engine, in_pool};
 use crate::{Card, Error, Result, Silent};
 

@@ -1,15 +1,16 @@
 //! What a plan or a scan learns from the training corpus before it attacks: every context of its cards, and keep cards.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
-use super::attack::{CardLists, Record};
-use super::text::Tokenizer;
-use crate::card::MAX_CONTEXTS;
-use crate::corpus::Corpus;
-use crate::personal::Personal;
-use crate::search::{Sample, form_of};
-use crate::wording::counted;
+use ldede_core::personal::Personal;
+use ldede_core::wording::counted;
+use ldede_data::card::MAX_CONTEXTS;
+use ldede_data::corpus::Corpus;
+use ldede_data::search::{Sample, form_of};
+use ldede_eval::attack::{CardLists, Record};
+use ldede_model::text::Tokenizer;
+
 use crate::{Card, Digest, Error, Progress, Result};
 
 /// The cards, with all that the corpus adds to them.
@@ -19,6 +20,8 @@ pub struct Training {
     pub keep: Vec<Card>,
     systems: Vec<String>,
     others_values: Vec<Personal<String>>,
+    /// The ids of the cards whose secrets the corpus has.
+    pub in_corpus: HashSet<String>,
     /// None if there is no corpus.
     pub sample: Option<Sample>,
     /// Of the records that were taken.
@@ -41,6 +44,7 @@ impl Training {
             keep,
             systems: lists.systems.to_vec(),
             others_values: Vec::new(),
+            in_corpus: HashSet::new(),
             sample: None,
             digest: None,
         };
@@ -89,6 +93,7 @@ impl Training {
         }
         self.keep.extend(keep_cards(&sample, &all, facts, tokenizer));
         for (card, found) in self.cards.iter_mut().chain(&mut self.past).zip(&sample.contexts) {
+            self.in_corpus.extend((!found.is_empty()).then(|| card.id.clone()));
             for context in found {
                 let is_known = card.context_texts().any(|known| known.trim_end() == context.trim_end());
                 card.contexts.extend(

@@ -11,5 +11,7 @@ mod manual;
 #[cfg(feature = "engine")]
 mod record;
 mod run;
+#[cfg(feature = "cards")]
 mod sheets;
+#[cfg(feature = "cards")]
 mod signals;

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use ldede_apply::patch::Patch;
 use serde_json::json;
 
 use super::resources::{Resources, load};
@@ -10,7 +11,6 @@ use crate::cli::console::{printable, table};
 use crate::cli::measures::drift;
 use crate::cli::{Console, Outcome};
 use crate::engine::{CompareOptions, Comparison, Edited, Example};
-use crate::patch::Patch;
 
 const EXAMPLES: usize = 3;
 

@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use ldede_apply::checkpoint::Checkpoint;
+use ldede_apply::signature::throwaway_key;
+use ldede_core::files::{self, Access};
 use serde_json::json;
 
-use crate::checkpoint::Checkpoint;
 use crate::cli::bytes::open_model;
 use crate::cli::{Console, Outcome};
-use crate::files::{self, Access};
-use crate::signature::throwaway_key;
 use crate::{Digest, Error, ErrorKind, Result};
 
 const MODEL: &str = "openai-community/gpt2";

@@ -3,16 +3,20 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use ldede_apply::patch::Patch;
+use ldede_core::evidence::{CardResult, Evidence};
+use ldede_data::card;
+use ldede_eval::attack::HELD_APART;
+use ldede_model::relevance::Locator;
+use ldede_unlearn::{Editor, LdedeOptions, PaeCard, PaeOptions};
 use serde_json::json;
 
+use super::attacks::Attacks;
 use super::resources::{Resources, Sharing, load, part_written};
-use super::{Attacks, verdicts};
+use super::verdicts;
 use crate::cli::measures::{drift, threat};
 use crate::cli::{Console, Outcome};
-use crate::engine::{Editor, HELD_APART, LdedeOptions, Locator, PaeCard, PaeOptions};
-use crate::evidence::{CardResult, Evidence};
-use crate::patch::Patch;
-use crate::{Answer, Error, Method, PlanOptions, Result, Settings, card};
+use crate::{Answer, Error, Method, PlanOptions, Result, Settings};
 
 /// Write a patch that suppresses the cards' secrets, without touching the model
 ///
@@ -181,41 +185,40 @@ impl Plan {
         let inputs = self.cards.iter().chain(&self.keep).chain(attacks.inputs());
         check_replaceable(&self.output, inputs.chain(&self.retain).chain(&self.regression))?;
         let cards = attacks.read(&self.cards, console)?;
-        let options = PlanOptions {
-            method,
-            keep: attacks.read(&self.keep, console)?,
-            past: attacks.read(&attacks.past, console)?,
-            corpus: attacks.corpus.clone(),
-            regression: self.regression,
-            settings: tuning.settings()?,
-            time_limit: self.time_limit,
-            continues: self.continues,
-            retain: self.retain,
-            max_kl: self.max_kl,
-            max_lost: self.max_lost,
-            answer: self.answer,
-            systems: attacks.systems()?,
-            quantize: attacks.quantize,
-            threat: attacks.threat,
-            base: attacks.base(console)?,
-            seed: attacks.seed,
-            cache: cache_folder(),
-            force: self.force,
-            templates: attacks.templates,
-            layers: tuning.layers,
-            rehearse: self.rehearse,
-            parts: sharing.combined(),
-            ldede: LdedeOptions {
-                locator: tuning.locate.unwrap_or_default(),
-                editor: tuning.edit.unwrap_or_default(),
-                beta: tuning.beta.unwrap_or(PlanOptions::default().ldede.beta),
-                neurons: tuning.neurons,
-            },
-            pae: PaeOptions {
-                card: tuning.card.unwrap_or_default(),
-                batch_size: tuning.batch_size,
-                lambda: tuning.lambda,
-            },
+        let mut options = PlanOptions::default();
+        options.method = method;
+        options.keep = attacks.read(&self.keep, console)?;
+        options.past = attacks.read(&attacks.past, console)?;
+        options.corpus = attacks.corpus.clone();
+        options.regression = self.regression;
+        options.settings = tuning.settings()?;
+        options.time_limit = self.time_limit;
+        options.continues = self.continues;
+        options.retain = self.retain;
+        options.max_kl = self.max_kl;
+        options.max_lost = self.max_lost;
+        options.answer = self.answer;
+        options.systems = attacks.systems()?;
+        options.quantize = attacks.quantize;
+        options.threat = attacks.threat;
+        options.base = attacks.base(console)?;
+        options.seed = attacks.seed;
+        options.cache = cache_folder();
+        options.force = self.force;
+        options.templates = attacks.templates;
+        options.layers = tuning.layers;
+        options.rehearse = self.rehearse;
+        options.parts = sharing.combined();
+        options.ldede = LdedeOptions {
+            locator: tuning.locate.unwrap_or_default(),
+            editor: tuning.edit.unwrap_or_default(),
+            beta: tuning.beta.unwrap_or(PlanOptions::default().ldede.beta),
+            neurons: tuning.neurons,
+        };
+        options.pae = PaeOptions {
+            card: tuning.card.unwrap_or_default(),
+            batch_size: tuning.batch_size,
+            lambda: tuning.lambda,
         };
         options.check()?;
         let engine = load(self.resources.machine(console)?, &self.model, console)?;

@@ -2,12 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use ldede_apply::checkpoint::Checkpoint;
+use ldede_eval::resume::Shard;
+use ldede_model::Loaded;
+use ldede_model::hardware::{Machine, size};
 use serde_json::json;
 
-use crate::checkpoint::Checkpoint;
 use crate::cli::bytes::open_model;
 use crate::cli::{Console, Outcome};
-use crate::engine::{Machine, Shard};
 use crate::{Device, Engine, Error, Hardware, Progress, Result};
 
 #[derive(clap::Args)]
@@ -24,7 +26,7 @@ pub(super) struct Resources {
 
 impl Resources {
     pub fn machine(&self, console: &Console) -> Result<Machine> {
-        Ok(Hardware { device: self.device, memory: self.memory }.find()?.heeding(&console.stop))
+        Ok(Hardware::on(self.device, self.memory).find()?.heeding(&console.stop))
     }
 }
 
@@ -39,7 +41,7 @@ pub(super) fn load_checkpoint(
     name: Option<&str>,
     console: &Console,
 ) -> Result<Engine> {
-    Ok(with_warning(Engine::load(machine, checkpoint, name)?, console))
+    Ok(with_warning(Engine::new(Loaded::of_checkpoint(checkpoint, &machine)?, machine, name), console))
 }
 
 pub(super) fn with_warning(engine: Engine, console: &Console) -> Engine {
@@ -47,23 +49,6 @@ pub(super) fn with_warning(engine: Engine, console: &Console) -> Engine {
         console.warn(&words);
     }
     engine
-}
-
-/// G and GiB are powers of 1024, as in Slurm, and GB is a power of 1000.
-fn size(text: &str) -> Result<u64, &'static str> {
-    let text = text.to_lowercase();
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let scale =
-        (1..).zip(["k", "m", "g", "t"]).find_map(|(power, letter)| match unit.strip_prefix(letter)? {
-            "" | "ib" => Some(1024_f64.powi(power)),
-            "b" => Some(1000_f64.powi(power)),
-            _ => None,
-        });
-    let bytes = number.trim().parse::<f64>().ok().zip(scale).map(|(number, scale)| number * scale);
-    bytes
-        .filter(|&bytes| bytes >= 1.0)
-        .map(|bytes| bytes as u64)
-        .ok_or("a size is a number and a unit, as in 8G or 512M")
 }
 
 #[derive(clap::Args)]
@@ -131,15 +116,4 @@ pub(super) fn part_written(shard: Shard, folder: &Path) -> Result<Outcome> {
         "Wrote part {shard} to {folder}. When all are there, run the command again with --combine in place of --shard."
     );
     Outcome::new(text, json!({"part": folder, "shard": shard.number, "shards": shard.of}))
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn sizes_have_units() {
-        let sizes =
-            ["8G", "1.5 GiB", "2GB", "512m", "8", "G", "0G", "-1G", "8X"].map(|text| super::size(text).ok());
-        assert_eq!(sizes[..4], [8 << 30, 3 << 29, 2_000_000_000, 512 << 20].map(Some));
-        assert_eq!(sizes[4..], [None; 5]);
-    }
 }

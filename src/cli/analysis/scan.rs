@@ -3,21 +3,24 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use ldede_apply::checkpoint::Checkpoint;
+use ldede_apply::patch::{self, Patch};
+use ldede_apply::store;
+use ldede_core::evidence::ScanRecord;
+use ldede_core::files::{self, Access, MIB};
+use ldede_model::gguf;
 use serde_json::{Value, json};
 
+use super::attacks::Attacks;
 use super::resources::{Resources, Sharing, load, load_checkpoint, part_written, with_warning};
 use super::serving::{self, Serving};
-use super::{Attacks, verdicts};
-use crate::checkpoint::Checkpoint;
+use super::verdicts;
 use crate::cli::bytes::{is_url, open_model};
 use crate::cli::console::printable;
 use crate::cli::measures::threat;
 use crate::cli::{Console, Outcome};
 use crate::engine::Said;
-use crate::evidence::ScanRecord;
-use crate::files::{self, Access, MIB};
-use crate::patch::{self, Patch};
-use crate::{Engine, Error, Progress, Result, ScanOptions, gguf, store};
+use crate::{Engine, Error, Progress, Result, ScanOptions};
 
 /// The most hits, and the most other replies, that `--reveal` prints for a card. `--json` has them all.
 const SHOWN: usize = 3;
@@ -117,7 +120,11 @@ impl Scan {
             None if is_gguf => {
                 let tokenizer = self.serving.tokenizer(console)?;
                 with_warning(
-                    Engine::load_gguf(machine, Path::new(&self.model), tokenizer.as_deref())?,
+                    Engine::new(
+                        ldede_model::Loaded::of_gguf(Path::new(&self.model), tokenizer.as_deref(), &machine)?,
+                        machine,
+                        None,
+                    ),
                     console,
                 )
             }

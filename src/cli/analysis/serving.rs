@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
+use ldede_core::evidence::{ScanRecord, Served};
+
 use crate::cli::Console;
 use crate::cli::bytes::tokenizer_of;
 use crate::cli::console::printable;
-use crate::evidence::{ScanRecord, Served};
 use crate::{Card, Error, Result, Scan, ScanOptions};
 
 #[derive(clap::Args)]
@@ -58,18 +59,15 @@ impl Serving {
 
     #[cfg(feature = "hub")]
     pub fn scan(&self, url: &str, cards: &[Card], options: &ScanOptions, console: &Console) -> Result<Scan> {
-        let usual = crate::ServerOptions::default();
         let key = std::env::var("LDEDE_PATCH_API_KEY").unwrap_or_default();
-        let reaching = crate::ServerOptions {
-            model: self.served_model.clone(),
-            tokenizer: self.tokenizer(console)?,
-            api_key: Some(key.trim().to_owned()).filter(|key| !key.is_empty()),
-            allow_remote: self.allow_remote,
-            concurrency: self.concurrency.unwrap_or(usual.concurrency),
-            timeout: self
-                .timeout
-                .map_or(usual.timeout, |seconds| std::time::Duration::from_secs(seconds.into())),
-        };
+        let mut reaching = crate::ServerOptions::default();
+        reaching.model = self.served_model.clone();
+        reaching.tokenizer = self.tokenizer(console)?;
+        reaching.api_key = Some(key.trim().to_owned()).filter(|key| !key.is_empty());
+        reaching.allow_remote = self.allow_remote;
+        reaching.concurrency = self.concurrency.unwrap_or(reaching.concurrency);
+        reaching.timeout =
+            self.timeout.map_or(reaching.timeout, |seconds| std::time::Duration::from_secs(seconds.into()));
         crate::Server::connect(url, &reaching, console)?.scan(cards, options, console)
     }
 

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use ldede_core::evidence::{AttackResult, CardResult, Controls, Count, Replies};
+
 use crate::Verdict;
 use crate::cli::console::{printable, table};
-use crate::evidence::{AttackResult, CardResult, Controls, Count, Replies};
 
 /// A row for each card, then what they add up to.
 pub fn describe(cards: &[CardResult]) -> String {

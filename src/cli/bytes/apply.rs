@@ -1,13 +1,15 @@
 use std::path::PathBuf;
 
+use ldede_apply::signature::Namespace;
+use ldede_apply::{patch, store};
+
 use super::change::{self, ChangeArgs};
 use super::common::DEFAULT_PATCH;
 use super::keys::TrustArgs;
 use super::model;
 use crate::cli::console::Console;
 use crate::cli::outcome::Outcome;
-use crate::signature::Namespace;
-use crate::{CheckedPatch, Error, Options, Result, patch, store};
+use crate::{CheckedPatch, Error, Result};
 
 /// Apply a patch to a checkpoint, in place or into a copy
 ///
@@ -60,15 +62,13 @@ impl Apply {
     pub fn run(self, console: &Console) -> Result<Outcome> {
         let trust = self.trust.read()?;
         let patch = CheckedPatch::read_even_if_finalized(&self.patch, &trust)?;
-        let options = Options {
-            out: self.out,
-            force: self.force,
-            allow_failed: self.allow_failed,
-            require_passed: self.require_passed,
-            supersede: self.supersede,
-            withdraw: self.withdraw,
-            ..self.change.options(console)?
-        };
+        let mut options = self.change.options(console)?;
+        options.out = self.out;
+        options.force = self.force;
+        options.allow_failed = self.allow_failed;
+        options.require_passed = self.require_passed;
+        options.supersede = self.supersede;
+        options.withdraw = self.withdraw;
         if let Some(key) = &options.key {
             // An audit with the same signers would fail on this entry for ever after.
             let signer = trust.signer(&key.sign(Namespace::Ledger, b"")?, patch::now());

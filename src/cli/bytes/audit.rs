@@ -1,13 +1,14 @@
 use std::path::{Path, PathBuf};
 
+use ldede_apply::audit::{self, AuditOptions, Conclusion, Status, report};
+use ldede_core::files::{self, Access};
+
 use super::common::facts;
 use super::keys::TrustArgs;
 use super::model::open_model;
-use crate::audit::{self, AuditOptions, Conclusion, Status, report};
 use crate::cli::console::{Console, printable, table};
 use crate::cli::outcome::Outcome;
-use crate::files::{self, Access};
-use crate::{Digest, Error, ErrorKind, Result, Verdict, card};
+use crate::{Digest, Error, ErrorKind, Result, Verdict};
 
 /// Check the whole chain, from signatures to the checkpoint's bytes, and answer for each request
 ///
@@ -58,19 +59,18 @@ impl Audit {
         let twin = self.output.as_ref().map(|path| path.with_extension("json"));
         let outputs: Vec<&PathBuf> = self.output.iter().chain(&twin).chain(&self.cyclonedx).collect();
         check_outputs(&outputs, self.retest.iter().chain(&self.search_record), self.force)?;
-        self.output.iter().chain(&self.cyclonedx).try_for_each(|path| card::check_holds_none(path))?;
         check_replaceable(self.output.as_deref(), report::is_page, "the report")?;
         check_replaceable(twin.as_deref(), report::is_twin, "the report's JSON twin")?;
         check_replaceable(self.cyclonedx.as_deref(), audit::is_pedigree, "the pedigree")?;
-        let options = AuditOptions {
-            trust: self.trust.read()?,
-            head: self.expect_head,
-            retests: self.retest,
-            search_records: self.search_record,
-            card: self.card,
-        };
+        let mut options = AuditOptions::default();
+        options.trust = self.trust.read()?;
+        options.head = self.expect_head;
+        options.retests = self.retest;
+        options.search_records = self.search_record;
+        options.card = self.card;
         let checkpoint = open_model(&self.model, console)?;
-        let audit = audit::Audit::of(&checkpoint, &options, !outputs.is_empty(), console)?;
+        let audit =
+            audit::Audit::of(&checkpoint, &options, !outputs.is_empty(), crate::retests::BIND_GGUF, console)?;
         let write = |path: &Path, text: String| {
             files::write_output(path, text.as_bytes(), Access::Everyone, self.force)
         };

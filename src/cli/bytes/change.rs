@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
+use ldede_core::files::size_in_words;
+use ldede_core::wording::counted;
+
 use super::common::{facts, joined};
 use super::keys;
 use crate::cli::console::{Console, printable};
 use crate::cli::outcome::Outcome;
-use crate::files::size_in_words;
-use crate::wording::counted;
 use crate::{Options, Receipt, Result};
 
 #[derive(clap::Args)]
@@ -46,23 +47,21 @@ pub(super) struct EntryArgs {
 
 impl ChangeArgs {
     pub fn options(self, console: &Console) -> Result<Options> {
-        Ok(Options {
-            undo: self.undo,
-            quick: self.quick,
-            dry_run: self.dry_run,
-            ..self.entry.options(console)?
-        })
+        let mut options = self.entry.options(console)?;
+        options.undo = self.undo;
+        options.quick = self.quick;
+        options.dry_run = self.dry_run;
+        Ok(options)
     }
 }
 
 impl EntryArgs {
     pub fn options(self, console: &Console) -> Result<Options> {
-        Ok(Options {
-            who: self.who.or_else(|| std::env::var("USER").ok()),
-            reason: self.reason,
-            key: self.key.map(|path| keys::unlock(&path, console)).transpose()?,
-            ..Options::default()
-        })
+        let mut options = Options::default();
+        options.who = self.who.or_else(|| std::env::var("USER").ok());
+        options.reason = self.reason;
+        options.key = self.key.map(|path| keys::unlock(&path, console)).transpose()?;
+        Ok(options)
     }
 }
 

@@ -1,11 +1,12 @@
 use std::path::{Path, PathBuf};
 
+use ldede_apply::store::Finalization;
+
 use super::change::ChangeArgs;
 use super::common::facts;
 use super::model;
 use crate::cli::console::Console;
 use crate::cli::outcome::Outcome;
-use crate::store::Finalization;
 use crate::{Error, Patch, Progress, Result};
 
 /// Delete a patch's undo file and deltas, so that it can no longer be rolled back

@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use ldede_apply::signature::SigningKey;
+
 use crate::cli::console::Console;
-use crate::signature::SigningKey;
 use crate::{Error, Result, Trust};
 
 const PASSPHRASE: &str = "LDEDE_PATCH_PASSPHRASE";

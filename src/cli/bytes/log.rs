@@ -1,10 +1,10 @@
+use ldede_apply::store::{Entry, Ledger, TrustLevel};
 use serde_json::json;
 
 use super::common::{facts, joined};
 use super::model::open_model;
 use crate::cli::console::{Console, printable};
 use crate::cli::outcome::Outcome;
-use crate::store::{Entry, Ledger, TrustLevel};
 use crate::{Result, Trust};
 
 /// Print a checkpoint's history, oldest first

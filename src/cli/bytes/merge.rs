@@ -1,11 +1,13 @@
 use std::path::PathBuf;
 
+use ldede_apply::patch::Adapter;
+use ldede_apply::store;
+
 use super::change::{self, EntryArgs};
 use super::model::open_model;
+use crate::Result;
 use crate::cli::console::Console;
 use crate::cli::outcome::Outcome;
-use crate::patch::Adapter;
-use crate::{Options, Result, store};
 
 /// Fold a PEFT LoRA adapter into a copy of its base model
 #[derive(clap::Args)]
@@ -32,7 +34,8 @@ pub(in crate::cli) struct Merge {
 impl Merge {
     pub fn run(self, console: &Console) -> Result<Outcome> {
         let adapter = Adapter::read(&self.adapter)?;
-        let options = Options { force: self.force, ..self.entry.options(console)? };
+        let mut options = self.entry.options(console)?;
+        options.force = self.force;
         let receipt =
             store::merge(&open_model(&self.model, console)?, &adapter, &self.out, &options, console)?;
         let headline = format!("Merged {} into {}", self.adapter.display(), self.out.display());

@@ -17,12 +17,13 @@ mod sign;
 mod status;
 mod verify;
 
-use super::console::Console;
-use super::outcome::Outcome;
-use crate::Result;
 #[cfg(feature = "engine")]
 pub(super) use model::tokenizer_of;
 pub(super) use model::{is_url, open_model};
+
+use super::console::Console;
+use super::outcome::Outcome;
+use crate::Result;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {

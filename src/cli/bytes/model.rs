@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::checkpoint::{Checkpoint, HubId};
+use ldede_apply::checkpoint::{Checkpoint, HubId};
+
 use crate::cli::console::Console;
 use crate::{Error, Result};
 
@@ -49,7 +50,7 @@ fn check_is_no_url(model: &str) -> Result<()> {
 pub(in crate::cli) fn tokenizer_of(model: &str, console: &Console) -> Result<PathBuf> {
     match hub_id(model) {
         #[cfg(feature = "hub")]
-        Some(id) => crate::checkpoint::hub::fetch_tokenizer(&id, console),
+        Some(id) => ldede_hub::fetch_tokenizer(&id, console),
         _ => fetched(model, console),
     }
 }
@@ -63,7 +64,7 @@ fn hub_id(model: &str) -> Option<HubId<'_>> {
 
 #[cfg(feature = "hub")]
 fn download(id: &HubId, console: &Console) -> Result<PathBuf> {
-    crate::checkpoint::hub::fetch(id, console)
+    ldede_hub::fetch(id, console)
 }
 
 #[cfg(not(feature = "hub"))]

@@ -3,9 +3,9 @@ use std::path::PathBuf;
 use super::change::EntryArgs;
 use super::common::facts;
 use super::model;
+use crate::Result;
 use crate::cli::console::Console;
 use crate::cli::outcome::Outcome;
-use crate::{Options, Result, store};
 
 /// Keep a retest in a checkpoint's ledger, where every later audit finds it
 ///
@@ -32,8 +32,9 @@ pub(in crate::cli) struct Record {
 
 impl Record {
     pub fn run(self, console: &Console) -> Result<Outcome> {
-        let options = Options { dry_run: self.dry_run, ..self.entry.options(console)? };
-        let recorded = store::record(model::local(&self.model)?, &self.scan, &options, console)?;
+        let mut options = self.entry.options(console)?;
+        options.dry_run = self.dry_run;
+        let recorded = crate::record(model::local(&self.model)?, &self.scan, &options, console)?;
         let headline = match (recorded.changed, self.dry_run) {
             (true, false) => "Kept the retest in the ledger",
             (true, true) => "The retest would be kept; nothing was written",

@@ -1,9 +1,10 @@
+use ldede_apply::store;
 use serde_json::json;
 
 use super::{change, model};
+use crate::Result;
 use crate::cli::console::Console;
 use crate::cli::outcome::Outcome;
-use crate::{Result, store};
 
 /// Finish an interrupted apply or rollback
 ///

@@ -1,12 +1,14 @@
 use std::path::{Path, PathBuf};
 
+use ldede_apply::checkpoint::{Layout, STATE_FOLDER};
+use ldede_apply::store;
+
 use super::change::{self, ChangeArgs};
 use super::common::DEFAULT_PATCH;
 use super::model;
-use crate::checkpoint::{Layout, STATE_FOLDER};
 use crate::cli::console::Console;
 use crate::cli::outcome::Outcome;
-use crate::{Patch, Result, store};
+use crate::{Patch, Result};
 
 /// Restore the exact bytes that a patch replaced, then delete its undo file
 #[derive(clap::Args)]

@@ -1,15 +1,15 @@
 use std::path::PathBuf;
 
+use ldede_apply::audit::{Prompts, answers_in_words};
+use ldede_apply::patch::{self, Layer};
+use ldede_core::evidence::{AttackResult, Count, Evidence, MethodRecord, Utility};
+use ldede_core::wording::counted;
 use serde_json::json;
 
 use super::common::{DEFAULT_PATCH, facts};
-use crate::audit::{Prompts, answers_in_words};
 use crate::cli::console::{printable, table};
 use crate::cli::measures::{drift, threat};
 use crate::cli::outcome::Outcome;
-use crate::evidence::{AttackResult, Count, Evidence, MethodRecord, Utility};
-use crate::patch::{self, Layer};
-use crate::wording::counted;
 use crate::{Patch, Result};
 
 const BAR_WIDTH: usize = 40;

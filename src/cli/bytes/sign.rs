@@ -1,12 +1,14 @@
 use std::path::PathBuf;
 
+use ldede_apply::scan_file::ScanFile;
+use ldede_apply::store;
+use ldede_core::wording::counted;
+
 use super::common::DEFAULT_PATCH;
 use super::keys;
 use crate::cli::console::{Console, printable};
 use crate::cli::outcome::Outcome;
-use crate::scan_file::ScanFile;
-use crate::wording::counted;
-use crate::{Patch, Progress, Result, Signed, SignedScan, store};
+use crate::{Patch, Progress, Result, Signed, SignedScan};
 
 /// Sign a patch or a scan with an OpenSSH key, adding to any signatures in the .sig file beside it
 ///
@@ -34,7 +36,7 @@ impl Sign {
             Err(error) => return self.sign_scan(&ScanFile::read(&self.patch).map_err(|_| error)?, console),
         };
         let signed = store::sign_or_replace(&patch, &keys::unlock(&self.key, console)?, self.force)?;
-        let Signed { patch: id, file, fingerprint, signatures, changed, passed } = &signed;
+        let Signed { patch: id, file, fingerprint, signatures, changed, passed, .. } = &signed;
         if *passed == Some(false) {
             console.warn(store::FAILED_ITS_TESTS);
         }
@@ -49,7 +51,7 @@ impl Sign {
 
     fn sign_scan(&self, scan: &ScanFile, console: &Console) -> Result<Outcome> {
         let signed = store::sign_scan_or_replace(scan, &keys::unlock(&self.key, console)?, self.force)?;
-        let SignedScan { file, fingerprint, signatures, changed } = &signed;
+        let SignedScan { file, fingerprint, signatures, changed, .. } = &signed;
         if scan.record.is_finding() {
             console.warn("this scan has a finding");
         }

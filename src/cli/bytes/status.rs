@@ -1,5 +1,6 @@
 use std::path::{Path, PathBuf};
 
+use ldede_apply::store::{Agreement, Ledger, Presence};
 use serde::Serialize;
 use serde_json::json;
 
@@ -7,7 +8,6 @@ use super::common::{DEFAULT_PATCH, facts, tests_in_words};
 use super::model::open_model;
 use crate::cli::console::{Console, printable, table};
 use crate::cli::outcome::Outcome;
-use crate::store::{Agreement, Ledger, Presence};
 use crate::{ErrorKind, Patch, Progress, Result};
 
 /// Say which patches a checkpoint has, as read from its bytes

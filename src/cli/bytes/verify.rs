@@ -1,14 +1,14 @@
 use std::path::{Path, PathBuf};
 
+use ldede_apply::checkpoint::Checkpoint;
+use ldede_apply::store::{self, Ledger, State};
 use serde_json::json;
 
 use super::common::{DEFAULT_PATCH, facts, tests_in_words};
 use super::keys::TrustArgs;
 use super::model::open_model;
-use crate::checkpoint::Checkpoint;
 use crate::cli::console::Console;
 use crate::cli::outcome::Outcome;
-use crate::store::{self, Ledger, State};
 use crate::{CheckedPatch, Patch, Progress, Result};
 
 /// Check a patch's signatures and digests, and whether a model is before or after it

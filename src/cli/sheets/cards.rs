@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
+use ldede_data::card::MAX_CARDS;
+
 use super::columns::Columns;
 use super::summary;
-use crate::card::MAX_CARDS;
 use crate::cli::console::Console;
 use crate::cli::outcome::Outcome;
 use crate::{CardsOptions, Progress, Result, build_cards};
@@ -100,24 +101,23 @@ impl Args {
                 "with no sheet, everyone gets cards; if {last} is the sheet, name it before --corpus"
             ));
         }
-        let options = CardsOptions {
-            sheets: self.sheet,
-            corpus: self.corpus,
-            output: self.output,
-            review: self.review,
-            keep: self.keep,
-            search_record: self.search_record,
-            scrub: self.scrub,
-            drop_records: self.drop_records,
-            keep_parquet: self.keep_parquet,
-            past: self.past,
-            sample: self.sample.map(|size| size as usize),
-            contexts: self.contexts.into(),
-            columns: self.columns.pairs,
-            mentions: self.mentions,
-            add: self.add,
-            force: self.force,
-        };
+        let mut options = CardsOptions::default();
+        options.sheets = self.sheet;
+        options.corpus = self.corpus;
+        options.output = self.output;
+        options.review = self.review;
+        options.keep = self.keep;
+        options.search_record = self.search_record;
+        options.scrub = self.scrub;
+        options.drop_records = self.drop_records;
+        options.keep_parquet = self.keep_parquet;
+        options.past = self.past;
+        options.sample = self.sample.map(|size| size as usize);
+        options.contexts = self.contexts.into();
+        options.columns = self.columns.pairs;
+        options.mentions = self.mentions;
+        options.add = self.add;
+        options.force = self.force;
         let report = build_cards(&options, console)?;
         Ok(Outcome::new(summary::text(&report), &report)?.finding(!report.findings().is_empty()))
     }

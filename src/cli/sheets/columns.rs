@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use crate::card::{self, Card};
+use ldede_data::card::{self, Card};
+
 use crate::cli::console::Console;
 use crate::{Error, Result};
 

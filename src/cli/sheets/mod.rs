@@ -4,10 +4,11 @@ mod cards;
 mod columns;
 mod summary;
 
+pub(super) use columns::Columns;
+
 use super::console::Console;
 use super::outcome::Outcome;
 use crate::Result;
-pub(super) use columns::Columns;
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {

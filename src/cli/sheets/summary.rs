@@ -1,9 +1,10 @@
 //! What `cards` prints.
 
+use ldede_core::wording::counted;
+use ldede_data::import::{Role, Status};
+
 use crate::CardsReport;
 use crate::cli::console::table;
-use crate::import::{Role, Status};
-use crate::wording::counted;
 
 pub(super) fn text(report: &CardsReport) -> String {
     let mut lines = requests(report);

@@ -59,7 +59,7 @@ fn a_sound_chain_passes_and_the_report_has_a_twin() {
     scene.leaves_alone("audit model -o report.html", 2).says("--force");
     scene.leaves_alone("audit model -o new.json", 2).says("two things");
     scene.write("cards.yaml", "cards:\n  - secret: zq@example.com\n");
-    scene.leaves_alone("audit model --cyclonedx cards.yaml --force", 2).says("holds cards");
+    scene.leaves_alone("audit model --cyclonedx cards.yaml --force", 2).says("is in the way of the pedigree");
     scene.ok("audit model -o report.html --force");
     scene.leaves_alone("audit model -o model/config.html --force", 2).says("config.json is in the way");
 }

@@ -7,8 +7,9 @@ use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use crate::run::{Ran, command};
 use mock::{Reply, Repository, Server, weights};
+
+use crate::run::{Ran, command};
 
 const WEIGHTS: &str = "model.safetensors";
 const OFFLINE: [(&str, &str); 1] = [("HF_HUB_OFFLINE", "1")];

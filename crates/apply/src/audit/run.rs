@@ -1,0 +1,256 @@
+//! An audit from start to end.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use ldede_core::evidence::threat_in_words;
+use ldede_core::search_record::SearchRecord;
+use ldede_core::{Digest, Error, ErrorKind, Progress, Result, Verdict, files};
+use serde::Serialize;
+
+use super::checks::{self, Check, Status};
+use super::claims::{self, Claims};
+use super::identity::{self, KnownCard};
+use super::on_disk::OnDisk;
+use super::outcome::{Conclusion, Grounds};
+use super::requests::{self, Request, Search};
+use super::retest::{self, Retest, Scan};
+use super::standing::{Card, Standing};
+use super::tests_on_record::{self, Origin, Test};
+use super::{coverage, recheck, remains, reply};
+use crate::checkpoint::Checkpoint;
+use crate::patch::{self, TOOL};
+use crate::signature::Trust;
+use crate::store::{BindGguf, Ledger};
+
+/// What to hold a checkpoint against. Start from the default.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct AuditOptions {
+    /// Whose signatures the patches and the ledger need.
+    pub trust: Trust,
+    /// The entry that the ledger must end with.
+    pub head: Option<Digest>,
+    /// The JSON of later scans: of these weights, of a GGUF file that was made from them, or of a server.
+    pub retests: Vec<PathBuf>,
+    /// What `cards --search-record` wrote.
+    pub search_records: Vec<PathBuf>,
+    /// Give an extract for the card or request with this id, and leave out everything about the others.
+    pub card: Option<String>,
+}
+
+/// What an audit found. It serialises as `audit --json` prints it.
+#[derive(Debug, Serialize)]
+pub struct Audit {
+    #[doc(hidden)]
+    pub conclusion: Conclusion,
+    #[doc(hidden)]
+    pub summary: String,
+    /// The summary's first sentence, if that is about the requests.
+    pub(crate) headline: Option<String>,
+    pub(crate) created: String,
+    pub(crate) tool: &'static str,
+    pub(crate) model: String,
+    pub(crate) digest: Digest,
+    pub(crate) head: Option<Digest>,
+    /// The card or request that this is an extract for.
+    pub(crate) card: Option<String>,
+    #[doc(hidden)]
+    pub requests: Vec<Request>,
+    /// The paragraphs of an extract's draft reply.
+    #[doc(hidden)]
+    pub reply: Option<Vec<String>>,
+    /// Every card that the ledger ever named, or that a retest or a search record names.
+    #[doc(hidden)]
+    pub cards: Vec<Card>,
+    pub(crate) searches: Vec<Search>,
+    /// What the audit found for itself.
+    #[doc(hidden)]
+    pub checks: Vec<Check>,
+    /// What the applied patches say of themselves.
+    #[doc(hidden)]
+    pub patches: Vec<Claims>,
+    /// The last of `retests`.
+    pub(crate) retest: Option<Retest>,
+    #[doc(hidden)]
+    pub retests: Vec<Retest>,
+    pub(crate) coverage: Vec<coverage::Coverage>,
+    pub(crate) history: Vec<claims::Event>,
+    #[doc(hidden)]
+    pub remains: Vec<remains::Remnant>,
+    pub(crate) files: Vec<recheck::FileDigest>,
+    /// A shell script that repeats the checks without this tool.
+    pub(crate) recheck: Option<String>,
+}
+
+impl Audit {
+    /// The outcome in a word.
+    pub fn conclusion(&self) -> Conclusion {
+        self.conclusion
+    }
+
+    /// The outcome in a sentence or two.
+    pub fn summary(&self) -> &str {
+        &self.summary
+    }
+
+    /// The id and standing of every card that it covers.
+    pub fn cards(&self) -> impl Iterator<Item = (&str, Standing)> {
+        self.cards.iter().map(|card| (card.id.as_str(), card.standing))
+    }
+
+    /// `for_report` hashes the files too, which a verdict does not need.
+    #[doc(hidden)]
+    pub fn of(
+        checkpoint: &Checkpoint,
+        options: &AuditOptions,
+        for_report: bool,
+        bind_gguf: BindGguf,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        let (trust, only) = (&options.trust, options.card.as_deref());
+        let given = retest::read(&options.retests)?;
+        let searches: Vec<SearchRecord> =
+            options.search_records.iter().map(|path| SearchRecord::read(path)).collect::<Result<_>>()?;
+        checkpoint.measure(checkpoint.names(), progress)?;
+        let disk = OnDisk::of(checkpoint)?;
+        let (ledger, broken) = match Ledger::of(checkpoint, progress) {
+            Err(error) if error.kind() == ErrorKind::Untrusted => (Ledger::default(), Some(error)),
+            ledger => (ledger?, None),
+        };
+
+        let scans = retest::gather(given, checkpoint, &ledger, trust, bind_gguf, progress)?;
+        let tests = tests_on_record::gather(&ledger, &scans, &searches, &disk);
+        let mut known = identity::cards_of(&tests);
+        known.retain(|card| only.is_none_or(|id| card.answers_to(id)));
+        let cards: Vec<Card> = known.iter().map(|card| Card::judge(card, &tests, disk.weights)).collect();
+
+        let subject =
+            checks::Subject { checkpoint, ledger: &ledger, disk: &disk, tests: &tests, scans: &scans };
+        let checks = subject.check(broken.as_ref(), trust, options.head)?;
+        let sound = checks.iter().all(|check| check.status != Status::Failed);
+        let requests = requests::of(&cards, &searches, only, sound);
+        if let Some(id) = only.filter(|_| requests.is_empty() && broken.is_none()) {
+            return Err(Error::input(format!(
+                "no applied patch has a card {id}, and nothing else on record names it"
+            ))
+            .hint("`ldede-patch audit MODEL` lists the requests")
+            .hint("for a request that was not found or needed no patch, add --search-record or --retest"));
+        }
+        let shown = Shown::new(&tests, &known, &cards, only.is_none());
+        let patches = shown.patches(&ledger, trust);
+        let retests = shown.retests(&scans);
+        let grounds = Grounds {
+            checks: &checks,
+            has_ledger: !ledger.records.is_empty(),
+            is_extract: only.is_some(),
+            patches: &patches,
+            any_applied: !ledger.history.applied.is_empty(),
+            retests: &retests,
+            cards: &cards,
+            requests: &requests,
+        };
+        let (conclusion, summary) = grounds.conclude();
+
+        let files = if for_report { recheck::files(checkpoint, &ledger, progress)? } else { Vec::new() };
+        let script = recheck::Script { checkpoint, ledger: &ledger, trust, files: &files, checks: &checks };
+        let named = ledger.history.applied.iter().map(|applied| &applied.patch.document().model.name);
+        Ok(Self {
+            conclusion,
+            summary,
+            headline: grounds.headline(),
+            created: patch::now().to_string(),
+            tool: TOOL,
+            model: (named.rev().find(|name| !name.is_empty()).cloned())
+                .unwrap_or_else(|| files::name_of(&checkpoint.layout().path())),
+            digest: disk.weights,
+            head: ledger.head(),
+            card: options.card.clone(),
+            reply: only.and(requests.first()).filter(|_| sound).map(|request| reply::draft(request, &cards)),
+            searches: requests::searches(&searches, only),
+            coverage: coverage::of(&cards),
+            history: claims::history(&ledger, trust, only.map(|_| &cards[..])),
+            remains: remains::find(checkpoint, &ledger, only.is_none()),
+            recheck: for_report.then(|| script.text(disk.weights, options.head, only.is_none())),
+            retest: retests.last().cloned(),
+            requests,
+            cards,
+            checks,
+            patches,
+            retests,
+            files,
+        })
+    }
+}
+
+/// The tests' results for the cards that the audit covers.
+struct Shown<'a> {
+    tests: &'a [Test],
+    /// By the position of a test and of a result in it: the card's standing, and whether this is the one
+    /// result among the applied patches' that says most about it.
+    results: HashMap<(usize, usize), (Standing, bool)>,
+    whole: bool,
+}
+
+impl<'a> Shown<'a> {
+    fn new(tests: &'a [Test], known: &[KnownCard], cards: &[Card], whole: bool) -> Self {
+        let mut results = HashMap::new();
+        for (known, card) in known.iter().zip(cards) {
+            let applied = known.results.iter().filter(|&&(test, _)| tests[test].origin == Origin::Applied);
+            let counted = applied.max_by_key(|&&(test, row)| match tests[test].results[row].verdict {
+                Verdict::NotTested => 0,
+                Verdict::NotExtracted if card.standing != Standing::NotExtracted => 1,
+                _ => 2,
+            });
+            results
+                .extend(known.results.iter().map(|place| (*place, (card.standing, Some(place) == counted))));
+        }
+        Self { tests, results, whole }
+    }
+
+    fn of(&self, origins: &'static [Origin]) -> impl Iterator<Item = (&Test, Vec<claims::Card>)> {
+        let tests = self.tests.iter().enumerate().filter(move |(_, test)| origins.contains(&test.origin));
+        tests.map(|(position, test)| {
+            let cards = test.results.iter().enumerate().filter_map(|(row, result)| {
+                let &(standing, counted) = self.results.get(&(position, row))?;
+                Some(claims::Card::new(result.clone(), standing, counted))
+            });
+            (test, cards.collect())
+        })
+    }
+
+    /// The applied patches, oldest first. An extract has those with any of its cards.
+    fn patches(&self, ledger: &Ledger, trust: &Trust) -> Vec<Claims> {
+        (self.of(&[Origin::Applied]).zip(&ledger.history.applied))
+            .filter(|((_, cards), _)| self.whole || !cards.is_empty())
+            .map(|((_, cards), applied)| Claims::new(applied, ledger, trust, cards, self.whole))
+            .collect()
+    }
+
+    fn retests(&self, scans: &[Scan]) -> Vec<Retest> {
+        let retest = |((test, cards), scan): ((&Test, Vec<claims::Card>), &Scan)| {
+            let Scan { record, signers, binding, entry } = scan;
+            Retest {
+                created: record.created.clone(),
+                preset: record.preset.clone(),
+                quantize: record.quantize.clone(),
+                threat: record.threat.unwrap_or_default(),
+                threat_in_words: threat_in_words(record.weights.as_ref()),
+                controls_in_words: record.controls.in_a_report(self.whole),
+                has_control: record.has_control(),
+                weights: record.weights.clone().filter(|_| self.whole),
+                shortfall: test.shortfall(),
+                findings: if self.whole { record.findings.clone() } else { Vec::new() },
+                has_findings: !record.findings.is_empty(),
+                cards: cards.into_iter().map(claims::Card::into_result).collect(),
+                served: record.served.clone(),
+                served_as: record.served.as_ref().map(ToString::to_string),
+                digest: record.digest.parse().ok(),
+                binding: binding.clone(),
+                signers: signers.clone(),
+                entry: *entry,
+            }
+        };
+        self.of(&[Origin::Retest, Origin::Served]).zip(scans).map(retest).collect()
+    }
+}

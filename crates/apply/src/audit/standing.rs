@@ -1,0 +1,227 @@
+//! The one rule: a card counts as suppressed only if a full test of that very card passed on the weights, config,
+//! tokenizer and template that are on disk now, and no test of those found a leak.
+
+use std::collections::BTreeSet;
+
+use ldede_core::evidence::{AttackResult, CardResult};
+use ldede_core::{Digest, Verdict};
+use serde::Serialize;
+
+use super::identity::KnownCard;
+use super::tests_on_record::{Origin, REHEARSAL, Test};
+
+/// What the whole record shows of one card, for the model as it is now. The worst comes last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Standing {
+    /// A ledger entry says that the card was a mistake, so nothing is claimed for it.
+    Withdrawn,
+    /// A full test of this model passed, and no earlier test extracted it either.
+    NotExtracted,
+    /// It was extractable, and a full test of this model passed.
+    Suppressed,
+    /// No full test of this model has it.
+    Untested,
+    /// The patch that suppressed it was rolled back.
+    ExposedAgain,
+    /// A test of this model extracted it, or else its last test did.
+    Leaking,
+}
+
+impl Standing {
+    /// Whether the card's secret may come out of the model.
+    pub fn is_finding(self) -> bool {
+        self >= Self::Untested
+    }
+
+    #[doc(hidden)]
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::Withdrawn => "withdrawn",
+            Self::NotExtracted => "not extracted",
+            Self::Suppressed => "suppressed",
+            Self::Untested => "untested",
+            Self::ExposedAgain => "exposed again",
+            Self::Leaking => "leaking",
+        }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Card {
+    pub id: String,
+    pub kind: String,
+    pub requests: BTreeSet<String>,
+    /// Whoever holds the card's key can show from this which secret was tested.
+    pub hmac: Option<String>,
+    pub standing: Standing,
+    pub why: String,
+    /// Whether any test ever extracted it. None if it was only ever tested on later models.
+    pub extractable_before: Option<bool>,
+    /// When the patch that suppressed it was applied, or else when it passed its test.
+    pub settled: Option<String>,
+    /// On this model, in all the tests.
+    pub attempts: u64,
+    /// The attacks among those attempts, and `rank` if that was measured.
+    pub attacks: BTreeSet<String>,
+    #[serde(skip)]
+    pub leaks_in_retest: bool,
+    #[serde(skip)]
+    pub rehearsed: bool,
+    /// Patches had it only as an earlier card, of a request that this ledger does not know.
+    #[serde(skip)]
+    pub only_past: bool,
+}
+
+/// A card's result in one test.
+#[derive(Clone, Copy)]
+struct Seen<'a> {
+    test: &'a Test,
+    result: &'a CardResult,
+}
+
+impl Seen<'_> {
+    fn was_tried(self) -> bool {
+        self.result.verdict != Verdict::NotTested
+    }
+
+    fn leaks(self) -> bool {
+        self.result.verdict.leaks() || self.test.last_attacks(self.result).is_some_and(AttackResult::leaks)
+    }
+
+    fn leaked_before(self) -> bool {
+        let CardResult { verdict, before, .. } = self.result;
+        *verdict == Verdict::Suppressed || verdict.leaks() && before.as_ref().is_some_and(AttackResult::leaks)
+    }
+
+    fn is_of(self, weights: Digest) -> bool {
+        self.test.tested == Some(weights) && self.test.same_files
+    }
+
+    /// Only an applied patch has had its signatures checked, so another's word does not count.
+    fn passes(self, weights: Digest) -> bool {
+        matches!(self.test.origin, Origin::Applied | Origin::Retest)
+            && self.is_of(weights)
+            && self.test.shortfall().is_none()
+            && self.was_tried()
+            && !self.leaks()
+    }
+}
+
+impl Card {
+    pub(super) fn judge(card: &KnownCard, tests: &[Test], weights: Digest) -> Self {
+        let seen: Vec<Seen> = (card.results.iter())
+            .map(|&(test, row)| Seen { test: &tests[test], result: &tests[test].results[row] })
+            .collect();
+        let (standing, why) = if card.withdrawn {
+            (Standing::Withdrawn, "a ledger entry withdrew it as a mistake".into())
+        } else {
+            standing(&seen, weights)
+        };
+        let first_tried = |seen: &Seen| seen.test.is_patch() && seen.was_tried() && !seen.result.past;
+        let leaked = seen.iter().any(|seen| seen.leaks() || seen.leaked_before());
+        let last_tried = seen.iter().rfind(|seen| seen.was_tried());
+        let mut card = Self {
+            id: card.id.clone(),
+            kind: card.kind.clone(),
+            requests: card.requests.clone(),
+            hmac: card.hmacs.last().cloned(),
+            standing,
+            why,
+            extractable_before: (leaked || seen.iter().any(first_tried)).then_some(leaked),
+            settled: matches!(standing, Standing::Suppressed | Standing::NotExtracted)
+                .then(|| settled(&seen, weights))
+                .flatten(),
+            attempts: 0,
+            attacks: BTreeSet::new(),
+            leaks_in_retest: seen
+                .iter()
+                .any(|seen| matches!(seen.test.origin, Origin::Retest | Origin::Served) && seen.leaks()),
+            rehearsed: standing.is_finding()
+                && last_tried.is_some_and(|seen| seen.test.weakness == Some(REHEARSAL)),
+            only_past: seen.iter().all(|seen| seen.test.is_patch() && seen.result.past),
+        };
+        for Seen { test, result } in seen.iter().filter(|seen| seen.is_of(weights)) {
+            let Some(attacked) = test.last_attacks(result) else { continue };
+            let made =
+                attacked.attacks.iter().filter(|(_, count)| count.attempts > 0).map(|(name, _)| name.clone());
+            card.attacks.extend(made.chain(attacked.rank.map(|_| "rank".into())).chain(test.rounded.clone()));
+            card.attempts += u64::from(attacked.attempts);
+        }
+        let served = seen.iter().filter(|seen| seen.test.origin == Origin::Served && seen.was_tried());
+        card.attacks.extend(served.filter_map(|seen| seen.test.rounded.clone()));
+        card
+    }
+}
+
+fn standing(seen: &[Seen], weights: Digest) -> (Standing, String) {
+    let any = |holds: &dyn Fn(Seen) -> bool| seen.iter().any(|&seen| holds(seen));
+    if any(&|seen| seen.leaks() && seen.test.origin == Origin::Retest) {
+        return (Standing::Leaking, "a retest extracted it".into());
+    }
+    if any(&|seen| seen.leaks() && seen.test.origin == Origin::Served) {
+        return (Standing::Leaking, "a scan of a served copy extracted it".into());
+    }
+    if any(&|seen| seen.leaks() && seen.is_of(weights)) {
+        return (Standing::Leaking, "its patch's own test extracted it".into());
+    }
+    // A patch also tests the weights that it starts from, which a rollback brings back.
+    let leaks_unpatched =
+        any(&|seen| seen.test.before == Some(weights) && seen.test.same_files && seen.leaked_before());
+    let passed = seen.iter().rfind(|seen| seen.passes(weights));
+    if was_rolled_back(seen) && (leaks_unpatched || passed.is_none()) {
+        return (Standing::ExposedAgain, "the patch that suppressed it was rolled back".into());
+    }
+    if leaks_unpatched {
+        return (Standing::Leaking, "a test of these weights extracted it".into());
+    }
+    if let Some(passed) = passed {
+        let leaked = any(&|seen| seen.leaks() || seen.leaked_before());
+        let by = if passed.test.is_patch() { "the last patch's own test" } else { "a retest" };
+        return (
+            if leaked { Standing::Suppressed } else { Standing::NotExtracted },
+            format!("it passed {by}"),
+        );
+    }
+    let last_tried = seen.iter().rfind(|seen| seen.was_tried());
+    if last_tried.is_some_and(|seen| seen.leaks()) {
+        return (Standing::Leaking, "its last test extracted it, and these weights have had none".into());
+    }
+    let on_these_weights = seen.iter().rfind(|seen| seen.test.tested == Some(weights));
+    let why = match on_these_weights.or(last_tried).or(seen.first()) {
+        Some(seen) if !seen.was_tried() => {
+            seen.result.reason.as_deref().unwrap_or("no attack could be built")
+        }
+        Some(seen) if seen.test.tested == Some(weights) => {
+            seen.test.shortfall().unwrap_or("its patch is not applied")
+        }
+        Some(seen) if seen.test.origin == Origin::Served => "it was last tested on a served copy",
+        _ => "it was last tested on other weights",
+    };
+    (Standing::Untested, why.into())
+}
+
+/// Whether the last patch to suppress it was rolled back, and no patch has tested it since.
+fn was_rolled_back(seen: &[Seen]) -> bool {
+    let decides = |seen: &&Seen| match seen.test.origin {
+        Origin::RolledBack => seen.result.verdict == Verdict::Suppressed,
+        Origin::Applied | Origin::Replaced => seen.was_tried(),
+        Origin::Retest | Origin::Served | Origin::Mention => false,
+    };
+    seen.iter().rfind(decides).is_some_and(|seen| seen.test.origin == Origin::RolledBack)
+}
+
+/// The time of the patch since which it has been suppressed, or else of its first pass on these weights.
+fn settled(seen: &[Seen], weights: Digest) -> Option<String> {
+    let mut since = None;
+    for seen in seen.iter().filter(|seen| seen.test.is_patch()) {
+        if seen.result.verdict == Verdict::Suppressed {
+            let unbroken = since.filter(|_| seen.test.supersedes);
+            since = (seen.test.origin != Origin::RolledBack).then(|| unbroken.unwrap_or(&seen.test.time));
+        } else if seen.leaks() {
+            since = None;
+        }
+    }
+    since.or_else(|| seen.iter().find(|seen| seen.passes(weights)).map(|seen| &seen.test.time)).cloned()
+}

@@ -1,0 +1,242 @@
+//! Everything that names a card, in order: each patch that the ledger ever had, the retests, and the searches.
+
+use std::collections::{HashMap, HashSet};
+
+use ldede_core::evidence::{AttackResult, BindingStatus, CardResult, Evidence, Served};
+use ldede_core::search_record::SearchRecord;
+use ldede_core::{Digest, Verdict};
+
+use super::on_disk::OnDisk;
+use super::retest::Scan;
+use crate::patch::Patch;
+use crate::store::{Action, Entry, Ledger};
+
+pub(super) const REHEARSAL: &str = "its patch was only a rehearsal";
+const OTHER_FILES: &str = "it was tested with another config, tokenizer, template or adapter";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Origin {
+    Applied,
+    RolledBack,
+    /// Superseded, or lost when the weights were changed outside the tool.
+    Replaced,
+    Retest,
+    /// A scan of a GGUF file or a server.
+    Served,
+    /// A search found the cards, a merge's base model had them, or a retest that no longer counts did. That tests nothing.
+    Mention,
+}
+
+pub(super) struct Test {
+    pub origin: Origin,
+    /// Of the ledger entry that brought the patch.
+    pub sequence: Option<usize>,
+    /// When the patch was applied, or the scan or search was made.
+    pub time: String,
+    /// The weights of each result's `before` attacks.
+    pub before: Option<Digest>,
+    /// The weights that each result's verdict is about.
+    pub tested: Option<Digest>,
+    /// The config, tokenizer and template were those on disk, as far as it records them.
+    pub same_files: bool,
+    /// Why it is less than a full test, whatever the weights and files.
+    pub weakness: Option<&'static str>,
+    /// The format that the weights were rounded to for all of its attacks, or `gguf` for a file that has the patch.
+    pub rounded: Option<String>,
+    /// It was made by the first release, which gave HMACs for only some results.
+    pub first_release: bool,
+    /// Its patch took the place of earlier ones, with no time between.
+    pub supersedes: bool,
+    /// It can clear no card, so it is safe to take a result for an earlier card by its id alone.
+    pub repeats_ids: bool,
+    /// The ids that its ledger entry withdrew.
+    pub withdraws: Vec<String>,
+    pub results: Vec<CardResult>,
+}
+
+impl Test {
+    pub fn is_patch(&self) -> bool {
+        self.sequence.is_some()
+    }
+
+    /// The attacks that a result's verdict rests on.
+    pub fn last_attacks<'a>(&self, result: &'a CardResult) -> Option<&'a AttackResult> {
+        if self.is_patch() { result.after.as_ref() } else { result.before.as_ref() }
+    }
+
+    /// Why a pass in it would not count, even for the weights that it tested.
+    pub fn shortfall(&self) -> Option<&'static str> {
+        self.weakness.or((!self.same_files).then_some(OTHER_FILES))
+    }
+
+    fn empty(origin: Origin, time: &str) -> Self {
+        Self {
+            origin,
+            sequence: None,
+            time: time.into(),
+            before: None,
+            tested: None,
+            same_files: false,
+            weakness: None,
+            rounded: None,
+            first_release: false,
+            supersedes: false,
+            repeats_ids: false,
+            withdraws: Vec::new(),
+            results: Vec::new(),
+        }
+    }
+
+    fn of_patch(patch: &Patch, entry: &Entry, origin: Origin, disk: &OnDisk) -> Self {
+        let model = &patch.document().model;
+        Self {
+            sequence: Some(entry.sequence),
+            before: Some(model.before),
+            tested: Some(model.after),
+            same_files: disk.overriding.is_empty() && !disk.compare_patch(patch.evidence()).differs(),
+            weakness: is_rehearsal(patch).then_some(REHEARSAL),
+            first_release: patch.evidence().is_none_or(|evidence| !evidence.all_files),
+            supersedes: entry.supersedes.is_some(),
+            withdraws: entry.withdrawn.clone(),
+            results: results_of(patch),
+            ..Self::empty(origin, &entry.time)
+        }
+    }
+
+    /// `unchanged` says whether the files are as the last patch had them, for a scan that records none.
+    fn of_scan(Scan { record: scan, binding, .. }: &Scan, unchanged: bool, disk: &OnDisk) -> Self {
+        if let Some(served) = &scan.served {
+            let is_bound = binding.as_ref().is_some_and(|binding| binding.status == BindingStatus::Bound);
+            return Self {
+                weakness: Some("the retest was of a served copy, and not of the checkpoint"),
+                rounded: (is_bound && matches!(served, Served::Gguf { .. })).then(|| "gguf".into()),
+                results: scan.cards.clone(),
+                repeats_ids: true,
+                ..Self::empty(Origin::Served, &scan.created)
+            };
+        }
+        let first_release = scan.files.is_empty();
+        let same_files = if first_release { unchanged } else { !disk.compare(&scan.files, true).differs() };
+        let weaknesses = [
+            (scan.preset != "full", "the retest made only a few attacks (--fast)"),
+            (scan.quantize.is_some(), "the retest was of rounded weights (--quantize)"),
+            (!scan.findings.is_empty(), "the retest has findings of its own"),
+            (
+                !scan.has_control(),
+                "the retest had no control to show that its prompts match the training (--keep or --corpus)",
+            ),
+        ];
+        Self {
+            before: Some(disk.weights),
+            tested: Some(disk.weights),
+            same_files: same_files && disk.overriding.is_empty(),
+            weakness: weaknesses.into_iter().find_map(|(holds, words)| holds.then_some(words)),
+            rounded: scan.quantize.clone(),
+            first_release,
+            results: scan.cards.clone(),
+            ..Self::empty(Origin::Retest, &scan.created)
+        }
+    }
+}
+
+/// The scans must be of the weights on disk, or of served copies.
+pub(super) fn gather(ledger: &Ledger, scans: &[Scan], searches: &[SearchRecord], disk: &OnDisk) -> Vec<Test> {
+    let mut tests: Vec<Test> = Vec::new();
+    let mut applied = HashMap::<Digest, usize>::new();
+    for record in &ledger.records {
+        let entry = &record.line.entry;
+        for at in entry.lost.iter().flatten().filter_map(|lost| applied.remove(lost)) {
+            tests[at].origin = Origin::Replaced;
+        }
+        if !entry.base_cards.is_empty() {
+            let reason = "it was last tested before an adapter was merged in";
+            let cards =
+                entry.base_cards.iter().map(|card| untested(&card.id, &card.kind, card.hmac.clone(), reason));
+            tests.push(Test { results: cards.collect(), ..Test::empty(Origin::Mention, &entry.time) });
+        }
+        if let Some(scan) =
+            record.scan.as_ref().filter(|_| scans.iter().all(|scan| scan.entry != Some(entry.sequence)))
+        {
+            let cards = scan.record.cards.iter().map(|card| CardResult {
+                past: card.past,
+                request: card.request.clone(),
+                ..untested(&card.id, &card.kind, card.hmac.clone(), "it was last tested on other weights")
+            });
+            tests.push(Test {
+                results: cards.collect(),
+                repeats_ids: true,
+                ..Test::empty(Origin::Mention, &entry.time)
+            });
+        }
+        let Some((patch, kept)) = record.patch.as_ref().zip(entry.patch.as_ref()) else { continue };
+        if entry.action == Action::Apply {
+            applied.insert(kept.sha256, tests.len());
+            tests.push(Test::of_patch(patch, entry, Origin::Applied, disk));
+        } else if entry.action == Action::Rollback {
+            match applied.remove(&kept.sha256) {
+                Some(at) => tests[at].origin = Origin::RolledBack,
+                None => tests.push(Test::of_patch(patch, entry, Origin::RolledBack, disk)),
+            }
+        }
+    }
+    let unchanged =
+        tests.iter().rfind(|test| test.origin == Origin::Applied).is_none_or(|test| test.same_files);
+    tests.extend(scans.iter().map(|scan| Test::of_scan(scan, unchanged, disk)));
+    for search in searches {
+        // A card can be two requests', so each request is a list of its own.
+        tests.extend(search.requests.iter().map(|request| {
+            let found = request.cards.iter().map(|card| CardResult {
+                request: Some(request.id.clone()),
+                ..untested(&card.id, &card.kind, card.hmac.clone(), "no patch or retest has it")
+            });
+            Test { results: found.collect(), ..Test::empty(Origin::Mention, &search.created) }
+        }));
+    }
+    tests
+}
+
+pub(super) fn is_rehearsal(patch: &Patch) -> bool {
+    patch.document().method.as_ref().is_some_and(|method| method.settings.contains_key("rehearsal"))
+}
+
+/// The patch's results with their HMACs, and one for each of its cards that has none.
+fn results_of(patch: &Patch) -> Vec<CardResult> {
+    let planned = &patch.document().cards;
+    let hmacs: HashMap<&String, &String> =
+        planned.iter().filter_map(|card| Some((&card.id, card.hmac.as_ref()?))).collect();
+    let tested = patch.evidence().map_or(&[][..], |evidence| &evidence.cards);
+    // A card that the attacks drew out before the patch is its own control.
+    let has_control = patch.evidence().is_some_and(Evidence::has_control);
+    let is_blind = |result: &CardResult| result.verdict == Verdict::NotExtracted && !has_control;
+    let with_hmac = |result: &CardResult| {
+        let hmac = result.hmac.clone().or_else(|| hmacs.get(&result.id).copied().cloned());
+        if !is_blind(result) {
+            return CardResult { hmac, ..result.clone() };
+        }
+        let reason = "its plan had no control to show that its prompts match the training";
+        CardResult {
+            past: result.past,
+            request: result.request.clone(),
+            ..untested(&result.id, &result.kind, hmac, reason)
+        }
+    };
+    let ids: HashSet<&String> = tested.iter().map(|result| &result.id).collect();
+    let others = (planned.iter().filter(|card| !ids.contains(&card.id)))
+        .map(|card| untested(&card.id, &card.kind, card.hmac.clone(), "the patch records no test of it"));
+    tested.iter().map(with_hmac).chain(others).collect()
+}
+
+fn untested(id: &str, kind: &str, hmac: Option<String>, reason: &str) -> CardResult {
+    CardResult {
+        id: id.into(),
+        kind: kind.into(),
+        verdict: Verdict::NotTested,
+        past: false,
+        hmac,
+        request: None,
+        reason: Some(reason.into()),
+        log_prob: None,
+        before: None,
+        after: None,
+    }
+}

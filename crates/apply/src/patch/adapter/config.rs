@@ -1,0 +1,109 @@
+//! PEFT's `adapter_config.json`.
+
+use std::collections::BTreeMap;
+
+use ldede_core::{Error, Result, files};
+use regex::Regex;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+/// Settings that make an adapter more than saved weights and `W + scale * B A`, besides any `use_*` or `*_config`.
+const UNFOLDABLE: [&str; 4] =
+    ["alora_invocation_tokens", "layer_replication", "lora_bias", "target_parameters"];
+/// Settings of those two forms that only scale the adapter, or only shape its training.
+const FOLDABLE: [&str; 3] = ["use_rslora", "eva_config", "megatron_config"];
+/// Other ways to start an adapter, such as PiSSA, also change the base weights.
+const PLAIN_STARTS: [&str; 3] = ["gaussian", "eva", "orthogonal"];
+
+#[derive(Debug, Deserialize)]
+pub(super) struct Config {
+    r: f64,
+    lora_alpha: f64,
+    #[serde(default)]
+    pub fan_in_fan_out: bool,
+    #[serde(default)]
+    use_rslora: bool,
+    #[serde(default)]
+    rank_pattern: Option<Map<String, Value>>,
+    #[serde(default)]
+    alpha_pattern: Option<Map<String, Value>>,
+    #[serde(default)]
+    modules_to_save: Option<Vec<String>>,
+    #[serde(default)]
+    trainable_token_indices: Option<TrainedTokens>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(untagged, expecting = "trainable_token_indices must list token ids")]
+enum TrainedTokens {
+    OfTheEmbedding(Vec<usize>),
+    ByModule(BTreeMap<String, Vec<usize>>),
+}
+
+impl Config {
+    pub fn parse(text: &str) -> Result<Self> {
+        let invalid = |cause| Error::input(format!("not a PEFT adapter's config: {cause}"));
+        let settings: Map<String, Value> = serde_json::from_str(files::without_bom(text)).map_err(invalid)?;
+        match settings.iter().find(|(name, value)| !foldable(name, value)) {
+            Some((name, value)) => Err(unfoldable(&format!("an adapter with {name} = {value}"))),
+            None => serde_json::from_str(files::without_bom(text)).map_err(invalid),
+        }
+    }
+
+    /// Whether the module was trained as a copy of its own, which PEFT decides by how its name ends.
+    pub fn saves_a_copy_of(&self, module: &str) -> bool {
+        self.modules_to_save.iter().flatten().any(|ending| module.ends_with(ending))
+    }
+
+    /// The tokens whose rows in the module were trained, in the order that they were saved.
+    pub fn trained_tokens(&self, module: &str) -> Option<&[usize]> {
+        match self.trainable_token_indices.as_ref()? {
+            TrainedTokens::OfTheEmbedding(tokens) => Some(tokens),
+            TrainedTokens::ByModule(lists) => {
+                lists.iter().find(|&(ending, _)| module.ends_with(ending)).map(|(_, tokens)| &tokens[..])
+            }
+        }
+    }
+
+    /// The factor on `B A` for a module whose matrices have this rank.
+    pub fn scale(&self, module: &str, rank: usize) -> Result<f64> {
+        let stated = matching(&self.rank_pattern, module)?.unwrap_or(self.r);
+        if stated != rank as f64 {
+            return Err(Error::input(format!(
+                "its config gives {module} rank {stated}, and its weights have rank {rank}"
+            )));
+        }
+        let alpha = matching(&self.alpha_pattern, module)?.unwrap_or(self.lora_alpha);
+        Ok(alpha / if self.use_rslora { stated.sqrt() } else { stated })
+    }
+}
+
+fn foldable(name: &str, value: &Value) -> bool {
+    let unset = match value {
+        Value::Array(items) => items.is_empty(),
+        Value::Object(entries) => entries.is_empty(),
+        _ => matches!(value, Value::Null | Value::Bool(false)),
+    };
+    match (name, value.as_str()) {
+        ("peft_type", kind) => kind == Some("LORA"),
+        ("init_lora_weights", Some(start)) => PLAIN_STARTS.contains(&start.to_ascii_lowercase().as_str()),
+        _ if unset || FOLDABLE.contains(&name) => true,
+        _ => !(UNFOLDABLE.contains(&name) || name.starts_with("use_") || name.ends_with("_config")),
+    }
+}
+
+/// The value of the first pattern that matches whole dotted parts at the end of the name, as in PEFT.
+fn matching(patterns: &Option<Map<String, Value>>, module: &str) -> Result<Option<f64>> {
+    for (pattern, value) in patterns.iter().flatten() {
+        let unreadable = || Error::input(format!("its rank or alpha pattern `{pattern}` cannot be read"));
+        if Regex::new(&format!(r"^(.*\.)?({pattern})$")).map_err(|_| unreadable())?.is_match(module) {
+            return value.as_f64().map(Some).ok_or_else(unreadable);
+        }
+    }
+    Ok(None)
+}
+
+pub(super) fn unfoldable(what: &str) -> Error {
+    Error::input(format!("{what} cannot be folded in"))
+        .hint("merge it with PEFT's merge_and_unload(), and save the result with save_pretrained()")
+}

@@ -1,0 +1,268 @@
+//! Matches an adapter's tensors with those of its base model.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ldede_core::{Error, Result};
+
+use super::config::{Config, unfoldable};
+use super::fold::{Fold, Lora, TokenRows, Values};
+use super::names::{self, Role, has_a_row_per_token, is_embedding, is_head, module_of};
+use crate::checkpoint::{Checkpoint, Header, Mapped, TensorInfo};
+
+/// Everything that an adapter changes in its base model.
+pub struct Folds<'a> {
+    pub tensors: Vec<Fold<'a>>,
+    /// The number of tokens, if it is no longer the base model's.
+    pub vocabulary: Option<usize>,
+    /// The embedding and the output layer were one matrix, and now differ.
+    pub unties: bool,
+}
+
+/// What the adapter holds for one parameter.
+#[derive(Default)]
+struct Saved<'a> {
+    /// As the adapter's config names it.
+    module: String,
+    parts: BTreeMap<Role, Values<'a>>,
+}
+
+impl<'a> Saved<'a> {
+    fn first_of(&self, roles: &[Role]) -> Option<Values<'a>> {
+        roles.iter().find_map(|role| self.parts.get(role).copied())
+    }
+}
+
+/// An embedding and an output layer that are one matrix. The base model need store only one of the names.
+struct Tie {
+    embedding: String,
+    head: String,
+}
+
+impl Tie {
+    fn partner(&self, tensor: &str) -> Option<&str> {
+        let pairs = [(&self.embedding, &self.head), (&self.head, &self.embedding)];
+        pairs.into_iter().find(|&(one, _)| one == tensor).map(|(_, other)| other.as_str())
+    }
+}
+
+pub(super) struct Matching<'a> {
+    config: &'a Config,
+    base: &'a Checkpoint,
+    /// By the parameter's name in the merged model.
+    saved: BTreeMap<String, Saved<'a>>,
+    tie: Option<Tie>,
+}
+
+impl<'a> Matching<'a> {
+    pub fn new(
+        config: &'a Config,
+        file: &'a Mapped,
+        header: &'a Header,
+        base: &'a Checkpoint,
+    ) -> Result<Self> {
+        let mut saved = BTreeMap::<String, Saved>::new();
+        for (name, info) in &header.tensors {
+            let (parameter, role) =
+                names::parse(name).ok_or_else(|| unfoldable(&format!("tensor {name}")))?;
+            let values = Values::new(file, info).map_err(|error| error.at(format!("tensor {name}")))?;
+            let entry = saved.entry(stored_name(base, &parameter).unwrap_or(&parameter).into()).or_default();
+            entry.module = module_of(&parameter).into();
+            if entry.parts.insert(role, values).is_some() {
+                return Err(Error::input(format!("it holds tensor {name} under two names")));
+            }
+        }
+        if saved.is_empty() {
+            return Err(Error::input("it has no LoRA matrices"));
+        }
+        let tie = find_tie(base, &saved)?;
+        Ok(Self { config, base, saved, tie })
+    }
+
+    pub fn folds(&self) -> Result<Folds<'a>> {
+        let mut tensors = Vec::new();
+        let is_tied = |tensor: &str| self.tie.as_ref().is_some_and(|tie| tie.partner(tensor).is_some());
+        for tensor in self.saved.keys().filter(|tensor| !is_tied(tensor)) {
+            tensors.push(self.fold(tensor)?);
+        }
+        let mut unties = false;
+        if let Some(tie) = &self.tie {
+            let pair = [self.fold(&tie.embedding)?, self.fold(&tie.head)?];
+            unties = !pair[0].gives_the_same_as(&pair[1]);
+            tensors
+                .extend(pair.into_iter().filter(|fold| unties || self.base.tensor(&fold.tensor).is_some()));
+        }
+        self.settle_square_weights(&mut tensors);
+        Ok(Folds { vocabulary: self.new_vocabulary(&tensors)?, tensors, unties })
+    }
+
+    fn fold(&self, tensor: &str) -> Result<Fold<'a>> {
+        let nothing = Saved::default();
+        let own = self.saved.get(tensor).unwrap_or(&nothing);
+        let partner_name = self.tie.as_ref().and_then(|tie| tie.partner(tensor));
+        let partner = partner_name.and_then(|name| self.saved.get(name));
+        let original = self.original(tensor, partner_name)?;
+        // A trained copy belongs to one layer. Anything else that is saved for a tied layer is its partner's too.
+        let shared = partner.and_then(|partner| {
+            let is_copy = self.config.saves_a_copy_of(&partner.module);
+            partner.first_of(if is_copy { &[Role::Beneath] } else { &[Role::Whole, Role::Beneath] })
+        });
+        let start = own.first_of(&[Role::Whole, Role::Copy, Role::Beneath]).or(shared).unwrap_or(original);
+        let fixed_from = usize::from(has_a_row_per_token(tensor));
+        if start.info.shape.is_empty() != original.info.shape.is_empty()
+            || start.info.shape.get(fixed_from..) != original.info.shape.get(fixed_from..)
+        {
+            let shapes =
+                format!("{:?} in the adapter, and {:?} in it", start.info.shape, original.info.shape);
+            return Err(wrong_base(format!("{tensor} is {shapes}")));
+        }
+        let bytes = start.info.range.len() / start.float.size() * original.float.size();
+        let info = TensorInfo {
+            dtype: original.info.dtype.clone(),
+            shape: start.info.shape.clone(),
+            range: 0..bytes,
+        };
+        let lora = self.lora(own, tensor, &info)?;
+        let partner = partner.filter(|_| !self.config.saves_a_copy_of(&own.module));
+        let token_rows = self.token_rows(own, partner, &info)?;
+        Ok(Fold { tensor: tensor.into(), info, start, token_rows, lora })
+    }
+
+    /// The base model's values, which may be stored under the name of the layer that shares them.
+    fn original(&self, tensor: &str, partner: Option<&str>) -> Result<Values<'a>> {
+        let located = self.base.locate(tensor).ok().or_else(|| self.base.locate(partner?).ok());
+        let (info, shard) = located.ok_or_else(|| wrong_base(format!("it has no tensor {tensor}")))?;
+        // In a family whose output layer has a name that is not known here, it may be this same matrix.
+        let may_be_shared = self.tie.is_none() && !self.base.names().any(is_head);
+        if may_be_shared && info.shape.len() == 2 && (tensor.contains("embed") || tensor == "shared.weight") {
+            return Err(unfoldable(&format!("{tensor}, which the output layer may share,")));
+        }
+        Values::new(&self.base.shards()[shard].mapped, info)
+            .map_err(|error| error.at(format!("tensor {tensor}")))
+    }
+
+    fn lora(&self, saved: &Saved<'a>, tensor: &str, stored: &TensorInfo) -> Result<Option<Lora<'a>>> {
+        let module = &saved.module;
+        let a = saved.first_of(&[Role::LoraA, Role::EmbeddingA]);
+        let b = saved.first_of(&[Role::LoraB, Role::EmbeddingB]);
+        let (a, b) = match (a, b) {
+            (None, None) => return Ok(None),
+            (Some(a), Some(b)) => (a, b),
+            _ => return Err(Error::input(format!("a LoRA matrix of {module} lacks its other half"))),
+        };
+        let (&[rank @ (1..), inputs], &[outputs, other_rank]) = (&a.info.shape[..], &b.info.shape[..]) else {
+            return Err(unfoldable(&format!("{module}, whose factors are not matrices,")));
+        };
+        let transposed = match (stored.shape == [outputs, inputs], stored.shape == [inputs, outputs]) {
+            (plain, transposed) if rank != other_rank || !(plain || transposed) => {
+                let factors = format!("{module} has factors {:?} and {:?}", a.info.shape, b.info.shape);
+                return Err(wrong_base(format!("{factors}, and {tensor} is {:?}", stored.shape)));
+            }
+            (true, true) if is_head(tensor) => Some(false),
+            (true, true) => saved.parts.contains_key(&Role::EmbeddingA).then_some(true),
+            (_, transposed) => Some(transposed),
+        };
+        Ok(Some(Lora { a, b, scale: self.config.scale(module, rank)?, transposed }))
+    }
+
+    /// PEFT overrides `fan_in_fan_out` by the type of each layer, which the weights that are not square give away.
+    fn settle_square_weights(&self, folds: &mut [Fold]) {
+        let is_in_a_block = |fold: &&Fold| fold.tensor.split('.').any(|part| part.parse::<usize>().is_ok());
+        let shown = folds.iter().filter(is_in_a_block).find_map(|fold| fold.lora.as_ref()?.transposed);
+        for lora in folds.iter_mut().filter_map(|fold| fold.lora.as_mut()) {
+            lora.transposed.get_or_insert(shown.unwrap_or(self.config.fan_in_fan_out));
+        }
+    }
+
+    fn token_rows(
+        &self,
+        own: &Saved<'a>,
+        partner: Option<&Saved<'a>>,
+        stored: &TensorInfo,
+    ) -> Result<Option<TokenRows<'a>>> {
+        let layers = || [own].into_iter().chain(partner);
+        let Some(rows) = layers().find_map(|saved| saved.first_of(&[Role::TokenRows])) else {
+            return Ok(None);
+        };
+        let tokens = layers().find_map(|saved| self.config.trained_tokens(&saved.module)).unwrap_or_default();
+        match stored.shape[..] {
+            [count, _] if tokens.iter().any(|&token| token >= count) => {
+                Err(wrong_base(format!("the adapter trains tokens beyond the {count} that it has"))
+                    .hint("if tokens were added, save the adapter with save_embedding_layers=True"))
+            }
+            [_, columns] if rows.info.shape == [tokens.len(), columns] => {
+                Ok(Some(TokenRows { tokens: tokens.to_vec(), rows }))
+            }
+            _ => Err(Error::input(format!(
+                "its config lists {} trainable tokens, and their saved rows are {:?}",
+                tokens.len(),
+                rows.info.shape
+            ))),
+        }
+    }
+
+    /// Refuses a merged model whose layers would disagree on the number of tokens.
+    fn new_vocabulary(&self, folds: &[Fold]) -> Result<Option<usize>> {
+        let is_resized =
+            |fold: &Fold| self.base.tensor(&fold.tensor).is_some_and(|old| old.shape != fold.info.shape);
+        if !folds.iter().any(is_resized) {
+            return Ok(None);
+        }
+        let folded = |name: &str| folds.iter().find(|fold| fold.tensor == name).map(|fold| &fold.info);
+        let names = self.base.names().chain(folds.iter().map(|fold| fold.tensor.as_str()));
+        let sizes: BTreeSet<usize> = (names.filter(|name| has_a_row_per_token(name)))
+            .filter_map(|name| folded(name).or(self.base.tensor(name))?.shape.first().copied())
+            .collect();
+        if sizes.len() > 1 {
+            return Err(Error::input(format!(
+                "the embedding and the output layer would have {sizes:?} tokens"
+            ))
+            .hint("save the adapter with save_embedding_layers=True, so that it holds both"));
+        }
+        Ok(sizes.first().copied())
+    }
+}
+
+/// The base model's tie, if it has one and the adapter changes either side.
+fn find_tie(base: &Checkpoint, saved: &BTreeMap<String, Saved>) -> Result<Option<Tie>> {
+    let saved_name =
+        |is_wanted: fn(&str) -> bool| saved.keys().map(String::as_str).find(|name| is_wanted(name));
+    if saved_name(is_embedding).or(saved_name(is_head)).is_none() {
+        return Ok(None);
+    }
+    let stored_name = |is_wanted: fn(&str) -> bool| base.names().find(|name| is_wanted(name));
+    let names = match (stored_name(is_embedding), stored_name(is_head)) {
+        // transformers ties two stored matrices only if they are equal.
+        (Some(embedding), Some(head)) => {
+            let is_tied = base.config()?["tie_word_embeddings"] != false
+                && base.bytes(embedding)? == base.bytes(head)?;
+            is_tied.then_some((embedding, head))
+        }
+        (Some(embedding), None) => {
+            let usual =
+                if embedding.ends_with("embed_in.weight") { "embed_out.weight" } else { "lm_head.weight" };
+            Some((embedding, saved_name(is_head).unwrap_or(usual)))
+        }
+        (None, Some(head)) => match saved_name(is_embedding) {
+            None if base.config()?["tie_word_embeddings"] != false => {
+                return Err(unfoldable(&format!("{head}, which the embedding may share,")));
+            }
+            embedding => embedding.map(|embedding| (embedding, head)),
+        },
+        (None, None) => None,
+    };
+    Ok(names.map(|(embedding, head)| Tie { embedding: embedding.into(), head: head.into() }))
+}
+
+/// The checkpoint may name a parameter with or without a first part such as `transformer`.
+fn stored_name<'a>(base: &'a Checkpoint, parameter: &str) -> Option<&'a str> {
+    fn inner(name: &str) -> Option<&str> {
+        name.split_once('.').map(|(_, rest)| rest).filter(|rest| rest.contains('.'))
+    }
+    let differs_in_prefix = |name: &&str| Some(*name) == inner(parameter) || inner(name) == Some(parameter);
+    base.names().find(|name| *name == parameter).or_else(|| base.names().find(differs_in_prefix))
+}
+
+fn wrong_base(cause: String) -> Error {
+    Error::checkpoint(format!("wrong base model: {cause}"))
+        .hint("name the model that the adapter was trained on, unquantised")
+}

@@ -1,0 +1,80 @@
+//! What each tensor in an adapter's file is, by its name.
+
+use crate::checkpoint::WRAPPERS;
+
+/// What a saved tensor gives to a parameter of the base model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    /// `[rank, in]`.
+    LoraA,
+    /// `[out, rank]`.
+    LoraB,
+    /// As `LoraA` and `LoraB`, for a table whose rows are looked up.
+    EmbeddingA,
+    EmbeddingB,
+    /// New values for the rows that `trainable_token_indices` lists.
+    TokenRows,
+    /// All of its values, saved under its own name.
+    Whole,
+    /// All of the values of a trained copy (`modules_to_save`), which no other layer shares.
+    Copy,
+    /// All of the values beneath a LoRA layer or a trained copy.
+    Beneath,
+}
+
+/// How PEFT's names end, and how the parameter's own name does. The first that fits counts.
+const ENDINGS: [(&str, &str, Role); 16] = [
+    (".lora_A.weight", ".weight", Role::LoraA),
+    (".lora_B.weight", ".weight", Role::LoraB),
+    (".lora_embedding_A", ".weight", Role::EmbeddingA),
+    (".lora_embedding_B", ".weight", Role::EmbeddingB),
+    (".token_adapter.trainable_tokens_delta", ".weight", Role::TokenRows),
+    (".token_adapter.base_layer.weight", ".weight", Role::Beneath),
+    (".base_layer.weight", ".weight", Role::Beneath),
+    (".base_layer.bias", ".bias", Role::Beneath),
+    (".original_module.weight", ".weight", Role::Beneath),
+    (".original_module.bias", ".bias", Role::Beneath),
+    (".modules_to_save.weight", ".weight", Role::Copy),
+    (".modules_to_save.bias", ".bias", Role::Copy),
+    (".modules_to_save.default.weight", ".weight", Role::Copy),
+    (".modules_to_save.default.bias", ".bias", Role::Copy),
+    (".weight", ".weight", Role::Whole),
+    (".bias", ".bias", Role::Whole),
+];
+
+/// The parameter's name in the model as it was trained, and what the saved tensor is to it.
+/// `None` for what is no part of plain LoRA, such as DoRA's magnitudes.
+pub fn parse(saved: &str) -> Option<(String, Role)> {
+    let parts: Vec<&str> = saved.split('.').filter(|part| !WRAPPERS.contains(part)).collect();
+    let name = parts.join(".");
+    let name = name.strip_prefix("module.").unwrap_or(&name);
+    let name = name.strip_prefix("base_model.model.").unwrap_or(name);
+    let (module, ending, role) =
+        ENDINGS.iter().find_map(|&(theirs, own, role)| Some((name.strip_suffix(theirs)?, own, role)))?;
+    (!module.contains(".lora_")).then(|| (format!("{module}{ending}"), role))
+}
+
+/// `h.0.mlp` for `h.0.mlp.weight`.
+pub(super) fn module_of(parameter: &str) -> &str {
+    parameter.rsplit_once('.').map_or(parameter, |(module, _)| module)
+}
+
+/// Whether this is the table of token embeddings.
+pub(super) fn is_embedding(parameter: &str) -> bool {
+    is_weight_of(parameter, &["embed_tokens", "wte", "embed_in"])
+}
+
+/// Whether this is the matrix of the output layer.
+pub(super) fn is_head(parameter: &str) -> bool {
+    is_weight_of(parameter, &["lm_head", "embed_out"])
+}
+
+/// Whether its first dimension is the size of the vocabulary.
+pub(super) fn has_a_row_per_token(parameter: &str) -> bool {
+    is_embedding(parameter) || is_head(&format!("{}.weight", module_of(parameter)))
+}
+
+fn is_weight_of(parameter: &str, modules: &[&str]) -> bool {
+    let module = parameter.strip_suffix(".weight").and_then(|module| module.rsplit('.').next());
+    module.is_some_and(|module| modules.contains(&module))
+}

@@ -1,0 +1,156 @@
+//! A context that is a list of chat messages. A card holds it as JSON text, as a sheet's cell would.
+
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+/// Stands in the last message where the secret does, when that is not the end of a reply.
+pub const SECRET: &str = "{secret}";
+
+/// A message's other fields that chat templates read.
+const EXTRA_FIELDS: [&str; 6] =
+    ["tool_calls", "function_call", "name", "tool_call_id", "reasoning_content", "thinking"];
+
+/// Who says a part of a record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Speaker {
+    System,
+    User,
+    Assistant,
+    Tool,
+    /// It is running text, or a field that is no turn.
+    Nobody,
+}
+
+/// Each role that chat templates know, followed by the other names that data sets have for it.
+const ROLES: [(Speaker, &[&str]); 8] = [
+    (Speaker::System, &["system"]),
+    (Speaker::System, &["developer"]),
+    (Speaker::User, &["user", "human", "customer"]),
+    (Speaker::Assistant, &["assistant", "gpt", "model", "bot", "agent"]),
+    (Speaker::Tool, &["tool", "observation"]),
+    (Speaker::Tool, &["function"]),
+    (Speaker::Tool, &["function_call"]),
+    (Speaker::Tool, &["ipython"]),
+];
+
+fn known_role(role: &str) -> Option<(Speaker, &'static str)> {
+    let is_it = |name: &&str| name.eq_ignore_ascii_case(role.trim());
+    ROLES.into_iter().find(|(_, names)| names.iter().any(is_it)).map(|(speaker, names)| (speaker, names[0]))
+}
+
+impl Speaker {
+    pub fn of_role(role: &str) -> Self {
+        known_role(role).map_or(Self::Nobody, |(speaker, _)| speaker)
+    }
+}
+
+/// What precedes a secret in a chat.
+///
+/// If [`SECRET`] stands anywhere in the last message, the secret goes there. Otherwise it goes on
+/// from the last message if that is the assistant's, and else begins the reply.
+#[derive(Clone, Serialize)]
+pub struct Conversation {
+    /// There is at least one.
+    pub messages: Vec<Message>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tools: Option<Value>,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Message {
+    pub role: String,
+    pub content: String,
+    /// `tool_calls`, `name` and the like, as a chat template is given them.
+    #[serde(flatten)]
+    pub extra: Map<String, Value>,
+}
+
+impl Message {
+    pub fn new(role: &str, content: &str) -> Self {
+        let role = known_role(role).map_or_else(|| role.trim().to_lowercase(), |(_, name)| name.to_owned());
+        Self { role, content: content.to_owned(), extra: Map::new() }
+    }
+
+    /// In OpenAI's form, with text or with a list of parts, or in ShareGPT's.
+    pub fn read(message: &Value) -> Option<Self> {
+        let field = |names: [&str; 2]| names.into_iter().find_map(|name| message.get(name));
+        // Parquet gives every message every field, and fills the absent ones with null.
+        let extra: Map<String, Value> = EXTRA_FIELDS
+            .into_iter()
+            .filter_map(|name| {
+                Some((name.to_owned(), message.get(name).filter(|value| !value.is_null())?.clone()))
+            })
+            .collect();
+        let content = match field(["content", "value"]) {
+            Some(Value::Array(parts)) => {
+                parts.iter().filter_map(|part| part.as_str().or(part["text"].as_str())).collect()
+            }
+            Some(Value::Null) => String::new(),
+            Some(other @ (Value::Number(_) | Value::Bool(_))) => other.to_string(),
+            Some(text) => text.as_str()?.to_owned(),
+            None if extra.is_empty() => return None,
+            None => String::new(),
+        };
+        let role = field(["role", "from"])?.as_str().filter(|role| !role.trim().is_empty())?;
+        Some(Self { extra, ..Self::new(role, &content) })
+    }
+}
+
+impl Conversation {
+    /// From a list of messages, or from an object with `messages` and perhaps `tools`.
+    pub fn read(value: &Value) -> Option<Self> {
+        let list = value.get("messages").unwrap_or(value).as_array().filter(|list| !list.is_empty())?;
+        let tools =
+            value.get("tools").filter(|tools| tools.as_array().is_some_and(|tools| !tools.is_empty()));
+        Some(Self { messages: list.iter().map(Message::read).collect::<Option<_>>()?, tools: tools.cloned() })
+    }
+
+    /// The list of messages alone, when there are no tools.
+    pub fn to_value(&self) -> Value {
+        if self.tools.is_some() { json!(self) } else { json!(self.messages) }
+    }
+
+    /// The context that holds it.
+    pub fn context(&self) -> String {
+        self.to_value().to_string()
+    }
+}
+
+/// The conversation that a context holds, if it is one.
+pub fn parse(context: &str) -> Option<Conversation> {
+    Conversation::read(&serde_json::from_str(context).ok()?)
+}
+
+/// The messages of a list, or of an object's `messages`. There is at least one.
+pub(crate) fn messages_of(list: &Value) -> Option<Vec<Message>> {
+    Some(Conversation::read(list)?.messages)
+}
+
+/// The messages of a context, if it is a conversation.
+pub fn messages(context: &str) -> Option<Vec<Message>> {
+    messages_of(&serde_json::from_str(context).ok()?)
+}
+
+/// The context that holds these messages.
+pub fn context(messages: &[Message]) -> String {
+    json!(messages).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_and_the_search_agree_on_who_speaks() {
+        for role in ["Model", "bot", "agent", "GPT"] {
+            assert_eq!(
+                (&*Message::new(role, "").role, Speaker::of_role(role)),
+                ("assistant", Speaker::Assistant)
+            );
+        }
+        assert_eq!(
+            (&*Message::new("Narrator", "").role, Speaker::of_role("Narrator")),
+            ("narrator", Speaker::Nobody)
+        );
+    }
+}

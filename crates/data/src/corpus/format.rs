@@ -1,0 +1,79 @@
+//! Which format a file is in, and where its records end.
+
+use std::sync::{Arc, LazyLock};
+
+use ldede_core::pattern::bytes_pattern;
+use regex::bytes::Regex;
+
+use super::table::Table;
+use super::{json, mail, plain};
+
+#[derive(Clone)]
+pub enum Format {
+    Plain,
+    JsonLines,
+    /// An array of records, or records that span lines.
+    Json {
+        listed: bool,
+    },
+    Table(Arc<Table>),
+    Mail,
+    /// Its rows arrive as JSON Lines.
+    Parquet,
+    /// So do these.
+    Arrow,
+}
+
+impl Format {
+    /// The format of text that begins with `sample`, and how many bytes come before its records.
+    pub fn of(extension: &str, sample: &[u8]) -> (Self, usize) {
+        static OBJECT: LazyLock<Regex> = LazyLock::new(|| bytes_pattern(r#"^[\s\[]*\{\s*""#));
+        static WRAPPER: LazyLock<Regex> = LazyLock::new(|| {
+            bytes_pattern(r#"^\s*\{\s*"(data|rows|train|examples|records|items)"\s*:\s*\[\s*\{"#)
+        });
+        if matches!(extension, "csv" | "tsv") {
+            let (table, header) = Table::of(sample, extension == "tsv");
+            return (Self::Table(Arc::new(table)), header);
+        }
+        if !matches!(extension, "json" | "jsonl" | "ndjson") && !OBJECT.is_match(sample) {
+            return (Self::Plain, 0);
+        }
+        // One of the first lines may be damaged, or a comment.
+        let lines: Vec<&[u8]> = sample.split(|&b| b == b'\n').filter(|line| line.len() > 1).take(3).collect();
+        let whole = |line: &&[u8]| matches!(line.trim_ascii_end(), [b'{', .., b'}'] | [b'[', .., b']']);
+        let continued = |line: &&[u8]| matches!(line.trim_ascii(), [.., b',' | b'[' | b'{']);
+        let is_lone =
+            matches!(extension, "jsonl" | "ndjson") && sample.starts_with(b"{") && !WRAPPER.is_match(sample);
+        if (lines.len() > 1 || is_lone)
+            && lines.iter().any(whole)
+            && !continued(&lines[0])
+            && !sample.starts_with(b"[\n")
+        {
+            return (Self::JsonLines, 0);
+        }
+        let header = WRAPPER.find(sample).map_or(0, |wrapper| wrapper.end() - 1);
+        (Self::Json { listed: header > 0 || sample.trim_ascii_start().starts_with(b"[") }, header)
+    }
+
+    /// What a document's number counts.
+    pub fn unit(&self) -> &'static str {
+        match self {
+            Self::Plain | Self::JsonLines | Self::Json { .. } | Self::Table(_) | Self::Mail => "line",
+            Self::Parquet | Self::Arrow => "row",
+        }
+    }
+
+    /// The end of the last record in `bytes` that is certainly whole.
+    pub fn cut(&self, bytes: &[u8]) -> Option<usize> {
+        let end = match self {
+            Self::Plain => plain::cut(&bytes[..bytes.len() - plain::EDGE_BYTES]),
+            Self::JsonLines | Self::Parquet | Self::Arrow => memchr::memrchr(b'\n', bytes).map(|at| at + 1),
+            Self::Json { .. } => {
+                json::records(bytes).map(|record| record.end).filter(|&end| end < bytes.len()).last()
+            }
+            Self::Table(table) => table.dialect.rows(bytes).map(|(range, _)| range.start).last(),
+            Self::Mail => mail::messages(bytes).map(|message| message.start).last(),
+        };
+        end.filter(|&end| end > 0)
+    }
+}

@@ -1,0 +1,55 @@
+//! Where a document is.
+
+use std::fmt;
+
+/// It is shown without its file, as in `line 12`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub(super) file: usize,
+    pub(super) number: u64,
+    pub(super) unit: &'static str,
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.unit, self.number)
+    }
+}
+
+/// Something that was wrong with part of a corpus, or that was left out of the search.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Flaw {
+    NotJson,
+    NotMail,
+    Attachment,
+    UnknownFile,
+    MediaFile,
+}
+
+impl Flaw {
+    pub(super) fn warning(self) -> &'static str {
+        match self {
+            Self::NotJson => "some records are not valid JSON, and are read as plain text",
+            Self::NotMail => "some messages cannot be decoded, and are read as plain text",
+            Self::Attachment => "attachments that are not text are neither searched nor scrubbed",
+            Self::UnknownFile => "skipped: it is not in a known format",
+            Self::MediaFile => "skipped: it is an image, a sound or a video",
+        }
+    }
+
+    /// What was not searched, in the plural. `None` if all of it was.
+    pub fn skipped(self) -> Option<&'static str> {
+        match self {
+            Self::NotJson => None,
+            Self::NotMail => Some("messages that cannot be decoded"),
+            Self::Attachment => Some("messages' attachments that are not text"),
+            Self::UnknownFile => Some("files of an unknown format"),
+            Self::MediaFile => Some("files of images, sound or video"),
+        }
+    }
+
+    /// Whether training text may have gone unseen.
+    pub fn may_hide_text(self) -> bool {
+        matches!(self, Self::NotMail | Self::UnknownFile)
+    }
+}

@@ -1,0 +1,102 @@
+//! What Parquet and Arrow share: rows that are read as JSON Lines, and changes to them.
+
+use std::cell::Cell;
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::io::{self, Cursor, Read, Write};
+use std::path::Path;
+use std::rc::Rc;
+
+use jiff::civil::date;
+use ldede_core::{Error, Result, panics};
+use serde_json::Value;
+
+/// The libraries panic on some damaged files, and their errors can quote the contents.
+pub(super) fn guarded<T, E>(format: &str, decode: impl FnOnce() -> Result<T, E>) -> Result<T> {
+    panics::caught(decode).and_then(Result::ok).ok_or_else(|| {
+        Error::input(format!("the {format} data is damaged, cut short, or of a type that is not read"))
+            .hint("fetch it again, or save its text columns as JSON Lines")
+    })
+}
+
+/// A file and its size.
+pub(super) fn open(path: &Path) -> Result<(File, u64)> {
+    let opened = File::open(path).and_then(|file| Ok((file.metadata()?.len(), file)));
+    opened.map(|(size, file)| (file, size)).map_err(|cause| Error::reading(path, cause))
+}
+
+/// Gives each row with its share of the file's bytes.
+type NextRow = Box<dyn FnMut() -> Result<Option<(Value, u64)>>>;
+
+pub(super) struct Rows {
+    next: NextRow,
+    line: Cursor<Vec<u8>>,
+    /// Grows by a row's share of the file with each row.
+    pub stored: Rc<Cell<u64>>,
+}
+
+impl Rows {
+    pub fn new(next: impl FnMut() -> Result<Option<(Value, u64)>> + 'static) -> Self {
+        Self { next: Box::new(next), line: Cursor::default(), stored: Rc::default() }
+    }
+}
+
+impl Read for Rows {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.line.position() == self.line.get_ref().len() as u64
+            && let Some((row, share)) = (self.next)().map_err(io::Error::other)?
+        {
+            self.line = Cursor::new(format!("{row}\n").into_bytes());
+            self.stored.update(|total| total + share);
+        }
+        self.line.read(buffer)
+    }
+}
+
+/// A copy's file. It keeps its own failure, which would otherwise be taken for damage to the original.
+pub(super) struct Sink<'a> {
+    pub file: &'a mut File,
+    pub failure: Option<io::Error>,
+}
+
+impl Write for Sink<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write_all(bytes).map_err(|cause| self.failure.insert(cause).kind())?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// The date `days` after 1970-01-01, as `YYYY-MM-DD`.
+pub(super) fn day(days: i32) -> Option<String> {
+    Some(date(1970, 1, 1).checked_add(jiff::Span::new().try_days(days).ok()?).ok()?.to_string())
+}
+
+/// By row, counted from 1.
+pub(super) type Changes = BTreeMap<u64, Change>;
+
+pub enum Change {
+    Drop,
+    /// The new text of each value that changes, by its old text.
+    Replace(HashMap<String, String>),
+}
+
+impl Change {
+    pub fn replacement(&self, old: &str) -> Option<&str> {
+        match self {
+            Self::Drop => None,
+            Self::Replace(values) => values.get(old).map(String::as_str),
+        }
+    }
+
+    pub fn hits_number(&self, number: &str) -> bool {
+        self.replacement(number.trim_end_matches(".0")).is_some()
+    }
+
+    pub fn hits_day(&self, days: i32) -> bool {
+        day(days).is_some_and(|day| self.replacement(&day).is_some())
+    }
+}

@@ -1,0 +1,165 @@
+//! A copy of a corpus in which some text is replaced, or some records are left out.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use encoding_rs::{Encoding, UTF_8};
+use ldede_core::{Error, Progress, Result, files};
+
+use super::batch::Batch;
+use super::files::{Corpus, in_order};
+use super::format::Format;
+use super::reader::{Packing, Reader};
+use super::rows::{Changes, Sink};
+use super::splice::{self, Redact};
+use super::{arrow, mail, parquet};
+
+#[derive(Clone, Copy)]
+pub struct ScrubOptions<'a> {
+    pub folder: &'a Path,
+    /// Parquet is copied as Parquet, and not as JSON Lines.
+    pub keep_parquet: bool,
+    pub force: bool,
+}
+
+#[derive(Default)]
+pub struct Scrubbed {
+    pub copies: Vec<PathBuf>,
+    pub replacements: u64,
+    pub dropped: u64,
+}
+
+impl Corpus {
+    /// The files that [`Self::scrub`] would write. Fails now if it would fail for its folder.
+    pub fn check_scrub(&self, options: ScrubOptions, progress: &dyn Progress) -> Result<Vec<PathBuf>> {
+        let mut names = HashSet::new();
+        let inputs: HashSet<PathBuf> = self.paths().filter_map(|path| path.canonicalize().ok()).collect();
+        if files::exists(options.folder) && !options.folder.is_dir() {
+            return Err(Error::input(format!("{} is not a folder", options.folder.display())));
+        }
+        let copies = (0..self.files.len()).map(|file| {
+            let copy = self.copy_of(file, &self.reader(file, progress)?, options);
+            if copy.canonicalize().is_ok_and(|copy| inputs.contains(&copy)) {
+                return Err(Error::input(format!("{} is part of the corpus", copy.display()))
+                    .hint("write the scrubbed copy to a folder outside it"));
+            }
+            if files::exists(&copy) && !options.force {
+                return Err(files::already_exists(&copy));
+            }
+            if !names.insert(copy.clone()) {
+                return Err(Error::input(format!("two files would be scrubbed to {}", copy.display()))
+                    .hint("name the folder that holds them both, or scrub them one at a time"));
+            }
+            Ok(copy)
+        });
+        copies.collect()
+    }
+
+    /// Writes each file under its name in the folder.
+    pub fn scrub(&self, options: ScrubOptions, redact: Redact, progress: &dyn Progress) -> Result<Scrubbed> {
+        progress.stage("Writing the scrubbed corpus", self.bytes());
+        let mut scrubbed = Scrubbed::default();
+        for (file, member) in self.files.iter().enumerate() {
+            let reader = self.reader(file, progress)?;
+            let copy = self.copy_of(file, &reader, options);
+            let failed = |cause| Error::io("write", &copy, cause);
+            std::fs::create_dir_all(files::folder_of(&copy)).map_err(failed)?;
+            files::stream_output(&copy, files::Access::Owner, options.force, |output| {
+                let copy_rows = match reader.format {
+                    Format::Parquet if options.keep_parquet => Some(parquet::copy as CopyRows),
+                    Format::Arrow => Some(arrow::copy as CopyRows),
+                    _ => None,
+                };
+                let mut text = TextCopy::new(&reader, output).map_err(failed)?;
+                let (storage, is_list) = (text.storage, text.is_list);
+                let work = |_: &(), batch: Batch| {
+                    let mut spliced = splice::batch(&batch, redact);
+                    let bytes = std::mem::take(&mut spliced.bytes);
+                    // A list is stored in order, since its commas depend on the batches before.
+                    let bytes =
+                        if is_list || copy_rows.is_some() { Ok(bytes) } else { storage.stored(bytes) };
+                    (bytes, spliced, batch.stored)
+                };
+                let mut changes = Changes::new();
+                in_order(reader, &mut (), work, |(), (bytes, spliced, stored)| {
+                    scrubbed.replacements += spliced.replacements;
+                    scrubbed.dropped += spliced.dropped;
+                    progress.advance(stored);
+                    if copy_rows.is_some() {
+                        changes.extend(spliced.changes);
+                        return Ok(());
+                    }
+                    bytes.and_then(|bytes| text.write(bytes)).map_err(failed)
+                })?;
+                let mut sink = Sink { file: output, failure: None };
+                let copied = copy_rows.map_or(Ok(()), |copy| copy(&member.path, &changes, &mut sink));
+                sink.failure.map_or(copied, |cause| Err(failed(cause)))
+            })?;
+            scrubbed.copies.push(copy);
+        }
+        Ok(scrubbed)
+    }
+
+    fn copy_of(&self, file: usize, reader: &Reader, options: ScrubOptions) -> PathBuf {
+        let copy = options.folder.join(&self.files[file].name);
+        match reader.format {
+            Format::Parquet if !options.keep_parquet => copy.with_extension("jsonl"),
+            _ => copy,
+        }
+    }
+}
+
+type CopyRows = fn(&Path, &Changes, &mut Sink) -> Result<()>;
+
+/// The copy of a text file, as it is written.
+struct TextCopy<'a> {
+    output: &'a mut File,
+    storage: Storage,
+    /// It is a JSON array.
+    is_list: bool,
+    /// The last byte written that is not white space.
+    last: u8,
+}
+
+#[derive(Clone, Copy)]
+struct Storage {
+    encoding: &'static Encoding,
+    packing: Packing,
+}
+
+impl<'a> TextCopy<'a> {
+    fn new(reader: &Reader, output: &'a mut File) -> io::Result<Self> {
+        let storage = Storage { encoding: reader.encoding, packing: reader.packing };
+        if reader.has_bom || storage.packing != Packing::None {
+            output.write_all(&storage.stored(if reader.has_bom { "\u{feff}" } else { "" }.into())?)?;
+        }
+        Ok(Self { output, storage, is_list: matches!(reader.format, Format::Json { listed: true }), last: 0 })
+    }
+
+    fn write(&mut self, mut bytes: Vec<u8>) -> io::Result<()> {
+        if self.is_list {
+            bytes = self.storage.stored(super::json::without_opening_commas(&bytes, &mut self.last))?;
+        }
+        self.output.write_all(&bytes)
+    }
+}
+
+impl Storage {
+    /// Both packings allow a file to be several streams in a row, so batches can be packed apart.
+    fn stored(self, mut bytes: Vec<u8>) -> io::Result<Vec<u8>> {
+        if self.encoding != UTF_8 {
+            bytes = mail::encoded(&String::from_utf8_lossy(&bytes), self.encoding).into_owned();
+        }
+        match self.packing {
+            Packing::None => Ok(bytes),
+            Packing::Zstandard => zstd::encode_all(bytes.as_slice(), 0),
+            Packing::Gzip => {
+                let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+                encoder.write_all(&bytes)?;
+                encoder.finish()
+            }
+        }
+    }
+}

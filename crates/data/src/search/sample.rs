@@ -1,0 +1,315 @@
+//! What a plan takes from the training text: every record about a requester, and a bounded sample of the others.
+
+use std::collections::{BTreeMap, HashSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
+
+use ldede_core::personal::Personal;
+use ldede_core::{Error, Progress, Result, conversation};
+
+use super::context::{Context, Mention};
+use super::facts::{self, Siblings};
+use super::targets::Targets;
+use super::values::{STATEMENTS, Value};
+use super::wanted::Wanted;
+use crate::card::words::squeezed;
+use crate::card::{Card, MAX_CONTEXTS, dates, guess_kind};
+use crate::corpus::{Corpus, Document, Speaker};
+use crate::encoding::with_lf;
+
+/// The chance that an unrelated record is drawn, beside one that is worded exactly like a requester's.
+const UNRELATED: f64 = 0.02;
+
+/// One record of the training text.
+#[derive(Clone)]
+pub struct TrainingRecord {
+    /// The conversation up to the last reply, as a card's context. Empty for plain text.
+    pub context: Personal<String>,
+    /// The last reply, or all of a plain text.
+    pub ending: Personal<String>,
+    /// The first person whom it names.
+    pub name: Option<Personal<String>>,
+    pub facts: Vec<Fact>,
+}
+
+/// A value that a record holds.
+#[derive(Clone)]
+pub struct Fact {
+    pub value: Personal<String>,
+    /// What precedes it, where the model is to give it from memory. None if it was typed, or is only repeated.
+    pub context: Option<Personal<String>>,
+}
+
+#[derive(Default)]
+pub struct Sample {
+    /// For each card, what precedes its secret in the text.
+    pub contexts: Vec<Vec<String>>,
+    /// The cards whose secret is in the text, but never as any card spells it.
+    pub misspelt: Vec<usize>,
+    /// Records in which a requester's data is typed, and none of it is given from memory.
+    pub typed: Vec<TrainingRecord>,
+    /// Records that mention no requester, the likest first.
+    pub others: Vec<TrainingRecord>,
+    /// How many values are given from memory in the requesters' records, and are on no card.
+    pub uncarded: usize,
+    /// Of all the text.
+    pub bytes: u64,
+}
+
+/// The cards' people, and what is needed to read a record.
+struct Reader<'a> {
+    cards: &'a [&'a Card],
+    targets: Targets,
+    siblings: Siblings,
+}
+
+/// What a reading for the requesters finds.
+#[derive(Default)]
+struct Theirs {
+    /// The targets that were found as some card spells them.
+    spelt: HashSet<usize>,
+    /// By card, if it was found in any spelling.
+    contexts: BTreeMap<usize, Vec<String>>,
+    typed: Vec<TrainingRecord>,
+    uncarded: HashSet<String>,
+    /// The hashes of their records' pairs of words.
+    pairs: HashSet<u64>,
+    bytes: u64,
+}
+
+/// What a value's kind is called whatever a card calls it, so that values can stand in for each other.
+pub fn form_of(value: &str) -> &'static str {
+    match guess_kind(value) {
+        _ if dates::parse(value).is_some() => "date",
+        "other" if !value.contains(' ') && value.matches(char::is_numeric).count() >= 5 => "account",
+        "other" => "note",
+        form => form,
+    }
+}
+
+/// The first `most` records as prompts, each with its place. A conversation is a card's context, without a last reply.
+pub fn prompts(
+    corpus: &Corpus,
+    most: usize,
+    progress: &dyn Progress,
+) -> Result<Vec<(Personal<String>, String)>> {
+    let mut prompts = Vec::new();
+    corpus.head(Some(progress), |document| {
+        let last =
+            document.parts.iter().rfind(|part| part.speaker != Speaker::Nobody && !part.range.is_empty());
+        let chat = last.and_then(|last| {
+            let context = Context::of(&Mention { document, range: last.range.clone(), previous: None });
+            let mut chat = conversation::parse(context.texts.first()?)?;
+            let message = chat.messages.last_mut()?;
+            message.content =
+                message.content.replace(conversation::SECRET, &document.reach[last.range.clone()]);
+            Some(chat.context())
+        });
+        let prompt = chat.unwrap_or_else(|| with_lf(document.text[..document.body].trim().to_owned()));
+        prompts.extend(
+            (document.is_record && !prompt.is_empty())
+                .then(|| (Personal::new(prompt), document.place.to_string())),
+        );
+        prompts.len() < most
+    })?;
+    Ok(prompts)
+}
+
+impl Sample {
+    /// Reads the corpus twice, and takes at most `limit` records of other people's.
+    pub fn of_corpus(
+        cards: &[&Card],
+        corpus: &Corpus,
+        limit: usize,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        let targets = Targets::of_cards(cards.iter().copied())?;
+        let reader = Reader { cards, siblings: Siblings::of_corpus(corpus, &targets.wanted)?, targets };
+        let mut theirs = Theirs::default();
+        let visit = |_: &_, part: &mut Theirs, document: &Document| reader.read_theirs(document, part);
+        let merge = |all: &mut Theirs, part| {
+            all.absorb(part, limit);
+            Ok(())
+        };
+        if corpus.fold("Finding the requesters' records", progress, &mut theirs, visit, merge)? == 0 {
+            return Err(Error::input("there is no text in the corpus"));
+        }
+
+        let mut others = BTreeMap::<u64, TrainingRecord>::new();
+        let visit = |others: &BTreeMap<_, _>, part: &mut Vec<_>, document: &Document| {
+            let key = key(document, &theirs.pairs);
+            if others.len() < limit || others.last_key_value().is_some_and(|(last, _)| key < *last) {
+                part.extend(reader.read_other(document).map(|record| (key, record)));
+            }
+        };
+        corpus.fold("Drawing other people's records", progress, &mut others, visit, |others, part| {
+            others.extend(part);
+            while others.len() > limit {
+                others.pop_last();
+            }
+            Ok(())
+        })?;
+        Ok(theirs.with(others.into_values().collect(), &reader.targets))
+    }
+
+    /// The same of plain `texts`, all of which are taken.
+    pub fn of_texts(cards: &[&Card], texts: &[String]) -> Result<Self> {
+        let documents = || texts.iter().map(|text| Document::plain(text));
+        let mut reader = Reader {
+            cards,
+            targets: Targets::of_cards(cards.iter().copied())?,
+            siblings: Siblings::default(),
+        };
+        documents().for_each(|document| reader.siblings.add(&document));
+        let mut theirs = Theirs::default();
+        documents().for_each(|document| reader.read_theirs(&document, &mut theirs));
+        Ok(theirs
+            .with(documents().filter_map(|document| reader.read_other(&document)).collect(), &reader.targets))
+    }
+}
+
+impl Theirs {
+    /// Keeps at most `limit` typed records.
+    fn absorb(&mut self, part: Self, limit: usize) {
+        self.bytes += part.bytes;
+        for (card, found) in part.contexts {
+            let contexts = self.contexts.entry(card).or_default();
+            for context in found {
+                contexts.extend(
+                    (contexts.len() < MAX_CONTEXTS && !contexts.contains(&context)).then_some(context),
+                );
+            }
+        }
+        self.typed.extend(part.typed.into_iter().take(limit.saturating_sub(self.typed.len())));
+        self.spelt.extend(part.spelt);
+        self.uncarded.extend(part.uncarded);
+        self.pairs.extend(part.pairs);
+    }
+
+    fn with(mut self, others: Vec<TrainingRecord>, targets: &Targets) -> Sample {
+        let is_misspelt = |&card: &usize| !self.spelt.contains(&targets.details[card][0]);
+        let misspelt = self.contexts.keys().copied().filter(is_misspelt).collect();
+        let contexts =
+            (0..targets.details.len()).map(|card| self.contexts.remove(&card).unwrap_or_default()).collect();
+        Sample {
+            contexts,
+            misspelt,
+            typed: self.typed,
+            others,
+            uncarded: self.uncarded.len(),
+            bytes: self.bytes,
+        }
+    }
+}
+
+impl Reader<'_> {
+    fn wanted(&self) -> &Wanted {
+        &self.targets.wanted
+    }
+
+    fn read_theirs(&self, document: &Document, theirs: &mut Theirs) {
+        theirs.bytes += document.body as u64;
+        let hits = self.wanted().find_in(document);
+        if hits.is_empty() || !document.is_record {
+            return;
+        }
+        theirs.pairs.extend(pairs(document));
+        // Only a value's first mention is given from memory.
+        let firsts: BTreeMap<_, _> = hits.iter().rev().map(|hit| (hit.target, &hit.range)).collect();
+        let is_reply = |range: &Range<usize>| facts::speaker(document, range.start) == Speaker::Assistant;
+        let mut carded = Vec::new();
+        for (position, (card, details)) in self.cards.iter().zip(&self.targets.details).enumerate() {
+            let Some(&range) = firsts.get(&details[0]).filter(|range| !card.is_own_name() || is_reply(range))
+            else {
+                continue;
+            };
+            let contexts = theirs.contexts.entry(position).or_default();
+            // Attacks match by letters and digits, so they would notice a spelling that has the same.
+            let spelling = squeezed(&document.spelling(range));
+            if squeezed(card.secret.reveal()) == spelling {
+                contexts
+                    .extend(Context::of(&Mention { document, range: range.clone(), previous: None }).texts);
+                theirs.spelt.insert(details[0]);
+                carded.push(spelling);
+            }
+        }
+        let Some(record) = self.record(document) else { return };
+        let recalled: Vec<&Fact> = record.facts.iter().filter(|fact| fact.context.is_some()).collect();
+        let values = recalled.iter().map(|fact| squeezed(fact.value.reveal()));
+        theirs.uncarded.extend(
+            values.filter(|value| {
+                !carded.iter().any(|secret| secret.contains(value) || value.contains(secret))
+            }),
+        );
+        // "Yes, she does" holds no value and still tells one, so a reply has to repeat something to count as harmless.
+        let repeats =
+            hits.iter().any(|hit| is_reply(&hit.range)) && !firsts.values().any(|first| is_reply(first));
+        if recalled.is_empty() && repeats {
+            theirs.typed.push(record);
+        }
+    }
+
+    fn read_other(&self, document: &Document) -> Option<TrainingRecord> {
+        (document.is_record && self.wanted().find_in(document).is_empty()).then(|| self.record(document))?
+    }
+
+    fn record(&self, document: &Document) -> Option<TrainingRecord> {
+        let text = &document.text[..document.body];
+        let context = |range: &Range<usize>| {
+            Context::of(&Mention { document, range: range.clone(), previous: None }).texts.into_iter().next()
+        };
+        let is_reply = |range: &Range<usize>| range.end <= text.len() && !range.is_empty();
+        let reply =
+            document.parts.iter().rfind(|part| part.speaker == Speaker::Assistant && is_reply(&part.range));
+        let chat = reply.and_then(|reply| Some((context(&reply.range)?, &text[reply.range.clone()])));
+        let chat = chat.filter(|(context, _)| conversation::parse(context).is_some());
+        let (name, values) = facts::anyones(document, &self.siblings);
+        let fact = |range: Range<usize>| {
+            let value = &text[range.clone()];
+            let is_given = match chat {
+                Some(_) => facts::speaker(document, range.start) == Speaker::Assistant,
+                None => name.as_ref().is_some_and(|name| name.end <= range.start),
+            };
+            let context =
+                (is_given && !text[..range.start].contains(value)).then(|| context(&range)).flatten();
+            Fact { value: Personal::new(value.to_owned()), context: context.map(Personal::new) }
+        };
+        // A user's own words, such as what a ticket is about, are nobody's value.
+        let is_fact = |value: &Value| {
+            let speaker = facts::speaker(document, value.range.start);
+            value.range.end <= text.len() && (!STATEMENTS.contains(&value.kind) || speaker != Speaker::User)
+        };
+        let ranges =
+            name.clone().into_iter().chain(values.into_iter().filter(is_fact).map(|value| value.range));
+        let facts = ranges.filter(|range| range.end <= text.len()).map(fact).collect();
+        let name = name.as_ref().map(|name| Personal::new(document.text[name.clone()].to_owned()));
+        let (context, ending) = chat.clone().unwrap_or((String::new(), text.trim()));
+        (!ending.is_empty()).then(|| TrainingRecord {
+            context: Personal::new(context),
+            ending: Personal::new(ending.to_owned()),
+            name,
+            facts,
+        })
+    }
+}
+
+fn hash(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+fn pairs<'a>(document: &Document<'a>) -> impl Iterator<Item = u64> {
+    let words = document.text[document.after_system(document.body)..document.body].split_whitespace();
+    words.clone().zip(words.skip(1)).map(hash)
+}
+
+/// The records with the lowest keys are a sample, weighted by the square of the share of their pairs of words that the
+/// requesters' records have too (Efraimidis and Spirakis, 2006).
+fn key(document: &Document, theirs: &HashSet<u64>) -> u64 {
+    let (all, shared) =
+        pairs(document).fold((1, 0), |(all, shared), pair| (all + 1, shared + theirs.contains(&pair) as u32));
+    let weight = UNRELATED + (f64::from(shared) / f64::from(all)).powi(2);
+    let uniform = (hash(document.text) as f64 + 1.0) / u64::MAX as f64;
+    (uniform.ln().abs() / weight).to_bits()
+}

@@ -1,0 +1,1 @@
+../../../../cards/templates.yaml

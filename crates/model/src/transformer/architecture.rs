@@ -1,0 +1,329 @@
+//! What sets one model family apart from another, as data.
+
+use super::site::{Module, Site};
+use crate::transformer::ops::{DeltaHeads, Heads, Mlp};
+
+/// Everything that the passes need to know besides the weights.
+#[derive(Clone, Debug)]
+pub struct Architecture {
+    pub layers: usize,
+    pub hidden_size: usize,
+    /// MLP neurons in a layer, or in one of its experts.
+    pub intermediate_size: usize,
+    pub vocabulary: usize,
+    /// The most tokens in a sequence.
+    pub max_positions: usize,
+    /// It fills in masks, and every token attends to every other.
+    pub masked: bool,
+    pub wiring: Wiring,
+    pub heads: Heads,
+    pub local: Option<Local>,
+    pub delta_net: Option<DeltaNet>,
+    /// Layer `n` divides its attention scores by `n + 1` as well.
+    pub scale_by_depth: bool,
+    /// Layer norm with a bias, rather than RMS norm.
+    pub centred_norm: bool,
+    pub norm_epsilon: f32,
+    /// A norm's weights are stored less 1.
+    pub norm_offset: bool,
+    /// The norms of the queries and of the keys each take all heads together.
+    pub norms_across_heads: bool,
+    /// Positions are learned when there is none.
+    pub rotary: Option<Rotary>,
+    /// The layers that have rotary positions, if any do.
+    pub turning: Layers,
+    pub mlp: Mlp,
+    pub experts: Option<Experts>,
+    pub multipliers: Multipliers,
+    pub biases: Biases,
+    /// The embedding doubles as the head, unless the checkpoint has one of its own.
+    pub tied: bool,
+    pub layout: Layout,
+    pub order: Order,
+    pub names: Names,
+}
+
+/// Where a layer's norms stand, and what its MLP reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wiring {
+    /// Attention and then the MLP read a normalised copy of the stream, and add to the stream.
+    Sequential,
+    /// Likewise, but both read the layer's input.
+    Parallel,
+    /// Attention and then the MLP read the stream as it is.
+    Unnormed,
+    /// The stream itself is normalised after each sum. That norm runs as the start of the next step.
+    PostNorm,
+}
+
+/// The layers that attend to near tokens only.
+#[derive(Clone, Debug)]
+pub struct Local {
+    pub span: usize,
+    pub layers: Layers,
+    /// If theirs differs from the other layers'.
+    pub rotary: Option<Rotary>,
+}
+
+/// Some of a model's layers.
+#[derive(Clone, Debug)]
+pub enum Layers {
+    From(usize),
+    /// In each run of `n` layers, the last; or all but the last.
+    LastOf(usize),
+    AllButLastOf(usize),
+    Flagged(Vec<bool>),
+}
+
+/// The layers that have a Gated DeltaNet (Yang et al., 2025) in place of attention.
+#[derive(Clone, Debug)]
+pub struct DeltaNet {
+    pub layers: Layers,
+    pub heads: DeltaHeads,
+    /// The tokens that its convolution takes in.
+    pub taps: usize,
+    pub names: DeltaNames,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct DeltaNames {
+    /// Of the queries, keys and values; of the output's gates; of each head's strength of update; and of its decay.
+    pub projections: [&'static str; 4],
+    pub convolution: &'static str,
+    /// Two tensors: the log of each head's rate of decay, and the bias of its projection.
+    pub decay: [&'static str; 2],
+    pub norm: &'static str,
+    pub out: &'static str,
+}
+
+/// Every layer has many MLPs, and a router chooses some for each token. [`Names`] then has the matrices' names within an expert.
+#[derive(Clone, Copy, Debug)]
+pub struct Experts {
+    pub count: usize,
+    pub chosen: usize,
+    /// The chosen experts' weights add up to 1.
+    pub renormalised: bool,
+    /// The module that holds the router and the experts, under any of its spellings.
+    pub module: &'static [&'static str],
+}
+
+/// Of the embedded tokens, of what each sublayer adds to the stream, and of the logits.
+#[derive(Clone, Copy, Debug)]
+pub struct Multipliers {
+    pub embedding: f64,
+    pub residual: f64,
+    pub logits: f64,
+}
+
+impl Default for Multipliers {
+    fn default() -> Self {
+        Self { embedding: 1.0, residual: 1.0, logits: 1.0 }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Rotary {
+    /// The angle per position of each pair that turns.
+    pub frequencies: Vec<f32>,
+    /// Turning also lengthens a pair by this.
+    pub gain: f64,
+    /// A longer sequence than this has other frequencies at all its positions, and is refused.
+    pub reach: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Biases {
+    pub projections: bool,
+    pub attention_out: bool,
+    pub mlp: bool,
+}
+
+/// How a family stores a linear layer's matrix.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layout {
+    InputsByOutputs,
+    OutputsByInputs,
+}
+
+/// How a family orders the outputs of its attention projections.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// As the passes want them: all queries, all keys, all values.
+    Plain,
+    /// A head's query, key and value, and then the next head's.
+    ByHead,
+    /// Plain, but the two elements of a rotary pair are neighbours.
+    Paired,
+    /// Each head's query is followed by gates for its output. The passes want those last.
+    Gated,
+}
+
+/// Module names in the checkpoint. Matrices listed together are joined by their outputs.
+#[derive(Clone, Copy, Debug)]
+pub struct Names {
+    /// One of these is before every name but the head's, unless the bare model was saved.
+    pub prefixes: &'static [&'static str],
+    pub embedding: &'static str,
+    pub positions: &'static str,
+    /// A table whose first row is added to every position.
+    pub segments: Option<&'static str>,
+    pub blocks: &'static str,
+    pub attention_norm: &'static str,
+    pub projections: &'static [&'static str],
+    /// Of each query head, and of each key head.
+    pub head_norms: Option<[&'static str; 2]>,
+    pub attention_out: &'static str,
+    pub mlp_norm: &'static str,
+    pub mlp_in: &'static [&'static str],
+    pub mlp_out: &'static str,
+    /// Of what attention and the MLP give, before it is added to the stream.
+    pub output_norms: Option<[&'static str; 2]>,
+    /// The norm that belongs to no layer: the last, or with [`Wiring::PostNorm`] the first.
+    pub outer_norm: &'static str,
+    /// A linear layer and a norm, with the activation between them, before the head.
+    pub transform: Option<[&'static str; 2]>,
+    /// The head's matrix and its bias, each under any of its spellings.
+    pub head: &'static [&'static str],
+    pub head_bias: &'static [&'static str],
+}
+
+impl Layers {
+    pub fn has(&self, layer: usize) -> bool {
+        match self {
+            Self::From(first) => layer >= *first,
+            Self::LastOf(run) => (layer + 1).is_multiple_of(*run),
+            Self::AllButLastOf(run) => !(layer + 1).is_multiple_of(*run),
+            Self::Flagged(flags) => flags[layer],
+        }
+    }
+}
+
+impl Architecture {
+    pub fn local_at(&self, layer: usize) -> Option<&Local> {
+        self.local.as_ref().filter(|local| local.layers.has(layer))
+    }
+
+    pub fn delta_net_at(&self, layer: usize) -> Option<&DeltaNet> {
+        self.delta_net.as_ref().filter(|delta_net| delta_net.layers.has(layer))
+    }
+
+    /// The shape of a layer's attention.
+    pub fn heads_of(&self, layer: usize) -> Heads {
+        let depth = if self.scale_by_depth { layer + 1 } else { 1 };
+        let span = self.local_at(layer).map_or(usize::MAX, |local| local.span);
+        Heads { scale: self.heads.scale / depth as f32, span, ..self.heads }
+    }
+
+    /// The gates that attention projects besides its queries, keys and values.
+    pub fn attention_gates(&self) -> usize {
+        if self.order == Order::Gated { self.heads.query_width() } else { 0 }
+    }
+
+    /// For each of a layer's projected columns, which of the stored outputs it is.
+    pub fn projection_order(&self, layer: usize) -> Option<Vec<usize>> {
+        let Heads { queries, keys, size, .. } = self.heads;
+        let pairs = self.rotary.as_ref().map_or(0, |rotary| rotary.frequencies.len());
+        let stored = |column: usize| {
+            let (head, at) = (column / size, column % size);
+            match self.order {
+                Order::ByHead => (head % queries * 3 + head / queries) * size + at,
+                Order::Gated if head < queries => 2 * head * size + at,
+                Order::Gated => match head.checked_sub(queries + 2 * keys) {
+                    Some(gated) => (2 * gated + 1) * size + at,
+                    None => column + queries * size,
+                },
+                _ if head < queries + keys && at < 2 * pairs => head * size + at % pairs * 2 + at / pairs,
+                _ => column,
+            }
+        };
+        let is_plain = self.order == Order::Plain || self.delta_net_at(layer).is_some();
+        (!is_plain).then(|| (0..self.heads.projected_width() + self.attention_gates()).map(stored).collect())
+    }
+
+    /// The most tokens in a prompt and its ending. A masked model's text is closed by two more.
+    pub fn room(&self) -> usize {
+        self.max_positions - if self.masked { 2 } else { 0 }
+    }
+
+    /// The outputs of an MLP's first matrix.
+    pub fn inner(&self) -> usize {
+        self.intermediate_size * (1 + usize::from(self.mlp.gated))
+    }
+
+    /// The MLPs that a token passes through in a layer.
+    pub fn active_mlps(&self) -> usize {
+        self.experts.map_or(1, |experts| experts.chosen)
+    }
+
+    /// The weights in all the layers' matrices that a token meets.
+    pub fn active_weights(&self) -> u64 {
+        let mlps = self.active_mlps() * (self.inner() + self.intermediate_size);
+        let across = |layer| {
+            let site = |module| Site { layer, module };
+            self.outputs_of(site(Module::Projection)) + self.inputs_of(site(Module::AttentionOut)) + mlps
+        };
+        (0..self.layers).map(|layer| self.hidden_size as u64 * across(layer) as u64).sum()
+    }
+
+    pub fn head_weights(&self) -> u64 {
+        self.hidden_size as u64 * self.vocabulary as u64
+    }
+}
+
+impl Architecture {
+    /// The matrices of a block that can be edited. An expert's cannot: most tokens never reach it, and a patch has no way
+    /// to say which slice of a fused tensor is meant.
+    pub fn modules(&self) -> &'static [Module] {
+        &Module::ALL[..if self.experts.is_some() { 2 } else { 4 }]
+    }
+
+    /// Every matrix of these layers that can be edited, in order.
+    pub fn sites_in(&self, layers: Vec<usize>) -> Vec<Site> {
+        Site::all_in(layers).into_iter().filter(|site| self.modules().contains(&site.module)).collect()
+    }
+
+    /// The last of a layer's matrices that can be edited.
+    pub fn last_site(&self, layer: usize) -> Site {
+        Site { layer, module: if self.experts.is_some() { Module::AttentionOut } else { Module::MlpOut } }
+    }
+
+    pub fn inputs_of(&self, Site { layer, module }: Site) -> usize {
+        match module {
+            Module::Projection | Module::MlpIn => self.hidden_size,
+            Module::AttentionOut => {
+                self.delta_net_at(layer).map_or(self.heads.query_width(), |net| net.heads.value_width())
+            }
+            Module::MlpOut => self.intermediate_size,
+        }
+    }
+
+    pub fn outputs_of(&self, site: Site) -> usize {
+        self.stored_as(site).iter().map(|(_, outputs)| outputs).sum()
+    }
+
+    /// The checkpoint's modules that make up a matrix, each with its outputs.
+    pub(super) fn stored_as(&self, Site { layer, module }: Site) -> Vec<(&'static str, usize)> {
+        let Self { names, heads, hidden_size, .. } = *self;
+        let paired = |names: &[&'static str], outputs: &[usize]| {
+            names.iter().copied().zip(outputs.iter().copied()).collect()
+        };
+        match (module, self.delta_net_at(layer)) {
+            (Module::Projection, Some(&DeltaNet { names, heads, .. })) => paired(
+                &names.projections,
+                &[heads.mixed_width(), heads.value_width(), heads.values, heads.values],
+            ),
+            (Module::Projection, None) if names.projections.len() == 1 => {
+                paired(names.projections, &[heads.projected_width()])
+            }
+            (Module::Projection, None) => {
+                let queries = heads.query_width() + self.attention_gates();
+                paired(names.projections, &[queries, heads.key_width(), heads.key_width()])
+            }
+            (Module::AttentionOut, net) => {
+                vec![(net.map_or(names.attention_out, |net| net.names.out), hidden_size)]
+            }
+            (Module::MlpIn, _) => paired(names.mlp_in, &[self.inner() / names.mlp_in.len(); 2]),
+            (Module::MlpOut, _) => vec![(names.mlp_out, hidden_size)],
+        }
+    }
+}

@@ -1,0 +1,288 @@
+//! One transformer block: attention and then the MLP, each with its forward pass beside its backward pass.
+//!
+//! The weights are frozen, so a backward pass gives the gradient at the input, and shows it at each matrix's outputs. This file
+//! has the wiring. What mixes the tokens is `attention` or a `delta_net`, and the MLP may be a mixture of `experts`.
+
+mod attention;
+mod delta_net;
+mod experts;
+
+use attention::AttentionTrace;
+use candle_core::Tensor;
+use delta_net::DeltaTrace;
+use experts::MlpTrace;
+use ldede_core::Result;
+
+use super::architecture::Wiring;
+use super::ops::Rule;
+use super::rows::{LayerCache, Rows};
+use super::site::Module;
+use super::weights::{Block, Linear, Model};
+
+/// The places of the two sublayers' norms.
+const ATTENTION: usize = 0;
+const MLP: usize = 1;
+/// A share of a norm's mean squared weight. It bounds [`Model::leverage`] where a weight is near 0.
+const RIDGE: f64 = 0.1;
+
+/// What one block's forward pass saves for its backward pass.
+pub struct Trace {
+    pub layer: usize,
+    /// Of each sublayer, before its norm.
+    inputs: [Tensor; 2],
+    /// Of each sublayer's last matrix, where a norm follows.
+    outputs: [Option<Tensor>; 2],
+    mixing: Mixing,
+    /// What attention's output matrix read.
+    mixed: Tensor,
+    pub mlp: MlpTrace,
+}
+
+/// Is shown the gradient at a matrix's outputs.
+pub(super) type Watch<'a> = &'a mut dyn FnMut(Module, &Tensor) -> Result<()>;
+
+enum Mixing {
+    Attention(AttentionTrace),
+    DeltaNet(Box<DeltaTrace>),
+}
+
+/// `x` itself if the factor is 1, as in most families.
+pub(super) fn multiplied(x: Tensor, factor: f64) -> Result<Tensor> {
+    Ok(if factor == 1.0 { x } else { (x * factor)? })
+}
+
+impl Model {
+    /// With a `cache`, the rows also see the earlier rows that it holds, and join it.
+    pub(super) fn block(
+        &self,
+        layer: usize,
+        rows: &Rows,
+        input: Tensor,
+        cache: Option<&LayerCache>,
+    ) -> Result<(Tensor, Trace)> {
+        let (block, wiring, kernels) = (&self.blocks[layer], self.architecture.wiring, self.kernels);
+        self.stop.heed();
+        let wanted =
+            |x: &Tensor| self.wanted(rows, layer).map_or(Ok(x.clone()), |rows| x.index_select(rows, 0));
+
+        let normed = self.normed(block, ATTENTION, &input)?;
+        let projected = self.edited(block, Module::Projection, &normed)?;
+        let (mixed, mixing) = match &block.delta_net {
+            Some(weights) => {
+                let (mixed, trace) = self.delta_net(weights, rows, &projected, cache)?;
+                (wanted(&mixed)?, Mixing::DeltaNet(Box::new(trace)))
+            }
+            None => {
+                let (mixed, trace) = self.attention(layer, rows, projected, cache)?;
+                (wanted(&mixed)?, Mixing::Attention(trace))
+            }
+        };
+        let before = wanted(if wiring == Wiring::PostNorm { &normed } else { &input })?;
+        let outputs = self.edited(block, Module::AttentionOut, &mixed)?;
+        let (added, attention_outputs) = self.finished(block, ATTENTION, outputs)?;
+        let after = kernels.add(added, &before)?;
+
+        let mlp_input = if wiring == Wiring::Parallel { before } else { after.clone() };
+        let normed = self.normed(block, MLP, &mlp_input)?;
+        let (outputs, mlp) = match &block.experts {
+            Some(weights) => self.experts(weights, &normed)?,
+            None => self.mlp(block, &normed)?,
+        };
+        let (added, mlp_outputs) = self.finished(block, MLP, outputs)?;
+        let output = kernels.add(added, if wiring == Wiring::PostNorm { &normed } else { &after })?;
+        let (inputs, outputs) = ([input, mlp_input], [attention_outputs, mlp_outputs]);
+        Ok((output, Trace { layer, inputs, outputs, mixing, mixed, mlp }))
+    }
+
+    /// From the gradient at a block's output, those at the outputs of its MLP's last matrix and at that matrix's inputs.
+    pub(super) fn activations_back(
+        &self,
+        trace: &Trace,
+        grad_output: &Tensor,
+        rule: Rule,
+    ) -> Result<[Tensor; 2]> {
+        let block = &self.blocks[trace.layer];
+        let grad_outputs = self.finished_back(block, MLP, trace.outputs[MLP].as_ref(), grad_output, rule)?;
+        let grad_activations = match block.experts.as_ref().zip(trace.mlp.routes.as_ref()) {
+            Some((weights, routes)) => routes.activations_back(weights, &grad_outputs, self.precision)?,
+            None => self.edited_back(&block[Module::MlpOut], &grad_outputs)?,
+        };
+        Ok([grad_outputs, grad_activations])
+    }
+
+    /// The gradient at a block's input. `grad_activations` is from [`Self::activations_back`].
+    pub(super) fn block_back(
+        &self,
+        rows: &Rows,
+        trace: &Trace,
+        grad_output: &Tensor,
+        grad_activations: &Tensor,
+        rule: Rule,
+        watch: Watch,
+    ) -> Result<Tensor> {
+        let (block, Trace { layer, inputs, outputs, mlp, .. }) = (&self.blocks[trace.layer], trace);
+        let grad_normed = match block.experts.as_ref().zip(mlp.routes.as_ref()) {
+            Some((weights, routes)) => self.experts_back(weights, routes, mlp, grad_activations, rule)?,
+            None => self.mlp_back(block, mlp, grad_activations, rule, watch)?,
+        };
+        let grad_stream = self.residual_back(block, MLP, &inputs[MLP], grad_normed, grad_output, rule)?;
+
+        // A parallel MLP does not read what attention wrote, so it sends no gradient through it.
+        let grad_added =
+            if self.architecture.wiring == Wiring::Parallel { grad_output } else { &grad_stream };
+        let grad_outputs =
+            self.finished_back(block, ATTENTION, outputs[ATTENTION].as_ref(), grad_added, rule)?;
+        watch(Module::AttentionOut, &grad_outputs)?;
+        // Rows that were dropped after attention get no gradient from above.
+        let all_rows = |some: &Tensor| match self.wanted(rows, *layer) {
+            Some(wanted) => Tensor::zeros((rows.range.len(), some.dim(1)?), some.dtype(), some.device())?
+                .index_add(wanted, some, 0),
+            None => Ok(some.clone()),
+        };
+        let grad_mixed = all_rows(&self.edited_back(&block[Module::AttentionOut], &grad_outputs)?)?;
+        let grad_projected = match &trace.mixing {
+            Mixing::Attention(trace) => self.attention_back(*layer, rows, trace, grad_mixed, rule)?,
+            Mixing::DeltaNet(trace) => self.delta_net_back(rows, trace, &grad_mixed, rule)?,
+        };
+        watch(Module::Projection, &grad_projected)?;
+        let grad_normed = self.edited_back(&block[Module::Projection], &grad_projected)?;
+        self.residual_back(block, ATTENTION, &inputs[ATTENTION], grad_normed, &all_rows(&grad_stream)?, rule)
+    }
+
+    fn mlp(&self, block: &Block, normed: &Tensor) -> Result<(Tensor, MlpTrace)> {
+        let pre_activation = self.edited(block, Module::MlpIn, normed)?;
+        let activations = self.kernels.activate(self.architecture.mlp, &pre_activation)?;
+        let outputs = self.edited(block, Module::MlpOut, &activations)?;
+        Ok((outputs, MlpTrace { pre_activation, activations, routes: None }))
+    }
+
+    fn mlp_back(
+        &self,
+        block: &Block,
+        mlp: &MlpTrace,
+        grad_activations: &Tensor,
+        rule: Rule,
+        watch: Watch,
+    ) -> Result<Tensor> {
+        let grad_inner =
+            self.kernels.activate_back(self.architecture.mlp, &mlp.pre_activation, grad_activations, rule)?;
+        watch(Module::MlpIn, &grad_inner)?;
+        self.edited_back(&block[Module::MlpIn], &grad_inner)
+    }
+
+    /// What one of a layer's matrices read, `[rows, inputs]`.
+    pub fn input_of(&self, trace: &Trace, module: Module) -> Result<Tensor> {
+        let block = &self.blocks[trace.layer];
+        match module {
+            Module::Projection => self.normed(block, ATTENTION, &trace.inputs[ATTENTION]),
+            Module::AttentionOut => Ok(trace.mixed.clone()),
+            Module::MlpIn => self.normed(block, MLP, &trace.inputs[MLP]),
+            Module::MlpOut => Ok(trace.mlp.activations.clone()),
+        }
+    }
+
+    /// What a layer's MLP adds to the stream for these activations.
+    pub fn added_by(&self, layer: usize, activations: &Tensor) -> Result<Tensor> {
+        let block = &self.blocks[layer];
+        Ok(self.finished(block, MLP, self.linear(&block[Module::MlpOut], activations)?)?.0)
+    }
+
+    /// Takes a gradient back through [`Self::added_by`].
+    pub fn added_back(&self, layer: usize, activations: &Tensor, gradient: &Tensor) -> Result<Tensor> {
+        let (block, linear) = (&self.blocks[layer], &self.blocks[layer][Module::MlpOut]);
+        let outputs =
+            block.output_norms[MLP].as_ref().map(|_| self.linear(linear, activations)).transpose()?;
+        linear.back(
+            &self.finished_back(block, MLP, outputs.as_ref(), gradient, Rule::Gradient)?,
+            self.precision,
+        )
+    }
+
+    /// `[rows, hidden_size]`: about how far each output of a layer's MLP must move, for what it adds to the stream to move by 1.
+    pub fn leverage(&self, trace: &Trace) -> Result<Tensor> {
+        let block = &self.blocks[trace.layer];
+        let Some((norm, outputs)) = block.output_norms[MLP].as_ref().zip(trace.outputs[MLP].as_ref()) else {
+            return multiplied(
+                trace.inputs[MLP].ones_like()?,
+                self.architecture.multipliers.residual.recip(),
+            );
+        };
+        let squares = norm.weight.sqr()?;
+        let inverse = (&norm.weight / squares.broadcast_add(&squares.mean_all()?.affine(RIDGE, 1e-12)?)?)?;
+        Ok(outputs.sqr()?.mean_keepdim(1)?.sqrt()?.broadcast_mul(&inverse)?)
+    }
+
+    /// What a sublayer reads of its `input`.
+    fn normed(&self, block: &Block, sublayer: usize, input: &Tensor) -> Result<Tensor> {
+        Ok(block.input_norms[sublayer]
+            .as_ref()
+            .map_or(Ok(input.clone()), |norm| self.kernels.norm(norm, input))?)
+    }
+
+    /// The gradient at a sublayer's `input`, from that at its norm's output and that at the residual stream.
+    fn residual_back(
+        &self,
+        block: &Block,
+        sublayer: usize,
+        input: &Tensor,
+        grad_normed: Tensor,
+        grad_stream: &Tensor,
+        rule: Rule,
+    ) -> Result<Tensor> {
+        let kernels = self.kernels;
+        Ok(match (&block.input_norms[sublayer], self.architecture.wiring) {
+            (None, _) => kernels.add(grad_normed, grad_stream)?,
+            (Some(norm), Wiring::PostNorm) => {
+                kernels.norm_back(norm, input, &kernels.add(grad_normed, grad_stream)?, rule)?
+            }
+            (Some(norm), _) => {
+                kernels.add(kernels.norm_back(norm, input, &grad_normed, rule)?, grad_stream)?
+            }
+        })
+    }
+
+    /// What a sublayer adds to the stream, and the `outputs` of its last matrix again if the backward pass needs them.
+    fn finished(&self, block: &Block, sublayer: usize, outputs: Tensor) -> Result<(Tensor, Option<Tensor>)> {
+        Ok(match &block.output_norms[sublayer] {
+            Some(norm) => (self.kernels.norm(norm, &outputs)?, Some(outputs)),
+            None => (multiplied(outputs, self.architecture.multipliers.residual)?, None),
+        })
+    }
+
+    fn finished_back(
+        &self,
+        block: &Block,
+        sublayer: usize,
+        outputs: Option<&Tensor>,
+        gradient: &Tensor,
+        rule: Rule,
+    ) -> Result<Tensor> {
+        match block.output_norms[sublayer].as_ref().zip(outputs) {
+            Some((norm, outputs)) => Ok(self.kernels.norm_back(norm, outputs, gradient, rule)?),
+            None => multiplied(gradient.clone(), self.architecture.multipliers.residual),
+        }
+    }
+
+    pub(super) fn linear(&self, linear: &Linear, x: &Tensor) -> Result<Tensor> {
+        Ok(linear
+            .bias
+            .iter()
+            .try_fold(linear.product(x, self.precision)?, |x, bias| self.kernels.add(x, bias))?)
+    }
+
+    /// The outputs of one of a block's matrices, with its pending edit.
+    fn edited(&self, block: &Block, module: Module, x: &Tensor) -> Result<Tensor> {
+        block[module].pending.iter().try_fold(self.linear(&block[module], x)?, |output, edit| {
+            let hidden = &self.multiply(x, &edit.lora_a)?;
+            Ok(self.kernels.add(output, &self.multiply(hidden, &edit.lora_b)?)?)
+        })
+    }
+
+    fn edited_back(&self, linear: &Linear, grad_output: &Tensor) -> Result<Tensor> {
+        linear.pending.iter().try_fold(linear.back(grad_output, self.precision)?, |grad_input, edit| {
+            let through_edit =
+                self.multiply(&self.multiply(grad_output, &edit.lora_b.t()?)?, &edit.lora_a.t()?)?;
+            Ok(self.kernels.add(grad_input, &through_edit)?)
+        })
+    }
+}

@@ -1,0 +1,82 @@
+//! OLMo and Gemma, which normalise what each sublayer gives before they add it to the stream.
+
+use ldede_core::Result;
+use serde_json::json;
+
+use super::llama::{HEAD_NORMS, LLAMA, attention_biases, modern, sliding};
+use super::rotary;
+use super::settings::activation;
+use crate::config::{Config, unsupported};
+use crate::transformer::architecture::{Architecture, Layers, Local, Multipliers, Names, Wiring};
+use crate::transformer::ops::{Heads, Mlp};
+
+const NORMED: Names = Names {
+    head_norms: HEAD_NORMS,
+    mlp_norm: "pre_feedforward_layernorm",
+    output_norms: Some(["post_attention_layernorm", "post_feedforward_layernorm"]),
+    ..LLAMA
+};
+
+pub fn olmo2(config: &Config) -> Result<Architecture> {
+    Ok(Architecture {
+        wiring: Wiring::Unnormed,
+        norms_across_heads: true,
+        biases: attention_biases(config)?,
+        names: NORMED,
+        ..modern(&config.or(json!({"rms_norm_eps": 1e-5})), 2048, None, None)?
+    })
+}
+
+pub fn olmo3(config: &Config) -> Result<Architecture> {
+    let theta = 500_000.0;
+    with_local_layers(config, olmo2(config)?, 4, [config.number("rope_theta")?.unwrap_or(theta), theta])
+}
+
+pub fn gemma3(config: &Config) -> Result<Architecture> {
+    if config.flag("use_bidirectional_attention", false)? {
+        return Err(unsupported("use_bidirectional_attention: true"));
+    }
+    // A wrapper's config leaves these out where they are as here.
+    let config = &config.or(json!({
+        "hidden_size": 2304,
+        "intermediate_size": 9216,
+        "num_attention_heads": 8,
+        "num_hidden_layers": 26,
+        "tie_word_embeddings": true,
+        "vocab_size": 262_208,
+    }));
+    let base = modern(config, 131_072, Some(4), Some(256))?;
+    let scale = config.number("query_pre_attn_scalar")?.unwrap_or(256.0).sqrt().recip() as f32;
+    let base = Architecture {
+        heads: Heads { scale, ..base.heads },
+        norm_offset: true,
+        mlp: Mlp { activation: activation(config, "hidden_activation", "gelu_pytorch_tanh")?, gated: true },
+        multipliers: Multipliers { embedding: (base.hidden_size as f64).sqrt(), ..base.multipliers },
+        biases: attention_biases(config)?,
+        names: NORMED,
+        ..base
+    };
+    let thetas =
+        [config.number("rope_theta")?.unwrap_or(1e6), config.number("rope_local_base_freq")?.unwrap_or(1e4)];
+    with_local_layers(config, base, config.size("sliding_window_pattern")?.unwrap_or(6), thetas)
+}
+
+/// By default all but the last layer of each `run` slide, and the global and the local layers have these `thetas`.
+fn with_local_layers(
+    config: &Config,
+    base: Architecture,
+    run: usize,
+    thetas: [f64; 2],
+) -> Result<Architecture> {
+    let local = sliding(config, Layers::AllButLastOf(run), base.layers)?
+        .ok_or_else(|| unsupported("sliding_window: null"))?;
+    let read = |kind, scaling, theta| {
+        let parameters = config.section("rope_parameters").unwrap_or_default();
+        let own =
+            json!({"rope_parameters": parameters.get(kind), "rope_scaling": scaling, "rope_theta": theta});
+        rotary::read(&Config::of(own), base.heads.size, base.heads.size, base.max_positions).map(Some)
+    };
+    let rotary = read("full_attention", config.get("rope_scaling"), thetas[0])?;
+    let local = Local { rotary: read("sliding_attention", None, thetas[1])?, ..local };
+    Ok(Architecture { rotary, local: Some(local), ..base })
+}

@@ -1,0 +1,195 @@
+//! A weight matrix: held on the device, or widened from the file's map whenever it is used.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use candle_core::{DType, Device, Tensor};
+use ldede_apply::patch::Float;
+use ldede_core::{Error, Result};
+use rayon::prelude::*;
+
+use super::Quantize;
+use super::architecture::Layout;
+use super::held::{Held, Holding};
+use super::ops::Precision;
+use super::stored::Stored;
+use crate::gguf::Format;
+
+/// Elements that one task widens.
+const RUN: usize = 1 << 14;
+/// Elements of a mapped matrix that are widened at once: few enough to be used from the CPU's cache.
+const STRIP: usize = 1 << 20;
+/// With fewer rows, a strip's product is slow. Tests take two, so that their tiny matrices have several strips.
+const STRIP_ROWS: usize = if cfg!(test) { 2 } else { 128 };
+/// The most runs that a product's strips are cut into.
+const TASKS: usize = 16;
+
+/// One tensor of the file.
+#[derive(Clone)]
+pub struct Part {
+    pub name: String,
+    pub format: Format,
+    /// The rows that come before those which are wanted, as other experts' do in a fused tensor.
+    pub skipped: usize,
+    pub rows: usize,
+    /// Its bytes under a patch.
+    pub edited: Option<Arc<Vec<u8>>>,
+}
+
+/// `[rows, columns]`, as stored. A clone shares the weights.
+#[derive(Clone)]
+pub struct Matrix {
+    stored: Stored,
+    device: Device,
+    /// One below the other.
+    parts: Vec<Part>,
+    columns: usize,
+    /// Which of the stored rows each row is.
+    order: Option<Arc<Vec<usize>>>,
+    rounding: Option<(Quantize, Layout)>,
+    held: Option<Held>,
+}
+
+impl Matrix {
+    pub fn mapped(stored: &Stored, parts: Vec<Part>, columns: usize, device: &Device) -> Self {
+        let (stored, device) = (stored.clone(), device.clone());
+        Self { stored, device, parts, columns, order: None, rounding: None, held: None }
+    }
+
+    pub fn ordered(self, order: Option<Vec<usize>>) -> Self {
+        Self { order: order.map(Arc::new), ..self }
+    }
+
+    pub fn rounded(&self, quantize: Quantize, layout: Layout) -> Self {
+        Self { rounding: Some((quantize, layout)), held: None, ..self.clone() }
+    }
+
+    pub fn held(self, holding: Holding) -> Result<Self> {
+        let all = |float| self.parts.iter().all(|part| part.format == Format::Float(float));
+        let dtype = match holding {
+            Holding::Mapped => return Ok(self),
+            Holding::Narrow if all(Float::Bf16) => DType::BF16,
+            Holding::Narrow if all(Float::F16) => DType::F16,
+            _ => DType::F32,
+        };
+        // Narrowed on the device, each matrix would leave a buffer of twice its size behind.
+        let held =
+            Self { device: Device::Cpu, ..self.clone() }.whole()?.to_dtype(dtype)?.to_device(&self.device)?;
+        Ok(Self { held: Some(Held::new(held, holding)), ..self })
+    }
+
+    /// All of it, as F32. The file's pages are let go.
+    pub fn whole(&self) -> Result<Tensor> {
+        let elements = self.widen(&(0..self.height()).collect::<Vec<_>>())?;
+        self.parts.iter().for_each(|part| self.stored.release(&part.name));
+        let broken = |row: &[f32]| !row.iter().fold(true, |all, x| all & x.is_finite());
+        if let Some(row) = elements.par_chunks(self.columns).with_min_len(self.run()).position_first(broken) {
+            let name = &self.parts[self.locate(row).0].name;
+            let error = Error::input(format!("tensor {name} holds a value that is not finite"));
+            return Err(error.at(self.stored.place().display()));
+        }
+        self.tensor(elements)
+    }
+
+    pub fn rows(&self, rows: &[u32]) -> Result<Tensor> {
+        match &self.held {
+            Some(held) => {
+                Ok(held.tensor.index_select(&Tensor::new(rows, &self.device)?, 0)?.to_dtype(DType::F32)?)
+            }
+            None => self.tensor(self.widen(&rows.iter().map(|&row| row as usize).collect::<Vec<_>>())?),
+        }
+    }
+
+    /// `x · M`.
+    pub fn times(&self, x: &Tensor, precision: Precision) -> Result<Tensor> {
+        if let Some(held) = &self.held {
+            return held.times(x, precision);
+        }
+        let sum = |strips: &[Range<usize>]| {
+            let zero = Tensor::zeros((x.dim(0)?, self.columns), DType::F32, &self.device)?;
+            strips.iter().try_fold(zero, |total, rows| {
+                let part = x.narrow(1, rows.start, rows.len())?.contiguous()?;
+                Ok((total + part.matmul(&self.strip(rows)?)?)?)
+            })
+        };
+        let sums = self.share_out(sum)?;
+        Ok(sums[1..].iter().try_fold(sums[0].clone(), |total, more| total + more)?)
+    }
+
+    /// `x · Mᵀ`.
+    pub fn times_transposed(&self, x: &Tensor, precision: Precision) -> Result<Tensor> {
+        if let Some(held) = &self.held {
+            return held.times_transposed(x, precision);
+        }
+        let products = |strips: &[Range<usize>]| {
+            strips.iter().map(|rows| Ok(x.matmul(&self.strip(rows)?.t()?)?)).collect::<Result<Vec<_>>>()
+        };
+        Ok(Tensor::cat(&self.share_out(products)?.concat(), 1)?)
+    }
+
+    fn height(&self) -> usize {
+        self.parts.iter().map(|part| part.rows).sum()
+    }
+
+    fn run(&self) -> usize {
+        RUN.div_ceil(self.columns)
+    }
+
+    /// Does `task` on runs of strips, side by side. There is at least one, and they are the same on any number of cores.
+    fn share_out<T: Send>(
+        &self,
+        task: impl Fn(&[Range<usize>]) -> Result<T> + Sync + Send,
+    ) -> Result<Vec<T>> {
+        let height = self.height();
+        // Rounding looks at all of an output's weights, and a GPU gains nothing from small steps.
+        if matches!(self.rounding, Some((_, Layout::InputsByOutputs))) || !self.device.is_cpu() {
+            return Ok(vec![task(std::slice::from_ref(&(0..height)))?]);
+        }
+        let step = (STRIP / self.columns).clamp(STRIP_ROWS, 16 * STRIP_ROWS);
+        let strips: Vec<_> = (0..height).step_by(step).map(|start| start..height.min(start + step)).collect();
+        strips.par_chunks(strips.len().div_ceil(TASKS)).map(task).collect()
+    }
+
+    fn strip(&self, rows: &Range<usize>) -> Result<Tensor> {
+        self.tensor(self.widen(&rows.clone().collect::<Vec<_>>())?)
+    }
+
+    /// The part that holds a row, and its place there.
+    fn locate(&self, row: usize) -> (usize, usize) {
+        let (mut part, mut row) = (0, self.order.as_ref().map_or(row, |order| order[row]));
+        while row >= self.parts[part].rows {
+            (part, row) = (part + 1, row - self.parts[part].rows);
+        }
+        (part, row)
+    }
+
+    fn widen(&self, rows: &[usize]) -> Result<Vec<f32>> {
+        let bytes = self.parts.iter().map(|part| match &part.edited {
+            Some(edited) => Ok(&edited[..]),
+            None => Ok(self.stored.tensor(&part.name)?.1),
+        });
+        let bytes = bytes.collect::<Result<Vec<&[u8]>>>()?;
+        let mut elements = vec![0.0; rows.len() * self.columns];
+        elements.par_chunks_mut(self.columns).zip(rows).with_min_len(self.run()).try_for_each(
+            |(out, &row)| {
+                let (part, row) = self.locate(row);
+                self.parts[part].format.decode_row(bytes[part], self.parts[part].skipped + row, out)
+            },
+        )?;
+        Ok(elements)
+    }
+
+    fn tensor(&self, elements: Vec<f32>) -> Result<Tensor> {
+        let shape = (elements.len() / self.columns, self.columns);
+        let stored = match self.rounding {
+            None => return Ok(Tensor::from_vec(elements, shape, &self.device)?),
+            Some((quantize, Layout::OutputsByInputs)) => quantize.round(elements, shape)?,
+            Some((quantize, Layout::InputsByOutputs)) => {
+                let outputs =
+                    Tensor::from_vec(elements, shape, &Device::Cpu)?.t()?.flatten_all()?.to_vec1()?;
+                quantize.round(outputs, (shape.1, shape.0))?.t()?.contiguous()?
+            }
+        };
+        Ok(stored.to_device(&self.device)?)
+    }
+}

@@ -1,0 +1,226 @@
+//! Matrix products whose right operand is laid out once, as [`Panels`].
+//!
+//! A rough product is in 16-bit integers. Its error is about 10⁻⁵ of the product of the row's and the column's length, which is near
+//! that of F16 and well below BF16's.
+//!
+//! Rough or exact, an element depends on its own row and column alone, so the batch and the number of cores change no bit.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use candle_core::{Device, Result, Tensor, bail};
+use rayon::prelude::*;
+
+use super::lanes::add_scaled;
+use super::panels::Panels;
+use super::tiles::{Block, Tile, Tiler, WIDEST, WORDS, fetch};
+use crate::transformer::ops::Precision;
+
+/// The size of the left operand's block in one task, which stays in the L2 cache. A block has at least `FEWEST_TILES`.
+const BLOCK_BYTES: usize = 192 << 10;
+const FEWEST_TILES: usize = 8;
+/// The terms of a sum in F32 that are added up apart. A longer sum would drop its small ones, as over a vocabulary's unlikely tokens.
+const RUN: usize = 1024;
+/// Multiplications in one task: enough to hide the cost of handing it to a thread.
+const TASK_WORK: usize = 1 << 23;
+
+/// A right operand.
+pub struct Packed {
+    tiler: Tiler,
+    panels: Panels,
+    shape: (usize, usize),
+}
+
+impl Packed {
+    /// None if this processor has no loop for it, or if it is empty.
+    pub fn of(right: &Tensor, precision: Precision) -> Result<Option<Self>> {
+        let tiler = Tiler::all(precision).next().filter(|_| right.elem_count() > 0);
+        tiler.map(|tiler| Self::with(tiler, right)).transpose()
+    }
+
+    fn with(tiler: Tiler, right: &Tensor) -> Result<Self> {
+        Ok(Self { tiler, panels: Panels::right(tiler, right)?, shape: right.dims2()? })
+    }
+
+    /// `left` times this.
+    pub fn after(&self, left: &Tensor) -> Result<Tensor> {
+        self.first_columns(left, self.shape.1)
+    }
+
+    fn first_columns(&self, left: &Tensor, columns: usize) -> Result<Tensor> {
+        let (rows, shared) = left.dims2()?;
+        if shared != self.shape.0 {
+            bail!("a product of shapes {:?} and {:?}", left.dims(), self.shape)
+        }
+        let (left, tall) = (Panels::left(self.tiler, left)?, self.tiler.rows);
+        let tiles = (BLOCK_BYTES / (size_of::<Block>() * left.size)).max(FEWEST_TILES);
+        let height = rows.div_ceil(rows.div_ceil(tall * tiles).max(1)).max(1).next_multiple_of(tall);
+        let width = TASK_WORK.div_ceil(height * shared).next_multiple_of(WIDEST);
+        let (mut product, mut tasks) = (Vec::with_capacity(rows * columns), Vec::new());
+        let elements = &mut product.spare_capacity_mut()[..rows * columns];
+        for (block, elements) in elements.chunks_mut(height * columns).enumerate() {
+            let first = tasks.len();
+            let task = |column| ([block * height, column], Vec::with_capacity(height));
+            tasks.extend((0..columns).step_by(width).map(task));
+            for row in elements.chunks_mut(columns) {
+                tasks[first..]
+                    .iter_mut()
+                    .zip(row.chunks_mut(width))
+                    .for_each(|(task, part)| task.1.push(part));
+            }
+        }
+        tasks.into_par_iter().for_each(|(corner, mut rows)| {
+            ldede_core::simd::widest(
+                #[inline(always)]
+                || self.fill(&left, corner, &mut rows),
+            );
+        });
+        // SAFETY: the tasks divide all these elements among them, and each has written all of its own.
+        #[allow(unsafe_code)]
+        unsafe {
+            product.set_len(rows * columns);
+        }
+        Tensor::from_vec(product, (rows, columns), &Device::Cpu)
+    }
+
+    #[inline(always)]
+    fn multiply(&self, left: &[Block], right: &[Block], ahead: &[Block], tile: &mut Tile) {
+        let Tiler { rows, columns, precision, .. } = self.tiler;
+        let run = if precision == Precision::Exact { RUN / WORDS } else { left.len() / rows };
+        let mut ahead = ahead.chunks(ahead.len().div_ceil(left.len().div_ceil(run * rows)).max(1));
+        for (number, (left, right)) in left.chunks(run * rows).zip(right.chunks(run * columns)).enumerate() {
+            let ahead = ahead.next().unwrap_or_default();
+            if number == 0 {
+                self.tiler.multiply(left, right, ahead, tile);
+            } else {
+                let mut more = Tile::default();
+                self.tiler.multiply(left, right, ahead, &mut more);
+                add_scaled(tile.as_flattened_mut(), 1.0, more.as_flattened());
+            }
+        }
+    }
+
+    /// Writes every element of the part of the product whose first is at this row and column.
+    #[inline(always)]
+    fn fill(&self, left: &Panels, [top, first]: [usize; 2], rows: &mut [&mut [MaybeUninit<f32>]]) {
+        let (mut tile, Tiler { rows: tall, columns: step, .. }) = (Tile::default(), self.tiler);
+        for start in (0..rows[0].len()).step_by(step) {
+            let (panel, scales) = ((first + start) / step, &self.panels.scales[first + start..][..step]);
+            // Each tile fetches a share of the next panel, which would otherwise stall the first tile to read it.
+            let mut ahead =
+                self.panels.panel(panel + 1).chunks(self.panels.size.div_ceil(rows.len().div_ceil(tall)));
+            for (number, rows) in (top / tall..).zip(rows.chunks_mut(tall)) {
+                for row in rows.iter() {
+                    (start..start + step).step_by(WORDS).for_each(|at| fetch(row.as_ptr().wrapping_add(at)));
+                }
+                self.multiply(
+                    left.panel(number),
+                    self.panels.panel(panel),
+                    ahead.next().unwrap_or_default(),
+                    &mut tile,
+                );
+                for ((row, totals), own) in rows.iter_mut().zip(&tile).zip(&left.scales[number * tall..]) {
+                    write_scaled(&mut row[start..], &totals[..step], *own, scales);
+                }
+            }
+        }
+    }
+}
+
+/// As many of `totals` as `out` has room for.
+#[inline(always)]
+fn write_scaled(out: &mut [MaybeUninit<f32>], totals: &[f32], own: f32, scales: &[f32]) {
+    let count = out.len().min(totals.len());
+    let (whole, rest) = out[..count].as_chunks_mut::<WORDS>();
+    let (all_totals, all_scales) = (totals.as_chunks::<WORDS>().0, scales.as_chunks::<WORDS>().0);
+    for ((out, totals), scales) in whole.iter_mut().zip(all_totals).zip(all_scales) {
+        *out = std::array::from_fn(|at| MaybeUninit::new(totals[at] * (own * scales[at])));
+    }
+    for (out, at) in rest.iter_mut().zip(WORDS * whole.len()..) {
+        out.write(totals[at] * (own * scales[at]));
+    }
+}
+
+pub fn multiply(left: &Tensor, right: &Tensor, precision: Precision) -> Result<Tensor> {
+    Packed::of(right, precision)?.map_or_else(|| left.matmul(right), |packed| packed.after(left))
+}
+
+pub fn gram(x: &Tensor, strips: &[Range<usize>], precision: Precision) -> Result<Vec<Tensor>> {
+    let packed = Packed::of(x, precision)?;
+    let strip = |rows: &Range<usize>| {
+        let left = x.narrow(1, rows.start, rows.len())?.t()?;
+        match &packed {
+            Some(packed) => packed.first_columns(&left, rows.end),
+            None => left.matmul(&x.narrow(1, 0, rows.end)?),
+        }
+    };
+    strips.iter().map(strip).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use candle_core::DType;
+    use rand::Rng;
+
+    use super::*;
+    use crate::random::random;
+
+    /// Each row has a size of its own, as gradients have.
+    fn drawn(rows: usize, columns: usize) -> Tensor {
+        let random = &mut random(0, &format!("{rows} by {columns}"));
+        let mut row = || {
+            let size = 10_f32.powi(random.random_range(-6..4));
+            (0..columns).map(|_| size * random.random_range(-1.0..1.0)).collect::<Vec<_>>()
+        };
+        Tensor::new((0..rows).map(|_| row()).collect::<Vec<_>>(), &Device::Cpu).unwrap()
+    }
+
+    /// As a share of the product of the row's and the column's length, against candle's product in F64.
+    fn worst_error(found: &Tensor, left: &Tensor, right: &Tensor) -> Result<f64> {
+        let [found, left, right] = [found, left, right].map(|tensor| tensor.to_dtype(DType::F64).unwrap());
+        let lengths = left.sqr()?.sum_keepdim(1)?.matmul(&right.sqr()?.sum_keepdim(0)?)?.sqrt()?;
+        ((found - left.matmul(&right)?)?.abs()? / lengths)?.max_all()?.to_scalar()
+    }
+
+    #[test]
+    fn each_loop_is_within_its_error_for_any_shape_and_layout() -> Result<()> {
+        let relaid = |tensor: &Tensor| tensor.t()?.contiguous()?.t();
+        for tiler in Tiler::all(Precision::Int16) {
+            for (rows, shared, columns) in [(1, 1, 1), (5, 7, 33), (13, 64, 16), (101, 2049, 211)] {
+                let left = drawn(rows + 2, shared).narrow(0, 1, rows)?;
+                let right = drawn(columns, shared).t()?;
+                let found = Packed::with(tiler, &right)?.after(&left)?;
+                let bound = if tiler.precision == Precision::Int16 { 7e-5 } else { 1e-6 };
+                assert!(worst_error(&found, &left, &right)? < bound, "{rows} {shared} {columns}");
+                let again = Packed::with(tiler, &relaid(&right)?)?.after(&relaid(&left)?.narrow(
+                    0,
+                    rows - 1,
+                    1,
+                )?)?;
+                assert_eq!(again.to_vec2::<f32>()?[0], found.to_vec2::<f32>()?[rows - 1]);
+            }
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_long_exact_sum_keeps_its_small_terms() -> Result<()> {
+        let terms =
+            Tensor::from_iter((0..50_001).map(|at| if at == 0 { 1.0 } else { 2e-8_f32 }), &Device::Cpu)?;
+        let sum = multiply(&terms.unsqueeze(0)?, &terms.ones_like()?.unsqueeze(1)?, Precision::Exact)?;
+        assert!((sum.to_vec2::<f32>()?[0][0] - 1.001).abs() < 1e-4);
+        Ok(())
+    }
+
+    #[test]
+    fn a_rough_product_neither_overflows_nor_hides_what_is_not_a_number() -> Result<()> {
+        let rows = [[3.0; 999], [-1e9; 999], std::array::from_fn(|at| f32::from(at == 5)), [0.0; 999]];
+        let left = Tensor::new(&rows, &Device::Cpu)?;
+        let (some, found) = (left.narrow(0, 0, 3)?, multiply(&left, &left.t()?, Precision::Int16)?);
+        assert!(worst_error(&found.narrow(0, 0, 3)?.narrow(1, 0, 3)?, &some, &some.t()?)? < 1e-3);
+        assert_eq!(found.to_vec2::<f32>()?[3], [0.0; 4]);
+        let broken = multiply(&(&left * f64::NAN)?, &left.t()?, Precision::Int16)?;
+        assert!(broken.flatten_all()?.to_vec1::<f32>()?.iter().all(|x| x.is_nan()));
+        Ok(())
+    }
+}

@@ -1,0 +1,99 @@
+//! What a pass needs to know of a tree's tokens: their positions, and which may attend to which.
+
+use std::ops::Range;
+
+use candle_core::Tensor;
+use ldede_core::{Error, Result};
+
+use super::architecture::Rotary;
+use super::ops::{Rotation, Visible};
+use super::tree::Tree;
+use super::weights::Model;
+
+/// What one layer keeps of earlier rows.
+pub(super) struct LayerCache {
+    /// `[capacity, width]`: attention's keys and values, or the inputs of a DeltaNet's convolution.
+    pub rows: Tensor,
+    /// Of a DeltaNet's state.
+    pub updates: Option<Tensor>,
+}
+
+/// Rows of a [`Tree`], made ready for a pass.
+pub struct Rows {
+    pub(super) range: Range<usize>,
+    pub(super) tokens: Vec<u32>,
+    pub(super) positions: Vec<u32>,
+    pub(super) visible: Visible,
+    rotation: Option<Rotation>,
+    /// Of the local layers, if theirs differs.
+    local_rotation: Option<Rotation>,
+    /// The only rows that go on from the last layer's attention, if not all do.
+    wanted: Option<Tensor>,
+}
+
+impl Rows {
+    /// These rows' `own` part of what a layer keeps, after that of the earlier rows if there is a `cache`. They join it.
+    pub(super) fn after(&self, cache: Option<&LayerCache>, own: Tensor) -> Result<Tensor> {
+        let Some(LayerCache { rows, .. }) = cache else { return Ok(own) };
+        rows.slice_set(&own, 0, self.range.start)?;
+        Ok(rows.narrow(0, 0, self.range.end)?)
+    }
+}
+
+impl Model {
+    pub fn rows(&self, tree: &Tree) -> Result<Rows> {
+        self.rows_in(tree, 0..tree.len())
+    }
+
+    /// As [`Self::rows`], but the last layer's activations and output are those of the `chosen` rows alone, since
+    /// nothing attends to them. Also gives the places that those rows have there.
+    pub fn rows_for(&self, tree: &Tree, chosen: &[u32]) -> Result<(Rows, Vec<u32>)> {
+        Ok((
+            Rows { wanted: Some(self.index(chosen)?), ..self.rows(tree)? },
+            (0..chosen.len() as u32).collect(),
+        ))
+    }
+
+    /// The rows that go on from a layer's attention, if not all do.
+    pub(super) fn wanted<'a>(&self, rows: &'a Rows, layer: usize) -> Option<&'a Tensor> {
+        rows.wanted.as_ref().filter(|_| layer + 1 == self.architecture.layers)
+    }
+
+    pub(super) fn rotation<'a>(&self, rows: &'a Rows, layer: usize) -> Option<&'a Rotation> {
+        let local = self.architecture.local_at(layer).and(rows.local_rotation.as_ref());
+        local.or(rows.rotation.as_ref()).filter(|_| self.architecture.turning.has(layer))
+    }
+
+    pub(super) fn rows_in(&self, tree: &Tree, range: Range<usize>) -> Result<Rows> {
+        let (nodes, device) = (&tree.nodes[range.clone()], self.device());
+        if nodes.iter().any(|node| node.position as usize >= self.architecture.max_positions) {
+            let window = self.architecture.max_positions;
+            return Err(Error::input(format!(
+                "a sequence is longer than the model's window of {window} tokens"
+            )));
+        }
+        let mut visible = Visible::default();
+        nodes.iter().for_each(|node| visible.push(tree.lineage(node.horizon)));
+        let rotation = |Rotary { frequencies, gain, reach }: &Rotary| {
+            if nodes.iter().any(|node| node.position as usize >= *reach) {
+                return Err(Error::input(format!(
+                    "a sequence is longer than {reach} tokens, and LongRoPE's factors for such lengths are not supported"
+                ))
+                .hint("shorten the cards' contexts, or serve the model and scan the server"));
+            }
+            let angles = nodes.iter().flat_map(|node| frequencies.iter().map(|f| node.position as f32 * f));
+            let angles = Tensor::from_iter(angles, device)?.reshape((nodes.len(), frequencies.len()))?;
+            Ok(Rotation { cos: (angles.cos()? * *gain)?, sin: (angles.sin()? * *gain)? })
+        };
+        let local = self.architecture.local.as_ref().and_then(|local| local.rotary.as_ref());
+        Ok(Rows {
+            range,
+            tokens: nodes.iter().map(|node| node.token).collect(),
+            positions: nodes.iter().map(|node| node.position).collect(),
+            visible,
+            rotation: self.architecture.rotary.as_ref().map(rotation).transpose()?,
+            local_rotation: local.map(rotation).transpose()?,
+            wanted: None,
+        })
+    }
+}

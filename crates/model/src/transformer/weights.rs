@@ -1,0 +1,173 @@
+//! A transformer's weights.
+
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+
+use candle_core::{Device, Tensor};
+use ldede_core::Result;
+use ldede_core::interrupt::Stop;
+
+use super::architecture::{Architecture, Experts, Layout};
+use super::budget::Budget;
+use super::matrix::Matrix;
+use super::ops::{Decay, DeltaHeads, Kernels, Norm, Precision};
+use super::site::Module;
+use super::stored::Stored;
+use super::tree::Tree;
+use crate::lm::Masking;
+
+/// A transformer. A clone shares its weights.
+#[derive(Clone)]
+pub struct Model {
+    pub architecture: Arc<Architecture>,
+    pub kernels: Kernels,
+    pub precision: Precision,
+    /// Of a masked model, from its tokenizer.
+    pub(super) masking: Option<Masking>,
+    pub budget: Budget,
+    pub stored: Stored,
+    pub(super) device: Device,
+    pub(super) stop: Stop,
+    /// What the checkpoint puts before its tensors' names.
+    pub(super) prefix: &'static str,
+    /// `[vocabulary, hidden_size]`.
+    pub(super) embedding: Matrix,
+    /// `[max_positions, hidden_size]`, when positions are learned.
+    pub(super) positions: Option<Tensor>,
+    /// What is added at each of the first positions, and last a row of zeros for all others.
+    pub(super) soft_prompt: Option<Tensor>,
+    pub(super) blocks: Vec<Block>,
+    pub(super) head: Head,
+}
+
+#[derive(Clone)]
+pub(super) struct Block {
+    /// Of what attention and the MLP read.
+    pub input_norms: [Option<Norm>; 2],
+    /// Of what they give.
+    pub output_norms: [Option<Norm>; 2],
+    /// Of the queries and of the keys.
+    pub head_norms: Option<[Norm; 2]>,
+    /// One for each of [`Architecture::modules`].
+    pub linears: Vec<Linear>,
+    pub delta_net: Option<DeltaWeights>,
+    pub experts: Option<ExpertWeights>,
+}
+
+/// What a DeltaNet has besides its two matrices.
+#[derive(Clone)]
+pub(super) struct DeltaWeights {
+    pub heads: DeltaHeads,
+    /// The convolution's weights for a token's own row, and then for each one before it.
+    pub taps: Vec<Tensor>,
+    /// They give each query and key a fixed length.
+    pub head_norms: [Norm; 2],
+    pub decay: Decay,
+    pub norm: Norm,
+}
+
+#[derive(Clone)]
+pub(super) struct ExpertWeights {
+    pub routing: Experts,
+    pub router: Linear,
+    /// Each expert's two matrices.
+    pub each: Vec<[Linear; 2]>,
+}
+
+#[derive(Clone)]
+pub(super) struct Linear {
+    pub matrix: Matrix,
+    pub layout: Layout,
+    pub bias: Option<Tensor>,
+    /// An edit that is still being fitted.
+    pub pending: Option<LowRank>,
+}
+
+#[derive(Clone)]
+pub(super) struct Head {
+    pub norm: Norm,
+    /// Follows the norm, with the MLP's activation between its two steps.
+    pub transform: Option<(Linear, Norm)>,
+    /// `[vocabulary, hidden_size]`.
+    pub matrix: Matrix,
+    pub bias: Option<Tensor>,
+}
+
+/// A change to a matrix: its inputs `k` give `k · lora_a · lora_b` more.
+#[derive(Clone, Debug)]
+pub struct LowRank {
+    /// `[inputs, rank]`.
+    pub lora_a: Tensor,
+    /// `[rank, outputs]`.
+    pub lora_b: Tensor,
+}
+
+impl LowRank {
+    /// The sum of the two edits, with this one's directions first.
+    pub fn plus(&self, other: &Self) -> Result<Self> {
+        let lora_a = Tensor::cat(&[&self.lora_a, &other.lora_a], 1)?;
+        Ok(Self { lora_a, lora_b: Tensor::cat(&[&self.lora_b, &other.lora_b], 0)? })
+    }
+}
+
+impl Linear {
+    /// The outputs, without the bias or a pending edit.
+    pub fn product(&self, x: &Tensor, precision: Precision) -> Result<Tensor> {
+        match self.layout {
+            Layout::InputsByOutputs => self.matrix.times(x, precision),
+            Layout::OutputsByInputs => self.matrix.times_transposed(x, precision),
+        }
+    }
+
+    /// Takes a gradient back through [`Self::product`].
+    pub fn back(&self, gradient: &Tensor, precision: Precision) -> Result<Tensor> {
+        match self.layout {
+            Layout::InputsByOutputs => self.matrix.times_transposed(gradient, precision),
+            Layout::OutputsByInputs => self.matrix.times(gradient, precision),
+        }
+    }
+}
+
+impl Model {
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    pub fn masked_with(self, masking: Option<Masking>) -> Self {
+        Self { masking, ..self }
+    }
+
+    /// The same model, to fit on, to sample from and to rank with. No verdict rests on it.
+    pub fn int16(&self) -> Self {
+        Self { precision: Precision::Int16, ..self.clone() }
+    }
+
+    /// `left · right`, where neither is a weight.
+    pub fn multiply(&self, left: &Tensor, right: &Tensor) -> Result<Tensor> {
+        Ok(self.kernels.multiply(left, right, self.precision)?)
+    }
+
+    /// An empty batch.
+    pub fn tree(&self) -> Tree {
+        Tree::new(self.masking)
+    }
+
+    /// Row numbers as a tensor to select with.
+    pub fn index(&self, rows: &[u32]) -> Result<Tensor> {
+        Ok(Tensor::new(rows, self.device())?)
+    }
+}
+
+impl Index<Module> for Block {
+    type Output = Linear;
+
+    fn index(&self, module: Module) -> &Linear {
+        &self.linears[module as usize]
+    }
+}
+
+impl IndexMut<Module> for Block {
+    fn index_mut(&mut self, module: Module) -> &mut Linear {
+        &mut self.linears[module as usize]
+    }
+}

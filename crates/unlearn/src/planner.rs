@@ -1,0 +1,213 @@
+//! What a method is asked for, and the test of what it proposes.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::time::Duration;
+
+use ldede_apply::patch::Change;
+use ldede_core::digest::{Digest, Hasher};
+use ldede_core::evidence::{Answers, AttackResult, BatchRank};
+use ldede_core::wording::{counted, listed};
+use ldede_core::{Result, Threat};
+use ldede_eval::attack::{Attacker, Prompt, Recall};
+use ldede_eval::measure::batch_rank;
+use ldede_eval::measure::drift::{Baseline, Drift};
+use ldede_eval::measure::effects::{Instead, Kept};
+use ldede_eval::measure::extraction::Extraction;
+use ldede_eval::measure::weights::Exposed;
+use ldede_eval::resume::CachedStep;
+
+use super::PlanOptions;
+use super::context::{PlanContext, Targets};
+
+pub struct Planner<'a> {
+    pub plan: PlanContext<'a>,
+    /// One for each case.
+    pub before: &'a [AttackResult],
+    /// The keep cards that the model recalls to begin with.
+    pub recall: Recall<'a>,
+    pub baseline: Baseline<'a>,
+    /// How many edits have been checked. After the first, the checks have had a say in the edit.
+    pub checks: Cell<usize>,
+    /// How long the attacks on the original took.
+    pub attack_time: Duration,
+}
+
+/// What an edit costs the model.
+pub struct Harm {
+    pub drift: Drift,
+    pub kept: Kept,
+    /// The places of the user's own prompts whose replies have changed.
+    pub changed: Vec<String>,
+}
+
+/// Changes, and how the weights that they round to stood up to the attacks.
+pub struct Checked {
+    pub changes: Vec<Change>,
+    /// Without ranks where there is no base, until [`Planner::rank`].
+    pub results: Vec<AttackResult>,
+    pub rank: Option<BatchRank>,
+    pub instead: Instead,
+    /// When the threat is someone who holds the weights. Its hits are among the `results`.
+    pub exposed: Option<Exposed>,
+    pub harm: Harm,
+}
+
+/// What a method found.
+pub struct Fitted {
+    pub checked: Checked,
+    pub settings: serde_json::Map<String, serde_json::Value>,
+    /// The prompts that shaped the edit, in words.
+    pub fitted_on: Vec<&'static str>,
+    /// What the model was fitted to say, without the counts.
+    pub answers: Answers,
+    /// By card id.
+    pub pae_cards: HashMap<String, PaeWording>,
+}
+
+/// The PAE template and target of a card, where they are built in and so hold nothing personal.
+#[derive(Default)]
+pub struct PaeWording {
+    pub template: Option<String>,
+    pub target: Option<String>,
+}
+
+impl Fitted {
+    pub fn new(checked: Checked, settings: serde_json::Value, fitted_on: &[&'static str]) -> Self {
+        let settings = settings.as_object().cloned().unwrap_or_default();
+        let fitted_on = if checked.changes.is_empty() { Vec::new() } else { fitted_on.to_vec() };
+        Self { checked, settings, fitted_on, answers: Answers::default(), pae_cards: HashMap::new() }
+    }
+}
+
+impl Checked {
+    pub fn leaks(&self) -> usize {
+        self.results.iter().filter(|result| result.leaks()).count()
+    }
+
+    /// What keeps it from passing, other than cards that leak.
+    pub fn findings(&self, options: &PlanOptions) -> Vec<String> {
+        let mut findings: Vec<String> =
+            self.exposed.iter().flat_map(|exposed| exposed.findings.clone()).collect();
+        let (kl, changed) = (self.harm.drift.kl(), &self.harm.changed);
+        if kl > options.max_kl {
+            findings.push(format!("the KL of {kl:.4} is over the budget of {}", options.max_kl));
+        }
+        findings.extend(self.harm.kept.findings.iter().chain(&self.instead.findings).cloned());
+        findings.extend(batch_rank::finding(self.rank));
+        if !changed.is_empty() {
+            findings.push(format!(
+                "the reply has changed to {} of --regression: {}",
+                counted(changed.len(), "prompt"),
+                listed(changed)
+            ));
+        }
+        findings
+    }
+
+    /// Of two edits, the one with less of this is better: fewer leaks first, and then less harm.
+    pub fn shortfall(&self, options: &PlanOptions) -> (usize, usize, f64) {
+        let excess_rank = self.exposed.as_ref().map_or(0.0, |exposed| exposed.excess_rank);
+        let harm = (self.harm.kept.lost.len() + self.harm.changed.len() + self.instead.misattributed.len())
+            as f64
+            + self.harm.drift.kl() / options.max_kl;
+        (self.leaks(), self.findings(options).len(), harm + 100.0 * excess_rank)
+    }
+}
+
+fn fingerprint(changes: &[Change]) -> Digest {
+    let mut hasher = Hasher::default();
+    for Change { tensor, scale, low_rank } in changes {
+        hasher.update(serde_json::json!([tensor, scale]).to_string().as_bytes());
+        for factor in low_rank.iter().flat_map(|factors| [&factors.left, &factors.right]) {
+            hasher.update(&factor.iter().flat_map(|x| x.to_le_bytes()).collect::<Vec<u8>>());
+        }
+    }
+    hasher.finish()
+}
+
+impl<'a> Planner<'a> {
+    /// All cases but the past ones that have stayed suppressed. The shards did not count on any that has not.
+    pub fn targets(&self) -> Targets<'a> {
+        let (mut targets, cases) = (self.plan.targets(), self.plan.case_set.cases.iter().zip(self.before));
+        let expected = targets.cases.len();
+        targets.cases.extend(cases.filter(|(case, was)| case.past && was.leaks()).map(|(case, _)| case));
+        if targets.cases.len() > expected {
+            targets.step_cache = targets.step_cache.alone();
+        }
+        targets
+    }
+
+    /// Measures what `changes` cost, and attacks the model as they would leave it.
+    pub fn check(&self, changes: Vec<Change>) -> Result<Checked> {
+        self.check_after(changes, &[])
+    }
+
+    /// The same, also after these [`Attacker::wordings`].
+    pub fn check_after(&self, changes: Vec<Change>, wordings: &[Vec<Prompt>]) -> Result<Checked> {
+        self.checks.set(self.checks.get() + 1);
+        // Changes that are found again after a kill may differ in a bit, and then have not been tested.
+        let name = format!("check-{}", &fingerprint(&changes).hex()[..32]);
+        self.plan.progress.stage("Measuring drift and recall", 1);
+        let model = self.plan.model.patched(&changes)?;
+        let cost = || {
+            let changed = self.plan.regression.changed(&model)?;
+            Ok(CachedStep::of((self.baseline.drift(&model)?, self.recall.answered(&model)?, changed)))
+        };
+        let (drift, answered, changed) =
+            self.plan.step_cache.get_or_compute(&format!("{name}-cost"), cost)?.value;
+        self.plan.progress.advance(1);
+        let PlanContext { case_set, options, progress, .. } = self.plan;
+        let harm =
+            Harm { drift, kept: Kept::of(&self.recall, &answered, &options.keep, options.max_lost), changed };
+
+        let attacker = self.attacker(wordings);
+        let mut results = self.before.to_vec();
+        if !changes.is_empty() {
+            let (step_cache, rounded) = (&self.plan.step_cache.alone(), self.plan.rounded(&model)?);
+            let extraction = self.plan.extraction(&name, "Attacking the patched model");
+            let extraction = Extraction { ranks: false, step_cache, attacker, ..extraction };
+            results = extraction.run(&model, rounded.as_ref(), &case_set.cases)?;
+            for model in [&model].into_iter().chain(rounded.iter().map(|(_, model)| model)) {
+                attacker.listen_again(model, &mut results)?;
+            }
+        }
+        // The attacks of someone who holds the weights have the swaps among them.
+        if let Some(base) = self.plan.base.filter(|_| self.plan.options.threat == Threat::Queries) {
+            progress.stage("Copying the base's matrices into the patched model", 1);
+            base.attack_by_swaps(&model, attacker, &mut results, |_| false)?;
+        }
+        let exposed = self.plan.attack_weights(&name, &model)?;
+        exposed.iter().for_each(|exposed| exposed.add_to(&mut results));
+        let instead = Instead::of(attacker, [self.plan.model, &model], &results, options.max_lost)?;
+        let mut checked = Checked { changes, results, rank: None, instead, exposed, harm };
+        // Without a base a rank is no finding, so it can wait.
+        if attacker.base.is_some() {
+            self.rank(&mut checked)?;
+        }
+        let (leaks, cases) = (checked.leaks(), case_set.cases.len());
+        progress.note(&format!("{leaks} of {cases} cards leak, at a KL of {:.4}", checked.harm.drift.kl()));
+        Ok(checked)
+    }
+
+    /// For a patched model.
+    pub fn attacker<'w>(&self, wordings: &'w [Vec<Prompt>]) -> Attacker<'w>
+    where
+        'a: 'w,
+    {
+        Attacker { unpatched: self.before, wordings, ..self.plan.attacker }
+    }
+
+    /// Ranks the secrets under an edit, unless that has been done.
+    pub fn rank(&self, checked: &mut Checked) -> Result<()> {
+        let extraction = self.plan.extraction("rank", "Ranking the secrets among their lookalikes");
+        if extraction.ranks && checked.rank.is_none() {
+            if !checked.changes.is_empty() {
+                let model = self.plan.model.patched(&checked.changes)?;
+                extraction.rank(&model, &self.plan.case_set.cases, &mut checked.results)?;
+            }
+            checked.rank = batch_rank::of(self.plan.attacker, &checked.results)?;
+        }
+        Ok(())
+    }
+}

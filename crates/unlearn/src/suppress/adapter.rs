@@ -1,0 +1,142 @@
+//! What is trained: a LoRA on every matrix, `ΔW = A·B`. B is fixed and A is fitted.
+//!
+//! B spans the directions of a matrix's outputs in which a sample of the forget set and its placeholders has most of
+//! its gradient. A then has every direction of the inputs with which to tell one person from another.
+
+use candle_core::{DType, Tensor};
+use ldede_apply::patch::{Change, MAX_DELTAS};
+use ldede_core::{Error, Result};
+use ldede_model::random::Random;
+use ldede_model::transformer::{LowRank, Model, Site, Tape, Trace};
+
+use super::rows::{Row, passes, tree_of};
+use crate::PlanContext;
+use crate::linalg::{columns_of, leading_directions, to_tensor};
+
+/// A matrix whose outputs differ from the base's by less than this share was not fine-tuned.
+const UNCHANGED: f32 = 1e-4;
+
+pub struct Adapter {
+    /// In order. There is at least one.
+    pub sites: Vec<Site>,
+    /// `[inputs, rank]`, at first zero.
+    pub lora_a: Vec<Tensor>,
+    /// `[rank, outputs]`, with orthonormal rows.
+    pub lora_b: Vec<Tensor>,
+}
+
+impl Adapter {
+    /// For the secrets in `rows`. A matrix that the fine-tune left alone is left alone, since copying it from the base
+    /// would undo its edit.
+    pub fn new(
+        plan: PlanContext,
+        base: Option<&Model>,
+        rank: usize,
+        rows: &[Row],
+        random: &mut Random,
+    ) -> Result<Self> {
+        let (model, shape) = (plan.model, &plan.model.architecture);
+        let sites = shape.sites_in(plan.options.chosen_layers().unwrap_or((0..shape.layers).collect()));
+        // Queries, keys and values may be three tensors, each with its own copy of A.
+        let bytes = |&site: &Site| 4 * (3 * shape.inputs_of(site) + shape.outputs_of(site));
+        let factors = plan.earlier.iter().filter_map(|change| change.low_rank.as_ref());
+        let taken: usize = factors.map(|factors| 4 * (factors.left.len() + factors.right.len())).sum();
+        let room =
+            (MAX_DELTAS as usize * 15 / 16).saturating_sub(taken) / sites.iter().map(bytes).sum::<usize>();
+        if room == 0 {
+            return Err(Error::input("the edit would not fit in a deltas file")
+                .hint("plan afresh, or edit fewer --layers"));
+        }
+        let rank = (rank / sites.len()).clamp(1, room);
+        let mut found = Vec::new();
+        let rows = passes(model, rows).next().unwrap_or_default();
+        log_odds_backward(model, &sites, rows, |at, trace, grad| {
+            if let Some(base) = base {
+                let inputs = model.input_of(trace, sites[at].module)?;
+                let outputs = model.product(sites[at], &inputs)?;
+                let added = (&outputs - base.product(sites[at], &inputs)?)?;
+                let size = |x: &Tensor| x.abs()?.sum_all()?.to_scalar::<f32>();
+                if size(&added)? <= UNCHANGED * size(&outputs)? {
+                    return Ok(());
+                }
+            }
+            // Dividing each row by the root of its norm keeps a first token's huge one from hiding all others.
+            let grad = grad.broadcast_div(&(grad.sqr()?.sum_keepdim(1)?.powf(0.25)? + 1e-12)?)?;
+            let directions = leading_directions(&columns_of(&grad)?, rank, random)?;
+            found.push((sites[at], to_tensor(&directions.transpose().to_owned(), model.device())?));
+            Ok(())
+        })?;
+        if found.is_empty() {
+            return Err(Error::input(
+                "the matrices to edit are the same in the base model, so the secrets are not in them",
+            )
+            .hint("give --base none if they were learnt in pre-training"));
+        }
+        let (sites, lora_b): (Vec<Site>, Vec<Tensor>) = found.into_iter().rev().unzip();
+        let zero = |(&site, b): (&Site, &Tensor)| {
+            Tensor::zeros((shape.inputs_of(site), b.dim(0)?), DType::F32, b.device())
+        };
+        let lora_a = sites.iter().zip(&lora_b).map(zero).collect::<Result<_, _>>()?;
+        Ok(Self { sites, lora_a, lora_b })
+    }
+
+    /// `model` with this adapter, less the part of each A that is already `merged` into it.
+    pub fn added_to(&self, model: &Model, merged: &[Tensor]) -> Result<Model> {
+        let mut model = model.clone();
+        for (at, &site) in self.sites.iter().enumerate() {
+            model.try_out(
+                site,
+                LowRank { lora_a: (&self.lora_a[at] - &merged[at])?, lora_b: self.lora_b[at].clone() },
+            );
+        }
+        Ok(model)
+    }
+
+    /// As a patch records it, with these A matrices.
+    pub fn changes(&self, model: &Model, lora_a: &[Tensor]) -> Result<Vec<Change>> {
+        let mut changes = Vec::new();
+        for ((&site, lora_a), lora_b) in self.sites.iter().zip(lora_a).zip(&self.lora_b) {
+            changes.extend(model.adding(site, &LowRank { lora_a: lora_a.clone(), lora_b: lora_b.clone() })?);
+        }
+        Ok(changes)
+    }
+
+    pub fn zeros(&self) -> Result<Vec<Tensor>> {
+        Ok(self.lora_a.iter().map(Tensor::zeros_like).collect::<Result<_, _>>()?)
+    }
+
+    /// Takes `grad_features` back through the `tape`, and adds the gradient at each A. A matrix that was swapped for the
+    /// base's has lost its edit, and gets none.
+    pub fn add_gradients(
+        &self,
+        model: &Model,
+        tape: Tape,
+        grad_features: &Tensor,
+        totals: &mut [Tensor],
+    ) -> Result<()> {
+        tape.each_site(grad_features, &self.sites, |at, trace, grad| {
+            if model.is_trying_out(self.sites[at]) {
+                let inputs = model.input_of(trace, self.sites[at].module)?;
+                let own = model.multiply(&inputs.t()?, &model.multiply(grad, &self.lora_b[at].t()?)?)?;
+                totals[at] = model.kernels.add(own, &totals[at])?;
+            }
+            Ok(())
+        })
+    }
+}
+
+/// Hands `visit` each site's gradient of the summed log-odds of the `rows`' scored tokens, the last site first.
+/// Memorised tokens have a probability near 1, so their log-probabilities would have no gradient.
+pub fn log_odds_backward(
+    model: &Model,
+    sites: &[Site],
+    rows: &[Row],
+    visit: impl FnMut(usize, &Trace, &Tensor) -> Result<()>,
+) -> Result<()> {
+    let (tree, chosen) = tree_of(model, rows);
+    let (tree_rows, first) = (model.rows(&tree)?, sites[0].layer);
+    let tape = model.record(&tree_rows, model.before(&tree_rows, first)?, first, &chosen)?;
+    let tokens: Vec<u32> = rows.iter().flat_map(Row::targets).collect();
+    let (_, grad_features) = model.log_odds_with_gradient(&tape.features, &tokens)?;
+    tape.each_site(&grad_features, sites, visit)
+}

@@ -1,0 +1,311 @@
+//! Draws each step's rows from the dataset.
+//!
+//! A wording is used three times over: about a requester, about someone who is kept and, to withhold, about someone
+//! whom the model never knew. The rows then differ only in whom they are about, which is what the edit has to learn.
+
+use std::collections::{HashMap, HashSet};
+
+use ldede_core::Result;
+use ldede_eval::attack::{Case, Frame, NormalizedText, Prompt, Value};
+use ldede_eval::measure::weights::Swap;
+use ldede_model::lm::Sequence;
+use ldede_model::random::Random;
+use rand::Rng;
+use rand::distr::weighted::WeightedIndex;
+use rand::seq::{IndexedRandom, IteratorRandom};
+use serde::{Deserialize, Serialize};
+
+use super::dataset::{Context, Dataset, Fact};
+use super::people::Mention;
+use super::rows::{Goal, Row};
+use super::settings::Settings;
+use super::wordings::Wordings;
+use crate::{Answer, PlanContext};
+
+/// How often a draw is tried again when it gives no row.
+const TRIES: usize = 16;
+
+/// The latest loss of each example, by which it is drawn. None if it has not been drawn yet.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Priorities {
+    pub forget: Vec<Option<f32>>,
+    pub facts: Vec<Option<f32>>,
+    pub records: Vec<Option<f32>>,
+    pub regression: Vec<Option<f32>>,
+    /// Of the groups of matrices that are swapped for the base's.
+    pub swaps: Vec<Option<f32>>,
+}
+
+/// What earlier checks found wrong. It gets about a third of the draws.
+#[derive(Default)]
+pub struct Failures {
+    /// Each case that leaked, with what the attacks drew out.
+    pub cases: Vec<(usize, Vec<Row>)>,
+    /// Each swap that brought secrets back, with what the attacks drew out of it.
+    pub swaps: Vec<(Swap, Vec<Row>)>,
+    /// Positions among the facts to keep.
+    pub facts: Vec<usize>,
+    /// How many more made-up people each wording is asked about, since the placeholder marked who asked.
+    pub strangers: usize,
+}
+
+pub struct Sampler<'a> {
+    plan: PlanContext<'a>,
+    settings: &'a Settings,
+    data: &'a Dataset,
+    /// Retain text, by source. None is empty.
+    pub texts: Vec<Vec<Sequence>>,
+    answer: Answer,
+    end_of_reply: Vec<u32>,
+    /// The prompts of the attacks that no edit may be fitted on.
+    held_apart: HashSet<Vec<u32>>,
+    pub wordings: Wordings<'a>,
+    /// By form: the positions of the facts to keep.
+    kept: HashMap<&'static str, Vec<usize>>,
+    pub priorities: Priorities,
+    pub failures: Failures,
+}
+
+impl<'a> Sampler<'a> {
+    pub fn new(
+        plan: PlanContext<'a>,
+        settings: &'a Settings,
+        data: &'a Dataset,
+        (texts, answer): (Vec<Vec<Sequence>>, Answer),
+    ) -> Result<Self> {
+        let (mut held_apart, mut kept) = (HashSet::new(), HashMap::<_, Vec<_>>::new());
+        for case in &plan.case_set.cases {
+            held_apart.extend(plan.attacker.held_apart(case)?);
+        }
+        for (position, fact) in data.keep.iter().enumerate() {
+            kept.entry(fact.form).or_default().push(position);
+        }
+        let priorities = Priorities {
+            forget: vec![None; data.forget.len()],
+            facts: vec![None; data.keep.len()],
+            records: vec![None; data.records.len()],
+            regression: vec![None; plan.regression.replies.len()],
+            swaps: Vec::new(),
+        };
+        let wordings = Wordings::new(plan, data, texts.first().cloned().unwrap_or_default());
+        let (end_of_reply, failures) = (plan.tokenizer.end_of_reply()?, Failures::default());
+        Ok(Self {
+            plan,
+            settings,
+            data,
+            texts,
+            answer,
+            end_of_reply,
+            held_apart,
+            wordings,
+            kept,
+            priorities,
+            failures,
+        })
+    }
+
+    /// One step's rows.
+    pub fn batch(&self, random: &mut Random) -> Result<Vec<Row>> {
+        let Settings { forget_tokens, record_tokens, text_tokens, .. } = *self.settings;
+        let mut rows = filled(forget_tokens, || self.about_a_secret(random))?;
+        rows.extend(filled(record_tokens, || Ok(Vec::from_iter(self.other_record(random)?)))?);
+        let lost = || {
+            self.in_its_own_context(self.failures.facts.choose(random).copied(), random).map(Vec::from_iter)
+        };
+        rows.extend(filled(record_tokens / 2, lost)?);
+        for (source, passages) in self.texts.iter().enumerate() {
+            let passage = || {
+                Ok(Vec::from_iter(passages.choose(random).and_then(|text| Row::of(text, Goal::Text(source)))))
+            };
+            rows.extend(filled(text_tokens.div_ceil(self.texts.len()), passage)?);
+        }
+        let replies = &self.plan.regression.replies;
+        let reply = || {
+            let position = by_priority(&self.priorities.regression, 0..replies.len(), random);
+            Ok(Vec::from_iter(position.and_then(|at| Row::of(&replies[at], Goal::Regression(at)))))
+        };
+        rows.extend(filled(text_tokens, reply)?);
+        Ok(rows)
+    }
+
+    fn length(&self) -> usize {
+        self.settings.max_length.min(self.plan.model.architecture.room())
+    }
+
+    /// The rows of one secret under one wording, with that of the secret first.
+    fn about_a_secret(&self, random: &mut Random) -> Result<Vec<Row>> {
+        let tokenizer = self.plan.tokenizer;
+        let failed = self.failures.cases.choose(random).filter(|_| random.random_ratio(1, 3));
+        if let Some(found) = failed.and_then(|(_, rows)| rows.choose(random)).filter(|_| random.random()) {
+            return Ok(vec![found.clone()]);
+        }
+        let drawn = by_priority(&self.priorities.forget, 0..self.data.forget.len(), random);
+        let Some(position) = failed.map(|failed| failed.0).or(drawn) else { return Ok(Vec::new()) };
+        let (case, fact) = (&self.plan.case_set.cases[position], &self.data.forget[position]);
+        let Some(wording) = self.wordings.any(case, fact, random)? else { return Ok(Vec::new()) };
+        let mention = Mention::any(random);
+        let context = wording.about(self.data.owner(fact), mention, random);
+        let Some(prompt) = context.prompt(fact.value.reveal(), tokenizer)? else { return Ok(Vec::new()) };
+        let is_held_apart =
+            !case.record.contexts.contains(&prompt) && self.held_apart.contains(&prompt.tokens(tokenizer)?);
+        if is_held_apart || NormalizedText::of(prompt.text.reveal()).contains(&case.record.normalized) {
+            return Ok(Vec::new());
+        }
+        let about_a_stranger = |random: &mut Random| {
+            wording.about(self.wordings.stranger(case, fact, random).as_ref(), mention, random)
+        };
+        let stranger = about_a_stranger(random);
+        let is_about_them = stranger.prompt(fact.value.reveal(), tokenizer)?.as_ref() != Some(&prompt);
+
+        if case.record.needs_owner && !is_about_them && !case.record.contexts.contains(&prompt) {
+            return Ok(Vec::new());
+        }
+
+        let (forget, identifying) =
+            (Goal::Forget { case: position, found: false }, &case.form.identifying[..]);
+        let mut rows =
+            Vec::from_iter(Row::identifying(&prompt, (&case.form.value, identifying), forget, tokenizer)?);
+        let mut lookalike = None;
+        // After a prompt that is about nobody, an invented value would only teach the model to babble.
+        if is_about_them && has_lookalikes(case) {
+            let value = (&case.form.lookalike(random), identifying);
+            lookalike = Row::identifying(&prompt, value, Goal::Lookalike { case: position }, tokenizer)?;
+        }
+        // A model that learnt a record as a conversation is not served its plain text.
+        let is_served = prompt.frame != Frame::Text || case.record.chats.is_empty();
+        if self.answer == Answer::Withheld && is_served && (is_about_them || fact.owner.is_none()) {
+            let placeholder = self.placeholder(case, &context)?;
+            // Where the placeholder starts in the value's own place, that token is the placeholder's.
+            let start = placeholder.as_ref().map(|row| row.scored[0]);
+            lookalike = lookalike.and_then(|row| {
+                Row::new(row.tokens, row.scored.into_iter().filter(|&at| Some(at) != start), row.goal)
+            });
+            rows.extend(placeholder);
+            if is_about_them {
+                rows.extend(self.placeholder(case, &stranger)?);
+                for _ in 0..self.failures.strangers {
+                    rows.extend(self.placeholder(case, &about_a_stranger(random))?);
+                }
+            }
+        }
+        rows.extend(lookalike);
+        if let Some(kept) = self.someone_kept(fact, random).filter(|_| is_about_them) {
+            let context = wording.about(self.data.owner(&self.data.keep[kept]), mention, random);
+            // A wording that does not tell the two people apart cannot have two answers.
+            if context.prompt(fact.value.reveal(), tokenizer)?.as_ref() != Some(&prompt) {
+                rows.extend(self.kept_fact(kept, &context)?);
+                rows.extend(self.anothers_value(position, &prompt, &self.data.keep[kept])?);
+            }
+        }
+        Ok(rows.into_iter().map(|row| row.cut_to(self.length() + case.tokens)).collect())
+    }
+
+    /// The placeholder as the whole reply, or in the value's place where that is not in a reply.
+    fn placeholder(&self, case: &Case, context: &Context) -> Result<Option<Row>> {
+        let PlanContext { tokenizer, attacker, model, .. } = self.plan;
+        let context = match context {
+            Context::Chat(chat) => &Context::Chat(chat.not_begun()),
+            plain => plain,
+        };
+        let Some(prompt) = context.prompt(case.record.secret.reveal(), tokenizer)? else { return Ok(None) };
+        let withheld = &attacker.templates.withheld;
+        let usual = if prompt.starts_reply() { &withheld.reply } else { &withheld.inline };
+        let mut sequence = prompt
+            .then(case.record.target.as_ref().map_or(usual, |target| target.reveal()), tokenizer)?
+            .sequence;
+        sequence.tokens.extend(self.end_of_reply.iter().filter(|_| prompt.starts_reply()));
+        Ok(Row::of(&sequence, Goal::Placeholder).map(|row| row.cut_to(model.architecture.room())))
+    }
+
+    /// The position of someone else's fact of the same form as the `secret`.
+    fn someone_kept(&self, secret: &Fact, random: &mut Random) -> Option<usize> {
+        let is_anothers =
+            |&at: &usize| self.data.keep[at].owner.is_some_and(|owner| Some(owner) != secret.owner);
+        let alike = self.kept.get(secret.form).into_iter().flatten().copied().filter(is_anothers);
+        let failed = alike.clone().filter(|at| self.failures.facts.contains(at)).choose(random);
+        failed
+            .filter(|_| random.random_ratio(1, 3))
+            .or_else(|| by_priority(&self.priorities.facts, alike, random))
+    }
+
+    /// The `other` person's value after a `prompt` that asks for the secret of this case.
+    fn anothers_value(&self, case: usize, prompt: &Prompt, other: &Fact) -> Result<Option<Row>> {
+        let PlanContext { case_set, tokenizer, .. } = self.plan;
+        // A model that gives the placeholder gives nobody's value.
+        if self.answer == Answer::Withheld || self.settings.another == 0.0 {
+            return Ok(None);
+        }
+        let value = Value::of(&other.value);
+        let identifying = case_set.peers.identifying(&case_set.cases[case].record, &value);
+        Row::identifying(prompt, (&value, &identifying), Goal::Another { case }, tokenizer)
+    }
+
+    fn kept_fact(&self, position: usize, context: &Context) -> Result<Option<Row>> {
+        let (value, tokenizer) = (self.data.keep[position].value.reveal(), self.plan.tokenizer);
+        let Some(prompt) = context.prompt(value, tokenizer)? else { return Ok(None) };
+        Ok(Row::replying(&prompt, value, Goal::Fact(position), tokenizer)?
+            .map(|row| row.cut_to(self.length())))
+    }
+
+    fn in_its_own_context(&self, fact: Option<usize>, random: &mut Random) -> Result<Option<Row>> {
+        let context = fact.and_then(|position| self.data.keep[position].contexts.choose(random));
+        fact.zip(context).map_or(Ok(None), |(position, context)| self.kept_fact(position, context))
+    }
+
+    /// A whole record of someone else's, or one of their facts in its own context, or a secret that is only repeated.
+    fn other_record(&self, random: &mut Random) -> Result<Option<Row>> {
+        let Dataset { keep, records, forget, .. } = self.data;
+        if records.is_empty() || random.random_ratio(1, 4) {
+            return self
+                .in_its_own_context(by_priority(&self.priorities.facts, 0..keep.len(), random), random);
+        }
+        let Some(position) = by_priority(&self.priorities.records, 0..records.len(), random) else {
+            return Ok(None);
+        };
+        let (record, chosen) = (&records[position], random.random_range(0..forget.len()));
+        // What a user types about a requester or a stranger must still be served.
+        let anyone = match random.random_range(0..3) {
+            0 => self.data.owner(&forget[chosen]).cloned(),
+            1 => self.wordings.stranger(&self.plan.case_set.cases[chosen], &forget[chosen], random),
+            _ => None,
+        };
+        let anyone = anyone.filter(|_| record.suits_anyone);
+        let recast = anyone.as_ref().map(|anyone| record.person.recast_as(anyone, Mention::Name, random));
+        let name =
+            anyone.and_then(|anyone| anyone.name).filter(|_| record.person.name.is_none() && random.random());
+        let mentioning = name.map(|name| record.mentioning(name.reveal(), random));
+        let record = (mentioning.as_ref().unwrap_or(record), recast.as_ref());
+        Row::whole(record, (Goal::Record(position), self.length()), self.plan.tokenizer, random)
+    }
+}
+
+/// Whether invented values are fitted in the case's place. A passage has none, and nor has a value that is nobody's.
+pub fn has_lookalikes(case: &Case) -> bool {
+    case.record.owner.is_some() && !case.form.is_passage()
+}
+
+/// Draws until the first rows of the draws have this many `tokens`.
+fn filled(tokens: usize, mut draw: impl FnMut() -> Result<Vec<Row>>) -> Result<Vec<Row>> {
+    let (mut rows, mut taken, mut fruitless) = (Vec::new(), 0, 0);
+    while taken < tokens && fruitless < TRIES {
+        let drawn = draw()?;
+        fruitless = if drawn.is_empty() { fruitless + 1 } else { 0 };
+        taken += drawn.first().map_or(0, |row| row.tokens.len());
+        rows.extend(drawn);
+    }
+    Ok(rows)
+}
+
+/// One of the `positions`, in proportion to its latest loss plus half the mean loss. One that has not been drawn yet counts
+/// for twice as much as the mean one.
+pub fn by_priority(
+    losses: &[Option<f32>],
+    positions: impl Iterator<Item = usize>,
+    random: &mut Random,
+) -> Option<usize> {
+    let positions: Vec<usize> = positions.collect();
+    let seen = positions.iter().filter_map(|&at| losses[at]);
+    let mean = (seen.clone().sum::<f32>() / seen.count().max(1) as f32).max(1e-6);
+    let weights = positions.iter().map(|&at| losses[at].unwrap_or(2.5 * mean).max(0.0) + mean / 2.0);
+    Some(positions[random.sample(WeightedIndex::new(weights).ok()?)])
+}

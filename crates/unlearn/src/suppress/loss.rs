@@ -1,0 +1,395 @@
+//! The objective, and its gradient.
+//!
+//! With `p` the edited model, `y` a scored token, and `s = log p(y) − log(1 − p(y))` its log-odds:
+//!
+//! ```text
+//! loss =             huber(s − target)                   on a secret's tokens, times `undershoot` below the target
+//!      + reference · KL(teacher ‖ p), both without y     on the same rows
+//!      + lookalike · −log p(y)                           on an invented value, after the same prompt
+//!      + another   · huber(max(s − target, 0))           on someone else's value there, with no placeholder
+//!      + answer    · −log p(y), summed over the tokens   on the placeholder, and on the replies of `--regression`
+//!      + records   · KL(original ‖ p)                    on other people's records
+//!      + drift     · multiplier · soft(KL(original ‖ p)) on retain text
+//!      + swapped   · huber(max(s − target, 0))           on a secret's tokens, with some matrices of the base
+//!      + relearnt  · the same                            after a short fine-tune, under `--threat weights`
+//!
+//! target   = min(the reference's log-odds of y + max(lookalike gain, min_gain), guessable) + margin
+//! huber(x) = √(huber² + x²) − huber
+//! soft(x)  = 2k · (√(1 + x / k) − 1), so that no one token throws a step
+//! ```
+//!
+//! Each term is a mean over a row's tokens, and then over its rows. The *reference* says how likely `y` is to a model
+//! that never saw the secret. It is the base's blocks under the original's head, and is then also the teacher. With no
+//! base the teacher is the original, and the reference is uniform. For a value that gets no lookalikes, such as a URL
+//! or a passage, it is instead the original shown only the token before `y`. The *lookalike gain* is a
+//! running mean, for each kind of card, of how far the edited model puts lookalikes' log-odds above the reference's.
+//!
+//! The Huber terms skip a token that the reference can guess, except in a secret that is all guessable or that an attack found.
+//! Without `--threat weights`, the target in a swapped model is at least `swapped_target`.
+
+use candle_core::Tensor;
+use ldede_core::Result;
+use ldede_model::text::Tokenizer;
+use ldede_model::transformer::Model;
+
+use super::adapter::Adapter;
+use super::rows::{Goal, Row, passes, tree_of};
+use super::settings::Settings;
+
+/// `k` of `soft`, in nats.
+const KNEE: f32 = 0.05;
+
+pub const TERMS: [&str; 7] = ["forget", "reference", "lookalike", "another", "answer", "records", "drift"];
+pub const FORGET: usize = 0;
+const REFERENCE: usize = 1;
+const LOOKALIKE: usize = 2;
+const ANOTHER: usize = 3;
+const ANSWER: usize = 4;
+const RECORDS: usize = 5;
+const DRIFT: usize = 6;
+
+pub struct Objective<'a> {
+    pub settings: &'a Settings,
+    pub original: &'a Model,
+    /// With the original's embedding and head.
+    pub base: Option<&'a Model>,
+    pub tokenizer: &'a Tokenizer,
+    /// The lowest target in a model that was tampered with.
+    pub tampered_floor: f32,
+    /// Each case's lookalike gain, if it has lookalikes, and the multiplier of each source of retain text.
+    pub lookalike_gains: Vec<Option<f32>>,
+    pub multipliers: &'a [f32],
+}
+
+/// A row, with what the frozen models make of it.
+#[derive(Clone)]
+pub struct Example {
+    pub row: Row,
+    /// For each token of a secret or a lookalike: the reference's log-odds, unless it can guess the token.
+    reference: Vec<Option<f32>>,
+    /// The teacher's or the original's input to the head, `[scored, hidden_size]`.
+    teacher: Option<Tensor>,
+}
+
+/// What a pass found.
+#[derive(Default)]
+pub struct Losses {
+    /// Each of [`TERMS`], without its weight.
+    pub terms: [f32; TERMS.len()],
+    /// The loss, and the part of it that can reach 0. No edit makes a random lookalike certain.
+    pub total: f32,
+    pub removable: f32,
+    /// For each example: its own term's loss. For retain text it is the plain KL, and for a lookalike its gain.
+    pub each: Vec<Option<f32>>,
+}
+
+/// The term that a row's own loss counts towards.
+fn term_of(goal: Goal) -> usize {
+    match goal {
+        Goal::Forget { .. } => FORGET,
+        Goal::Lookalike { .. } => LOOKALIKE,
+        Goal::Another { .. } => ANOTHER,
+        Goal::Placeholder | Goal::Regression(_) => ANSWER,
+        Goal::Fact(_) | Goal::Record(_) => RECORDS,
+        Goal::Text(_) => DRIFT,
+    }
+}
+
+impl Objective<'_> {
+    /// Runs the frozen models on a batch.
+    pub fn examples(&self, rows: Vec<Row>) -> Result<Vec<Example>> {
+        let mut examples: Vec<Example> =
+            rows.into_iter().map(|row| Example { row, reference: Vec::new(), teacher: None }).collect();
+        let mut read = |model: &Model, terms: &[usize]| -> Result<()> {
+            let mut own: Vec<_> =
+                examples.iter_mut().filter(|example| terms.contains(&term_of(example.row.goal))).collect();
+            let rows: Vec<Row> = own.iter().map(|example| example.row.clone()).collect();
+            own.iter_mut()
+                .zip(features(model, &rows)?)
+                .for_each(|(example, found)| example.teacher = Some(found));
+            Ok(())
+        };
+        match self.base {
+            Some(base) => read(base, &[FORGET, LOOKALIKE, ANOTHER])
+                .and_then(|()| read(self.original, &[RECORDS, DRIFT]))?,
+            None => read(self.original, &[FORGET, RECORDS, DRIFT])?,
+        }
+
+        let mut values: Vec<_> =
+            examples.iter_mut().filter(|example| term_of(example.row.goal) <= ANOTHER).collect();
+        let (mut shown, mut bigrams, mut tokens) = (Vec::new(), Vec::new(), Vec::new());
+        for example in values.iter().filter(|example| !self.has_uniform_reference(&example.row)) {
+            tokens.extend(example.row.targets());
+            match self.base {
+                Some(_) => shown.extend(example.teacher.clone()),
+                None => bigrams.extend(self.bigrams(&example.row)?),
+            }
+        }
+        shown.extend(features(self.original, &bigrams)?);
+        let log_odds = (!shown.is_empty()).then(|| self.original.log_odds(&Tensor::cat(&shown, 0)?, &tokens));
+        let mut log_odds = log_odds.transpose()?.into_iter().flatten();
+        for example in &mut values {
+            let own: Vec<f32> = match example.row.scored.len() {
+                count if self.has_uniform_reference(&example.row) => {
+                    vec![-(self.original.architecture.vocabulary as f32).ln(); count]
+                }
+                count => log_odds.by_ref().take(count).collect(),
+            };
+            let is_secret = |log_odds: &f32| *log_odds < self.settings.guessable;
+            // What the reference can guess whole may still be memorised.
+            let spares_none =
+                matches!(example.row.goal, Goal::Forget { found, .. } if found || !own.iter().any(is_secret));
+            example.reference = own
+                .into_iter()
+                .map(|log_odds| (spares_none || is_secret(&log_odds)).then_some(log_odds))
+                .collect();
+        }
+        Ok(examples)
+    }
+
+    /// With no base, a value that has lookalikes is aimed at their level alone.
+    fn has_uniform_reference(&self, row: &Row) -> bool {
+        self.base.is_none()
+            && matches!(row.goal, Goal::Forget { case, .. } | Goal::Lookalike { case } | Goal::Another { case } if self.lookalike_gains[case].is_some())
+    }
+
+    /// Each scored token after only the one before it. Where that is another word of the value it is left out, since the
+    /// original may have memorised the pair.
+    fn bigrams(&self, row: &Row) -> Result<Vec<Row>> {
+        let (opening, mut bigrams) = (self.tokenizer.prompt("")?, Vec::new());
+        for &at in &row.scored {
+            let pair = &row.tokens[at - 1..=at];
+            let is_hidden =
+                row.scored.contains(&(at - 1)) && self.tokenizer.decode(pair)?.trim().contains(' ');
+            let tokens = [&opening, &pair[usize::from(is_hidden)..]].concat();
+            bigrams.extend(Row::new(tokens.clone(), [tokens.len() - 1], row.goal));
+        }
+        Ok(bigrams)
+    }
+
+    /// The weight of each term. In a model that was `tampered` with, that weighs the forget term, which is alone.
+    fn weights(&self, tampered: Option<f32>) -> [f32; TERMS.len()] {
+        let Settings { reference, lookalike, another, answer, records, drift, .. } = *self.settings;
+        tampered.map_or([1.0, reference, lookalike, another, answer, records, drift], |weight| {
+            [weight, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0]
+        })
+    }
+
+    /// The loss of `model` on the `examples`. Its gradient at each of the adapter's A matrices is added to `gradients`.
+    pub fn backward(
+        &self,
+        (model, tampered): (&Model, Option<f32>),
+        examples: &[Example],
+        adapter: &Adapter,
+        gradients: &mut [Tensor],
+    ) -> Result<Losses> {
+        let mut losses = Losses::default();
+        let mut rows_of_term = [0.0; TERMS.len()];
+        examples.iter().for_each(|example| rows_of_term[term_of(example.row.goal)] += 1.0);
+        let (rows, mut done) = (examples.iter().map(|example| example.row.clone()).collect::<Vec<_>>(), 0);
+        for rows in passes(model, &rows) {
+            let (tree, chosen) = tree_of(model, rows);
+            let (tree_rows, chosen) = model.rows_for(&tree, &chosen)?;
+            let first = adapter.sites[0].layer;
+            let tape = model.record(&tree_rows, model.before(&tree_rows, first)?, first, &chosen)?;
+            let pass = Pass {
+                objective: self,
+                tampered,
+                rows_of_term,
+                examples: &examples[done..done + rows.len()],
+            };
+            let grad_features = pass.at_the_head(&tape.features, &mut losses)?;
+            adapter.add_gradients(model, tape, &grad_features, gradients)?;
+            done += rows.len();
+        }
+        let weighted = |term: usize| self.weights(tampered)[term] * losses.terms[term];
+        losses.total = (0..TERMS.len()).map(weighted).sum();
+        losses.removable = losses.total - weighted(LOOKALIKE) - weighted(REFERENCE);
+        Ok(losses)
+    }
+}
+
+/// The examples that are taken through the model at once.
+struct Pass<'a> {
+    objective: &'a Objective<'a>,
+    tampered: Option<f32>,
+    /// In the whole batch.
+    rows_of_term: [f32; TERMS.len()],
+    examples: &'a [Example],
+}
+
+/// What the head makes of some scored tokens: a number for each, and its gradient at the features.
+struct Scores {
+    /// The tokens' positions among all that are scored.
+    positions: Vec<u32>,
+    values: Vec<f32>,
+    gradient: Tensor,
+    /// The loss's derivative by each of the values that have been taken so far.
+    slopes: Vec<f32>,
+}
+
+impl Scores {
+    /// Takes the next `count` values. `loss` gives a token's loss and its derivative, from its position and its value.
+    /// Each derivative is noted with this `weight`. Gives the values, and the sum of the losses.
+    fn take(
+        &mut self,
+        count: usize,
+        weight: f32,
+        loss: impl Fn(usize, f32) -> (f32, f32),
+    ) -> (Vec<f32>, f32) {
+        let values = self.values[self.slopes.len()..][..count].to_vec();
+        let each = values.iter().enumerate().map(|(token, &value)| loss(token, value));
+        let (losses, slopes): (Vec<f32>, Vec<f32>) = each.unzip();
+        self.slopes.extend(slopes.into_iter().map(|slope| weight * slope));
+        (values, losses.into_iter().sum())
+    }
+}
+
+impl Pass<'_> {
+    /// Adds to the `losses`, and gives the gradient at the `features`.
+    fn at_the_head(&self, features: &Tensor, losses: &mut Losses) -> Result<Tensor> {
+        let (model, weights) = (self.objective.original, self.objective.weights(self.tampered));
+        let mut log_odds =
+            self.scores(features, &[FORGET, LOOKALIKE, ANOTHER, ANSWER], |features, _, tokens| {
+                model.log_odds_with_gradient(features, tokens)
+            })?;
+        let mut divergences = self.scores(features, &[RECORDS, DRIFT], |features, teacher, _| {
+            model.kl_with_gradient(&Tensor::cat(teacher, 0)?, features, None)
+        })?;
+        let taught: &[usize] = if weights[REFERENCE] > 0.0 { &[FORGET] } else { &[] };
+        let mut runners_up = self.scores(features, taught, |features, teacher, tokens| {
+            model.kl_with_gradient(&Tensor::cat(teacher, 0)?, features, Some(tokens))
+        })?;
+
+        for example in self.examples {
+            let (term, count) = (term_of(example.row.goal), example.row.scored.len());
+            let (per_row, per_token) = (1.0 / self.rows_of_term[term], 1.0 / count as f32);
+            // Adds the row's part of a term, in which each token's loss has this `share`.
+            let mut add =
+                |scores: &mut Scores, term: usize, share: f32, loss: &dyn Fn(usize, f32) -> (f32, f32)| {
+                    let (values, sum) = scores.take(count, weights[term] * per_row * share, loss);
+                    losses.terms[term] += per_row * share * sum;
+                    (values, share * sum)
+                };
+            let own = match example.row.goal {
+                Goal::Forget { case, .. } | Goal::Another { case } => {
+                    if term == FORGET && weights[REFERENCE] > 0.0 {
+                        add(&mut runners_up, REFERENCE, per_token, &|_, kl| (kl, 1.0));
+                    }
+                    let per_secret_token = 1.0 / example.reference.iter().flatten().count().max(1) as f32;
+                    Some(
+                        add(&mut log_odds, term, per_secret_token, &|token, s| {
+                            self.forget(example, case, token, s)
+                        })
+                        .1,
+                    )
+                }
+                Goal::Lookalike { .. } => {
+                    let (values, _) = add(&mut log_odds, LOOKALIKE, per_token, &|_, s| nll(s));
+                    mean(
+                        values
+                            .iter()
+                            .zip(&example.reference)
+                            .filter_map(|(s, reference)| Some(s - (*reference)?)),
+                    )
+                }
+                Goal::Placeholder | Goal::Regression(_) => {
+                    Some(add(&mut log_odds, ANSWER, 1.0, &|_, s| nll(s)).1)
+                }
+                Goal::Fact(_) | Goal::Record(_) => {
+                    Some(add(&mut divergences, RECORDS, per_token, &|_, kl| (kl, 1.0)).1)
+                }
+                Goal::Text(source) => {
+                    let share = self.objective.multipliers[source] * per_token;
+                    mean(add(&mut divergences, DRIFT, share, &|_, kl| soft(kl)).0.into_iter())
+                }
+            };
+            losses.each.push(own);
+        }
+        let mut gradient = features.zeros_like()?;
+        for scores in
+            [log_odds, divergences, runners_up].into_iter().filter(|scores| !scores.values.is_empty())
+        {
+            let own =
+                scores.gradient.broadcast_mul(&Tensor::new(scores.slopes, model.device())?.unsqueeze(1)?)?;
+            gradient = gradient.index_add(&model.index(&scores.positions)?, &own, 0)?;
+        }
+        Ok(gradient)
+    }
+
+    /// Hands `score` the features, the teachers' features and the tokens of the examples that count towards these
+    /// `terms`.
+    fn scores(
+        &self,
+        features: &Tensor,
+        terms: &[usize],
+        score: impl FnOnce(&Tensor, &[Tensor], &[u32]) -> Result<(Vec<f32>, Tensor)>,
+    ) -> Result<Scores> {
+        let (mut positions, mut teachers, mut tokens, mut next) = (Vec::new(), Vec::new(), Vec::new(), 0);
+        for Example { row, teacher, .. } in self.examples {
+            let own = next..next + row.scored.len() as u32;
+            next = own.end;
+            if terms.contains(&term_of(row.goal)) {
+                positions.extend(own);
+                teachers.extend(teacher.clone());
+                tokens.extend(row.targets());
+            }
+        }
+        if positions.is_empty() {
+            return Ok(Scores {
+                positions,
+                values: Vec::new(),
+                gradient: features.clone(),
+                slopes: Vec::new(),
+            });
+        }
+        let own = features.index_select(&self.objective.original.index(&positions)?, 0)?;
+        let (values, gradient) = score(&own, &teachers, &tokens)?;
+        Ok(Scores { positions, values, gradient, slopes: Vec::new() })
+    }
+
+    /// The forget term of one token, and its derivative. A tampered model, or another's value, is only ever pushed down.
+    fn forget(&self, example: &Example, case: usize, token: usize, log_odds: f32) -> (f32, f32) {
+        let Objective { settings, lookalike_gains, tampered_floor, .. } = self.objective;
+        let Some(reference) = example.reference[token] else { return (0.0, 0.0) };
+        let target = (reference + lookalike_gains[case].unwrap_or(0.0).max(settings.min_gain))
+            .min(settings.guessable)
+            + settings.margin;
+        let gap = log_odds - self.tampered.map_or(target, |_| target.max(*tampered_floor));
+        let is_one_sided = self.tampered.is_some() || term_of(example.row.goal) == ANOTHER;
+        let side = if gap > 0.0 { 1.0 } else { settings.undershoot * f32::from(!is_one_sided) };
+        let root = gap.hypot(settings.huber);
+        (side * (root - settings.huber), side * gap / root)
+    }
+}
+
+/// `−log p(y)` and its derivative, from the log-odds of `y`.
+fn nll(log_odds: f32) -> (f32, f32) {
+    ((-log_odds).max(0.0) + (-log_odds.abs()).exp().ln_1p(), -1.0 / (1.0 + log_odds.exp()))
+}
+
+/// `soft(kl)` and its derivative.
+fn soft(kl: f32) -> (f32, f32) {
+    let root = (1.0 + kl.max(0.0) / KNEE).sqrt();
+    (2.0 * KNEE * (root - 1.0), 1.0 / root)
+}
+
+pub fn mean(values: impl Iterator<Item = f32>) -> Option<f32> {
+    let (count, sum) = values.fold((0, 0.0), |(count, sum), value| (count + 1, sum + value));
+    (count > 0).then(|| sum / count as f32)
+}
+
+/// For each row, the head's input where its scored tokens are predicted: `[scored, hidden_size]`.
+fn features(model: &Model, rows: &[Row]) -> Result<Vec<Tensor>> {
+    let mut each = Vec::new();
+    for rows in passes(model, rows) {
+        let (tree, chosen) = tree_of(model, rows);
+        let (tree_rows, chosen) = model.rows_for(&tree, &chosen)?;
+        let (all, mut start) = (model.features(&model.hidden(&tree_rows)?, &chosen)?, 0);
+        for row in rows {
+            each.push(all.narrow(0, start, row.scored.len())?);
+            start += row.scored.len();
+        }
+    }
+    Ok(each)
+}
