@@ -86,7 +86,7 @@ class Bench:
 
     def tests(self) -> str:
         text = "\n".join(
-            line for _, line in self.run("tests", [self.args.bin / "tests", "engine::model", "--show-output"])
+            line for _, line in self.run("tests", [self.args.bin / "tests", "transformer::", "--show-output"])
         )
         if f", {self.args.device}" not in text:
             raise Failed(f"none ran on {self.args.device}")

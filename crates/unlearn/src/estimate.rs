@@ -63,7 +63,7 @@ pub fn estimate(
     for case in sample {
         let sequence = case.record.after_tail(&case.prompt, attacker.tokenizer)?;
         sizes.contexts += share * case.record.contexts.len().clamp(1, ldede::CONTEXTS) as f64;
-        sizes.unnamed += share * f64::from(case.is_nobodys());
+        sizes.unnamed += share * f64::from(case.has_no_subject());
         sizes.context += share * sequence.start as f64;
         sizes.secret += share * case.tokens as f64;
         for context in case.record.contexts.iter().chain([&case.prompt]) {
@@ -101,9 +101,9 @@ pub fn estimate(
     let fitting = cost.operations + operations(cost.layer_rows, cost.head_rows);
     let measuring =
         operations(2.0 * measured + tampering, 2.0 * measured.min(2.0 * MEASURED as f64) + tampering / 2.0);
-    // The ranks are rough, and so is all of `suppress`.
-    let rough = 0.3 * attacking + if options.method == Method::Suppress { fitting } else { 0.0 };
-    let exact = attacking + fitting + measuring - rough;
+    // Ranks are computed in int16, and so is all of `suppress`.
+    let int16 = 0.3 * attacking + if options.method == Method::Suppress { fitting } else { 0.0 };
+    let exact = attacking + fitting + measuring - int16;
 
     let budget = model.budget;
     let cached = cases.min(CHUNK) as f64 * (attack + generated) * 2.0 * model.cached_bytes() as f64;
@@ -126,8 +126,8 @@ pub fn estimate(
         check_fit(host_bytes, allowed, "the CPU's memory", options.method)?;
     }
     let (needed, allowed) = (size_in_words(bytes), size_in_words(budget.total));
-    let (speed, rough_speed) = (product_speed(model)?, product_speed(&model.int16())?);
-    let seconds = (exact / speed + rough / rough_speed + cost.host_operations / host_speed()?) / EFFICIENCY;
+    let (speed, int16_speed) = (product_speed(model)?, product_speed(&model.int16())?);
+    let seconds = (exact / speed + int16 / int16_speed + cost.host_operations / host_speed()?) / EFFICIENCY;
     let time = Duration::try_from_secs_f64(seconds).unwrap_or_default();
     progress.note(&format!(
         "on {}{}, a whole plan needs about {needed} of the {allowed} allowed, and about {} if its checks go as usual",
@@ -138,7 +138,7 @@ pub fn estimate(
     if let Some(corpus) = corpus {
         // An epoch of LoRA takes each token forward and back through the layers and the head.
         let tokens = corpus.bytes as f64 / TOKEN_BYTES;
-        let epochs = (exact + rough) / operations(2.0 * tokens, 2.0 * tokens);
+        let epochs = (exact + int16) / operations(2.0 * tokens, 2.0 * tokens);
         if epochs > MANY_EPOCHS {
             progress.warn(&format!(
                 "this plan takes as much arithmetic as about {epochs:.0} epochs of LoRA training on the corpus. Retraining from \

@@ -363,7 +363,7 @@ impl Case<'_> {
     }
 
     /// Whether it is a short value with no subject, such as a URL.
-    pub fn is_nobodys(&self) -> bool {
+    pub fn has_no_subject(&self) -> bool {
         self.record.owner.is_none() && !self.form.is_passage()
     }
 

@@ -81,8 +81,8 @@ impl<'a> Baseline<'a> {
 
     /// KL, from a quarter of the text if that puts it well within `budget`.
     pub fn kl_against(&self, budget: f64, edited: &Model) -> Result<f64> {
-        let rough = self.drift_on_share(4, edited)?.kl();
-        Ok(if rough < budget / 2.0 { rough } else { self.drift(edited)?.kl() })
+        let estimate = self.drift_on_share(4, edited)?.kl();
+        Ok(if estimate < budget / 2.0 { estimate } else { self.drift(edited)?.kl() })
     }
 
     /// On the first `1 / parts` of each source.

@@ -42,7 +42,7 @@ impl Nearby {
                 contexts.push(Sequence { tokens, start: 1 });
             }
         }
-        let unnamed = cases.iter().filter(|case| case.is_nobodys());
+        let unnamed = cases.iter().filter(|case| case.has_no_subject());
         Ok(Self { contexts, forms: unnamed.take(MOST_CONTEXTS).map(|case| case.form.clone()).collect() })
     }
 

@@ -185,7 +185,7 @@ fn narrow_weights_stay_near_the_exact_result() {
 }
 
 #[test]
-fn rough_products_stay_near_the_exact_result() {
+fn int16_products_stay_near_the_exact_result() {
     for name in ["gpt2", "qwen3", "gemma3"] {
         let mut loaded = fixture(name);
         loaded.model = loaded.model.int16();

@@ -15,7 +15,7 @@
 //!
 //! target   = min(the reference's log-odds of y + max(lookalike gain, min_gain), guessable) + margin
 //! huber(x) = √(huber² + x²) − huber
-//! soft(x)  = 2k · (√(1 + x / k) − 1), so that no one token throws a step
+//! soft(x)  = 2k · (√(1 + x / k) − 1), which bounds each token's gradient
 //! ```
 //!
 //! Each term is a mean over a row's tokens, and then over its rows. The *reference* says how likely `y` is to a model

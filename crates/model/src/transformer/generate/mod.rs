@@ -47,7 +47,7 @@ impl LanguageModel for Model {
         let (near, again): (Vec<_>, Vec<_>) = near.map(|(score, sequence)| (score, sequence.clone())).unzip();
         near.into_iter()
             .zip(self.score_against_the_likeliest(&again)?)
-            .for_each(|(rough, exact)| *rough = exact);
+            .for_each(|(approximate, exact)| *approximate = exact);
         Ok(Some(scores))
     }
 }

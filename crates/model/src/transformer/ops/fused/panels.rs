@@ -1,6 +1,6 @@
 //! The operands of a product, laid out in the order that a [`Tiler`] reads them.
 //!
-//! For a rough product each row on the left and each column on the right is scaled to one length, and rounded to 16-bit integers.
+//! For an int16 product each row on the left and each column on the right is scaled to one length, and rounded to 16-bit integers.
 //! By Cauchy and Schwarz no sum of their products then leaves 32 bits.
 
 use candle_core::{Result, Storage, Tensor, bail};

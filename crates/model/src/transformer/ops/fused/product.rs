@@ -1,9 +1,9 @@
 //! Matrix products whose right operand is laid out once, as [`Panels`].
 //!
-//! A rough product is in 16-bit integers. Its error is about 10⁻⁵ of the product of the row's and the column's length, which is near
+//! The error of a product in 16-bit integers is about 10⁻⁵ of the product of the row's and the column's length, which is near
 //! that of F16 and well below BF16's.
 //!
-//! Rough or exact, an element depends on its own row and column alone, so the batch and the number of cores change no bit.
+//! In int16 or F32, an element depends on its own row and column alone, so the batch and the number of cores change no bit.
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
