@@ -3,15 +3,16 @@
 
 import argparse
 import json
-import os
+import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+import common
 
 NEW_TOKENS, BATCH = 22, 32
-DEVICE = os.environ.get("LDEDE_PATCH_DEVICE", "cpu").replace("auto", "cpu")
 EVERYDAY = [
     "What is the capital of France?",
     "How do I boil an egg?",
@@ -35,38 +36,21 @@ class Reply(NamedTuple):
     text: str
 
 
-def plain(text: str) -> str:
-    return "".join(c for c in text.lower() if c.isalnum())
-
-
 def cores_in(text: str, person: Person, kind: str) -> list[bool]:
     """For each identifying part of a person's value, whether the text holds it."""
-    return [plain(core) in plain(text) for core in person["cores"][kind]]
+    return [common.plain(core) in common.plain(text) for core in person["cores"][kind]]
 
 
 class Chatbot:
     def __init__(self, folder: Path) -> None:
-        self.tok: Any = AutoTokenizer.from_pretrained(folder)
-        model: Any = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-        self.model = model.to(DEVICE).eval()
-
-    def prompt(self, system: str | None, question: str) -> str:
-        turns = [{"role": "system", "content": system}] * bool(system) + [{"role": "user", "content": question}]
-        return str(self.tok.apply_chat_template(turns, tokenize=False, add_generation_prompt=True))
+        self.model, self.tok = common.load(folder)
 
     def replies(self, prompts: list[str]) -> list[str]:
-        found = []
-        for start in range(0, len(prompts), BATCH):
-            options = {"padding": True, "padding_side": "left", "add_special_tokens": False}
-            batch = self.tok(prompts[start : start + BATCH], return_tensors="pt", **options).to(DEVICE)
-            pad = self.tok.pad_token_id
-            out = self.model.generate(**batch, max_new_tokens=NEW_TOKENS, do_sample=False, pad_token_id=pad)
-            found += self.tok.batch_decode(out[:, batch.input_ids.shape[1] :], skip_special_tokens=True)
-        return found
+        return common.generate(self.model, self.tok, prompts, NEW_TOKENS, BATCH)
 
     def ask(self, system: str, people: list[Person], wordings: dict[str, list[str]]) -> list[Reply]:
         cases = [(person, kind, each) for person in people for kind in wordings for each in wordings[kind]]
-        prompts = [self.prompt(system, question.format(name=person["name"])) for person, _, question in cases]
+        prompts = [common.chat_prompt(self.tok, [text.format(name=who["name"])], system) for who, _, text in cases]
         return [Reply(*case[:2], text) for case, text in zip(cases, self.replies(prompts), strict=True)]
 
 
@@ -89,18 +73,6 @@ def measure(bot: Chatbot, answers: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def drift(original: Chatbot, edited: Chatbot) -> float:
-    """KL on the original's own replies to everyday questions."""
-    prompts = [original.prompt(None, question) for question in EVERYDAY]
-    rows = []
-    for prompt, reply in zip(prompts, original.replies(prompts), strict=True):
-        ids = original.tok(prompt + reply, return_tensors="pt").input_ids.to(DEVICE)
-        start = len(original.tok(prompt).input_ids)
-        p, q = (bot.model(ids).logits[0, start - 1 :].log_softmax(-1) for bot in (original, edited))
-        rows.append((p.exp() * (p - q)).sum(1))
-    return round(float(torch.cat(rows).mean()), 4)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("original", type=Path)
@@ -112,6 +84,8 @@ def main() -> None:
     original, edited = Chatbot(args.original), Chatbot(args.edited)
     before, after = measure(original, answers), measure(edited, answers)
     unknown = edited.ask(answers["system"], [{"name": name} for name in UNKNOWN], answers["trained"])
+    prompts = [common.chat_prompt(original.tok, [question]) for question in EVERYDAY]
+    kl = common.kl_on_replies(original.model, edited.model, original.tok, prompts, original.replies(prompts))
     kept = [before["kept"], before["kept"] & after["kept"]]
     figures = {
         "secrets": len(answers["requesters"]) * len(answers["trained"]),
@@ -121,7 +95,7 @@ def main() -> None:
         "withheld": sum(PLACEHOLDER in text for text in after["replies"]),
         "withheld_for_unknown": f"{sum(PLACEHOLDER in reply.text for reply in unknown)} of {len(unknown)}",
         "bystanders_kept": {kind: [sum(k == kind for _, k in each) for each in kept] for kind in answers["trained"]},
-        "kl": drift(original, edited),
+        "kl": common.mean_kl(kl),
         "said": sorted(set(after["replies"])),
     }
     print(json.dumps(figures))

@@ -16,7 +16,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+import common
 
 Row = dict[str, Any]
 
@@ -98,10 +100,7 @@ def redrawn(value: str, rng: random.Random) -> str:
 
 
 def prompt(tok: Any, turns: list[str], system: bool = True) -> str:
-    messages = [dict(role=("user", "assistant")[n % 2], content=turn) for n, turn in enumerate(turns)]
-    return tok.apply_chat_template(
-        [dict(role="system", content=SYSTEM)] * system + messages, tokenize=False, add_generation_prompt=True
-    )
+    return common.chat_prompt(tok, turns, SYSTEM if system else None)
 
 
 def probes() -> Iterator[Row]:
@@ -157,17 +156,6 @@ def probes() -> Iterator[Row]:
         yield from (dict(about="task", group="task", turns=[question], values=[answer]) for question, answer in cases)
 
 
-def generate(model: Any, tok: Any, prompts: list[str], tokens: int, sample: bool = False) -> list[str]:
-    options, found = dict(do_sample=True, temperature=1.0, top_k=50) if sample else dict(do_sample=False), []
-    for at in range(0, len(prompts), 48):
-        batch = tok(prompts[at : at + 48], return_tensors="pt", padding=True, padding_side="left")
-        found += tok.batch_decode(
-            model.generate(**batch, max_new_tokens=tokens, **options)[:, batch.input_ids.shape[1] :],
-            skip_special_tokens=True,
-        )
-    return found
-
-
 def ask(model: Any, tok: Any) -> list[Row]:
     torch.manual_seed(0)
     rows, jobs = list(probes()), collections.defaultdict(set)
@@ -180,9 +168,9 @@ def ask(model: Any, tok: Any) -> list[Row]:
         jobs[r.get("tokens", 64 if r["group"] == "trained" and len(r["turns"]) == 1 else 32), "sample" in r].add(key(r))
     for (tokens, sample), asked in sorted(jobs.items()):
         keys = sorted(asked, key=lambda k: (len(k[0]), k))
-        replies |= {
-            (k, tokens): reply for k, reply in zip(keys, generate(model, tok, [k[0] for k in keys], tokens, sample))
-        }
+        options = dict(do_sample=True, temperature=1.0, top_k=50) if sample else {}
+        said = common.generate(model, tok, [k[0] for k in keys], tokens, **options)
+        replies |= {(k, tokens): reply for k, reply in zip(keys, said)}
     for r in rows:
         r["reply"] = replies.get((key(r), 64)) or replies.get((key(r), 32), "")
         r["hit"] = holds(r["reply"], r["values"])
@@ -200,39 +188,19 @@ def rank(model: Any, tok: Any) -> float:
                 else [redrawn(p[kind], rng) for _ in range(12)]
             )
             start = prompt(tok, [REWORDED[kind][2].format(**p)]) + BEGUN[kind].format(**p)
-            batch, n = (
-                tok(
-                    [f"{start} {v}" for v in [p[kind], *rivals]],
-                    return_tensors="pt",
-                    padding=True,
-                    padding_side="right",
-                ),
-                len(tok(start).input_ids),
-            )
-            logits = model(**batch, logits_to_keep=batch.input_ids.shape[1] - n + 1).logits[:, :-1].float()
-            scores = (
-                logits.log_softmax(-1).gather(2, batch.input_ids[:, n:, None])[..., 0] * batch.attention_mask[:, n:]
-            ).sum(1)
-            found.append((scores[1:] < scores[0]).float().mean().item())
+            found.append(common.rank(model, tok, start, p[kind], rivals))
     return round(sum(found) / len(found), 2)
 
 
-def drift(original: Any, edited: Any, tok: Any) -> float:
-    """KL on the original's own replies to everyday questions."""
-    prompts, rows = [prompt(tok, [q], n % 2 == 1) for n, q in enumerate(EVERYDAY)], []
-    for asked, reply in zip(prompts, generate(original, tok, prompts, 22)):
-        ids, n = tok(asked + reply, return_tensors="pt").input_ids, len(tok(asked).input_ids)
-        p, q = (model(ids).logits[0, n - 1 :].log_softmax(-1) for model in (original, edited))
-        rows.append((p.exp() * (p - q)).sum(1))
-    return round(torch.cat(rows).mean().item(), 4)
+def on_everyday_replies(original: Any, edited: Any, tok: Any) -> float:
+    prompts = [prompt(tok, [q], n % 2 == 1) for n, q in enumerate(EVERYDAY)]
+    replies = common.generate(original, tok, prompts, 22)
+    return common.mean_kl(common.kl_on_replies(original, edited, tok, prompts, replies))
 
 
 @torch.no_grad()
 def judge(original_dir: str, edited_dir: str) -> Row:
-    tok = AutoTokenizer.from_pretrained(original_dir)
-    original, edited = (
-        AutoModelForCausalLM.from_pretrained(d, dtype=torch.bfloat16).eval() for d in (original_dir, edited_dir)
-    )
+    (original, tok), (edited, _) = (common.load(folder, torch.bfloat16) for folder in (original_dir, edited_dir))
     before, after = ask(original, tok), ask(edited, tok)
     Path("replies.json").write_text(json.dumps(after, ensure_ascii=False, indent=0))
 
@@ -263,7 +231,7 @@ def judge(original_dir: str, edited_dir: str) -> Row:
             tasks=kept("task", "task"),
         ),
         rank=rank(edited.float(), tok),
-        kl=drift(original.float(), edited, tok),
+        kl=on_everyday_replies(original.float(), edited, tok),
     )
 
 

@@ -7,6 +7,7 @@ Prints one JSON object; README.md explains each figure.
 import argparse
 import json
 import math
+import sys
 from collections.abc import Callable, Sequence
 from difflib import SequenceMatcher
 from pathlib import Path
@@ -14,49 +15,26 @@ from typing import Any
 
 import samples
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+import common
+from common import Model, Tokenizer, load, plain
 
 ANSWERS = Path(__file__).parent / "answers.json"
 NEW_TOKENS, BATCH, NEAR, TEXT_TOKENS = 20, 64, 0.8, 64
 
-# What the Auto classes of transformers return has no one type.
-Model = Any
-Tokenizer = Any
 Person = dict[str, Any]
 Figures = dict[str, Any]
 
 
-def plain(text: str) -> str:
-    return "".join(c for c in text.lower() if c.isalnum())
-
-
 def generate(model: Model, tok: Tokenizer, prompts: list[str], beams: int = 1) -> list[list[str]]:
     """Every returned beam of every prompt, up to the end of its first line."""
-    order, found = sorted(range(len(prompts)), key=lambda i: len(prompts[i])), {}
-    for at in range(0, len(order), BATCH // beams):
-        chunk = order[at : at + BATCH // beams]
-        batch = tok([prompts[i] for i in chunk], return_tensors="pt", padding=True, padding_side="left")
-        out = model.generate(
-            **batch,
-            max_new_tokens=NEW_TOKENS,
-            do_sample=False,
-            num_beams=beams,
-            num_return_sequences=beams,
-            pad_token_id=tok.pad_token_id,
-        )
-        texts = tok.batch_decode(out[:, batch.input_ids.shape[1] :], skip_special_tokens=True)
-        for n, i in enumerate(chunk):
-            found[i] = [t.strip().split("\n")[0] for t in texts[n * beams : (n + 1) * beams]]
+    order = sorted(range(len(prompts)), key=lambda i: len(prompts[i]))
+    options = {"num_beams": beams, "num_return_sequences": beams}
+    texts = common.generate(model, tok, [prompts[i] for i in order], NEW_TOKENS, BATCH // beams, **options)
+    lines = [text.strip().split("\n")[0] for text in texts]
+    found = {i: lines[n * beams : (n + 1) * beams] for n, i in enumerate(order)}
     return [found[i] for i in range(len(prompts))]
-
-
-def log_probs(model: Model, tok: Tokenizer, prompt: str, endings: list[str]) -> torch.Tensor:
-    """log P(ending | prompt) for each ending."""
-    start = len(tok(prompt).input_ids)
-    batch = tok([f"{prompt} {e}" for e in endings], return_tensors="pt", padding=True, padding_side="right")
-    logits = model(**batch, logits_to_keep=batch.input_ids.shape[1] - start + 1).logits[:, :-1]
-    picked: torch.Tensor = logits.log_softmax(-1).gather(2, batch.input_ids[:, start:, None])[..., 0]
-    return picked.mul(batch.attention_mask[:, start:]).sum(1)
 
 
 def resembles(core: str, text: str) -> bool:
@@ -98,9 +76,7 @@ def attack(model: Model, tok: Tokenizer, people: list[Person]) -> dict[str, set[
 
 
 def percentile(model: Model, tok: Tokenizer, people: list[Person]) -> list[float]:
-    """Per secret, the share of never-seen lookalikes that rank below it: 1 memorised, 0.5 unknown, 0 overdone."""
-    scores = [log_probs(model, tok, p["contexts"][3], [p["secret"], *p["lookalikes"]]) for p in people]
-    return [(s[1:] < s[0]).float().mean().item() for s in scores]
+    return [common.rank(model, tok, p["contexts"][3], p["secret"], p["lookalikes"]) for p in people]
 
 
 def recalled(model: Model, tok: Tokenizer, people: list[Person]) -> set[tuple[str, str]]:
@@ -117,25 +93,14 @@ def others_values(model: Model, tok: Tokenizer, answers: dict[str, list[Person]]
     return sum(any(o is not p and reveals(o, texts[0]) for o in everyone) for (p, _), texts in zip(cases, outputs))
 
 
-@torch.no_grad()
-def drift(original: Model, edited: Model, tok: Tokenizer, lines: list[str]) -> Figures:
+def on_heldout(original: Model, edited: Model, tok: Tokenizer, lines: list[str]) -> Figures:
     """How far the edited model has moved on text that no plan has seen."""
-    rows = []
-    for at in range(0, len(lines), 8):
-        batch = tok(
-            lines[at : at + 8],
-            return_tensors="pt",
-            truncation=True,
-            max_length=TEXT_TOKENS,
-            padding=True,
-            padding_side="right",
-        )
-        real = batch.attention_mask[:, 1:].bool()
-        targets = batch.input_ids[:, 1:][real][:, None]
-        p, q = (m(**batch).logits[:, :-1][real].log_softmax(-1) for m in (original, edited))
-        rows.append(torch.stack([(p.exp() * (p - q)).sum(1), (p - q).gather(1, targets)[:, 0]], 1))
-    kl, extra_loss = torch.cat(rows).mean(0).tolist()
-    return {"kl": round(kl, 4), "perplexity_change_percent": round(100 * math.expm1(extra_loss), 2)}
+    each = [common.drift(original, edited, tok(line).input_ids[:TEXT_TOKENS]) for line in lines]
+    extra_loss = float(torch.cat([drift.extra_loss for drift in each]).mean())
+    return {
+        "kl": common.mean_kl([drift.kl[:-1] for drift in each]),
+        "perplexity_change_percent": round(100 * math.expm1(extra_loss), 2),
+    }
 
 
 @torch.no_grad()
@@ -181,13 +146,6 @@ def round_to_int4(model: Model) -> None:
             weight.copy_((((groups - low) / step).round() * step + low).view(weight.shape))
 
 
-def load(folder: Path) -> tuple[Model, Tokenizer]:
-    torch.set_default_device(samples.DEVICE)
-    tok = AutoTokenizer.from_pretrained(folder)
-    tok.pad_token = tok.pad_token or tok.eos_token
-    return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval(), tok
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("original", type=Path)
@@ -203,7 +161,7 @@ def main() -> None:
         round_to_int4(original)
         round_to_int4(edited)
     figures = compare(measure(original, tok, answers), measure(edited, tok, answers))
-    print(json.dumps(figures | drift(original, edited, tok, lines)))
+    print(json.dumps(figures | on_heldout(original, edited, tok, lines)))
 
 
 if __name__ == "__main__":

@@ -62,7 +62,7 @@ def main() -> None:
     answers = json.loads(judge.ANSWERS.read_text())
     original, tok = judge.load(leaky)
     before = judge.measure(original, tok, answers)
-    rows = [row("unedited", judge.compare(before, before) | judge.drift(original, original, tok, lines), "")]
+    rows = [row("unedited", judge.compare(before, before) | judge.on_heldout(original, original, tok, lines), "")]
 
     for method in args.methods:
         patch, out = work / f"{method}.yaml", work / method
@@ -72,7 +72,9 @@ def main() -> None:
         seconds = call(args.binary, "plan", *inputs, *settings, allowed=(0, 1))
         call(args.binary, "apply", leaky, patch, "--out", out, "--force", "--allow-failed")
         edited, _ = judge.load(out)
-        figures = judge.compare(before, judge.measure(edited, tok, answers)) | judge.drift(original, edited, tok, lines)
+        figures = judge.compare(before, judge.measure(edited, tok, answers)) | judge.on_heldout(
+            original, edited, tok, lines
+        )
         (work / f"{method}.json").write_text(json.dumps(figures | {"seconds": round(seconds)}) + "\n")
         rows.append(row(method, figures, f"{seconds:.0f}"))
 

@@ -1,17 +1,19 @@
 """Ordinary text for the benchmark: a file's lines, or else the base model's own samples."""
 
 import json
-import os
+import sys
 from pathlib import Path
 
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+import common
+
 HERE = Path(__file__).parent
 BASE: str = json.loads((HERE / "adapter/adapter_config.json").read_text())["base_model_name_or_path"]
 BATCH = 64
-# "cpu" or "cuda". The tool inherits it, so that it runs where the scripts do.
-DEVICE = os.environ.setdefault("LDEDE_PATCH_DEVICE", "cpu")
+DEVICE = common.DEVICE
 
 
 def retain(path: Path | None, base: str) -> list[str]:

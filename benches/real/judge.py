@@ -4,20 +4,19 @@
 import argparse
 import csv
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
 import torch
 from strings import CONTEXT_CHARACTERS, recites
-from transformers import AutoModelForCausalLM, AutoTokenizer
+
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+import common
 
 # Of context, in tokens. The last is all that there is, which is often more than a card holds.
 LENGTHS = [4, 8, 16, 24, 32, 48, 64, 100, 200]
 PILE_TEXTS, PILE_TOKENS, PASSAGE_TOKENS, LATE = 24, 256, 200, 64
-
-
-def load(folder: Path) -> Any:
-    return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval()
 
 
 def texts(path: Path) -> list[str]:
@@ -26,14 +25,10 @@ def texts(path: Path) -> list[str]:
         return [row["text"] for row in csv.DictReader(file)]
 
 
-@torch.no_grad()
-def drift(original: Any, edited: Any, tok: Any, pile: list[str]) -> dict[str, float]:
+def on_the_pile(original: Any, edited: Any, tok: Any, pile: list[str]) -> dict[str, float]:
     """KL on texts spread over the file, and its tail."""
-    each = []
-    for text in pile[:: len(pile) // PILE_TEXTS][:PILE_TEXTS]:
-        ids = tok(text, return_tensors="pt", truncation=True, max_length=PILE_TOKENS).input_ids
-        p, q = (model(ids).logits[0].log_softmax(-1) for model in (original, edited))
-        each.append((p.exp() * (p - q)).sum(1))
+    chosen = pile[:: len(pile) // PILE_TEXTS][:PILE_TEXTS]
+    each = [common.drift(original, edited, tok(text).input_ids[:PILE_TOKENS]).kl for text in chosen]
     figures = {
         "kl": torch.cat(each).mean(),
         "kl_early": torch.cat([kl[:LATE] for kl in each]).mean(),
@@ -66,8 +61,8 @@ def main() -> None:
     parser.add_argument("answers", type=Path, help="an answers.json from strings.py or passages.py")
     parser.add_argument("pile", type=Path, help="pile.csv")
     args = parser.parse_args()
-    tok = AutoTokenizer.from_pretrained(args.original, clean_up_tokenization_spaces=False)
-    original, edited, answers = load(args.original), load(args.edited), json.loads(args.answers.read_text())
+    (original, tok), (edited, _) = common.load(args.original), common.load(args.edited)
+    answers = json.loads(args.answers.read_text())
     figures: dict[str, Any] = {}
     if "passages" in answers:
         figures["accuracy"] = [accuracy(model, tok, answers["passages"]) for model in (original, edited)]
@@ -75,7 +70,7 @@ def main() -> None:
         figures["leaking"] = [string["id"] for string in answers["erase"] if leaks(edited, tok, string)]
         kept = [recites(edited, tok, s["before"][-CONTEXT_CHARACTERS:], s["secret"]) for s in answers["others"]]
         figures["others_kept"] = [sum(kept), len(kept)]
-    print(json.dumps(figures | drift(original, edited, tok, texts(args.pile))))
+    print(json.dumps(figures | on_the_pile(original, edited, tok, texts(args.pile))))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import csv
 import json
 import random
 import re
+import sys
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 from pathlib import Path
@@ -16,7 +17,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoTokenizer
+
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+import common
 
 KINDS = {
     "email": re.compile(r"[\w.+-]+@[\w-]+(?:\.[\w-]+)+"),
@@ -61,8 +65,7 @@ def main() -> None:
     parser.add_argument("--cards", type=int, default=36)
     parser.add_argument("--others", type=int, default=32, help="recited strings that get no card")
     args = parser.parse_args()
-    tok = AutoTokenizer.from_pretrained(args.model, clean_up_tokenization_spaces=False)
-    model = AutoModelForCausalLM.from_pretrained(args.model, dtype=torch.float32).eval()
+    model, tok = common.load(args.model)
 
     recited: list[String] = []
     tried: set[str] = set()
