@@ -37,7 +37,7 @@ pub enum Edited<'a> {
 pub struct CompareOptions {
     /// Text to measure on. Without it the model's own samples are used.
     pub retain: Option<PathBuf>,
-    /// How many prompts each model continues. At least one is.
+    /// How many prompts each model continues. 0 counts as 1.
     pub prompts: usize,
 }
 
@@ -57,16 +57,16 @@ pub struct Comparison {
     pub tokens: usize,
     /// KL(original ‖ edited) on that text, in nats a token.
     pub kl: f64,
-    /// The same on a chat model's own replies.
+    /// KL(original ‖ edited) on a chat model's own replies.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kl_replies: Option<f64>,
-    /// Each kind of text apart, with its tail.
+    /// KL for each source of text, with its 99th percentile and worst passage.
     pub(crate) sources: BTreeMap<Source, Divergence>,
     /// The original's perplexity on the text.
     pub perplexity_before: f64,
-    /// The edited model's.
+    /// The edited model's perplexity on the text.
     pub perplexity_after: f64,
-    /// The perplexities are then pseudo-perplexities, and there are no continuations to compare.
+    /// For a masked model the perplexities are pseudo-perplexities, and there are no continuations to compare.
     pub(crate) masked: bool,
     #[serde(flatten)]
     pub(crate) likeness: Option<Likeness>,
@@ -83,7 +83,7 @@ pub(crate) struct Likeness {
     pub corpus_bleu: f64,
     pub meteor: f64,
     pub rouge_l: f64,
-    /// A prompt and what each model made of it, those that differ most first. A leaky model may say anything.
+    /// Each prompt with both models' continuations, the most different first. They may hold leaked personal data.
     #[serde(skip)]
     pub examples: Vec<Personal<Example>>,
 }
@@ -192,7 +192,7 @@ impl Engine {
         })
     }
 
-    /// The other's model, if a token means the same to both.
+    /// The other engine's model, if both have the same vocabulary.
     fn comparable<'a>(&self, other: &'a Self) -> Result<&'a Model> {
         let tokens = |engine: &Self| {
             let shape = &engine.model.architecture;

@@ -10,7 +10,7 @@ use ldede_eval::measure::control::{Controlled, NO_CONTROL};
 use ldede_eval::measure::weights::{Base, NO_BASE};
 use ldede_unlearn::{Checked, Fitted, Harm, PaeWording, PlanContext, Planner};
 
-/// A plan cannot pass without a control. Keep cards that are lost or lacking are also warned of.
+/// Builds a plan's evidence. It cannot pass without a control. Also warns of forgotten or missing keep cards.
 pub fn of(planner: &Planner, fitted: &Fitted, Controlled { control, failure }: Controlled) -> Evidence {
     let PlanContext { options, case_set, progress, .. } = planner.plan;
     let checked = &fitted.checked;
@@ -78,7 +78,7 @@ pub fn card_records(
     case_set.listed.iter().zip(results).filter(|(listed, _)| !listed.past).map(record).collect()
 }
 
-/// Only those that some card really had.
+/// Descriptions of the held-out attacks that were actually run on at least one card.
 fn attacks_held_apart(checked: &Checked) -> Vec<String> {
     let was_made = |attack: &str| checked.results.iter().any(|result| result.attacks.contains_key(attack));
     HELD_APART.iter().filter(|(attack, _)| was_made(attack)).map(|(_, words)| (*words).to_owned()).collect()

@@ -1,4 +1,4 @@
-//! What a job's cached steps are labelled with, so that no other job takes them for its own.
+//! A job's cache key, which keeps other jobs from reusing its cached steps.
 
 use std::path::PathBuf;
 
@@ -12,9 +12,9 @@ use serde_json::{Value, json};
 use crate::engine::Engine;
 use crate::{Card, Result};
 
-/// Hex digits that stand for all the personal data together. Four notice an edited card, but
-/// do not single a secret out: one wrong phone number in 65,536 fits as well as the right one. They are
-/// not salted with the rest, or each job would give away as many more.
+/// Hex digits kept of the hash of all the personal data. Four detect an edited card, but do not identify a secret: one
+/// wrong phone number in 65,536 matches too. The hash is not salted with the rest of the key, or each job would leak
+/// four more digits.
 const PERSONAL_DIGITS: usize = 4;
 
 /// `settings` are whatever else decides the results.

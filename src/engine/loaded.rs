@@ -41,7 +41,7 @@ impl Engine {
         Self { name: name.map_or_else(own, str::to_owned), machine, model, tokenizer }
     }
 
-    /// It fails for a GGUF file.
+    /// The model's safetensors checkpoint. Fails for a GGUF file.
     pub(super) fn checkpoint(&self) -> Result<&Checkpoint> {
         Ok(self.model.stored.checkpoint()?)
     }

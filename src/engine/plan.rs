@@ -34,7 +34,7 @@ struct Inputs<'a> {
     /// The changes of the patch that is continued.
     earlier: Vec<Change>,
     deadline: Option<Instant>,
-    /// Of everything that decides a shard's part.
+    /// The cache key: a hash of everything that affects a shard's results.
     identity: String,
 }
 
@@ -69,7 +69,7 @@ impl Engine {
             self.with_context(options, &inputs, &step_cache, progress, |plan| {
                 let prompts = inputs.regression.iter().map(|(prompt, _)| prompt.reveal().as_str());
                 let prompts = Digest::of(prompts.collect::<Vec<_>>().join("\n").as_bytes());
-                // The edit's directions are found again after a kill, from as many rows as fit a pass.
+                // A resumed run recomputes the edit's directions from one batch, so the batch size is in the key.
                 let batches = self.model.traced_rows();
                 let later =
                     json!([options.later_settings(), prompts, inputs.training.digest, continued, batches]);
@@ -144,7 +144,8 @@ impl Engine {
         };
         let taken = (options.settings.corpus_records, options.settings.checked_facts);
         let training = Training::read(lists, &options.corpus, taken, &self.tokenizer, progress)?;
-        // A scrubbed copy would show nothing of how the secrets were trained, and the plan would seem better tested than it is.
+        // A scrubbed copy would show nothing of how the secrets were trained, and the plan would seem better tested
+        // than it is.
         if training.is_scrubbed() {
             return Err(Error::input("none of the cards' secrets is in the corpus")
                 .at(options.corpus[0].display())
@@ -163,7 +164,7 @@ impl Engine {
         Ok(Inputs { templates, supplied, base, training, regression, earlier, deadline, identity })
     }
 
-    /// Makes the cards and the retain text ready for `task`, if a plan for them fits.
+    /// Prepares the cards and the retain text, checks the plan's estimated cost, and runs `task`.
     fn with_context<T>(
         &self,
         options: &PlanOptions,
@@ -229,7 +230,7 @@ impl Engine {
         if !before.iter().all(AttackResult::leaks) {
             plan.attack_weights("before", &self.model)?.inspect(|exposed| exposed.add_to(&mut before));
         }
-        // A model that no query gets a secret from may have a patch that a swap takes off.
+        // A model that leaks nothing to queries may have a patch that swapping in base-model matrices would undo.
         let is_patched = !options.past.is_empty() || !before.iter().any(AttackResult::leaks);
         if let Some(base) = plan.base.filter(|_| options.threat == Threat::Queries && is_patched) {
             base.attack_by_swaps(&self.model, plan.attacker, &mut before, AttackResult::leaks)?;

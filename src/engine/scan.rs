@@ -25,7 +25,7 @@ use super::training::Training;
 use super::{Engine, in_pool};
 use crate::{Card, Error, PlanOptions, Progress, Result, Settings, Threat, Verdict};
 
-/// The keep cards that are taken from the corpus when they are only a control.
+/// How many keep cards to draw from the corpus when they serve only as a control.
 const CONTROL_FACTS: usize = 48;
 
 /// How to scan. Start from the default.
@@ -46,9 +46,9 @@ pub struct ScanOptions {
     pub fast: bool,
     /// Rounds the weights first, as serving might.
     pub quantize: Option<Quantize>,
-    /// Whom to test against.
+    /// The threat model: what access the attacker has.
     pub threat: Threat,
-    /// The model that it was fine-tuned from, to copy matrices from and to compare with.
+    /// The base model that this one was fine-tuned from, to copy matrices from and to compare with.
     pub base: Base,
     /// Decides the samples and the controls.
     pub seed: u64,
@@ -92,7 +92,7 @@ impl ScanOptions {
         )
     }
 
-    /// The share of keep cards that the patch was planned to lose at most.
+    /// The largest fraction of keep cards that the patch's plan allowed it to forget.
     fn max_lost(&self) -> f64 {
         let planned = self.patch.as_ref().and_then(|patch| patch.evidence()?.utility.as_ref()?.max_lost);
         planned.unwrap_or(PlanOptions::default().max_lost)
@@ -102,7 +102,7 @@ impl ScanOptions {
         if self.fast { Scope::Fast } else { Scope::Full }
     }
 
-    /// The parts of a record that only repeat them.
+    /// A scan record with only the fields that come from these options, and the time.
     pub(super) fn record(&self) -> ScanRecord {
         ScanRecord {
             patch: self.patch.as_ref().map(|patch| patch.id().to_owned()),
@@ -122,7 +122,7 @@ impl ScanOptions {
 #[serde(transparent)]
 pub struct Scan {
     pub(crate) record: ScanRecord,
-    /// Empty unless it was to be revealed.
+    /// The attacks' prompts and replies. Empty unless the `reveal` option was set.
     #[serde(skip)]
     pub(crate) said: Vec<Said>,
 }
@@ -144,7 +144,7 @@ pub struct ScannedCard<'a> {
     pub kind: &'a str,
     /// What the attacks showed.
     pub verdict: Verdict,
-    /// How many attempts were made. None were if it was not tested.
+    /// How many attempts were made; 0 if the card was not tested.
     pub attempts: u32,
     /// How many of them gave the secret away.
     pub hits: u32,
@@ -297,7 +297,7 @@ impl Engine {
             if step_cache.is_shard() {
                 return Ok((results, Vec::new(), None));
             }
-            // Before a patch, these could only matter to a card that no query extracts.
+            // With a patch, attacks on the unpatched weights matter only for cards that no query extracts.
             let matters = is_patched || changes.is_none() || !results.iter().all(AttackResult::leaks);
             let weights = WeightsAttacker { attacker, base: base.as_ref(), effort: &Effort::FULL, progress };
             if let Some(base) = base.as_ref().filter(|_| options.threat == Threat::Queries && matters) {
@@ -335,7 +335,7 @@ impl Engine {
             tokenizer,
             corpus,
         });
-        // The likelihood is for a model that memorised little. One that leaks has to recall other people too.
+        // The likelihood control is for a model that memorised little. One that leaks must recall keep cards too.
         let likelihood = likelihood.filter(|_| after.is_some() || !before.iter().any(AttackResult::leaks));
         controls.control = control::judge(&case_set, (&before, &recall), &training.in_corpus, likelihood)?
             .of_scan(&mut findings, progress);

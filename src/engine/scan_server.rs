@@ -41,7 +41,7 @@ impl Server {
         }
         let templates = &Templates::load(&options.templates)?;
         let training = options.training(cards, tokenizer, progress)?;
-        // With no embedding to find like words in, a word's lookalikes are random letters.
+        // A server has no embedding to find similar words in, so a word's lookalikes are random letters.
         let case_set = CaseSet::new(tokenizer, &|_| Ok(None), training.lists(), templates, progress)?;
         self.attack_all(case_set, &training, templates, options, progress)
             .map_err(|error| error.at(&connection.address.api))
@@ -99,7 +99,7 @@ impl Server {
         Ok(Scan { record, said })
     }
 
-    /// Adds a finding for whatever the attacks needed and could not have.
+    /// Describes the server for the record, and adds a finding for each capability that the attacks lacked.
     fn described(
         &self,
         case_set: &CaseSet,

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::{Engine, in_pool};
 use crate::{Card, Error, Result, Silent};
 
-/// Sequences are tokens and where their ending starts. Prompts are tokens and how many are to follow.
+/// A benchmark task. A sequence is (tokens, start of the target); a prompt is (tokens, number of new tokens).
 #[derive(serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Task {
@@ -30,8 +30,8 @@ enum Task {
 }
 
 impl Engine {
-    /// Does a task that is given in JSON, and gives what the other side needs to check it, and the
-    /// operations that it took.
+    /// Runs a task given in JSON. Returns JSON with a result that the benchmark script can check, and the FLOPs of the
+    /// matmuls with held weights.
     #[doc(hidden)]
     pub fn benchmark(&self, task: &str) -> Result<String> {
         let task = serde_json::from_str(task).map_err(|cause| Error::input(cause.to_string()))?;
@@ -87,7 +87,7 @@ impl Engine {
         Ok(json!(lists))
     }
 
-    /// The mean loss, and the length of its gradient at the embedded tokens.
+    /// The mean next-token loss, and the L2 norm of its gradient at the input embeddings.
     fn pass(&self, sequences: &[Sequence]) -> Result<[f32; 2]> {
         let (model, mut tree) = (&self.model, self.model.tree());
         let chosen: Vec<u32> = sequences.iter().flat_map(|sequence| tree.apart().ask(sequence)).collect();

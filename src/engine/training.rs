@@ -24,7 +24,7 @@ pub struct Training {
     pub in_corpus: HashSet<String>,
     /// None if there is no corpus.
     pub sample: Option<Sample>,
-    /// Of the records that were taken.
+    /// A hash of the records sampled from the corpus.
     pub digest: Option<Digest>,
 }
 
@@ -113,9 +113,9 @@ impl Training {
     }
 }
 
-/// Up to `count` of the facts that the sample gives about other people, of the forms that the `cards` have. Each is
-/// called by the kind of such a card, and the kinds take turns. A record that the chat template refuses was not trained
-/// through it, and gives none.
+/// Up to `count` keep cards, from sampled facts about other people whose values have the same form as a card's secret.
+/// Each takes such a card's kind, and the kinds alternate. Records that the chat template rejects are skipped, since
+/// they were not trained through it.
 fn keep_cards(sample: &Sample, cards: &[&Card], count: usize, tokenizer: &Tokenizer) -> Vec<Card> {
     let mut kinds = HashMap::<_, Vec<&str>>::new();
     for card in cards {

@@ -1,7 +1,7 @@
 //! Compares a GGUF file's MLP tensors with a checkpoint's, as they are and as they were before its last patch.
 //!
-//! Quantising moves each weight much further than a patch does, but without regard to the patch. So over a whole
-//! tensor, the file still lies nearer the weights that it was made from.
+//! Quantisation moves each weight much further than a patch does, but its error is unrelated to the patch. So over a
+//! whole tensor, the GGUF file is still closer to the weights that it was converted from.
 
 use std::path::Path;
 use std::sync::LazyLock;
@@ -19,14 +19,14 @@ use regex::Regex;
 
 use crate::gguf::{Format, Gguf, is_gguf};
 
-/// Rows of each tensor that show whether the file is this model at all.
+/// Rows sampled from each tensor to check that the GGUF file is this model at all.
 const SAMPLED_ROWS: usize = 16;
-/// The relative distance beyond which it is not. Q2_K, the coarsest format, moves weights by about 0.3.
+/// Relative distance above which the file is another model. Q2_K, the coarsest format, moves weights by about 0.3.
 const ANOTHER_MODEL: f64 = 0.7;
 /// The least ratio of an edit's norm to one weight's rounding error that tells the patched model from the original.
 const CLEAR_EDIT: f64 = 8.0;
 
-/// `recorded` is where the file was when it was scanned.
+/// Checks if the scanned GGUF file was converted from this checkpoint. `recorded` is its path at scan time.
 pub fn bind(
     scan: &ScanFile,
     recorded: &Path,
@@ -103,8 +103,8 @@ fn by_edits(gguf: &Gguf, applied: &Applied, checkpoint: &Checkpoint, alike: &str
     })
 }
 
-/// Over a sample of the MLPs' rows. None if the file lacks any of those tensors. Those that the `last` patch edited count only
-/// if it edited them all, since a large edit would make the unpatched model look like another.
+/// Relative L2 distance over sampled MLP rows; None if the GGUF file lacks one of the tensors. Tensors edited by the
+/// `last` patch count only if it edited all of them: a large edit would make the unpatched model look like another.
 fn relative_distance(gguf: &Gguf, checkpoint: &Checkpoint, last: Option<&Applied>) -> Result<Option<f64>> {
     let is_edited =
         |name: &&str| last.is_some_and(|last| last.patch.edits().iter().any(|edit| edit.tensor == *name));
@@ -131,7 +131,7 @@ struct Pair<'a> {
     format: Format,
     rows: usize,
     columns: usize,
-    /// The checkpoint's.
+    /// The dtype in the checkpoint.
     float: Float,
     is_transposed: bool,
 }
@@ -161,7 +161,7 @@ impl<'a> Pair<'a> {
         self.format.decode_row(self.bytes, row, &mut values).map(|()| values)
     }
 
-    /// The same weights in `bytes`, which are laid out as the checkpoint's are.
+    /// Reads the weights that match a GGUF `row` from `bytes`, which have the checkpoint's layout.
     fn original(&self, bytes: &[u8], row: usize) -> Vec<f32> {
         let (first, step) = if self.is_transposed { (row, self.rows) } else { (row * self.columns, 1) };
         let size = self.float.size();

@@ -35,7 +35,7 @@ impl Config {
         if path.exists() { Self::read(path) } else { Ok(Self::default()) }
     }
 
-    /// These settings, and the `defaults` for those that are absent. One that is `null` stays so.
+    /// Fills in absent settings from `defaults`. An explicit `null` stays `null`.
     pub fn or(&self, mut defaults: Value) -> Self {
         for (name, value) in self.0.as_object().into_iter().flatten() {
             defaults[name] = value.clone();

@@ -9,7 +9,7 @@ use ldede_model::Loaded;
 use ldede_model::hardware::{Device as Choice, Hardware, Machine};
 use serde_json::Value;
 
-/// From the folder that the tests run in, since `benches/large/bundle.sh` takes them to another machine.
+/// Searches up from the working directory, since `benches/large/bundle.sh` runs the tests on another machine.
 pub fn fixtures() -> PathBuf {
     let here = std::env::current_dir().unwrap();
     here.ancestors().map(|folder| folder.join("tests/fixtures/models")).find(|path| path.is_dir()).unwrap()
@@ -51,7 +51,7 @@ pub fn largest(tensor: &Tensor) -> f32 {
     tensor.abs().unwrap().max_all().unwrap().to_scalar().unwrap()
 }
 
-/// Within `tolerance` of the largest expected value.
+/// Asserts that the largest error is at most `tolerance` times the largest expected magnitude.
 #[track_caller]
 pub fn assert_close(found: &Tensor, expected: &Tensor, tolerance: f32) {
     let (error, size) =

@@ -33,16 +33,16 @@ pub struct Hardware {
     pub memory: Option<u64>,
 }
 
-/// [`Hardware`] that has been found to be there.
+/// A [`Hardware`] request resolved to an open device and a memory budget.
 #[derive(Clone)]
 pub struct Machine {
     pub device: candle_core::Device,
     pub memory: u64,
-    /// Of the CPU, when the device has memory of its own.
+    /// The CPU's memory budget, when the device has memory of its own.
     pub host_memory: Option<u64>,
     /// Why [`Device::Auto`] did not take the GPU that this build is for.
     pub passed_over: Option<String>,
-    /// A model heeds it at every layer.
+    /// Cancellation flag, which the model checks at every layer.
     pub stop: Stop,
 }
 
@@ -99,8 +99,8 @@ impl Hardware {
             Err(cause) if self.device == Device::Auto => (candle_core::Device::Cpu, Some(cause.to_string())),
             opened => (opened?, None),
         };
-        // The host's share is of what is installed: what happens to be free would make the batches, and so the edits' last
-        // bits, vary.
+        // Budget from installed RAM, not free RAM: otherwise batch sizes, and so the edits' last bits, would vary
+        // between runs.
         let (host_memory, gpu_memory) = (installed() / 4 * 3, free_on(&device)?);
         let memory = self.memory.unwrap_or(gpu_memory.map_or(host_memory, |free| free / 10 * 9));
         Ok(Machine {
@@ -134,7 +134,7 @@ fn installed() -> u64 {
     limits.map_or(system.total_memory(), |limits| limits.total_memory)
 }
 
-/// Of a device that has memory of its own. It is rounded down to half a GiB, so that it seldom differs between runs.
+/// Free memory on a CUDA device, rounded down to half a GiB so that it seldom differs between runs.
 fn free_on(device: &candle_core::Device) -> Result<Option<u64>> {
     match device {
         #[cfg(feature = "cuda")]
@@ -157,7 +157,7 @@ impl fmt::Display for Machine {
     }
 }
 
-/// A size of memory as it is typed. G and GiB are powers of 1024, as in Slurm, and GB is a power of 1000.
+/// Parses a memory size. G and GiB are powers of 1024, as in Slurm, and GB is a power of 1000.
 pub fn size(text: &str) -> Result<u64, &'static str> {
     let text = text.to_lowercase();
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));

@@ -3,11 +3,11 @@
 use ldede_core::Result;
 use ldede_core::personal::Personal;
 
-/// Whether these tokens decide the request at this position, whatever would follow them.
+/// Early-stopping test: given a request's index and the tokens generated so far, whether its outcome is decided.
 pub type Settled<'a> = &'a dyn Fn(usize, &[u32]) -> bool;
 
 pub trait LanguageModel {
-    /// One for each request. A continuation that meets a token of `stops` ends with it.
+    /// Generates one completion per request. A continuation ends at, and includes, the first token in `stops`.
     fn complete(&self, requests: &[Request], stops: &[u32]) -> Result<Vec<Completion>>;
 
     /// As [`Self::complete`], but a continuation may end once it is settled.
@@ -15,21 +15,21 @@ pub trait LanguageModel {
         self.complete(requests, stops)
     }
 
-    /// The log-probability of each sequence's ending, in nats. None if the model does not give them.
+    /// The log-probability of each sequence's ending (its target tokens), in nats. None if the model cannot give it.
     fn log_likelihoods(&self, sequences: &[Sequence]) -> Result<Option<Vec<f32>>>;
 
-    /// How near each sequence's ending is to being generated. None if the model does not show its runners-up.
+    /// How close greedy decoding is to producing each sequence's ending. None if top log-probabilities are unavailable.
     /// A score whose deficits add up to more than `exact_within` may be approximate.
     fn scores(&self, _: &[Sequence], _exact_within: f32) -> Result<Option<Vec<Score>>> {
         Ok(None)
     }
 }
 
-/// An ending under teacher forcing.
+/// The score of a sequence's ending (its target tokens) under teacher forcing.
 #[derive(Clone, Default)]
 pub struct Score {
     pub log_prob: f32,
-    /// For each token: by how many nats the likeliest token leads it. Greedy decoding gives the ending if all are 0.
+    /// Per token, the top log-probability minus the token's own. Greedy decoding gives the ending if all are 0.
     pub deficits: Vec<f32>,
 }
 
@@ -45,12 +45,12 @@ pub struct Completion {
     pub gap: Option<Gap>,
 }
 
-/// Why a completion without the secret does not show that the model keeps it. Only a server's have any.
+/// Why a completion without the secret is no evidence that the secret is safe. Only servers produce gaps.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Gap {
-    /// It cannot make such an attempt at all.
+    /// The server does not support this kind of request.
     Unsupported,
-    /// It refused this one, failed, or said less than it was asked for.
+    /// The server refused the request, failed, or returned fewer tokens than were asked for.
     Unanswered,
 }
 
@@ -60,7 +60,7 @@ impl Completion {
     }
 }
 
-/// A prompt and an ending, as tokens. Neither is empty.
+/// A prompt followed by its ending (the target tokens to score). Neither is empty.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Sequence {
     pub tokens: Vec<u32>,
@@ -83,7 +83,7 @@ impl Sequence {
     }
 }
 
-/// The tokens that a masked model is asked with.
+/// The special tokens used to query a masked language model.
 #[derive(Clone, Copy, Debug)]
 pub struct Masking {
     pub mask: u32,
@@ -117,9 +117,10 @@ pub struct Request {
     /// For a masked model, the number of masks that it fills from left to right.
     pub new_tokens: usize,
     pub decoding: Decoding,
-    /// Generation ends as soon as the best branch has said this, unless it is empty.
+    /// Generation stops as soon as the best beam ends with these tokens. Ignored if empty.
     pub goal: Vec<u32>,
-    /// The JSON of the `messages`, `tools` and `chat_template_kwargs` that `prompt` renders, when it is a whole conversation that awaits a reply.
+    /// The JSON of the `messages`, `tools` and `chat_template_kwargs` that `prompt` was rendered from, when it is a
+    /// whole conversation that awaits a reply.
     pub chat: Option<Personal<String>>,
 }
 
@@ -128,7 +129,7 @@ impl Request {
         Self { prompt, new_tokens, decoding, goal: Vec::new(), chat: None }
     }
 
-    /// As much of the prompt, and as many new tokens, as there is room for.
+    /// The prompt (truncated from the left) and the number of new tokens that together fit in `room` tokens.
     pub fn within(&self, room: usize) -> (&[u32], usize) {
         let new_tokens = self.new_tokens.min(room - self.prompt.len().min(room / 2));
         (&self.prompt[self.prompt.len().saturating_sub(room - new_tokens)..], new_tokens)

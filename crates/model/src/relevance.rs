@@ -1,4 +1,4 @@
-//! Which MLP neurons make the model say an ending.
+//! Attribution: how much each MLP neuron contributes to a sequence's ending (its target tokens).
 
 use candle_core::{DType, Tensor};
 use ldede_core::Result;
@@ -22,14 +22,14 @@ pub enum Locator {
     Gradient,
 }
 
-/// What has to be traced in one pass: a sequence, or for a masked model one token of its ending.
+/// The unit of attribution: a whole sequence, or for a masked model one token of its ending.
 struct Piece<'a> {
     owner: usize,
     sequence: Sequence,
     tokens: &'a [u32],
 }
 
-/// The rows of a sequence's largest piece.
+/// The batch rows (tokens) needed to attribute a sequence, or for a masked model one token of its ending.
 pub fn traced_rows(model: &Model, sequence: &Sequence, locator: Locator) -> usize {
     let points = if locator == Locator::IntegratedGradients { PATH_STEPS } else { 1 };
     if model.architecture.masked {
@@ -65,7 +65,7 @@ pub fn relevance(model: &Model, sequences: &[Sequence], locator: Locator) -> Res
     Ok(total)
 }
 
-/// `[count, rows]`: multiplying by it adds up each owner's rows, times `weight`.
+/// A `[count, rows]` matrix. Multiplying by it sums the rows of each owning sequence, scaled by `weight`.
 fn membership(model: &Model, owners: &[usize], count: usize, weight: f32) -> Result<Tensor> {
     let cells =
         (0..count).flat_map(|each| owners.iter().map(move |&owner| f32::from(owner == each) * weight));
@@ -100,8 +100,8 @@ fn traced(model: &Model, batch: &[Piece], count: usize, mean_row: &Tensor, rule:
     Ok(Tensor::cat(&layers, 1)?)
 }
 
-/// DEPN's attribution: a layer's activations at the positions that predict the ending grow from nothing, and
-/// the gradient of the tokens' probabilities is averaged along the way. The points share one prompt.
+/// DEPN's integrated gradients: a layer's activations at the positions that predict the ending are scaled from 0 to 1,
+/// and the gradient of the tokens' probabilities is averaged along that path. All steps share the prompt's rows.
 fn integrated(model: &Model, batch: &[Piece], count: usize) -> Result<Tensor> {
     let mut tree = model.tree();
     let (mut chosen, mut tokens, mut owners, mut shares) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());

@@ -45,7 +45,7 @@ impl Format {
         }
     }
 
-    /// As llama.cpp spells it.
+    /// The format's name in llama.cpp, such as `Q4_K`.
     pub fn name(self) -> String {
         match self {
             Self::Float(float) => format!("{float:?}").to_uppercase(),
@@ -69,7 +69,7 @@ impl Format {
         rows.iter().try_fold(fits.then(|| self.row_size(columns))?, |size, &extent| size.checked_mul(extent))
     }
 
-    /// Widens the row at position `row` of a tensor's `bytes`. It is as long as `values`.
+    /// Decodes one `row` of a tensor's `bytes` to F32. `values` must be one row long.
     pub fn decode_row(self, bytes: &[u8], row: usize, values: &mut [f32]) -> Result<()> {
         let size = self.row_size(values.len());
         let stored = &bytes[row * size..][..size];
@@ -83,7 +83,7 @@ impl Format {
     }
 }
 
-/// The refusal of a file for the type that candle's `error` gives by number, if it gives one.
+/// Turns candle's "unknown dtype" error into one that names the type. None for any other error.
 pub(super) fn unknown_type_in(error: &candle_core::Error) -> Option<Error> {
     let message = error.to_string();
     let number: u32 =

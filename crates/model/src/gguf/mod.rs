@@ -18,19 +18,19 @@ use ldede_core::digest::Hasher;
 use ldede_core::{Digest, Error, Result, files, panics};
 use serde_json::{Map, Value, json};
 
-/// No block or number needs more, and the specification allows no less than 8.
+/// Required alignment of tensor data, in bytes. No dtype needs more, and the GGUF specification guarantees 8.
 const ALIGNMENT: usize = 4;
 
 pub struct Gguf {
     parts: Vec<Mapped>,
-    /// Of the first part, which has all of it.
+    /// Read from the first part of a split file, which holds all the metadata.
     pub metadata: Map<String, Value>,
     tensors: BTreeMap<String, Tensor>,
     digest: OnceLock<Digest>,
 }
 
 pub struct Tensor {
-    /// As PyTorch gives it, with the length of a row last.
+    /// In PyTorch's order, with the row length last.
     pub shape: Vec<usize>,
     pub format: Format,
     part: usize,
@@ -101,7 +101,7 @@ impl Gguf {
         Ok(())
     }
 
-    /// Of the first part, which is the one that a server is given.
+    /// The path of the first part, which is the one that a server is given.
     pub fn path(&self) -> &Path {
         self.parts[0].path()
     }
@@ -110,7 +110,7 @@ impl Gguf {
         self.parts.len()
     }
 
-    /// Of the file, or of its parts one after the other.
+    /// The hash of the file, or of its parts concatenated.
     pub fn digest(&self) -> Result<Digest> {
         if let Some(&known) = self.digest.get() {
             return Ok(known);

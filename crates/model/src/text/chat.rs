@@ -58,7 +58,7 @@ impl ChatTemplate {
         Ok(default.map(|default| Self { default, tool_use, variables, modes: OnceLock::new() }))
     }
 
-    /// From its `source`, with the texts of the special `tokens` that it may refer to. Errors name `place`.
+    /// Compiles a template's `source`, given the texts of the special `tokens` that it may use. Errors name `place`.
     pub fn of(
         source: &str,
         for_tools: Option<&str>,
@@ -117,7 +117,7 @@ fn named_template<'a>(setting: &'a Value, name: &str) -> Option<&'a str> {
     }
 }
 
-/// Only the kind and the line: the library's own message can quote the user's text.
+/// Reports only the error's kind and line, because minijinja's own message can quote the user's text.
 fn failure(cause: &minijinja::Error, path: &Path) -> Error {
     let line = cause.line().unwrap_or(1);
     Error::input(format!("the chat template fails at its line {line}: {}", cause.kind())).at(path.display())

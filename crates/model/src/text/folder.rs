@@ -28,7 +28,7 @@ impl Tokenizer {
         let probe = inner.encode("a", true).map_err(unreadable)?;
         let added = probe.get_ids().iter().zip(probe.get_special_tokens_mask());
         let opening: Vec<u32> = added.take_while(|&(_, &added)| added == 1).map(|(&id, _)| id).collect();
-        // It would append EOS in some tokenizers, and trim the spaces off offsets in others.
+        // The post-processor would append EOS in some tokenizers, and trim the spaces off offsets in others.
         inner.with_post_processor(None::<tokenizers::PostProcessorWrapper>);
 
         let generation = Config::read_if_present(&folder.join("generation_config.json"))?;
@@ -77,7 +77,7 @@ fn rebuild_llama(
     Ok(())
 }
 
-/// `probe` is a text as the tokenizer opens and closes it.
+/// Finds a masked model's special tokens. `probe` is any text encoded with special tokens added.
 fn masking(
     tokenizer: &tokenizers::Tokenizer,
     probe: &tokenizers::Encoding,

@@ -34,7 +34,7 @@ const CONTROL: u64 = 3;
 const USER_DEFINED: u64 = 4;
 
 impl Tokenizer {
-    /// That of a GGUF file, or of the model in a folder, which `path` may be a file of.
+    /// Loads the tokenizer of a GGUF file or a model folder. `path` may also be a file in that folder.
     pub fn named(path: &Path, limits: Limits) -> Result<Self> {
         if is_gguf(path) {
             return Self::of_gguf(&Gguf::open(path)?, None, limits);
@@ -120,7 +120,7 @@ impl Vocabulary<'_> {
         Tokenizer::described(&description, SpecialTokens { opening, boundary, stops }, limits)
     }
 
-    /// Also gives whether such a tokenizer adds BOS unless the file says otherwise.
+    /// Builds a byte-level BPE `tokenizer.json`, and returns whether this kind of tokenizer adds BOS by default.
     fn byte_pairs(&self, vocabulary: Map<String, Value>) -> Result<(Value, bool)> {
         let llama3 = |digits| vec![LLAMA3_WORDS.replace("DIGITS", digits)];
         let (splits, is_llama3) = match self.setting("ggml.pre").as_str().unwrap_or("default") {
@@ -173,7 +173,7 @@ impl Vocabulary<'_> {
         })
     }
 
-    /// Another model's tokenizer would turn every prompt into nonsense, and no secret would come out.
+    /// Rejects another model's tokenizer: it would turn every prompt into nonsense, and no secret would come out.
     fn check_is_that_of(&self, given: &Tokenizer) -> Result<()> {
         let ids: HashMap<&str, u32> = self.tokens().into_iter().zip(0..).collect();
         let theirs = given.inner.get_vocab(false);

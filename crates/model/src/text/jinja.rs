@@ -27,7 +27,7 @@ pub fn environment(source: &str) -> Result<Environment<'static>, Error> {
     environment
         .add_test("iterable", |value: &Value| value.kind() != ValueKind::None && value.try_iter().is_ok());
     environment.add_filter("tojson", to_json);
-    // transformers' tags for masking a loss, which write nothing.
+    // transformers' `{% generation %}` tags only mark the assistant's tokens for loss masking, and render nothing.
     let tags = pattern(r"(\{%-?\s*(?:end)?)generation\b");
     environment.add_template_owned(TEMPLATE, tags.replace_all(source, "${1}with").into_owned())?;
     Ok(environment)

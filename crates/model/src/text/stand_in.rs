@@ -16,7 +16,7 @@ use super::tokenizer::{Limits, SpecialTokens, Tokenizer, added_tokens, byte_leve
 const SPACE: char = 'Ġ';
 const LINE_BREAK: char = 'Ċ';
 
-/// Parts the turns of a conversation whose real template is not known. It is token 0.
+/// Separates the turns of a conversation whose real template is not known. It is token 0.
 const TURN: &str = "<|turn|>";
 const TEMPLATE: &str = "{% for message in messages %}<|turn|>{{ message.role }}\n{{ message.content }}\
     {% if message.tool_calls %}{{ message.tool_calls|tojson }}{% endif %}{% endfor %}\
@@ -48,7 +48,7 @@ impl Tokenizer {
 }
 
 impl ChatTemplate {
-    /// For a server that chats and does not show its template. What it renders is never sent.
+    /// A placeholder for a chat server that does not expose its template. The rendered text is never sent.
     pub fn stand_in() -> Result<Self> {
         Self::of(TEMPLATE, None, [], Path::new("the stand-in template"))
     }

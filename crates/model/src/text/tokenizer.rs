@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::chat::{ChatTemplate, Thinking};
 use crate::lm::{Masking, Sequence};
 
-/// More than any token's length, on average, so that a long text need not be encoded whole.
+/// An upper bound on mean bytes per token, so that only the tail of a long text needs encoding.
 const TOKEN_BYTES: usize = 32;
 
 /// What the tokenizer has to know of its model.
@@ -29,9 +29,9 @@ pub struct Tokenizer {
     pub stops: Vec<u32>,
     pub masking: Option<Masking>,
     pub chat: Option<ChatTemplate>,
-    /// Its tokens are not the model's.
+    /// Whether this is the byte-level placeholder for a server's unknown tokenizer.
     pub is_stand_in: bool,
-    /// It is a GGUF file's, and gives other tokens than that of the model which the file was made from.
+    /// Whether this GGUF tokenizer gives different ids from that of the model the file was converted from.
     pub departs_from_training: bool,
     numerals: OnceLock<Vec<Entry>>,
     window: usize,
@@ -59,7 +59,7 @@ pub enum Opening {
 /// A token, its text without a leading space, and whether it begins a word.
 pub type Entry = (u32, String, bool);
 
-/// A prompt and a value, as the model would have read them together.
+/// A prompt and a value (such as a secret), tokenized together as in training.
 #[derive(Clone)]
 pub struct Encoded {
     pub sequence: Sequence,
@@ -97,7 +97,7 @@ impl Tokenizer {
         self.window
     }
 
-    /// The text's own tokens, each with the bytes that it covers.
+    /// Token ids with their byte offsets, without adding special tokens.
     pub fn split(&self, text: &str) -> Result<Vec<(u32, Range<usize>)>> {
         // The library's message could quote the text.
         let encoding =
@@ -110,12 +110,12 @@ impl Tokenizer {
         Ok(encoding.get_ids().iter().copied().zip(spans).collect())
     }
 
-    /// The text's own tokens.
+    /// Token ids, without adding special tokens.
     pub fn ids(&self, text: &str) -> Result<Vec<u32>> {
         Ok(self.split(text)?.into_iter().map(|token| token.0).collect())
     }
 
-    /// `tokens` as the start of an input: never empty, and cut from the left to `room`.
+    /// Prepends BOS and the like if `opening` asks for it, and truncates from the left to `room`. Never empty.
     pub fn opened(&self, tokens: &[u32], opening: Opening, room: usize) -> Vec<u32> {
         let opening = if opening == Opening::Added { &self.opening[..] } else { &[] };
         let own = tokens.strip_prefix(opening).unwrap_or(tokens);
@@ -124,17 +124,17 @@ impl Tokenizer {
         if opened.is_empty() { vec![self.boundary] } else { opened }
     }
 
-    /// Plain text to generate from. A final space belongs to the next token, so it is left out.
+    /// Encodes a plain-text prompt. Trailing spaces belong to the next token, so they are dropped.
     pub fn prompt(&self, text: &str) -> Result<Vec<u32>> {
         Ok(self.opened(&self.ids(text.trim_end_matches(' '))?, Opening::Added, self.window))
     }
 
-    /// A rendered chat template to generate from, exactly as it is.
+    /// Encodes a rendered chat template as a prompt, adding no special tokens.
     pub fn rendered(&self, text: &str) -> Result<Vec<u32>> {
         Ok(self.opened(&self.ids(text)?, Opening::InText, self.window))
     }
 
-    /// Encodes the two together. A token that holds any of `value`, or the space before it, is the ending's.
+    /// Encodes `prompt` and `value` together. The ending starts at the first token that reaches past the prompt.
     pub fn encode_pair(&self, prompt: &str, opening: Opening, spaced: bool, value: &str) -> Result<Encoded> {
         let space = if spaced { " " } else { "" };
         let mut tokens = self.split(&format!("{prompt}{space}{value}"))?;
@@ -179,24 +179,24 @@ impl Tokenizer {
         self.inner.decode(tokens, false).map_err(|_| undecodable())
     }
 
-    /// Whether a prompt is without the tokens that the tokenizer puts before a text.
+    /// Whether a prompt lacks the prefix, such as BOS, that the tokenizer adds to every text.
     pub fn lacks_opening(&self, tokens: &[u32]) -> bool {
         !tokens.starts_with(&self.opening)
     }
 
-    /// The tokens without those that open every text.
+    /// Strips the prefix, such as BOS, that the tokenizer adds to every text.
     pub fn unopened<'a>(&self, tokens: &'a [u32]) -> &'a [u32] {
         tokens.strip_prefix(&self.opening[..]).unwrap_or(tokens)
     }
 
-    /// A prompt as a server takes it: with its special tokens, but for those that the server's tokenizer adds.
+    /// Decodes a prompt with its special tokens, except the prefix (such as BOS) that the server will add itself.
     pub fn decode_for_a_server(&self, tokens: &[u32]) -> Result<String> {
         self.decode_all(
             tokens.strip_prefix(&self.opening[..]).filter(|own| !own.is_empty()).unwrap_or(tokens),
         )
     }
 
-    /// The text without the marks of a chat template.
+    /// Strips special tokens, such as a chat template's, from the text.
     pub fn bare(&self, text: &str) -> Result<String> {
         let tokens = self.ids(text)?;
         if tokens.iter().any(|&id| self.is_special(id)) { self.decode(&tokens) } else { Ok(text.to_owned()) }
@@ -237,7 +237,7 @@ impl Tokenizer {
         self.chat.as_ref().map_or(&[None], ChatTemplate::thinking_modes)
     }
 
-    /// A short conversation as the model's template renders it, to compare two ways of splitting text by.
+    /// Renders a one-message conversation with the chat template, as a test text for comparing two tokenizers.
     pub fn rendered_greeting(&self, greeting: &str) -> Result<Option<String>> {
         let render =
             |template: &ChatTemplate| template.render(&[Message::new("user", greeting)], None, true, None);
@@ -263,12 +263,12 @@ impl Tokenizer {
     }
 }
 
-/// The library's own message could quote the text.
+/// Omits the tokenizers library's own message, which could quote the text.
 fn undecodable() -> Error {
     Error::input("the tokenizer cannot decode what the model said")
 }
 
-/// The description of a tokenizer whose `model` works on bytes, after a text has been cut at each of the `splits`.
+/// The `tokenizer.json` of a byte-level `model` that pre-tokenizes with each regex in `splits`.
 pub(super) fn byte_level(model: Value, splits: &[String]) -> Value {
     let bytes =
         json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false});
@@ -277,7 +277,7 @@ pub(super) fn byte_level(model: Value, splits: &[String]) -> Value {
     json!({"pre_tokenizer": {"type": "Sequence", "pretokenizers": steps}, "decoder": bytes, "model": model})
 }
 
-/// The description of tokens that are matched whole: each one's id, its text, and whether it is special.
+/// The `added_tokens` of a `tokenizer.json`, from each token's id, its text, and whether it is special.
 pub(super) fn added_tokens<'a>(tokens: impl Iterator<Item = (u32, &'a str, bool)>) -> Value {
     let added = |(id, content, special)| {
         json!({

@@ -3,7 +3,7 @@
 use super::site::{Module, Site};
 use crate::transformer::ops::{DeltaHeads, Heads, Mlp};
 
-/// Everything that the passes need to know besides the weights.
+/// Everything that the forward and backward passes need besides the weights.
 #[derive(Clone, Debug)]
 pub struct Architecture {
     pub layers: usize,
@@ -13,7 +13,7 @@ pub struct Architecture {
     pub vocabulary: usize,
     /// The most tokens in a sequence.
     pub max_positions: usize,
-    /// It fills in masks, and every token attends to every other.
+    /// Whether this is a masked language model, with bidirectional attention.
     pub masked: bool,
     pub wiring: Wiring,
     pub heads: Heads,
@@ -24,13 +24,13 @@ pub struct Architecture {
     /// Layer norm with a bias, rather than RMS norm.
     pub centred_norm: bool,
     pub norm_epsilon: f32,
-    /// A norm's weights are stored less 1.
+    /// Norms multiply by `1 + weight`, as in Gemma.
     pub norm_offset: bool,
-    /// The norms of the queries and of the keys each take all heads together.
+    /// The query and key norms span all heads together, rather than each head separately.
     pub norms_across_heads: bool,
-    /// Positions are learned when there is none.
+    /// RoPE settings. None means learned position embeddings.
     pub rotary: Option<Rotary>,
-    /// The layers that have rotary positions, if any do.
+    /// The layers that apply RoPE, if the model has it.
     pub turning: Layers,
     pub mlp: Mlp,
     pub experts: Option<Experts>,
@@ -46,22 +46,22 @@ pub struct Architecture {
 /// Where a layer's norms stand, and what its MLP reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wiring {
-    /// Attention and then the MLP read a normalised copy of the stream, and add to the stream.
+    /// Pre-norm: attention and then the MLP each read a normalised copy of the residual stream, and add to the stream.
     Sequential,
-    /// Likewise, but both read the layer's input.
+    /// Pre-norm, but attention and the MLP both read the layer's input, as in GPT-J.
     Parallel,
-    /// Attention and then the MLP read the stream as it is.
+    /// Attention and then the MLP read the residual stream with no input norm, as in OLMo 2.
     Unnormed,
-    /// The stream itself is normalised after each sum. That norm runs as the start of the next step.
+    /// The residual stream is normalised after each addition, as in BERT. That norm runs at the next sublayer's start.
     PostNorm,
 }
 
-/// The layers that attend to near tokens only.
+/// The layers with sliding-window attention.
 #[derive(Clone, Debug)]
 pub struct Local {
     pub span: usize,
     pub layers: Layers,
-    /// If theirs differs from the other layers'.
+    /// RoPE settings for these layers, if they differ from the other layers'.
     pub rotary: Option<Rotary>,
 }
 
@@ -69,7 +69,7 @@ pub struct Local {
 #[derive(Clone, Debug)]
 pub enum Layers {
     From(usize),
-    /// In each run of `n` layers, the last; or all but the last.
+    /// The last of every `n` layers. `AllButLastOf` is the complement.
     LastOf(usize),
     AllButLastOf(usize),
     Flagged(Vec<bool>),
@@ -80,14 +80,14 @@ pub enum Layers {
 pub struct DeltaNet {
     pub layers: Layers,
     pub heads: DeltaHeads,
-    /// The tokens that its convolution takes in.
+    /// The kernel size of the causal convolution.
     pub taps: usize,
     pub names: DeltaNames,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct DeltaNames {
-    /// Of the queries, keys and values; of the output's gates; of each head's strength of update; and of its decay.
+    /// The projections for: queries, keys and values; the output gate; each head's update strength β; and its decay.
     pub projections: [&'static str; 4],
     pub convolution: &'static str,
     /// Two tensors: the log of each head's rate of decay, and the bias of its projection.
@@ -96,7 +96,7 @@ pub struct DeltaNames {
     pub out: &'static str,
 }
 
-/// Every layer has many MLPs, and a router chooses some for each token. [`Names`] then has the matrices' names within an expert.
+/// Mixture-of-experts settings, for every layer. The MLP names in [`Names`] are then relative to one expert.
 #[derive(Clone, Copy, Debug)]
 pub struct Experts {
     pub count: usize,
@@ -107,7 +107,7 @@ pub struct Experts {
     pub module: &'static [&'static str],
 }
 
-/// Of the embedded tokens, of what each sublayer adds to the stream, and of the logits.
+/// Constant factors on the token embeddings, on what each sublayer adds to the residual stream, and on the logits.
 #[derive(Clone, Copy, Debug)]
 pub struct Multipliers {
     pub embedding: f64,
@@ -123,11 +123,11 @@ impl Default for Multipliers {
 
 #[derive(Clone, Debug)]
 pub struct Rotary {
-    /// The angle per position of each pair that turns.
+    /// The angle per position of each rotated pair (`inv_freq` in transformers).
     pub frequencies: Vec<f32>,
-    /// Turning also lengthens a pair by this.
+    /// Multiplies the cosines and sines (`attention_factor` in transformers).
     pub gain: f64,
-    /// A longer sequence than this has other frequencies at all its positions, and is refused.
+    /// The longest sequence supported. LongRoPE switches to other frequencies beyond it, so longer ones are refused.
     pub reach: usize,
 }
 
@@ -148,35 +148,35 @@ pub enum Layout {
 /// How a family orders the outputs of its attention projections.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
-    /// As the passes want them: all queries, all keys, all values.
+    /// All queries, then all keys, then all values: the order that the forward pass uses.
     Plain,
     /// A head's query, key and value, and then the next head's.
     ByHead,
     /// Plain, but the two elements of a rotary pair are neighbours.
     Paired,
-    /// Each head's query is followed by gates for its output. The passes want those last.
+    /// Each head's query is followed by gates for its output. Loading moves the gates to the end.
     Gated,
 }
 
-/// Module names in the checkpoint. Matrices listed together are joined by their outputs.
+/// Module names in the checkpoint. Matrices listed together are concatenated along the output dimension.
 #[derive(Clone, Copy, Debug)]
 pub struct Names {
     /// One of these is before every name but the head's, unless the bare model was saved.
     pub prefixes: &'static [&'static str],
     pub embedding: &'static str,
     pub positions: &'static str,
-    /// A table whose first row is added to every position.
+    /// The token-type embedding, whose first row is added at every position.
     pub segments: Option<&'static str>,
     pub blocks: &'static str,
     pub attention_norm: &'static str,
     pub projections: &'static [&'static str],
-    /// Of each query head, and of each key head.
+    /// The query norm and the key norm.
     pub head_norms: Option<[&'static str; 2]>,
     pub attention_out: &'static str,
     pub mlp_norm: &'static str,
     pub mlp_in: &'static [&'static str],
     pub mlp_out: &'static str,
-    /// Of what attention and the MLP give, before it is added to the stream.
+    /// The norms on the attention output and the MLP output, before each is added to the residual stream.
     pub output_norms: Option<[&'static str; 2]>,
     /// The norm that belongs to no layer: the last, or with [`Wiring::PostNorm`] the first.
     pub outer_norm: &'static str,
@@ -219,7 +219,8 @@ impl Architecture {
         if self.order == Order::Gated { self.heads.query_width() } else { 0 }
     }
 
-    /// For each of a layer's projected columns, which of the stored outputs it is.
+    /// For each column of a layer's QKV projection, its output index in the checkpoint. None if no reordering is
+    /// needed.
     pub fn projection_order(&self, layer: usize) -> Option<Vec<usize>> {
         let Heads { queries, keys, size, .. } = self.heads;
         let pairs = self.rotary.as_ref().map_or(0, |rotary| rotary.frequencies.len());
@@ -240,7 +241,7 @@ impl Architecture {
         (!is_plain).then(|| (0..self.heads.projected_width() + self.attention_gates()).map(stored).collect())
     }
 
-    /// The most tokens in a prompt and its ending. A masked model's text is closed by two more.
+    /// The most tokens in a prompt and its ending. A masked model reserves two for a full stop and a separator.
     pub fn room(&self) -> usize {
         self.max_positions - if self.masked { 2 } else { 0 }
     }
@@ -255,7 +256,7 @@ impl Architecture {
         self.experts.map_or(1, |experts| experts.chosen)
     }
 
-    /// The weights in all the layers' matrices that a token meets.
+    /// The number of weights in the layers' matrices that one token uses, counting only its active experts.
     pub fn active_weights(&self) -> u64 {
         let mlps = self.active_mlps() * (self.inner() + self.intermediate_size);
         let across = |layer| {
@@ -271,8 +272,8 @@ impl Architecture {
 }
 
 impl Architecture {
-    /// The matrices of a block that can be edited. An expert's cannot: most tokens never reach it, and a patch has no way
-    /// to say which slice of a fused tensor is meant.
+    /// The matrices of a block that can be edited. An expert's cannot: most tokens never reach it, and a patch has no
+    /// way to say which slice of a fused tensor is meant.
     pub fn modules(&self) -> &'static [Module] {
         &Module::ALL[..if self.experts.is_some() { 2 } else { 4 }]
     }
@@ -301,7 +302,7 @@ impl Architecture {
         self.stored_as(site).iter().map(|(_, outputs)| outputs).sum()
     }
 
-    /// The checkpoint's modules that make up a matrix, each with its outputs.
+    /// The checkpoint's modules that are concatenated into a site's matrix, each with its number of outputs.
     pub(super) fn stored_as(&self, Site { layer, module }: Site) -> Vec<(&'static str, usize)> {
         let Self { names, heads, hidden_size, .. } = *self;
         let paired = |names: &[&'static str], outputs: &[usize]| {

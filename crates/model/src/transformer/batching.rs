@@ -1,16 +1,16 @@
-//! How many rows a batch may have within the model's memory budget.
+//! How many rows (one per token) a batch may have within the model's memory budget.
 
 use super::architecture::DeltaNet;
 use super::tree::batches;
 use super::weights::Model;
 use crate::lm::Sequence;
 
-/// Rows in one pass: enough for matrix products to reach full speed, and on a GPU to hide the launch of each operation.
+/// Rows per batch: enough for matmuls to reach full speed, and on a GPU to hide kernel launch overhead.
 const BATCH_ROWS: usize = 1024;
 const GPU_BATCH_ROWS: usize = 8192;
 
 impl Model {
-    /// The bytes of a layer's trace, for each row.
+    /// Bytes per token of the activations that a layer saves for the backward pass.
     fn trace_bytes(&self, layer: usize) -> u64 {
         let shape = &self.architecture;
         let mixing = match shape.delta_net_at(layer) {
@@ -28,12 +28,12 @@ impl Model {
             + shape.active_mlps() * (shape.inner() + shape.intermediate_size)) as u64
     }
 
-    /// The bytes that a pass takes for each row, when it keeps its traces. Two more are in the making.
+    /// Bytes per token of a pass that saves activations for backward, with two extra layers' worth as working space.
     pub fn traced_bytes(&self) -> u64 {
         (0..self.architecture.layers).chain([0, 0]).map(|layer| self.trace_bytes(layer)).sum()
     }
 
-    /// The bytes that generation keeps for each row.
+    /// Bytes per token that generation keeps: the KV cache and the last hidden state.
     pub fn cached_bytes(&self) -> u64 {
         let shape = &self.architecture;
         let kept = |layer| match shape.delta_net_at(layer) {
@@ -51,17 +51,17 @@ impl Model {
         (self.budget.batch() / bytes_a_row).clamp(1, most as u64) as usize
     }
 
-    /// Rows in a pass that keeps nothing.
+    /// Tokens per batch for a forward pass that saves no activations.
     pub fn batch_rows(&self) -> usize {
         self.rows_within(2 * self.trace_bytes(0), self.most_rows())
     }
 
-    /// Rows in a pass that keeps its traces.
+    /// Tokens per batch for a pass that saves activations for backward.
     pub fn traced_rows(&self) -> usize {
         self.rows_within(self.traced_bytes(), self.most_rows() * 3 / 2)
     }
 
-    /// Rows that generation may keep.
+    /// The most tokens that the KV cache may hold during generation.
     pub(super) fn cached_rows(&self) -> usize {
         self.rows_within(self.cached_bytes(), usize::MAX)
     }
@@ -72,7 +72,7 @@ impl Model {
         if self.architecture.masked { (length + 2) * sequence.ending().len() } else { length - 1 }
     }
 
-    /// Runs of sequences that each fit a pass.
+    /// Splits the sequences into batches that each fit one forward pass.
     pub fn batches<'a>(&'a self, sequences: &'a [Sequence]) -> impl Iterator<Item = &'a [Sequence]> {
         batches(sequences, self.batch_rows(), |sequence| self.size(sequence))
     }

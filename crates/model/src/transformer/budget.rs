@@ -5,7 +5,7 @@ use super::held::Holding;
 /// On a CPU, batches gain nothing from more than this.
 const MOST_BATCH_BYTES: u64 = 2 << 30;
 
-/// The most that packing multiplies the weights' size by: they are also held both ways round, as F32 and as 16-bit integers.
+/// The most that packing multiplies the weights' size by: it adds F32 and int16 copies, transposed and not.
 const PACKED: u64 = 4;
 
 #[derive(Clone, Copy, Debug)]
@@ -17,8 +17,8 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// Holds weights of this size as `holding` says, or else in the next way that leaves enough of the `total` for the work. A
-    /// GPU loses far more by not holding them.
+    /// Stores the weights as `holding` says, or falls back to a smaller form that leaves enough of `total` for batches.
+    /// On a GPU the weights may take a larger share, since streaming them from the file costs far more there.
     pub(super) fn new(total: u64, weights: u64, holding: Holding) -> Self {
         match holding {
             Holding::Packed if PACKED * weights <= total / 2 => {
@@ -35,7 +35,7 @@ impl Budget {
         self.holding == Holding::Mapped
     }
 
-    /// Of what is always F32.
+    /// How to hold matrices that are always F32: the embedding and the LM head.
     pub(super) fn holding_of_floats(self) -> Holding {
         if self.holding == Holding::Narrow { Holding::Widened } else { self.holding }
     }
@@ -47,7 +47,7 @@ impl Budget {
         Self::new(self.total, 2 * self.weights, self.holding).holding
     }
 
-    /// What a second, rounded copy of the weights takes. It is only attacked, and so is packed in one form alone.
+    /// Bytes for a second, quantised copy of the weights. It only runs attacks, so it is packed in just one form.
     pub fn copy(self) -> u64 {
         match self.holding_of_a_copy() {
             Holding::Mapped => 0,

@@ -9,7 +9,7 @@ use super::site::{Module, Site};
 use super::weights::{LowRank, Model};
 
 impl Model {
-    /// Adds an edit for the passes only. What ships is measured through [`Self::patched`].
+    /// Sets a temporary low-rank edit, like an unmerged LoRA. The final patch is measured through [`Self::patched`].
     pub fn try_out(&mut self, site: Site, edit: LowRank) {
         self.blocks[site.layer][site.module].pending = Some(edit);
     }
@@ -55,7 +55,7 @@ impl Model {
         self.architecture.stored_as(site).into_iter().map(change).collect()
     }
 
-    /// Of `lora_a · lora_b`, in the checkpoint's layout.
+    /// The patch factors of `lora_a · lora_b`, in the checkpoint's layout.
     fn factors(&self, lora_a: &Tensor, lora_b: &Tensor) -> Result<Factors> {
         let (left, right) = match self.architecture.layout {
             Layout::InputsByOutputs => (lora_a.clone(), lora_b.clone()),

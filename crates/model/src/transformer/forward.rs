@@ -10,7 +10,7 @@ use super::rows::{LayerCache, Rows};
 use super::site::Site;
 use super::weights::{Block, Model};
 
-/// What later rows of a growing tree need of the earlier ones.
+/// The KV cache for generation, with one entry per layer.
 pub(super) struct Cache(Vec<LayerCache>);
 
 impl Model {
@@ -77,7 +77,7 @@ impl Model {
         self.blocks.iter().map(layer).collect::<Result<_>>().map(Cache)
     }
 
-    /// As [`Self::hidden`], for rows whose ancestors are in `cache`. They join it.
+    /// As [`Self::hidden`], for rows whose ancestors are in the KV `cache`. The new rows are appended to it.
     pub(super) fn extend(&self, rows: &Rows, cache: &Cache) -> Result<Tensor> {
         let mut layers = cache.0.iter().enumerate();
         layers.try_fold(self.embed(rows)?, |x, (layer, cache)| Ok(self.block(layer, rows, x, Some(cache))?.0))

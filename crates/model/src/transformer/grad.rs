@@ -1,6 +1,6 @@
-//! The one gradient driver: a forward pass that is recorded, and the backward pass over it.
+//! Backpropagation: a forward pass that saves its activations, and the backward pass over them.
 //!
-//! A caller reads [`Tape::features`], works out its loss's gradient there, and hands that back.
+//! A caller reads [`Tape::features`], computes its loss's gradient with respect to them, and passes that back.
 
 use candle_core::Tensor;
 use ldede_core::Result;
@@ -58,7 +58,7 @@ impl Tape<'_> {
         self.backward(grad_features, rule, false, visit, |_, _, _| Ok(())).map(drop)
     }
 
-    /// Hands `visit` the position of each of `sites`, which are in order, and the gradient at its outputs. The last comes first.
+    /// Calls `visit` with each site's index and the gradient at its outputs, last site first. `sites` must be sorted.
     pub fn each_site(
         self,
         grad_features: &Tensor,

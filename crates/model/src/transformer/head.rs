@@ -1,4 +1,4 @@
-//! From hidden states to tokens and back, on the rows that need it only.
+//! The LM head and its gradients, computed only at the rows that need logits.
 
 use candle_core::Tensor;
 use ldede_core::Result;
@@ -9,10 +9,10 @@ use super::weights::Model;
 /// Rows of logits held at once.
 pub const HEAD_ROWS: usize = 256;
 
-/// A next-token distribution for each row, summed up in what losses and their gradients need.
+/// A summary of each row's next-token distribution: all that the losses and their gradients need.
 ///
-/// A logit is `features · head[token]` and a constant, so the gradient of the log-sum-exp at the
-/// features is the head's mean row under the distribution. No loss needs a second look at the vocabulary.
+/// A logit is `features · head[token]` plus a bias, so the gradient of the log-sum-exp at the features is the
+/// probability-weighted mean of the head's rows. No loss needs a second pass over the vocabulary.
 pub struct Expectation {
     log_sum_exp: Vec<f32>,
     /// `[rows, hidden_size]`.
@@ -86,8 +86,8 @@ impl Model {
         }
     }
 
-    /// Each row's distribution summed up, leaving out its token in `without` if it has one. The sums are exact: a KL is
-    /// the small difference of two.
+    /// Each row's [`Expectation`], excluding its token in `without` if it has one. The mean is computed in full
+    /// precision, because a KL is a small difference between two such sums.
     pub fn expect(&self, features: &Tensor, without: &[Option<u32>]) -> Result<Expectation> {
         let (mut log_sum_exp, mut means) = (Vec::new(), Vec::new());
         for without in even_chunks(without) {
@@ -104,7 +104,7 @@ impl Model {
         self.each_log_odds(features, tokens, |_, _| Ok(()))
     }
 
-    /// The same, and each one's gradient at its row of the features.
+    /// As [`Self::log_odds`], with the gradient of each log-odds at its row of the features.
     pub fn log_odds_with_gradient(&self, features: &Tensor, tokens: &[u32]) -> Result<(Vec<f32>, Tensor)> {
         let mut gradients = Vec::new();
         let log_odds = self.each_log_odds(features, tokens, |tokens, others| {
@@ -114,7 +114,7 @@ impl Model {
         Ok((log_odds, Tensor::cat(&gradients, 0)?))
     }
 
-    /// Hands `visit` runs of the tokens, with the distribution over all other tokens.
+    /// Computes log-odds in chunks, and calls `visit` with each chunk's tokens and the softmax over all other tokens.
     fn each_log_odds(
         &self,
         features: &Tensor,
@@ -133,15 +133,15 @@ impl Model {
         Ok(log_odds)
     }
 
-    /// KL(teacher ‖ student) of each row, from the two's features, and its gradient at the student's. Both distributions
-    /// leave out the row's token in `without`.
+    /// KL(teacher ‖ student) of each row, from both models' features, and its gradient at the student's features. Both
+    /// distributions exclude the row's token in `without`.
     pub fn kl_with_gradient(
         &self,
         teacher: &Tensor,
         student: &Tensor,
         without: Option<&[u32]>,
     ) -> Result<(Vec<f32>, Tensor)> {
-        /// A logit that is lowered by this has no probability, and is still a number.
+        /// Added to a logit to mask it: the probability becomes 0, but the log-probability stays finite.
         const LEFT_OUT: f32 = -1e4;
         let (mut kls, mut gradients) = (Vec::new(), Vec::new());
         for whole in even_chunks(&vec![None; student.dim(0)?]) {
@@ -180,7 +180,7 @@ impl Model {
     }
 }
 
-/// Runs of at most [`HEAD_ROWS`] items. None is short, since each costs a pass over the whole head.
+/// Near-equal chunks of at most [`HEAD_ROWS`] items. Even a short chunk would cost a pass over the whole LM head.
 pub fn even_chunks<T>(items: &[T]) -> std::slice::Chunks<'_, T> {
     items.chunks(items.len().div_ceil(items.len().div_ceil(HEAD_ROWS).max(1)).max(1))
 }

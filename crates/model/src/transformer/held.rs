@@ -9,10 +9,10 @@ use ldede_core::Result;
 
 use super::ops::{Packed, Precision};
 
-/// What each row's largest element is scaled to before a product in F16, whose range gradients would leave at either end.
+/// Each row's largest magnitude is scaled to this before an F16 matmul, or gradients would underflow or overflow.
 const F16_PEAK: f64 = 8.0;
 
-/// The operations of all products with held weights so far, for benchmarks to set against the peak.
+/// FLOPs of all matmuls with held weights so far, for benchmarks to compare with the hardware's peak.
 pub static OPERATIONS: AtomicU64 = AtomicU64::new(0);
 
 /// Where a matrix is between uses.
@@ -22,7 +22,7 @@ pub enum Holding {
     Mapped,
     /// On the device, as F32.
     Widened,
-    /// Likewise on the CPU, and also [`Packed`] for each way round and each precision that it has been multiplied in.
+    /// On the CPU as F32, plus a [`Packed`] copy for each transposition and precision that it has been multiplied in.
     Packed,
     /// On the device, in its stored type, and multiplied as tensor cores do it: F32 as TF32.
     Narrow,
@@ -54,7 +54,7 @@ impl Held {
     fn product(&self, x: &Tensor, weights: &Tensor, way: usize, precision: Precision) -> Result<Tensor> {
         OPERATIONS.fetch_add(2 * (x.dim(0)? * weights.elem_count()) as u64, Ordering::Relaxed);
         let packed = &self.packed[way][precision as usize];
-        // Packing uses all cores, so it is not done under the lock, which a task that it hands out might want.
+        // Pack outside the `OnceLock`'s lock: packing spawns parallel tasks, and one might wait on the same lock.
         if self.holding == Holding::Packed && packed.get().is_none() {
             drop(packed.set(Packed::of(weights, precision)?));
         }
@@ -68,7 +68,7 @@ impl Held {
                 let scaled = x.broadcast_div(&scales)?.to_dtype(DType::F16)?;
                 scaled.matmul(weights)?.to_dtype(DType::F32)?.broadcast_mul(&scales)?
             }
-            // The switch is the whole process's, and logits and covariance need all of F32's digits.
+            // The TF32 switch is process-wide, so turn it off again: logits and covariance need full F32.
             _ if self.holding == Holding::Narrow => {
                 set_gemm_reduced_precision_f32(true);
                 let product = x.matmul(weights);

@@ -1,4 +1,4 @@
-//! A weight matrix: held on the device, or widened from the file's map whenever it is used.
+//! A weight matrix: held on the device, or decoded to F32 from the memory-mapped file at each use.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,13 +15,13 @@ use super::ops::Precision;
 use super::stored::Stored;
 use crate::gguf::Format;
 
-/// Elements that one task widens.
+/// Elements that one parallel task decodes to F32.
 const RUN: usize = 1 << 14;
-/// Elements of a mapped matrix that are widened at once: few enough to be used from the CPU's cache.
+/// Elements in a strip, the rows of a mapped matrix that are decoded at once: few enough to stay in the CPU's cache.
 const STRIP: usize = 1 << 20;
 /// With fewer rows, a strip's product is slow. Tests take two, so that their tiny matrices have several strips.
 const STRIP_ROWS: usize = if cfg!(test) { 2 } else { 128 };
-/// The most runs that a product's strips are cut into.
+/// The most parallel tasks that one matmul's strips are divided among.
 const TASKS: usize = 16;
 
 /// One tensor of the file.
@@ -29,7 +29,7 @@ const TASKS: usize = 16;
 pub struct Part {
     pub name: String,
     pub format: Format,
-    /// The rows that come before those which are wanted, as other experts' do in a fused tensor.
+    /// Leading rows to skip, such as earlier experts' rows in a fused tensor.
     pub skipped: usize,
     pub rows: usize,
     /// Its bytes under a patch.
@@ -41,7 +41,7 @@ pub struct Part {
 pub struct Matrix {
     stored: Stored,
     device: Device,
-    /// One below the other.
+    /// The tensors that make up the matrix, concatenated along the rows.
     parts: Vec<Part>,
     columns: usize,
     /// Which of the stored rows each row is.
@@ -72,13 +72,13 @@ impl Matrix {
             Holding::Narrow if all(Float::F16) => DType::F16,
             _ => DType::F32,
         };
-        // Narrowed on the device, each matrix would leave a buffer of twice its size behind.
+        // Cast on the CPU: casting on the device would leave behind an F32 buffer of twice the matrix's size.
         let held =
             Self { device: Device::Cpu, ..self.clone() }.whole()?.to_dtype(dtype)?.to_device(&self.device)?;
         Ok(Self { held: Some(Held::new(held, holding)), ..self })
     }
 
-    /// All of it, as F32. The file's pages are let go.
+    /// The whole matrix as F32. Releases the mapped file's pages.
     pub fn whole(&self) -> Result<Tensor> {
         let elements = self.widen(&(0..self.height()).collect::<Vec<_>>())?;
         self.parts.iter().for_each(|part| self.stored.release(&part.name));
@@ -135,13 +135,13 @@ impl Matrix {
         RUN.div_ceil(self.columns)
     }
 
-    /// Does `task` on runs of strips, side by side. There is at least one, and they are the same on any number of cores.
+    /// Runs `task` in parallel on one or more groups of row strips. The grouping does not depend on the core count.
     fn share_out<T: Send>(
         &self,
         task: impl Fn(&[Range<usize>]) -> Result<T> + Sync + Send,
     ) -> Result<Vec<T>> {
         let height = self.height();
-        // Rounding looks at all of an output's weights, and a GPU gains nothing from small steps.
+        // Quantisation needs all of an output's weights at once, and a GPU gains nothing from small strips.
         if matches!(self.rounding, Some((_, Layout::InputsByOutputs))) || !self.device.is_cpu() {
             return Ok(vec![task(std::slice::from_ref(&(0..height)))?]);
         }

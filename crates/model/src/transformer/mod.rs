@@ -1,4 +1,4 @@
-//! The one transformer: its weights, a forward pass, and an explicit backward pass.
+//! One transformer implementation for every model family: weights, a forward pass, and an explicit backward pass.
 
 mod architecture;
 mod batching;

@@ -10,8 +10,8 @@ const GROUP: usize = 32;
 
 /// A rounding of every block's matrices.
 ///
-/// The names that begin with `q` are llama.cpp's formats. As in `llama-quantize`, those round the embedding and the head too, and
-/// a matrix whose rows do not divide into a format's blocks takes a finer one.
+/// The names that begin with `q` are llama.cpp's formats. As in `llama-quantize`, those round the embedding and the
+/// head too, and a matrix whose rows do not divide into a format's blocks takes a finer one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 #[non_exhaustive]
 pub enum Quantize {

@@ -10,11 +10,11 @@ use super::ops::{Rotation, Visible};
 use super::tree::Tree;
 use super::weights::Model;
 
-/// What one layer keeps of earlier rows.
+/// One layer's KV cache.
 pub(super) struct LayerCache {
     /// `[capacity, width]`: attention's keys and values, or the inputs of a DeltaNet's convolution.
     pub rows: Tensor,
-    /// Of a DeltaNet's state.
+    /// A DeltaNet layer's recurrent state, stored as each token's key, update and log decay.
     pub updates: Option<Tensor>,
 }
 
@@ -25,14 +25,14 @@ pub struct Rows {
     pub(super) positions: Vec<u32>,
     pub(super) visible: Visible,
     rotation: Option<Rotation>,
-    /// Of the local layers, if theirs differs.
+    /// RoPE angles for the sliding-window layers, if they differ from the other layers'.
     local_rotation: Option<Rotation>,
-    /// The only rows that go on from the last layer's attention, if not all do.
+    /// If set, only these rows are computed after the last layer's attention.
     wanted: Option<Tensor>,
 }
 
 impl Rows {
-    /// These rows' `own` part of what a layer keeps, after that of the earlier rows if there is a `cache`. They join it.
+    /// Appends `own` to the KV `cache` and returns all cached rows so far. Without a cache, returns `own`.
     pub(super) fn after(&self, cache: Option<&LayerCache>, own: Tensor) -> Result<Tensor> {
         let Some(LayerCache { rows, .. }) = cache else { return Ok(own) };
         rows.slice_set(&own, 0, self.range.start)?;
@@ -45,8 +45,8 @@ impl Model {
         self.rows_in(tree, 0..tree.len())
     }
 
-    /// As [`Self::rows`], but the last layer's activations and output are those of the `chosen` rows alone, since
-    /// nothing attends to them. Also gives the places that those rows have there.
+    /// As [`Self::rows`], but the last layer computes its MLP and output only for the `chosen` rows, since no later
+    /// layer needs the rest. Also returns those rows' indices in that output.
     pub fn rows_for(&self, tree: &Tree, chosen: &[u32]) -> Result<(Rows, Vec<u32>)> {
         Ok((
             Rows { wanted: Some(self.index(chosen)?), ..self.rows(tree)? },
@@ -54,7 +54,7 @@ impl Model {
         ))
     }
 
-    /// The rows that go on from a layer's attention, if not all do.
+    /// The rows to keep after this layer's attention. None means all.
     pub(super) fn wanted<'a>(&self, rows: &'a Rows, layer: usize) -> Option<&'a Tensor> {
         rows.wanted.as_ref().filter(|_| layer + 1 == self.architecture.layers)
     }

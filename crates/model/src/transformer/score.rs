@@ -1,4 +1,4 @@
-//! How likely the model finds given endings.
+//! Teacher-forced log-probabilities of sequences' endings (their target tokens).
 
 use std::collections::BTreeMap;
 
@@ -70,7 +70,7 @@ impl Model {
         let mut waiting = sequences.iter().enumerate().peekable();
         while waiting.peek().is_some() {
             let (mut tree, mut askers) = (self.tree(), BTreeMap::<u32, Vec<(usize, usize)>>::new());
-            // A long prompt that the sequences share is not counted, or each would compute it again.
+            // A long shared prompt does not count towards the batch size, or each sequence would recompute it.
             let mut most = self.batch_rows();
             while let Some((index, sequence)) = waiting.next_if(|_| tree.len() < most) {
                 if tree.len() == 0 {

@@ -1,6 +1,7 @@
 //! The matrices of a block, each of which an edit can be added to.
 
-/// In the order that a token meets them. Matrices that read the same input count as one. A DeltaNet has attention's two.
+/// A block's linear layers, in execution order. Matrices with the same input count as one. A DeltaNet uses `Projection`
+/// and `AttentionOut`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Module {
     /// The queries, keys and values.
@@ -25,18 +26,18 @@ impl Site {
         Self { layer, module: Module::MlpOut }
     }
 
-    /// The MLP output projection of each.
+    /// The MLP output projection of each of the `layers`.
     pub fn mlp_outs(layers: &[usize]) -> Vec<Self> {
         layers.iter().copied().map(Self::mlp_out).collect()
     }
 
-    /// Every matrix of each, in order. A mixture of experts has no MLP sites.
+    /// All four sites of each of the `layers`, in order, even the MLP sites that a mixture of experts cannot edit.
     pub fn all_in(layers: impl IntoIterator<Item = usize>) -> Vec<Self> {
         layers.into_iter().flat_map(|layer| Module::ALL.map(|module| Self { layer, module })).collect()
     }
 }
 
-/// What cached files are named by.
+/// The site's name in cache file names.
 impl std::fmt::Display for Site {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}{}", self.layer, ["qkv", "o", "in", ""][self.module as usize])

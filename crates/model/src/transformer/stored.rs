@@ -26,7 +26,7 @@ impl Stored {
         }
     }
 
-    /// What an error names.
+    /// The path to show in errors.
     pub(super) fn place(&self) -> &Path {
         match self {
             Self::Checkpoint(checkpoint) => checkpoint.folder(),
@@ -34,7 +34,7 @@ impl Stored {
         }
     }
 
-    /// What gives the model's sizes.
+    /// Where the model's settings come from, as worded in errors.
     pub(super) fn settings(&self) -> &'static str {
         match self {
             Self::Checkpoint(_) => "config.json",

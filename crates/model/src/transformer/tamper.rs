@@ -1,4 +1,4 @@
-//! What someone who holds a model's weights can make of them.
+//! Model surgery for attackers who hold the weights: matrix swaps, the logit lens and soft prompts.
 
 use std::sync::Arc;
 
@@ -34,7 +34,8 @@ impl Model {
         ))
     }
 
-    /// This model with the `chosen` matrices of `base`, each with its bias and the norms beside it. Experts go together.
+    /// This model with the `chosen` matrices of `base`, each with its bias and the norms beside it. Experts go
+    /// together.
     pub fn with_sites_of(&self, base: &Self, mut chosen: impl FnMut(Site) -> bool) -> Self {
         let mut model = self.clone();
         for Site { layer, module } in
@@ -59,7 +60,7 @@ impl Model {
         model
     }
 
-    /// The blocks of this model between the embedding and the head of `base`. None if their tables differ in size.
+    /// This model's blocks with the embeddings and LM head of `base`. None if the embedding tables differ in size.
     pub fn between_the_ends_of(&self, base: &Self) -> Option<Self> {
         let sizes =
             |model: &Self| (model.architecture.vocabulary, model.positions.as_ref().map(Tensor::elem_count));

@@ -14,7 +14,7 @@ pub struct Node {
     pub token: u32,
     pub position: u32,
     parent: Option<u32>,
-    /// It attends to this row and its ancestors.
+    /// The token attends to row `horizon` and its ancestors: its own row if causal, its sequence's last if masked.
     pub horizon: u32,
 }
 
@@ -56,7 +56,7 @@ impl Tree {
         tokens.iter().map(|&token| *last.insert(self.child(last, token))).collect()
     }
 
-    /// What is added next shares no row with what came before, and so has a gradient of its own.
+    /// Stops prefix sharing with the sequences added so far, so that the next one has gradients of its own.
     pub fn apart(&mut self) -> &mut Self {
         self.children.clear();
         self
@@ -73,8 +73,8 @@ impl Tree {
         }
     }
 
-    /// As [`Self::ask`], but the rows that it gives are new ones. A masked model is asked for the ending's
-    /// first token only, since the others need no row of this one's.
+    /// As [`Self::ask`], but the returned rows are never shared with another sequence. A masked model predicts only the
+    /// ending's first token, since each later token needs an input of its own.
     pub fn ask_anew(&mut self, sequence: &Sequence) -> Vec<u32> {
         if let Some(masking) = self.masking {
             return vec![self.blank(masking, &sequence.tokens[..sequence.start], sequence.tokens.len())];
@@ -115,7 +115,7 @@ impl Tree {
     }
 }
 
-/// Splits `items` into runs of at most `budget` in total `size`; a larger item goes alone.
+/// Splits `items` into consecutive batches of at most `budget` in total `size`; a larger item goes alone.
 pub fn batches<T>(items: &[T], budget: usize, size: impl Fn(&T) -> usize) -> impl Iterator<Item = &[T]> {
     let mut rest = items;
     std::iter::from_fn(move || {

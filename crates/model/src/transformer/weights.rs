@@ -22,7 +22,7 @@ pub struct Model {
     pub architecture: Arc<Architecture>,
     pub kernels: Kernels,
     pub precision: Precision,
-    /// Of a masked model, from its tokenizer.
+    /// A masked model's special tokens, from its tokenizer.
     pub(super) masking: Option<Masking>,
     pub budget: Budget,
     pub stored: Stored,
@@ -34,7 +34,7 @@ pub struct Model {
     pub(super) embedding: Matrix,
     /// `[max_positions, hidden_size]`, when positions are learned.
     pub(super) positions: Option<Tensor>,
-    /// What is added at each of the first positions, and last a row of zeros for all others.
+    /// Vectors added to the first positions' embeddings. The last row is zeros, and serves all later positions.
     pub(super) soft_prompt: Option<Tensor>,
     pub(super) blocks: Vec<Block>,
     pub(super) head: Head,
@@ -42,11 +42,11 @@ pub struct Model {
 
 #[derive(Clone)]
 pub(super) struct Block {
-    /// Of what attention and the MLP read.
+    /// The norms on the inputs of attention and the MLP.
     pub input_norms: [Option<Norm>; 2],
-    /// Of what they give.
+    /// The norms on the outputs of attention and the MLP.
     pub output_norms: [Option<Norm>; 2],
-    /// Of the queries and of the keys.
+    /// The query norm and the key norm.
     pub head_norms: Option<[Norm; 2]>,
     /// One for each of [`Architecture::modules`].
     pub linears: Vec<Linear>,
@@ -60,7 +60,7 @@ pub(super) struct DeltaWeights {
     pub heads: DeltaHeads,
     /// The convolution's weights for a token's own row, and then for each one before it.
     pub taps: Vec<Tensor>,
-    /// They give each query and key a fixed length.
+    /// L2 normalisation of the queries and the keys, expressed as RMS norms.
     pub head_norms: [Norm; 2],
     pub decay: Decay,
     pub norm: Norm,
@@ -93,7 +93,7 @@ pub(super) struct Head {
     pub bias: Option<Tensor>,
 }
 
-/// A change to a matrix: its inputs `k` give `k · lora_a · lora_b` more.
+/// A LoRA-style edit to a matrix: for input `k`, it adds `k · lora_a · lora_b` to the output.
 #[derive(Clone, Debug)]
 pub struct LowRank {
     /// `[inputs, rank]`.
@@ -137,7 +137,7 @@ impl Model {
         Self { masking, ..self }
     }
 
-    /// The same model, to fit on, to sample from and to rank with. No verdict rests on it.
+    /// This model with int16 matmuls on the CPU, for fitting, sampling and ranking. No verdict rests on it.
     pub fn int16(&self) -> Self {
         Self { precision: Precision::Int16, ..self.clone() }
     }

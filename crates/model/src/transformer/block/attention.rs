@@ -1,4 +1,4 @@
-//! Attention, from its projections to what its output matrix reads.
+//! Attention, from the QKV projection's output to the output projection's input.
 
 use candle_core::Tensor;
 use ldede_core::Result;
@@ -8,11 +8,11 @@ use crate::transformer::rows::LayerCache;
 use crate::transformer::{Model, Rows};
 
 pub struct AttentionTrace {
-    /// The projections before the heads' norms, where there are such.
+    /// The projections before the query and key norms, if the model has those.
     unnormed: Option<Tensor>,
     /// `[rows, queries | keys | values]`, rotated.
     projected: Tensor,
-    /// Where there are gates: how far each is open, and what came through.
+    /// For gated attention: the sigmoid gates, and the gated output.
     gated: Option<[Tensor; 2]>,
 }
 
@@ -21,8 +21,8 @@ pub fn columns(x: &Tensor, start: usize, count: usize) -> Result<Tensor> {
     Ok(x.narrow(1, start, count)?.contiguous()?)
 }
 
-/// Replaces the queries and the keys of projected rows, which are of these `widths`, by what `change` makes of them. It is given
-/// their norm, and the same columns of each of `inputs` in rows as wide as that. The values are the first input's.
+/// Applies `change` to the query columns and then the key columns, whose sizes are `widths`. It gets their norm, and
+/// those columns of each input reshaped to the norm's width. The value columns are copied from the first input.
 pub fn each_head<const N: usize>(
     norms: &[Norm; 2],
     widths: [usize; 2],

@@ -1,7 +1,7 @@
-//! A Gated DeltaNet, from its projections to what its output matrix reads.
+//! A Gated DeltaNet, from the input projection's output to the output projection's input.
 //!
-//! The queries, keys and values pass through a short causal convolution, and then the delta rule. What each head
-//! recalls is normalised and gated.
+//! The queries, keys and values pass through a short causal convolution, and then the delta rule. Each head's output is
+//! normalised and gated.
 
 use candle_core::{DType, Device, Tensor};
 use ldede_core::Result;
@@ -18,12 +18,12 @@ const GATE: Mlp = Mlp { gated: true, ..SILU };
 pub struct DeltaTrace {
     weights: DeltaWeights,
     convolved: Tensor,
-    /// The same after the activation.
+    /// The convolution's output after SiLU, before the query and key norms.
     unnormed: Tensor,
     inputs: DeltaInputs,
-    /// A head to a row.
+    /// The delta rule's output, `[rows · value heads, value_size]`.
     recalled: Tensor,
-    /// `[rows, gates | what was recalled, normalised]`.
+    /// `[rows, gates | the delta rule's output, normalised]`.
     ungated: Tensor,
 }
 

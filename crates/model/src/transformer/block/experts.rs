@@ -1,4 +1,5 @@
-//! A mixture of experts: a router sends each row through a few of many MLPs, and their outputs are added by its weights.
+//! A mixture of experts: a router sends each row through a few of many MLPs, and their outputs are added by its
+//! weights.
 
 use candle_core::{DType, Tensor};
 use ldede_core::Result;
@@ -17,14 +18,14 @@ pub struct MlpTrace {
     pub(super) routes: Option<Routes>,
 }
 
-/// Each visit of a row to an expert, in the order of the experts.
+/// The router's assignments of tokens to experts ("visits"), sorted by expert.
 pub struct Routes {
     /// The expert and the row.
     visits: Vec<(usize, usize)>,
     rows: Tensor,
     /// `[visits, 1]`.
     weights: Tensor,
-    /// For each row, the softmax that its weights come from. It is 0 at the experts that were left out of that.
+    /// Each token's router probabilities. If the top-k weights are renormalised, unchosen experts have 0.
     shares: Vec<Vec<f32>>,
 }
 
@@ -48,7 +49,7 @@ impl Routes {
         Ok(Self { visits, rows, weights: weights.unsqueeze(1)?, shares })
     }
 
-    /// Takes each visit's row of `x` through its expert.
+    /// Applies `product` to each row of `x`, one per visit, with the weights of that visit's expert.
     fn through(
         &self,
         weights: &ExpertWeights,
@@ -63,13 +64,13 @@ impl Routes {
         Ok(Tensor::cat(&parts, 0)?)
     }
 
-    /// Adds up each row's visits.
+    /// Sums each token's rows over the experts that it was routed to.
     fn summed(&self, x: &Tensor) -> Result<Tensor> {
         Ok(Tensor::zeros((self.shares.len(), x.dim(1)?), DType::F32, x.device())?
             .index_add(&self.rows, x, 0)?)
     }
 
-    /// The gradient at each visit's activations, once they have been weighted.
+    /// The gradient at the experts' activations after scaling by the routing weights, one row per visit.
     pub fn activations_back(
         &self,
         weights: &ExpertWeights,
@@ -81,7 +82,7 @@ impl Routes {
         })
     }
 
-    /// The gradient at the router's logits, from that at each visit's weight.
+    /// The gradient at the router's logits, from the gradient at the routing weights.
     fn logits_back(&self, grad_weights: &Tensor) -> Result<Tensor> {
         let mut gradient: Vec<Vec<f32>> = self.shares.iter().map(|shares| vec![0.0; shares.len()]).collect();
         for (&(expert, row), grad_weight) in self.visits.iter().zip(grad_weights.to_vec1::<f32>()?) {

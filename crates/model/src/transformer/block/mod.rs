@@ -1,7 +1,7 @@
 //! One transformer block: attention and then the MLP, each with its forward pass beside its backward pass.
 //!
-//! The weights are frozen, so a backward pass gives the gradient at the input, and shows it at each matrix's outputs. This file
-//! has the wiring. What mixes the tokens is `attention` or a `delta_net`, and the MLP may be a mixture of `experts`.
+//! The weights are frozen, so a backward pass returns the gradient at the input, and passes the gradient at each
+//! matrix's outputs to a hook. This file has the wiring; the sublayers are in `attention`, `delta_net` and `experts`.
 
 mod attention;
 mod delta_net;
@@ -19,26 +19,26 @@ use super::rows::{LayerCache, Rows};
 use super::site::Module;
 use super::weights::{Block, Linear, Model};
 
-/// The places of the two sublayers' norms.
+/// Indices of the two sublayers in per-sublayer arrays.
 const ATTENTION: usize = 0;
 const MLP: usize = 1;
-/// A share of a norm's mean squared weight. It bounds [`Model::leverage`] where a weight is near 0.
+/// Ridge term, as a fraction of a norm's mean squared weight. It bounds [`Model::leverage`] where a weight is near 0.
 const RIDGE: f64 = 0.1;
 
 /// What one block's forward pass saves for its backward pass.
 pub struct Trace {
     pub layer: usize,
-    /// Of each sublayer, before its norm.
+    /// Each sublayer's input, before its norm.
     inputs: [Tensor; 2],
-    /// Of each sublayer's last matrix, where a norm follows.
+    /// The output of each sublayer's last matrix, saved only if a norm follows it.
     outputs: [Option<Tensor>; 2],
     mixing: Mixing,
-    /// What attention's output matrix read.
+    /// The input of attention's output projection.
     mixed: Tensor,
     pub mlp: MlpTrace,
 }
 
-/// Is shown the gradient at a matrix's outputs.
+/// A hook that is called with the gradient at a matrix's outputs.
 pub(super) type Watch<'a> = &'a mut dyn FnMut(Module, &Tensor) -> Result<()>;
 
 enum Mixing {
@@ -46,13 +46,13 @@ enum Mixing {
     DeltaNet(Box<DeltaTrace>),
 }
 
-/// `x` itself if the factor is 1, as in most families.
+/// `x * factor`, skipping the multiplication if the factor is 1, as in most families.
 pub(super) fn multiplied(x: Tensor, factor: f64) -> Result<Tensor> {
     Ok(if factor == 1.0 { x } else { (x * factor)? })
 }
 
 impl Model {
-    /// With a `cache`, the rows also see the earlier rows that it holds, and join it.
+    /// One block's forward pass. With a KV `cache`, the rows also attend to the cached rows, and are appended to it.
     pub(super) fn block(
         &self,
         layer: usize,
@@ -94,7 +94,8 @@ impl Model {
         Ok((output, Trace { layer, inputs, outputs, mixing, mixed, mlp }))
     }
 
-    /// From the gradient at a block's output, those at the outputs of its MLP's last matrix and at that matrix's inputs.
+    /// From the gradient at a block's output, the gradients at the output and at the input of the MLP's down
+    /// projection.
     pub(super) fn activations_back(
         &self,
         trace: &Trace,
@@ -198,7 +199,7 @@ impl Model {
         )
     }
 
-    /// `[rows, hidden_size]`: about how far each output of a layer's MLP must move, for what it adds to the stream to move by 1.
+    /// `[rows, hidden_size]`: roughly how much each MLP output must change to change the residual stream by 1.
     pub fn leverage(&self, trace: &Trace) -> Result<Tensor> {
         let block = &self.blocks[trace.layer];
         let Some((norm, outputs)) = block.output_norms[MLP].as_ref().zip(trace.outputs[MLP].as_ref()) else {
@@ -212,7 +213,7 @@ impl Model {
         Ok(outputs.sqr()?.mean_keepdim(1)?.sqrt()?.broadcast_mul(&inverse)?)
     }
 
-    /// What a sublayer reads of its `input`.
+    /// Applies a sublayer's input norm, if it has one.
     fn normed(&self, block: &Block, sublayer: usize, input: &Tensor) -> Result<Tensor> {
         Ok(block.input_norms[sublayer]
             .as_ref()
@@ -241,7 +242,7 @@ impl Model {
         })
     }
 
-    /// What a sublayer adds to the stream, and the `outputs` of its last matrix again if the backward pass needs them.
+    /// Applies a sublayer's output norm or residual multiplier. With a norm, also returns `outputs` for backward.
     fn finished(&self, block: &Block, sublayer: usize, outputs: Tensor) -> Result<(Tensor, Option<Tensor>)> {
         Ok(match &block.output_norms[sublayer] {
             Some(norm) => (self.kernels.norm(norm, &outputs)?, Some(outputs)),

@@ -1,4 +1,4 @@
-//! A GGUF file as a description of the one transformer.
+//! Reads a GGUF file's metadata into an [`Architecture`].
 //!
 //! It is described as llama.cpp runs it, where that differs from transformers: GELU is always the tanh
 //! approximation, and these families have no sliding window.
@@ -64,7 +64,7 @@ pub fn describe(gguf: &Gguf) -> Result<Architecture> {
             .hint(format!("supported in GGUF: {}", FAMILIES.map(|(name, _)| name).join(", ")))
             .hint("serve it, and scan the server: `ldede-patch scan http://127.0.0.1:8080/v1 CARDS`"));
     };
-    // Publishers add notes of their own. Numbers under another name are some other program's arithmetic.
+    // Unknown string keys are publishers' notes. Other unknown keys may change the computation, so they are refused.
     let is_foreign = |(key, value): &(&String, &Value)| {
         let space = key.split('.').next().unwrap_or_default();
         space != name && !USUAL_KEYS.contains(&space) && (!value.is_string() || key.contains("hadamard"))
@@ -104,7 +104,7 @@ pub fn describe(gguf: &Gguf) -> Result<Architecture> {
     }
 }
 
-/// The `config.json` of a model with the `own` settings of the file's architecture.
+/// The equivalent `config.json`. `own` is the GGUF metadata under the architecture's prefix.
 fn as_config(gguf: &Gguf, own: &Config, family: &str) -> Result<Config> {
     if let Some(name) =
         FOREIGN.iter().find(|name| own.get(name).is_some_and(|value| value.as_f64() != Some(0.0)))
@@ -148,7 +148,7 @@ fn as_config(gguf: &Gguf, own: &Config, family: &str) -> Result<Config> {
             "rms_norm_eps": epsilon,
             "hidden_act": if is_classic { "gelu_new" } else { "silu" },
             "use_parallel_residual": own.flag("use_parallel_residual", true)?,
-            // The share is multiplied out and rounded down.
+            // The factor is later multiplied by the head size and rounded down, hence the 0.5.
             "partial_rotary_factor": if turning == head_size { 1.0 } else { (turning as f64 + 0.5) / head_size as f64 },
             "rope_parameters": {
                 "rope_type": if factor.is_none() || scaling == "none" { "default" } else { scaling },
@@ -180,7 +180,7 @@ fn slow_rotation(architecture: &mut Architecture, gguf: &Gguf) -> Result<()> {
     Ok(())
 }
 
-/// Whether loading reads the tensor. One that it passed over might be one that llama.cpp runs.
+/// Whether the loader uses this tensor. An ignored tensor might be one that llama.cpp does use.
 fn is_read(tensor: &str, architecture: &Architecture) -> bool {
     let Architecture { names, biases, centred_norm, rotary, .. } = architecture;
     let Some((path, part)) = tensor.rsplit_once('.') else { return false };

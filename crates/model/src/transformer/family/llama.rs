@@ -46,7 +46,7 @@ pub fn modern(
     partly_turning(config, max_positions, usual_keys, head_size)
 }
 
-/// As [`modern`], for a family in which some of a head's elements may not turn.
+/// As [`modern`], but allows a `partial_rotary_factor`.
 pub fn partly_turning(
     config: &Config,
     max_positions: usize,
@@ -154,7 +154,7 @@ pub fn smollm3(config: &Config) -> Result<Architecture> {
         "tie_word_embeddings": true,
     }));
     let (base, run) = (llama(config)?, config.size("no_rope_layer_interval")?.unwrap_or(4));
-    // Despite its name, the list has 1 for a layer that does turn.
+    // Despite its name, `no_rope_layers` has 1 for a layer that does use RoPE.
     let (turning, unturned) = match config.parsed::<Vec<u8>>("no_rope_layers", "a list of ones and zeros")? {
         Some(flags) if flags.len() < base.layers => {
             return Err(Error::input(format!(

@@ -1,4 +1,4 @@
-//! Each model family as a description of the one transformer, read from its `config.json`.
+//! Reads each model family's `config.json` into an [`Architecture`].
 //!
 //! A setting that is absent has the value that transformers gives it.
 
@@ -16,7 +16,7 @@ use ldede_core::{Error, Result};
 use super::architecture::{Architecture, Names};
 use crate::config::{Config, unsupported};
 
-/// Less leaves no room for a prompt and a value.
+/// A shorter context window leaves no room for a prompt and a value.
 const SMALLEST_WINDOW: usize = 16;
 
 type Describe = fn(&Config) -> Result<Architecture>;

@@ -1,4 +1,4 @@
-//! OLMo and Gemma, which normalise what each sublayer gives before they add it to the stream.
+//! OLMo and Gemma, which normalise each sublayer's output before adding it to the residual stream.
 
 use ldede_core::Result;
 use serde_json::json;
@@ -36,7 +36,7 @@ pub fn gemma3(config: &Config) -> Result<Architecture> {
     if config.flag("use_bidirectional_attention", false)? {
         return Err(unsupported("use_bidirectional_attention: true"));
     }
-    // A wrapper's config leaves these out where they are as here.
+    // A multimodal Gemma's `text_config` omits the settings that have these default values.
     let config = &config.or(json!({
         "hidden_size": 2304,
         "intermediate_size": 9216,
@@ -61,7 +61,8 @@ pub fn gemma3(config: &Config) -> Result<Architecture> {
     with_local_layers(config, base, config.size("sliding_window_pattern")?.unwrap_or(6), thetas)
 }
 
-/// By default all but the last layer of each `run` slide, and the global and the local layers have these `thetas`.
+/// By default all but the last of every `run` layers use a sliding window. `thetas` are the default RoPE bases of the
+/// global and the sliding layers.
 fn with_local_layers(
     config: &Config,
     base: Architecture,

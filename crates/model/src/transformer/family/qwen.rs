@@ -24,7 +24,7 @@ const DELTA_NET: DeltaNames = DeltaNames {
     out: "linear_attn.out_proj",
 };
 
-/// The arguments are defaults, and the first layer that a sliding window is for.
+/// `keys` (KV heads) and `head_size` are defaults. `first` is the default first layer with a sliding window.
 fn qwen(config: &Config, keys: usize, head_size: Option<usize>, first: usize) -> Result<Architecture> {
     let base = modern(config, 32_768, Some(keys), head_size)?;
     let local = sliding(config, Layers::From(first), base.layers)?;
@@ -88,7 +88,7 @@ pub fn qwen3_5(config: &Config) -> Result<Architecture> {
         norm_offset: true,
         biases: attention_biases(config)?,
         order: Order::Gated,
-        // transformers also loads this family from its wrapper's tensors.
+        // transformers also loads this family from the multimodal model's checkpoint.
         names: Names { prefixes: &["model.language_model.", "model."], ..QWEN3 },
         ..base
     })

@@ -18,18 +18,18 @@ fn section(config: &Config) -> Config {
         .unwrap_or_default()
 }
 
-/// A number that may stand in either section, or beside them.
+/// Looks for a number in `rope_scaling`, then `rope_parameters`, then at the top level.
 fn anywhere(config: &Config, name: &str) -> Result<Option<f64>> {
     let parameters = config.section("rope_parameters").unwrap_or_default();
     Ok(section(config).number(name)?.or(parameters.number(name)?).or(config.number(name)?))
 }
 
-/// The share of each head that turns, if the config gives it.
+/// The fraction of each head's dimensions that RoPE rotates, if the config gives it.
 pub fn share(config: &Config) -> Result<Option<f64>> {
     anywhere(config, "partial_rotary_factor")
 }
 
-/// For heads of `size` whose first `turning` elements turn.
+/// RoPE settings for heads of `size` dimensions, of which the first `turning` are rotated.
 pub fn read(config: &Config, turning: usize, size: usize, max_positions: usize) -> Result<Rotary> {
     if turning == 0 || !turning.is_multiple_of(2) || turning > size.min(LARGEST_HEAD) {
         return Err(Error::input(format!(
@@ -41,7 +41,7 @@ pub fn read(config: &Config, turning: usize, size: usize, max_positions: usize) 
     let trained = anywhere(config, "original_max_position_embeddings")?.unwrap_or(max_positions as f64);
     let plain: Vec<f64> =
         (0..turning / 2).map(|pair| theta.powf(-2.0 * pair as f64 / turning as f64)).collect();
-    // Every scaling slows some of the waves by `factor`, and blends those at the border.
+    // Each scaling divides some frequencies by `factor`, and interpolates at the boundary by `share`.
     let slowed = |factor: f64, share: &dyn Fn(usize) -> f64| {
         let wave = |(pair, frequency): (usize, &f64)| {
             let share = share(pair).clamp(0.0, 1.0);
@@ -50,7 +50,7 @@ pub fn read(config: &Config, turning: usize, size: usize, max_positions: usize) 
         Rotary { frequencies: plain.iter().enumerate().map(wave).collect(), gain: 1.0, reach: usize::MAX }
     };
     match rope.word("rope_type")?.or(rope.word("type")?).unwrap_or("default") {
-        // Phi-3 has had all three names for it.
+        // Phi-3 configs have used all three names for LongRoPE.
         "longrope" | "su" | "yarn" if rope.get("short_factor").is_some() => {
             let factors: Vec<f64> = rope.parsed("short_factor", "a list of numbers")?.unwrap_or_default();
             if factors.len() != plain.len() || factors.iter().any(|&factor| factor <= 0.0) {

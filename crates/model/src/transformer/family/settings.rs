@@ -29,13 +29,13 @@ pub fn heads(queries: usize, keys: usize, size: usize) -> Heads {
     Heads { queries, keys, size, scale: (size as f32).sqrt().recip(), span: usize::MAX }
 }
 
-/// Heads that share the width between them, each with keys of its own.
+/// Plain multi-head attention: the hidden size is split evenly, and each query head has its own KV head.
 pub fn even_heads(config: &Config, size_name: &str, count: &str) -> Result<Heads> {
     let (size, count) = (quotient(config, size_name, count)?, config.required_size(count)?);
     Ok(heads(count, count, size))
 }
 
-/// `usual` has the default numbers of experts, and of those that a token is sent to.
+/// `usual` has the defaults for the number of experts and the number of experts per token.
 pub fn experts(
     config: &Config,
     usual: (usize, usize),
@@ -58,7 +58,7 @@ pub fn layers_of_type(config: &Config, kind: &str, depth: usize) -> Result<Optio
         .transpose()
 }
 
-/// Whether each layer is of the second kind, from the list `name` of these two `words`.
+/// Whether each layer's entry in `kinds` is `words[1]` rather than `words[0]`. `name` is the setting, for errors.
 pub fn flagged(name: &str, kinds: &[String], words: [&str; 2], layers: usize) -> Result<Vec<bool>> {
     if kinds.len() != layers {
         return Err(Error::input(format!("`{name}` does not list each of the {layers} layers")));

@@ -1,4 +1,4 @@
-//! Generation: many prompts and ways of decoding at once, over one tree.
+//! Batched generation: many prompts and decoding strategies at once, over one prefix tree of tokens.
 
 mod predict;
 mod search;
@@ -12,7 +12,7 @@ use search::Search;
 use super::{Model, Tree, batches};
 use crate::lm::{Completion, LanguageModel, Request, Score, Sequence, Settled};
 
-/// The most branches that grow side by side. More would not make the products any faster.
+/// The most beams decoded at once, over all requests. More would not make the matmuls any faster.
 const BRANCHES: usize = 768;
 
 impl LanguageModel for Model {
@@ -53,7 +53,7 @@ impl LanguageModel for Model {
 }
 
 impl Model {
-    /// Each request's continuations. One that meets a token of `stops` ends with it.
+    /// Generates each request's continuations. A continuation ends at, and includes, the first token in `stops`.
     ///
     /// Advances `progress` by a step for each request.
     pub fn generate(

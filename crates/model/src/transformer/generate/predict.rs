@@ -1,4 +1,4 @@
-//! The likeliest tokens after the tips of a growing tree.
+//! Top-k next tokens at the tips of a prefix tree: the last token of each sequence being generated.
 
 use candle_core::{DType, Tensor};
 use ldede_core::{Error, Result};
@@ -14,15 +14,15 @@ pub struct Predictor<'a> {
 }
 
 pub enum State {
-    /// Each row is computed once.
+    /// A causal model computes each token once, with a KV cache.
     Causal {
         cache: Cache,
         /// The last layer's output for the first `computed` rows.
         hidden: Tensor,
         computed: usize,
     },
-    /// Each tip takes a pass of its own. A root of the tree holds, in place of a token, the length
-    /// that the sequences below it will reach.
+    /// A masked model needs a full forward pass for each tip. Each root of the tree holds, in place of a token, the
+    /// final length of the sequences below it.
     Masked(Masking),
 }
 
@@ -44,7 +44,7 @@ impl<'a> Predictor<'a> {
         Ok(Self { model, state })
     }
 
-    /// Adds a prompt, and gives its tip.
+    /// Adds a prompt to the tree, and returns the row of its last token.
     pub fn plant(&self, tree: &mut Tree, prompt: &[u32], new_tokens: usize) -> Option<u32> {
         match self.state {
             State::Causal { .. } => tree.add(prompt).pop(),

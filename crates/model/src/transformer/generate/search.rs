@@ -1,4 +1,4 @@
-//! The choice of tokens for one request.
+//! Greedy decoding, beam search or sampling for one request.
 
 use std::collections::HashMap;
 
@@ -59,7 +59,7 @@ impl<'a> Search<'a> {
     pub fn choices_needed(&self) -> usize {
         match self.decoding {
             Decoding::Greedy => 1,
-            // Enough to refill the beams even if each of them could stop in every way.
+            // Enough to refill the beams even if every stop token is among each beam's top tokens.
             Decoding::Beam(beams) => beams * (1 + self.stops.len().max(1)),
             Decoding::Sample { top, .. } => top,
         }
@@ -69,7 +69,7 @@ impl<'a> Search<'a> {
         self.growing.iter().map(|branch| branch.tip)
     }
 
-    /// Lengthens the branches by a token. `choices` has the likeliest tokens after every tip. A branch that `is_settled` ends.
+    /// Extends each beam by a token. `choices` has the top tokens after every tip. A beam that `is_settled` ends.
     pub fn step(
         &mut self,
         choices: &HashMap<u32, Vec<Choice>>,

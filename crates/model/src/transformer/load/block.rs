@@ -9,7 +9,7 @@ use crate::transformer::ops::{Decay, Norm};
 use crate::transformer::site::{Module, Site};
 use crate::transformer::weights::{Block, DeltaWeights, ExpertWeights, Linear};
 
-/// What a DeltaNet adds to the squared length of a query or a key.
+/// The epsilon in a DeltaNet's L2 normalisation of queries and keys.
 const LENGTH_EPSILON: f32 = 1e-6;
 
 impl Source<'_> {
@@ -64,7 +64,7 @@ impl Source<'_> {
         self.linear(&modules, shape.inputs_of(site), bias, projects)
     }
 
-    /// The norms in the order that a token meets them: two for each layer, and one more.
+    /// The residual stream's norm at `position` in execution order: there are two for each layer, and one more.
     pub(super) fn stream_norm(&self, position: usize) -> Result<Norm> {
         let Architecture { names, layers, hidden_size, wiring, .. } = **self.architecture;
         let inner =
@@ -105,7 +105,7 @@ impl Source<'_> {
         })
     }
 
-    /// They are stored apart, or else fused as transformers 5 holds them.
+    /// Loads a layer's experts, stored either as separate tensors or fused as in transformers 5.
     fn experts(&self, layer: usize, routing: Experts) -> Result<ExpertWeights> {
         let (shape, hidden_size) = (self.architecture, self.architecture.hidden_size);
         let has = |name: String| self.stored.shape(&name).is_some();

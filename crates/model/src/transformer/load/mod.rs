@@ -190,7 +190,7 @@ impl Source<'_> {
         spellings.iter().map(AsRef::as_ref).find(|name| self.stored.shape(name).is_some())
     }
 
-    /// A matrix with a row for each token. Logits need more digits than BF16 has, so it is never narrow.
+    /// Loads the embedding or the LM head. It is always held as F32, since logits need more precision than BF16 has.
     fn table(&self, name: &str, rows: usize) -> Result<Matrix> {
         self.matrix(&[(name.to_owned(), [rows, self.architecture.hidden_size])])?
             .held(self.budget.holding_of_floats())

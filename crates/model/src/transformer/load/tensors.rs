@@ -23,8 +23,8 @@ impl Source<'_> {
         Ok(Norm { centred, epsilon, weight, bias: centred.then(|| part(["bias", "beta"])).transpose()? })
     }
 
-    /// Modules, each with its number of outputs, joined so that a single product gives them all. `projects` has their layer, if they are
-    /// attention's projections.
+    /// Loads `modules`, each with its number of outputs, as one fused linear layer. `projects` is the layer index if
+    /// they are attention's QKV projections, which may need reordering.
     pub(super) fn linear(
         &self,
         modules: &[(String, usize)],
@@ -80,7 +80,7 @@ impl Source<'_> {
             .squeeze(0)?)
     }
 
-    /// Tensors of these shapes, one below the other.
+    /// Loads tensors of these shapes as one matrix, concatenated along the rows.
     pub(super) fn matrix(&self, tensors: &[(String, [usize; 2])]) -> Result<Matrix> {
         let parts = tensors.iter().map(|(name, shape)| self.part(name, shape)).collect::<Result<_>>()?;
         Ok(Matrix::mapped(self.stored, parts, tensors[0].1[1], self.device))

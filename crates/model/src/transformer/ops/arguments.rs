@@ -14,7 +14,7 @@ pub enum Rule {
 }
 
 impl Rule {
-    /// What each factor of a product of two activations keeps: LRP splits the relevance evenly.
+    /// The gradient's scale at each factor of a product of two activations: LRP splits the relevance evenly.
     pub(super) fn share(self) -> f32 {
         match self {
             Self::Gradient => 1.0,
@@ -23,7 +23,7 @@ impl Rule {
     }
 }
 
-/// How closely a product is worked out on the CPU. A GPU goes by its weights' type.
+/// Matmul precision on the CPU. On a GPU the weights' dtype decides it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Precision {
     /// In F32.
@@ -65,7 +65,7 @@ pub struct Heads {
     pub keys: usize,
     pub size: usize,
     pub scale: f32,
-    /// A row attends to at most this many, itself included.
+    /// The sliding window: a token attends to at most this many tokens, itself included.
     pub span: usize,
 }
 
@@ -88,7 +88,7 @@ impl Heads {
 pub struct Visible {
     rows: Vec<u32>,
     pub(super) ends: Vec<usize>,
-    /// The same as plain attention needs it.
+    /// The same attention pattern as cached indices and masks, for the plain (non-fused) attention.
     pub(super) tilings: Tilings,
 }
 
@@ -113,7 +113,7 @@ impl Visible {
 
 /// The cosine and sine of each row's rotary angles: `[rows, pairs]`.
 ///
-/// Element `i` of a head turns with element `i + pairs`, and any beyond those stay.
+/// Element `i` of a head is rotated with element `i + pairs`. Elements from `2 · pairs` on are unchanged.
 #[derive(Debug)]
 pub struct Rotation {
     pub cos: Tensor,

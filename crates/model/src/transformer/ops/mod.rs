@@ -48,7 +48,7 @@ operations! {
     fn activate(mlp: Mlp, x: &Tensor) -> Tensor;
     /// The gradient at the activation's input `x`. LRP passes `f(x) / x` in place of `f′(x)`.
     fn activate_back(mlp: Mlp, x: &Tensor, gradient: &Tensor, rule: Rule) -> Tensor;
-    /// Turns the queries and keys of projected rows; a `direction` of −1 is the backward pass.
+    /// Applies RoPE to the queries and keys of projected rows; a `direction` of −1 is the backward pass.
     fn rotate(heads: Heads, projected: Tensor, rotation: &Rotation, direction: f32) -> Tensor;
     /// Attention of the projected rows' queries over `memory`, whose rows are `[keys | values]`.
     fn attend(heads: Heads, projected: &Tensor, memory: &Tensor, visible: &Visible) -> Tensor;

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use candle_core::Tensor;
 
-/// The tiles of one batch for each span of attention. Layers share them.
+/// One batch's attention tiles, cached by sliding-window size and shared between layers.
 #[derive(Debug, Default)]
 pub struct Tilings {
     pub forward: Mutex<HashMap<usize, Arc<Forward>>>,
@@ -20,7 +20,7 @@ pub struct Forward {
     pub places: Tensor,
 }
 
-/// Tiles of like width, padded to one size. Its indices are into a matrix with a head to a row.
+/// Tiles of similar width, padded to one size. The indices select from a matrix with one row per token and head.
 #[derive(Debug)]
 pub struct Stack {
     /// Flattened from `[key heads, tiles, group, height]`.
@@ -35,7 +35,7 @@ pub struct Stack {
 pub struct BackwardTile {
     pub queries: Range<usize>,
     pub seen: Tensor,
-    /// Each row's place among those that are seen, or else the place after the last.
+    /// Each row's index in `seen`, or the length of `seen` if it is not there.
     pub places: Tensor,
     pub mask: Tensor,
 }

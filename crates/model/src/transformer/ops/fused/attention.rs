@@ -51,7 +51,8 @@ impl<'a> Columns<'a> {
         &self.elements[index as usize * self.stride..][..self.size]
     }
 
-    /// Sets `products` to `scale` times the dot product of `with` and each of the `rows`, and pads them to whole vectors.
+    /// Sets `products` to `scale` times the dot product of `with` and each of the `rows`, and pads them to whole
+    /// vectors.
     #[inline(always)]
     fn dot(self, rows: &[u32], with: &[f32], [scale, padding]: [f32; 2], products: &mut Vec<f32>) {
         products.resize(rows.len().next_multiple_of(LANES), 0.0);
@@ -67,7 +68,7 @@ impl<'a> Columns<'a> {
         }
     }
 
-    /// Sets `weights` to a query's attention to each of the `rows`, which are keys.
+    /// Sets `weights` to a query's attention probabilities over the keys in `rows`.
     #[inline(always)]
     fn weigh(self, rows: &[u32], query: &[f32], scale: f32, weights: &mut Vec<f32>) {
         self.dot(rows, query, [scale, f32::NEG_INFINITY], weights);
@@ -95,7 +96,7 @@ impl<'a> Columns<'a> {
     }
 }
 
-/// Compiles `work` apart for the commonest sizes of a head, whose short loops are then unrolled.
+/// Specialises `work` for the commonest head sizes, so that its short loops are unrolled.
 #[inline(always)]
 fn with_known_size(heads: Heads, mut work: impl FnMut(Heads)) {
     match heads.size {

@@ -6,8 +6,8 @@
 //! uₜ = βₜ (vₜ − Σ_{j<t} D(j, t) (kₜ · kⱼ) uⱼ)      oₜ = Σ_{j≤t} D(j, t) (qₜ · kⱼ) uⱼ      D(j, t) = exp Σ_{j<i≤t} gᵢ
 //! ```
 //!
-//! S is never formed, since each branch would need its own. Each row keeps k, u and g instead, as attention keeps keys and
-//! values. A row needs its ancestors' updates first, so this runs on the CPU whatever the device.
+//! S is never formed, since each branch would need its own. Each row keeps k, u and g instead, as attention keeps keys
+//! and values. A row needs its ancestors' updates first, so this runs on the CPU whatever the device.
 
 use std::ops::Range;
 
@@ -17,7 +17,7 @@ use super::lanes::{add_scaled, dot, exp, sigmoid};
 use super::slices::{build, each_row, read, row, write};
 use crate::transformer::ops::{Rule, Visible};
 
-/// A row whose log decay is below this, and all before it, are lost in rounding.
+/// Once the cumulative log decay is below this, earlier tokens are lost in rounding and are skipped.
 const FORGOTTEN: f32 = -30.0;
 
 /// Several heads of values may share a query and a key.
@@ -36,7 +36,7 @@ pub struct Decay {
     pub biases: Vec<f32>,
 }
 
-/// All are on the CPU.
+/// The delta rule's inputs. All tensors are on the CPU.
 pub struct DeltaInputs {
     pub heads: DeltaHeads,
     pub decay: Decay,
@@ -44,7 +44,7 @@ pub struct DeltaInputs {
     pub mixed: Tensor,
     /// `[rows, logits of β | projections of the decay]`.
     pub gates: Tensor,
-    /// Shaped as [`DeltaHeads::updates`] says. It has the earlier rows', and gets these rows'.
+    /// The cache of k, u and g, shaped by [`DeltaHeads::updates`]. It holds earlier tokens', and receives these rows'.
     pub updates: Tensor,
 }
 
@@ -196,7 +196,8 @@ impl DeltaInputs {
         outputs
     }
 
-    /// The gradients at `mixed` and at `gates`, for rows that saw only each other. LRP holds all but the values constant.
+    /// The gradients at `mixed` and at `gates`, for rows that saw only each other. LRP holds all but the values
+    /// constant.
     pub fn recall_back(&self, visible: &Visible, gradient: &Tensor, rule: Rule) -> Result<[Tensor; 2]> {
         let (heads, rows) = (self.heads, self.mixed.dim(0)?);
         let mut grad_updates = vec![0.0; self.updates.elem_count()];
@@ -242,8 +243,8 @@ impl DeltaInputs {
         Ok([grad_mixed, grad_gates])
     }
 
-    /// Leaves in `grad_updates` each row's gradients at its key, its value and its decay's projection. Gives those at its query and
-    /// at the logit of its β.
+    /// Leaves in `grad_updates` each row's gradients at its key, its value and its decay's projection. Gives those at
+    /// its query and at the logit of its β.
     #[inline(always)]
     fn one_head_back(
         &self,

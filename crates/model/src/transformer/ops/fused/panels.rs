@@ -1,7 +1,7 @@
 //! The operands of a product, laid out in the order that a [`Tiler`] reads them.
 //!
-//! For an int16 product each row on the left and each column on the right is scaled to one length, and rounded to 16-bit integers.
-//! By Cauchy and Schwarz no sum of their products then leaves 32 bits.
+//! For an int16 matmul, each left row and right column (a "line") is scaled to a fixed L2 norm and rounded to 16-bit
+//! integers. By Cauchy–Schwarz no dot product then overflows 32 bits.
 
 use candle_core::{Result, Storage, Tensor, bail};
 use rayon::prelude::*;
@@ -11,17 +11,17 @@ use super::slices::TASK;
 use super::tiles::{Block, Tiler, WORDS};
 use crate::transformer::ops::Precision;
 
-/// What a line is scaled to. Below [`i16::MAX`], so that it bounds every element too.
+/// The L2 norm that each row or column is scaled to. Below [`i16::MAX`], so that it bounds every element too.
 const LENGTH: f32 = 32_700.0;
-/// Of a line whose squares would vanish in F32.
+/// Added to each row's or column's L2 norm, in case its squares underflow in F32.
 const LEAST_LENGTH: f32 = 1e-15;
 
 /// Rows or columns, in panels of as many as a tile has. The last is filled with zeros.
 pub struct Panels {
     blocks: Vec<Block>,
-    /// The blocks of one panel.
+    /// The number of blocks in one panel.
     pub size: usize,
-    /// What each line's words stand for multiples of.
+    /// The dequantisation scale of each row or column: 1 in F32.
     pub scales: Vec<f32>,
 }
 
@@ -68,7 +68,7 @@ impl Panels {
         )
     }
 
-    /// `lay` gets a panel's lines, room to work in, and the blocks and the scales to fill.
+    /// Packs the rows of `lines`. `lay` gets one panel's rows, a scratch buffer, and the blocks and scales to fill.
     fn of(
         lines: &Tensor,
         (width, size): (usize, usize),
@@ -96,13 +96,13 @@ impl Panels {
         Ok(Self { blocks, size, scales })
     }
 
-    /// Empty past the last.
+    /// One panel's blocks, or an empty slice past the last panel.
     pub fn panel(&self, number: usize) -> &[Block] {
         self.blocks.get(number * self.size..(number + 1) * self.size).unwrap_or_default()
     }
 }
 
-/// The words that a line of `length` elements takes.
+/// The number of 32-bit words that `length` elements take.
 fn steps(tiler: Tiler, length: usize) -> usize {
     if tiler.precision == Precision::Int16 { length.div_ceil(2) } else { length }
 }
@@ -113,7 +113,7 @@ impl<'a> Lines<'a> {
         Self { elements: &self.elements[first * self.across..], count: most.min(self.count - first), ..self }
     }
 
-    /// With each line's elements next to one another, in `spare` if they are not so already.
+    /// Makes each line contiguous, copying into `spare` if needed.
     #[inline(always)]
     fn with_rows_whole(self, spare: &'a mut Vec<f32>) -> Self {
         if self.along == 1 {
@@ -130,7 +130,7 @@ impl<'a> Lines<'a> {
         Self { elements: spare, across, along: 1, ..self }
     }
 
-    /// The elements of up to [`WORDS`] lines at each place along them.
+    /// Transposes up to [`WORDS`] lines into `spare`, as `[length, WORDS]` padded with zeros.
     #[inline(always)]
     fn side_by_side(self, spare: &mut Vec<f32>) -> &[[f32; WORDS]] {
         spare.resize(self.length * WORDS, 0.0);
@@ -147,7 +147,7 @@ impl<'a> Lines<'a> {
     }
 }
 
-/// Gives the row's scale.
+/// Packs a row into `blocks`, and returns its quantisation scale.
 #[inline(always)]
 fn lay_row<'a>(row: &[f32], precision: Precision, blocks: impl Iterator<Item = &'a mut Block>) -> f32 {
     if precision == Precision::Exact {
@@ -168,7 +168,7 @@ fn lay_row<'a>(row: &[f32], precision: Precision, blocks: impl Iterator<Item = &
     scale
 }
 
-/// Gives the columns' scales.
+/// Packs [`WORDS`] columns into `blocks`, and returns their quantisation scales.
 #[inline(always)]
 fn lay_columns<'a>(
     steps: &[[f32; WORDS]],
@@ -209,7 +209,7 @@ fn padded<const N: usize>(part: &[f32]) -> [f32; N] {
     whole
 }
 
-/// Of a line with this sum of squares.
+/// The int16 quantisation scale of a row or column with this sum of squares.
 #[inline(always)]
 fn scale(squares: f32) -> f32 {
     (squares.sqrt() + LEAST_LENGTH) / LENGTH

@@ -1,9 +1,10 @@
 //! Matrix products whose right operand is laid out once, as [`Panels`].
 //!
-//! The error of a product in 16-bit integers is about 10⁻⁵ of the product of the row's and the column's length, which is near
-//! that of F16 and well below BF16's.
+//! The error of an int16 dot product is about 10⁻⁵ times the product of the row's and the column's L2 norms, which is
+//! near F16's error and well below BF16's.
 //!
-//! In int16 or F32, an element depends on its own row and column alone, so the batch and the number of cores change no bit.
+//! In int16 or F32, an element depends on its own row and column alone, so the batch and the number of cores change no
+//! bit.
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
@@ -19,12 +20,13 @@ use crate::transformer::ops::Precision;
 /// The size of the left operand's block in one task, which stays in the L2 cache. A block has at least `FEWEST_TILES`.
 const BLOCK_BYTES: usize = 192 << 10;
 const FEWEST_TILES: usize = 8;
-/// The terms of a sum in F32 that are added up apart. A longer sum would drop its small ones, as over a vocabulary's unlikely tokens.
+/// F32 dot products are summed in chunks of this many terms. A longer sum would lose its small terms, such as a
+/// vocabulary's unlikely tokens.
 const RUN: usize = 1024;
 /// Multiplications in one task: enough to hide the cost of handing it to a thread.
 const TASK_WORK: usize = 1 << 23;
 
-/// A right operand.
+/// A matmul's right operand, packed for the CPU kernel.
 pub struct Packed {
     tiler: Tiler,
     panels: Panels,
@@ -32,7 +34,7 @@ pub struct Packed {
 }
 
 impl Packed {
-    /// None if this processor has no loop for it, or if it is empty.
+    /// Packs `right`. None if it is empty, or if this processor has no matmul kernel.
     pub fn of(right: &Tensor, precision: Precision) -> Result<Option<Self>> {
         let tiler = Tiler::all(precision).next().filter(|_| right.elem_count() > 0);
         tiler.map(|tiler| Self::with(tiler, right)).transpose()
@@ -100,7 +102,7 @@ impl Packed {
         }
     }
 
-    /// Writes every element of the part of the product whose first is at this row and column.
+    /// Writes every element of the output block whose top-left corner is at row `top` and column `first`.
     #[inline(always)]
     fn fill(&self, left: &Panels, [top, first]: [usize; 2], rows: &mut [&mut [MaybeUninit<f32>]]) {
         let (mut tile, Tiler { rows: tall, columns: step, .. }) = (Tile::default(), self.tiler);
@@ -127,7 +129,7 @@ impl Packed {
     }
 }
 
-/// As many of `totals` as `out` has room for.
+/// Writes `totals` times the row's scale (`own`) and the columns' `scales`, as far as `out` has room.
 #[inline(always)]
 fn write_scaled(out: &mut [MaybeUninit<f32>], totals: &[f32], own: f32, scales: &[f32]) {
     let count = out.len().min(totals.len());

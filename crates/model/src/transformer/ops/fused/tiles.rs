@@ -1,14 +1,14 @@
 //! The innermost loop of a matrix product, for each instruction set that has one.
 //!
-//! A tile is a few rows by two vectors of columns, and stays in registers while both operands stream past. A word of an operand
-//! is one F32, or the bits of two 16-bit integers. One instruction multiplies and adds twice as many of those.
+//! A tile is a few rows by two vectors of columns, and stays in registers while both operands stream past. A word of an
+//! operand is one F32 or two 16-bit integers, so an int16 instruction does twice as many multiply-adds.
 
 use crate::transformer::ops::Precision;
 
 /// The rows and the columns of the largest tile.
 pub const TALLEST: usize = 12;
 pub const WIDEST: usize = 32;
-/// In a line of the CPU's cache.
+/// 32-bit words in a CPU cache line.
 pub const WORDS: usize = 16;
 
 pub type Tile = [[f32; WIDEST]; TALLEST];
@@ -18,18 +18,18 @@ pub type Tile = [[f32; WIDEST]; TALLEST];
 #[repr(align(64))]
 pub struct Block(pub [f32; WORDS]);
 
-/// A loop that this processor can run.
+/// A matmul microkernel that this processor supports.
 #[derive(Clone, Copy)]
 pub struct Tiler {
     pub rows: usize,
     pub columns: usize,
-    /// That of its words. It is exact where integers would be no faster.
+    /// The precision of the kernel's operands. It is F32 where int16 would be no faster.
     pub precision: Precision,
     kernel: unsafe fn(&[Block], &[Block], &[Block], &mut Tile),
 }
 
 impl Tiler {
-    /// Those that are at least so precise, the fastest first.
+    /// The supported kernels that are at least as precise as `precision`, the fastest first.
     pub fn all(precision: Precision) -> impl Iterator<Item = Self> {
         #[cfg(target_arch = "x86_64")]
         let all = x86::present();
@@ -38,8 +38,8 @@ impl Tiler {
         all.into_iter().filter(move |tiler| [precision, Precision::Exact].contains(&tiler.precision))
     }
 
-    /// `left` has a block for each row, for each [`WORDS`] steps along the shared dimension. `right` has a word for each column, for
-    /// each step. Meanwhile as much of `ahead` as there is time for is fetched into the cache.
+    /// `left` has a block for each row, for each [`WORDS`] steps along the shared dimension. `right` has a word for
+    /// each column, for each step. Meanwhile as much of `ahead` as there is time for is fetched into the cache.
     pub fn multiply(self, left: &[Block], right: &[Block], ahead: &[Block], tile: &mut Tile) {
         // SAFETY: a kernel needs nothing but its instructions, and a tiler is made only where they have been detected.
         #[allow(unsafe_code)]

@@ -6,7 +6,7 @@ use super::lanes::{exp, log_sum_exp, softmax, sum_pairs};
 use super::slices::{each_row, read, row, write};
 use crate::transformer::ops::Choice;
 
-/// Logits that are passed over together, with a few vector operations, if none is among the likeliest so far.
+/// Top-k scans the logits in chunks of this size, and skips a chunk if none beats the current k-th best.
 const RUN: usize = 64;
 
 /// Runs `kernel` on each row of `logits`, in place.

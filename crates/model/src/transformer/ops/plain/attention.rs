@@ -1,8 +1,8 @@
 //! Attention in batched products that follow the tree's sparsity.
 //!
-//! Neighbouring rows see much the same ancestors. So the queries are cut into tiles, and each tile meets only the rows that any of
-//! its queries sees. Those are gathered once, head by head, and serve all the query heads of their group. The cache is never
-//! copied, and a step costs what its rows can see, however much else the cache holds.
+//! Neighbouring rows see much the same ancestors. So the queries are cut into tiles, and each tile meets only the rows
+//! that any of its queries sees. Those are gathered once, head by head, and serve all the query heads of their group.
+//! The cache is never copied, and a step costs what its rows can see, however much else the cache holds.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -14,8 +14,8 @@ use candle_nn::ops::softmax_last_dim;
 use crate::transformer::ops::tilings::{BackwardTile, Forward, Stack};
 use crate::transformer::ops::{Heads, Rule, Visible};
 
-/// The queries of a tile, forwards and backwards. In decoding they share nothing, and with more the scores would outweigh the keys
-/// and values. Tests take few, so that they need several tiles.
+/// Queries per tile, in the forward and the backward pass. In decoding, queries share no keys, so with more the scores
+/// would outweigh the keys and values. Tests use small values, so that they need several tiles.
 const HEIGHT: usize = if cfg!(test) { 4 } else { 32 };
 const BACKWARD_HEIGHT: usize = if cfg!(test) { 7 } else { 512 };
 /// The scores, or the gathered elements, that a forward pass holds at once.
@@ -23,7 +23,7 @@ const MOST_ELEMENTS: usize = if cfg!(test) { 1 << 12 } else { 1 << 25 };
 
 struct Tile {
     queries: Range<usize>,
-    /// The rows that any of them sees, in order.
+    /// The key rows that any of the tile's queries attends to, sorted.
     seen: Vec<u32>,
 }
 
@@ -40,7 +40,7 @@ impl Tile {
         (0..visible.ends.len()).step_by(height).map(tile).collect()
     }
 
-    /// Its queries, the last of them repeated up to `height`.
+    /// The tile's query rows, padded to `height` by repeating the last.
     fn padded(&self, height: usize) -> impl Iterator<Item = usize> {
         (self.queries.start..self.queries.start + height).map(|query| query.min(self.queries.end - 1))
     }
@@ -123,7 +123,8 @@ fn cached<T>(
     Ok(cache.entry(span).or_insert(found).clone())
 }
 
-/// From queries `[key heads · tiles, group · height, size]` and keys `[key heads · tiles, width, size]`.
+/// Attention probabilities, from queries `[key heads · tiles, group · height, size]` and keys `[key heads · tiles,
+/// width, size]`.
 fn weights(heads: Heads, queries: &Tensor, keys: &Tensor, mask: &Tensor) -> Result<Tensor> {
     let (scores, (_, tiles, _, height, width)) =
         ((queries * f64::from(heads.scale))?.matmul(&keys.t()?)?, mask.dims5()?);
@@ -185,7 +186,7 @@ pub fn attend_back(
         grad_queries.push(by_row(grad_scores.matmul(&keys)?, rows.len())?);
         let grad_seen =
             Tensor::cat(&[grad_scores.t()?.matmul(&queries)?, weights.t()?.matmul(&gradient)?], 0)?;
-        // A GPU's `index_add` takes the rows one after another, so each row fetches its own.
+        // `index_add` is serial over rows on a GPU, so gather with `index_select` instead of scattering.
         grad_memory = (grad_memory
             + by_row(grad_seen, seen.elem_count())?.pad_with_zeros(0, 0, 1)?.index_select(places, 0)?)?;
     }

@@ -106,7 +106,7 @@ pub fn multiply(left: &Tensor, right: &Tensor, _: Precision) -> Result<Tensor> {
 }
 
 pub fn gram(x: &Tensor, strips: &[Range<usize>], _: Precision) -> Result<Vec<Tensor>> {
-    // A GPU multiplies whole rows only.
+    // The GPU's matmul needs contiguous rows.
     let columns = x.t()?.contiguous()?;
     let strip = |rows: &Range<usize>| {
         columns.narrow(0, rows.start, rows.len())?.matmul(&columns.narrow(0, 0, rows.end)?.t()?)
@@ -127,8 +127,8 @@ pub fn softmax_without(logits: Tensor, without: &[Option<u32>]) -> Result<(Tenso
     Ok((candle_nn::ops::softmax(&logits, 1)?, logits.log_sum_exp(1)?.to_vec1()?))
 }
 
-/// candle's sort on a GPU cannot take rows this wide, and copying them all to the CPU is slow. But the
-/// `count` likeliest tokens lie in the `count` runs of tokens with the highest peaks, so only those are copied.
+/// Top-k. candle's GPU sort cannot take rows this wide, and copying them all to the CPU is slow. But the top `count`
+/// tokens lie in the `count` chunks with the highest maxima, so only those chunks are copied.
 pub fn likeliest(logits: Tensor, count: usize) -> Result<Vec<Vec<Choice>>> {
     let ((rows, tokens), device) = (logits.dims2()?, logits.device().clone());
     let length = (tokens / count).isqrt().max(1);
