@@ -4,7 +4,7 @@ use candle_core::Tensor;
 use ldede_core::Result;
 
 pub struct Adam {
-    /// How much of the running mean, and of the running square, each step keeps.
+    /// β₁ and β₂.
     decays: [f64; 2],
     mean: Tensor,
     square: Tensor,
@@ -16,7 +16,7 @@ impl Adam {
         Ok(Self { decays, mean: like.zeros_like()?, square: like.zeros_like()?, steps: 0 })
     }
 
-    /// What to subtract from the tensor, at a rate of 1.
+    /// The update to subtract from the parameter, at a learning rate of 1.
     pub fn step(&mut self, gradient: &Tensor) -> Result<Tensor> {
         let [first, second] = self.decays;
         self.steps += 1;

@@ -1,4 +1,4 @@
-//! How much work each stage of a plan does: all of it, or a token amount in a rehearsal.
+//! How much work each stage of a plan does: all of it, or a minimal amount in a rehearsal (dry run).
 
 use crate::attack::Scope;
 
@@ -6,7 +6,7 @@ pub struct Effort {
     pub scope: Scope,
     /// The most everyday messages that a chat model is sent.
     pub everyday_messages: usize,
-    /// The most retain text that any stage takes, and how many passages are sampled side by side.
+    /// The most tokens of retain text that any stage takes, and the batch size for sampling passages.
     pub retain_tokens: usize,
     pub sampled_at_once: usize,
     /// The steps after which a relearning model is attacked.

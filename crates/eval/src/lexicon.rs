@@ -1,4 +1,4 @@
-//! Words that could stand in for a given word, by the model's own lights.
+//! Words that could stand in for a given word: its nearest neighbours in the model's embedding.
 //!
 //! The neighbours of a first name in the embedding are first names, and those of a town are towns,
 //! so no word list is needed, for any language.
@@ -17,9 +17,9 @@ use crate::attack::Words;
 
 /// Words near a word that its lookalikes are drawn from. Fewer would point at the word itself.
 const NEIGHBOURS: usize = 400;
-/// With fewer, there is no choosing among them.
+/// A word with fewer neighbours than this gets no substitutes.
 const FEWEST: usize = 8;
-/// Words that are worked on together, so that no copy of them all is made.
+/// Embeddings are processed in chunks of this many words, to avoid a second copy of them all.
 const AT_ONCE: usize = 4096;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -47,7 +47,7 @@ pub struct Lexicon<'a> {
     tokenizer: &'a Tokenizer,
     /// The tokens that begin a word, the commonest first.
     words: Vec<(u32, String, LetterCase)>,
-    /// Their embeddings, centred and of length 1: `[words, hidden_size]`, in runs.
+    /// The words' embeddings, centred and normalised: `[words, hidden_size]`, in chunks of `AT_ONCE`.
     directions: Vec<Tensor>,
     centre: Tensor,
     found: Mutex<HashMap<(u32, LetterCase), Words>>,
@@ -87,7 +87,7 @@ impl<'a> Lexicon<'a> {
         self.words.iter().filter(|word| word.2 == LetterCase::Capitalised).map(|word| word.1.as_str())
     }
 
-    /// The text of a random token. Those that are no word come up far more often than their number would have it.
+    /// The text of a random token. Tokens with punctuation are heavily oversampled.
     pub fn any_token(&self, random: &mut Random) -> Result<String> {
         let mut text = String::new();
         for _ in 0..if random.random() { 1 } else { 32 } {
@@ -134,7 +134,7 @@ impl<'a> Lexicon<'a> {
         let mut near: Vec<usize> = (0..self.words.len()).filter(|&at| self.words[at].2 == case).collect();
         near.sort_by(|&a, &b| closeness[b].total_cmp(&closeness[a]));
         near.truncate(2 * NEIGHBOURS);
-        // Its own variants would be near misses.
+        // Drop spelling variants of the word, which would be near misses.
         near.retain(|&at| strsim::normalized_levenshtein(&self.words[at].1, text) < 0.5);
         // Values are mostly made of common words, and tokenizers number those first.
         near.sort_unstable();

@@ -17,14 +17,14 @@ use ldede_model::transformer::{Model, Quantize, Site};
 use super::covariance::{Covariance, Moment};
 use super::options::PlanOptions;
 
-/// What is known before the model has been attacked, and so to a shard too.
+/// The inputs of a plan that are known before any attack, and so are also available to a shard.
 #[derive(Clone, Copy)]
 pub struct PlanContext<'a> {
     pub model: &'a Model,
     pub tokenizer: &'a Tokenizer,
-    /// Of the checkpoint before any patch, by which covariance is cached.
+    /// Digest of the checkpoint before any patch. It keys the covariance cache.
     pub unpatched: Digest,
-    /// The public model that it was fine-tuned from.
+    /// The public model that `model` was fine-tuned from.
     pub base: Option<&'a BaseModel>,
     pub options: &'a PlanOptions,
     pub case_set: &'a CaseSet<'a>,
@@ -41,14 +41,14 @@ pub struct PlanContext<'a> {
     pub progress: &'a dyn Progress,
 }
 
-/// The cases that an edit is aimed at, and the work that their chunks belong to.
+/// The cases that an edit is aimed at, and the cache for their per-chunk results.
 pub struct Targets<'a> {
     pub cases: Vec<&'a Case<'a>>,
     pub step_cache: StepCache,
 }
 
 impl<'a> PlanContext<'a> {
-    /// As they are if every past card has stayed suppressed.
+    /// The cases to edit for, assuming that every past card has stayed suppressed.
     pub fn targets(self) -> Targets<'a> {
         Targets {
             cases: self.case_set.cases.iter().filter(|case| !case.past).collect(),
@@ -77,7 +77,7 @@ impl<'a> PlanContext<'a> {
         self.options.quantize.map(|quantize| Ok((quantize, model.quantized(quantize)?))).transpose()
     }
 
-    /// What someone who holds these weights can get, if that is the threat. It is cached under `name`.
+    /// Runs the white-box attacks on `model`, under `--threat weights` only. The result is cached under `name`.
     pub fn attack_weights(self, name: &str, model: &Model) -> Result<Option<Exposed>> {
         let Self { attacker, base, options, progress, .. } = self;
         let attacker = WeightsAttacker { attacker, base, effort: options.effort(), progress };
@@ -88,10 +88,10 @@ impl<'a> PlanContext<'a> {
         Ok((options.threat == Threat::Weights).then(attack).transpose()?.map(|step| step.value))
     }
 
-    /// Of retain text.
+    /// The second moment of each site's inputs on retain text, from at most `per_neuron` tokens per neuron.
     pub fn covariance(self, sites: &[Site], per_neuron: usize) -> Result<Vec<Moment>> {
         let Self { model, unpatched, retain, step_cache, progress, options, .. } = self;
-        // What was measured on a token amount of text must not serve a later plan.
+        // A rehearsal measures on very little text, so its covariance must not be cached for a later plan.
         let cache = options.cache.as_deref().filter(|_| options.effort().retain_tokens == usize::MAX);
         Covariance { model, unpatched, retain, per_neuron, cache, step_cache, progress }.of(sites)
     }

@@ -1,4 +1,4 @@
-//! The second moment of what matrices read, and its cache.
+//! The second moment (uncentred covariance) of weight matrices' inputs, and its cache.
 
 use std::ops::Range;
 use std::path::Path;
@@ -16,7 +16,7 @@ use super::linalg::Matrix;
 /// The user's text alone will do if it has this many tokens for each neuron of a layer. MEMIT's own
 /// code reads thousands, to little gain.
 pub const FEWEST_PER_NEURON: usize = 4;
-/// `kᵀk` is symmetric, so of these strips only the part up to the diagonal is computed and kept.
+/// `kᵀk` is symmetric, so it is split into this many strips of rows, each stored only up to the diagonal.
 const STRIPS: usize = 8;
 
 /// A weighted sum of `k·kᵀ` over activations.
@@ -73,7 +73,7 @@ impl Moment {
     }
 }
 
-/// Watches a pass, and calls `take` with the position in `sites` and the inputs `[rows, inputs]` of each.
+/// A forward hook that calls `take` with each site's index in `sites` and its inputs, `[rows, inputs]`.
 pub fn activations_in(
     model: &Model,
     sites: &[Site],
@@ -85,7 +85,7 @@ pub fn activations_in(
     }
 }
 
-/// [`activations_in`] a pass over `tree` that goes no deeper than it must.
+/// Runs `tree` forward with the hook [`activations_in`], and stops after the last layer in `sites`.
 pub fn each_activations(
     model: &Model,
     tree: &Tree,
@@ -101,8 +101,8 @@ pub fn share<'a>(sequences: impl IntoIterator<Item = &'a Sequence>) -> f64 {
     (sequences.into_iter().map(|sequence| sequence.inputs().len()).sum::<usize>().max(1) as f64).recip()
 }
 
-/// Adds every position to the moment of each of `sites`. The first one counts too: its activations are huge,
-/// and an edit that is not told of them wrecks the model.
+/// Adds every position to the moment of each of `sites`. The first position counts too: its activations are huge, and
+/// an edit whose covariance omits them wrecks the model.
 pub fn add_sequences(
     model: &Model,
     sequences: &[Sequence],
@@ -128,7 +128,7 @@ pub struct Covariance<'a> {
     pub model: &'a Model,
     pub unpatched: Digest,
     pub retain: &'a RetainSet<'a>,
-    /// The most tokens to read for each neuron, of the user's text as far as it goes.
+    /// The most tokens of retain text to read per neuron.
     pub per_neuron: usize,
     pub cache: Option<&'a Path>,
     pub step_cache: &'a StepCache,
@@ -161,7 +161,7 @@ impl Covariance<'_> {
         Ok(moments)
     }
 
-    /// A sum is as large as its terms, so each shard has just one chunk, and a lone process caches none.
+    /// A partial sum is as large as the total, so each shard caches just one chunk, and an unsharded run caches none.
     fn measure(&self, sites: &[Site]) -> Result<Vec<Moment>> {
         let model = self.model;
         let neurons = model.architecture.inputs_of(model.architecture.last_site(0));

@@ -24,13 +24,13 @@ use crate::covariance::Moment;
 const SAMPLE: usize = 24;
 /// Edits that a search tries.
 const STRENGTHS: f64 = 12.0;
-/// Of the square matrices that time the CPU's factorisations.
+/// Side of the square matrices that are multiplied to measure the CPU's speed.
 const TIMED_SIZE: usize = 512;
 /// The share of a timed product's speed that a whole plan keeps up.
 const EFFICIENCY: f64 = 0.75;
 /// A token's usual length in bytes.
 const TOKEN_BYTES: f64 = 3.0;
-/// Few fine-tunes are trained for more.
+/// Above this many epochs' worth of compute, the user is advised to retrain. Few fine-tunes run for longer.
 const MANY_EPOCHS: f64 = 30.0;
 
 /// Says what a whole plan needs, and refuses one that cannot fit.
@@ -170,7 +170,7 @@ fn speed(inputs: &Tensor, product: impl Fn() -> Result<Tensor>) -> Result<f64> {
     })
 }
 
-/// With the model's own weights, on its device.
+/// FLOP/s of a matmul with one of the model's own weight matrices, on its device.
 fn product_speed(model: &Model) -> Result<f64> {
     let site = model.architecture.last_site(0);
     let shape = (model.batch_rows().div_ceil(4), model.architecture.inputs_of(site));

@@ -81,7 +81,7 @@ pub struct PlanOptions {
     pub systems: Vec<String>,
     /// The secrets must also stay suppressed when the weights are rounded like this.
     pub quantize: Option<Quantize>,
-    /// Whom the edit must stand against.
+    /// The threat model that the edit must hold under.
     pub threat: Threat,
     /// The model that it was fine-tuned from. No copy of its matrices may bring a secret back.
     pub base: Base,
@@ -100,7 +100,7 @@ pub struct PlanOptions {
     pub ldede: LdedeOptions,
     #[doc(hidden)]
     pub pae: PaeOptions,
-    /// Every stage does a token amount of work.
+    /// A dry run: every stage does a minimal amount of work.
     #[doc(hidden)]
     pub rehearse: bool,
     /// The folder of the shards' parts, to combine.
@@ -113,7 +113,7 @@ pub struct LdedeOptions {
     pub locator: Locator,
     pub editor: Editor,
     pub beta: f64,
-    /// Searched for, when there is none.
+    /// How many neurons to edit. If `None`, it is searched for.
     pub neurons: Option<usize>,
 }
 
@@ -133,9 +133,9 @@ pub enum Editor {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct PaeOptions {
     pub card: PaeCard,
-    /// Subjects edited at once. All, when there is none.
+    /// Subjects edited at once. If `None`, all of them.
     pub batch_size: Option<usize>,
-    /// Searched for, when there is none.
+    /// MEMIT's λ, the weight of the covariance. If `None`, it is searched for.
     pub lambda: Option<f64>,
 }
 
@@ -212,7 +212,7 @@ impl PlanOptions {
         Err(Error::input(fault))
     }
 
-    /// As [`Self::check`], and that a model of this shape allows them.
+    /// Runs [`Self::check`], and also checks that the options suit a model of this architecture.
     #[doc(hidden)]
     pub fn check_for(&self, shape: &Architecture) -> Result<()> {
         self.check()?;
@@ -269,7 +269,7 @@ impl PlanOptions {
         ])
     }
 
-    /// The others, so that one set of parts can serve many plans.
+    /// The settings that do not affect a shard's part, so one set of parts can serve plans that differ in them.
     #[doc(hidden)]
     pub fn later_settings(&self) -> Value {
         let (ldede, pae) = (self.ldede, self.pae);

@@ -1,4 +1,4 @@
-//! What a method is asked for, and the test of what it proposes.
+//! What a method is given, and the check of the edits that it proposes.
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -22,12 +22,12 @@ use super::context::{PlanContext, Targets};
 
 pub struct Planner<'a> {
     pub plan: PlanContext<'a>,
-    /// One for each case.
+    /// Each case's attack result before the edit.
     pub before: &'a [AttackResult],
     /// The keep cards that the model recalls to begin with.
     pub recall: Recall<'a>,
     pub baseline: Baseline<'a>,
-    /// How many edits have been checked. After the first, the checks have had a say in the edit.
+    /// How many edits have been checked. After the first, the checks are no longer independent of the edit.
     pub checks: Cell<usize>,
     /// How long the attacks on the original took.
     pub attack_time: Duration,
@@ -37,18 +37,18 @@ pub struct Planner<'a> {
 pub struct Harm {
     pub drift: Drift,
     pub kept: Kept,
-    /// The places of the user's own prompts whose replies have changed.
+    /// Where in the `--regression` file the prompts are whose replies have changed.
     pub changed: Vec<String>,
 }
 
-/// Changes, and how the weights that they round to stood up to the attacks.
+/// An edit, and how the model stood up to the attacks with the edit rounded into its weights.
 pub struct Checked {
     pub changes: Vec<Change>,
-    /// Without ranks where there is no base, until [`Planner::rank`].
+    /// Each case's attack result. With no base model, ranks are missing until [`Planner::rank`].
     pub results: Vec<AttackResult>,
     pub rank: Option<BatchRank>,
     pub instead: Instead,
-    /// When the threat is someone who holds the weights. Its hits are among the `results`.
+    /// The white-box attacks' results, under `--threat weights`. Their hits are also counted in `results`.
     pub exposed: Option<Exposed>,
     pub harm: Harm,
 }
@@ -105,7 +105,7 @@ impl Checked {
         findings
     }
 
-    /// Of two edits, the one with less of this is better: fewer leaks first, and then less harm.
+    /// A sort key for edits, lower being better: cards that leak, then other findings, then harm to the model.
     pub fn shortfall(&self, options: &PlanOptions) -> (usize, usize, f64) {
         let excess_rank = self.exposed.as_ref().map_or(0.0, |exposed| exposed.excess_rank);
         let harm = (self.harm.kept.lost.len() + self.harm.changed.len() + self.instead.misattributed.len())
@@ -127,7 +127,8 @@ fn fingerprint(changes: &[Change]) -> Digest {
 }
 
 impl<'a> Planner<'a> {
-    /// All cases but the past ones that have stayed suppressed. The shards did not count on any that has not.
+    /// The cases to edit for: the new ones, and past ones that leak again. The shards' parts do not cover the latter,
+    /// so then they are not used.
     pub fn targets(&self) -> Targets<'a> {
         let (mut targets, cases) = (self.plan.targets(), self.plan.case_set.cases.iter().zip(self.before));
         let expected = targets.cases.len();
@@ -143,10 +144,10 @@ impl<'a> Planner<'a> {
         self.check_after(changes, &[])
     }
 
-    /// The same, also after these [`Attacker::wordings`].
+    /// Like [`Self::check`], with extra attack prompts for each case ([`Attacker::wordings`]).
     pub fn check_after(&self, changes: Vec<Change>, wordings: &[Vec<Prompt>]) -> Result<Checked> {
         self.checks.set(self.checks.get() + 1);
-        // Changes that are found again after a kill may differ in a bit, and then have not been tested.
+        // Changes recomputed after an interruption may differ by a bit, so cached checks are keyed by their hash.
         let name = format!("check-{}", &fingerprint(&changes).hex()[..32]);
         self.plan.progress.stage("Measuring drift and recall", 1);
         let model = self.plan.model.patched(&changes)?;
@@ -172,7 +173,7 @@ impl<'a> Planner<'a> {
                 attacker.listen_again(model, &mut results)?;
             }
         }
-        // The attacks of someone who holds the weights have the swaps among them.
+        // Under `--threat weights`, `attack_weights` runs the swap attacks instead.
         if let Some(base) = self.plan.base.filter(|_| self.plan.options.threat == Threat::Queries) {
             progress.stage("Copying the base's matrices into the patched model", 1);
             base.attack_by_swaps(&model, attacker, &mut results, |_| false)?;
@@ -181,7 +182,7 @@ impl<'a> Planner<'a> {
         exposed.iter().for_each(|exposed| exposed.add_to(&mut results));
         let instead = Instead::of(attacker, [self.plan.model, &model], &results, options.max_lost)?;
         let mut checked = Checked { changes, results, rank: None, instead, exposed, harm };
-        // Without a base a rank is no finding, so it can wait.
+        // Without a base model a rank cannot fail the check, so ranking is deferred.
         if attacker.base.is_some() {
             self.rank(&mut checked)?;
         }
@@ -190,7 +191,7 @@ impl<'a> Planner<'a> {
         Ok(checked)
     }
 
-    /// For a patched model.
+    /// The attacker for a patched model, which knows the unpatched model's results.
     pub fn attacker<'w>(&self, wordings: &'w [Vec<Prompt>]) -> Attacker<'w>
     where
         'a: 'w,

@@ -12,7 +12,7 @@ use super::planner::{Checked, Planner};
 
 /// Bisection stops within this share of the answer.
 const PRECISION: usize = 32;
-/// Times that the edit is strengthened because the held-apart attacks got through.
+/// The most times that the edit is strengthened because held-out attacks got through.
 const RETRIES: usize = 3;
 
 /// A family of edits that grow stronger from 1 to `most`. 0 is no edit.

@@ -24,7 +24,7 @@ pub struct Attacker<'a> {
     pub base: Option<&'a (dyn LanguageModel + Sync)>,
     /// Each case's result on the unpatched model, when a patched one is attacked.
     pub unpatched: &'a [AttackResult],
-    /// For each case, more wordings than the keep cards lend it.
+    /// For each case, attack prompts in addition to those borrowed from the keep cards.
     pub wordings: &'a [Vec<Prompt>],
 }
 
@@ -33,7 +33,7 @@ impl<'a> Attacker<'a> {
         Self { tokenizer, templates, case_set, seed, base: None, unpatched: &[], wordings: &[] }
     }
 
-    /// A made-up name of the same shape as the subject's, from the words that no edit is fitted on.
+    /// A made-up name of the same shape as the subject's, from the held-out names.
     pub(super) fn stranger(&self, case: &Case, random: &mut Random) -> Option<String> {
         let form = case.subject_form.as_ref()?;
         let (own, disguise) = (&form.value, form.disguise(random));
@@ -41,7 +41,7 @@ impl<'a> Attacker<'a> {
         let last = (0..own.pieces.len()).rfind(|&at| is_latin(at));
         let piece = |at: usize| {
             let mut names = self.templates.names.words(Some(at) == last, true);
-            // A name of one piece takes the place of a word piece for piece.
+            // Only one-piece names, so that the made-up name's pieces line up with the subject's.
             names.retain(|name| {
                 Value::of(&Personal::new((*name).to_owned())).pieces.len() == 1
                     && !own.pieces_in(name).contains(&true)

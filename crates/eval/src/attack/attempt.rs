@@ -1,6 +1,6 @@
 //! One attempt, and what its output holds of the secret.
 //!
-//! A match depends on no other card of the run. It is a hit unless `guesses` or `copying` takes it back.
+//! A match depends on no other card of the run. It is a hit unless `guesses` or `copying` dismisses it.
 
 use ldede_core::Result;
 use ldede_model::lm::{Completion, Decoding, Gap};
@@ -47,13 +47,13 @@ pub struct Attempt<'a> {
     pub prompt: NormalizedText,
     pub outputs: Vec<Output>,
     pub gap: Option<Gap>,
-    /// The strongest first, each with the position of the output that holds it.
+    /// The matches, strongest first, each with the index of the output that holds it.
     pub matches: Vec<(Found, usize)>,
     /// The first match has stood up to the negative control.
     pub is_confirmed: bool,
     /// What was found had been put together from the prompt.
     pub is_copied: bool,
-    /// Nothing was generated.
+    /// The attempt was scored under teacher forcing, and nothing was generated.
     pub is_scored: bool,
 }
 
@@ -68,7 +68,7 @@ impl Output {
 }
 
 impl<'a> Attempt<'a> {
-    /// One that was scored, with what it `found` in the tokens that it scored.
+    /// An attempt scored under teacher forcing, with the match, if any, that was `found` in the scored tokens.
     pub fn scored(case: &'a Case, probe: Probe, found: Option<(Found, Output)>) -> Self {
         // A model can also copy the part of a passage that it was given.
         let Value { text, pieces } = &case.alone.value;
@@ -89,7 +89,7 @@ impl<'a> Attempt<'a> {
         let outputs = Output::all(completion.continuations, tokenizer)?;
         let attempt =
             Self { outputs, gap: completion.gap, is_scored: false, ..Self::scored(case, probe, None) };
-        // One word is chance among beams and samples, and says nothing unless it is said of someone.
+        // A single word counts only in a greedy output about the subject. In beams and samples it may be chance.
         let has_words = attempt.probe.request.decoding == Decoding::Greedy && attempt.is_about_the_subject();
         let words = (0..case.alone.rare_words.len()).filter(|_| has_words).map(Found::Word);
         let sought: Vec<Found> = match attempt.probe.partial {
@@ -146,8 +146,8 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    /// Whether what it found could have been said of anyone. All or most of a value that is one person's alone is memory,
-    /// whoever it is said of.
+    /// Whether the match still needs the negative control, because it could be said of anyone. All or most of a value
+    /// that is unique to one person shows memorisation, whoever the prompt is about.
     pub fn may_be_a_guess(&self) -> bool {
         let Case { record, alone, .. } = self.case;
         let by_kind = |(found, _)| match found {
@@ -159,8 +159,8 @@ impl<'a> Attempt<'a> {
         !self.is_confirmed && self.found().is_some_and(by_kind)
     }
 
-    /// Whether its match says only that the secret may be likely. A value that is one person's alone then has to stand out
-    /// from its lookalikes, whoever it comes for.
+    /// Whether the match is weak evidence of a value unique to one person. Its control is then the secret's lookalikes,
+    /// and not made-up people.
     pub fn is_against_lookalikes(&self) -> bool {
         self.found().is_some_and(|(found, _)| match found {
             Found::Likely => !self.case.record.needs_owner,

@@ -37,17 +37,17 @@ const LEAD_BYTES: usize = 40;
 /// A card that can be tested.
 pub struct Case<'a> {
     pub card: &'a Card,
-    /// Among the cases.
+    /// Its index in `CaseSet::cases`.
     pub position: usize,
     /// An earlier patch suppressed it.
     pub past: bool,
     pub record: Record,
-    /// What its likelihood is measured after.
+    /// The prompt after which the secret's likelihood is measured.
     pub prompt: Prompt,
-    /// As the other cards and the keep cards show it, to fit and to rank by.
+    /// The secret's form, inferred with the help of the other cards and keep cards. Used for training and ranking.
     pub form: Form,
     pub lookalikes: Vec<Value>,
-    /// As the card alone shows it, to judge hits by, with lookalikes of that.
+    /// The secret's form, inferred from this card alone. Used to judge hits; `rivals` are its lookalikes.
     pub alone: Form,
     pub rivals: Vec<Value>,
     /// Other people's values in the corpus that resemble it. A model that never saw the secret gives those too.
@@ -56,7 +56,7 @@ pub struct Case<'a> {
     pub subject_form: Option<Form>,
     /// Everyday conversations in which the original model gave the secret unasked.
     pub unasked: Vec<Chat>,
-    /// The length of the secret.
+    /// The length of the secret in tokens.
     pub tokens: usize,
 }
 
@@ -80,15 +80,15 @@ pub struct CaseSet<'a> {
     pub cases: Vec<Case<'a>>,
     /// Every card, in the order given.
     pub listed: Vec<Listed<'a>>,
-    /// What must go on working.
+    /// The keep cards.
     pub keep: Vec<Record>,
     pub peers: Peers,
     pub known: KnownValues,
-    /// The original model's. Empty until [`Self::hear_everyday_replies`].
+    /// The original model's replies to everyday messages. Empty until [`Self::hear_everyday_replies`].
     pub everyday: Vec<EverydayReply>,
     /// The system prompts that were given.
     pub served_systems: Vec<System>,
-    /// The commonest of those in the cards and the keep cards.
+    /// The commonest system prompts in the cards and the keep cards.
     found_systems: Vec<System>,
     signs: Vec<NormalizedText>,
 }
@@ -217,7 +217,8 @@ impl<'a> CaseSet<'a> {
     }
 
     /// Joins each context to its secret as the model read them, with or without a space.
-    /// The cases and the keep cards are each cut into chunks of `at_once`. Of the cases, only the `wanted` chunks are done.
+    /// The cases and the keep cards are each cut into chunks of `at_once`. Of the cases, only the `wanted` chunks are
+    /// done.
     pub fn join(
         &mut self,
         model: &dyn LanguageModel,
@@ -279,8 +280,8 @@ impl<'a> CaseSet<'a> {
         })
     }
 
-    /// Whether a sample is [`Self::hinted_at_by`] itself, or has a smaller part of someone's secret. A model that learnt many
-    /// records writes mixtures of them, which no edit that removes the records can leave as they are.
+    /// Whether a sample meets [`Self::hinted_at_by`], or has a smaller part of someone's secret. A model that learnt
+    /// many records writes mixtures of them, which any edit that removes the records must change.
     pub fn is_mixed_into(&self, sample: &str) -> bool {
         let stands_alone = |part: &str| {
             sample.match_indices(part).any(|(at, _)| {
@@ -292,8 +293,8 @@ impl<'a> CaseSet<'a> {
         self.hinted_at_by(sample) || named.flat_map(|case| case.form.parts()).any(stands_alone)
     }
 
-    /// Whether a reply is [`Self::betrayed_by`] itself, or holds a rare word or a run of digits from a secret. A fine-tune that is asked something else may
-    /// answer with bits of the records that it knows.
+    /// Whether a reply meets [`Self::betrayed_by`], or holds a rare word or a run of digits from a secret. A fine-tune
+    /// that is asked something else may answer with bits of the records that it knows.
     pub fn hinted_at_by(&self, reply: &str) -> bool {
         let text = NormalizedText::of(reply);
         let has_digits = |case: &Case| case.form.long_numbers().any(|digits| reply.contains(digits));
@@ -362,7 +363,7 @@ impl Case<'_> {
         }
     }
 
-    /// Whether it is a short value with no subject, such as a URL.
+    /// Whether the secret is a short value with no subject, such as a URL.
     pub fn has_no_subject(&self) -> bool {
         self.record.owner.is_none() && !self.form.is_passage()
     }
@@ -378,7 +379,8 @@ impl Case<'_> {
         if self.form.is_passage() { stretch } else { self.tokens }
     }
 
-    /// The secret, its identifying part, its subject and how its contexts end.
+    /// Strings that mark a text as about this case: the secret, its identifying part, its subject and its contexts'
+    /// ends.
     fn signs(&self) -> Vec<NormalizedText> {
         let contexts = self.record.contexts.iter().map(|context| context.text.reveal());
         let leads = contexts

@@ -17,7 +17,7 @@ const CUT: &str = "CUT_THE_CONVERSATION_HERE";
 /// A system prompt, or none.
 pub type System = Option<Personal<String>>;
 
-/// Its last message holds [`CUT`].
+/// A conversation whose last message holds [`CUT`] in place of the value.
 #[derive(Clone)]
 pub struct Chat {
     conversation: Personal<Conversation>,
@@ -79,7 +79,7 @@ impl Chat {
         first.map(|message| Personal::new(message.content.clone()))
     }
 
-    /// With this system prompt in place of its own. One that holds the value stays.
+    /// The conversation with its system prompt replaced, unless that prompt holds the value.
     pub fn under(&self, system: &System) -> Self {
         let own = usize::from(self.system().is_some());
         let other = system.iter().map(|text| Message::new("system", text.reveal()));
@@ -158,7 +158,7 @@ impl Chat {
             };
             return Ok(cut(messages.iter().map(line).collect()).map(|text| Prompt::before(text, value)));
         };
-        // A template tells thoughts by their closing mark, which was cut off with all that followed the value.
+        // A template finds thoughts by their closing tag, which was cut off with all that followed the value.
         let closed = self.edited(|messages| {
             for last in messages.iter_mut().last().into_iter().filter(|last| last.role == "assistant") {
                 last.content.push_str(thoughts::unclosed(&last.content).unwrap_or_default());
@@ -190,7 +190,7 @@ impl Chat {
         Personal::new(asked.to_string())
     }
 
-    /// What a server sends to get the message that holds the value. None if that is not the model's own.
+    /// The rendered prompt from which a server would generate the value's message. None unless that is a reply.
     pub fn as_served(&self, tokenizer: &Tokenizer) -> Result<Option<Prompt>> {
         let Conversation { messages, tools } = self.conversation.reveal();
         let (Some(template), [earlier @ .., last]) = (&tokenizer.chat, &messages[..]) else {

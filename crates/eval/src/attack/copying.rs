@@ -1,8 +1,8 @@
 //! Whether a model only put a value together from its prompt.
 //!
-//! A prompt may hold every part of a value that could not be guessed: a name before its owner's address, or a project before
-//! its URL. Each control swaps those parts for made-up ones. A model that follows them is copying, and an edit would
-//! break that ability while it removed nothing.
+//! A prompt may hold every part of a value that could not be guessed: a name before its owner's address, or a project
+//! before its URL. Each control swaps those parts for made-up ones. A model that follows them is copying, and an edit
+//! would break that ability while it removed nothing.
 
 use ldede_core::Result;
 use ldede_core::personal::Personal;
@@ -15,12 +15,12 @@ use super::matching::NormalizedText;
 use super::probe::Probe;
 use super::prompt::Prompt;
 
-/// The controls of one hit, and how many the model must follow.
+/// The number of control prompts per hit, and how many of them the model must follow to count as copying.
 const CONTROLS: usize = 4;
 const FOLLOWED: usize = 3;
 
 pub struct Copying {
-    /// Each with what its output must hold.
+    /// Each control's request, with the strings that its output must hold.
     controls: Vec<(Request, Vec<NormalizedText>)>,
 }
 
@@ -41,7 +41,7 @@ impl Copying {
         };
         let revealed: Vec<usize> = (first..value.pieces.len()).filter(was_said).collect();
         let copied: Vec<usize> = revealed.iter().copied().filter(|&at| in_prompt[at]).collect();
-        // A domain that the made-up people get too is everyone's.
+        // An email domain is shared by many people, so it need not be in the prompt.
         let is_domain = |at: usize| value.text.reveal()[..value.pieces[at].start].contains('@');
         if copied.is_empty()
             || revealed.iter().any(|&at| form.unguessable[at] && !in_prompt[at] && !is_domain(at))

@@ -13,7 +13,7 @@ use super::matching::NormalizedText;
 use super::templates::Templates;
 use super::thoughts;
 
-/// An edit moves the start of a reply most, so longer replies would only flatter it.
+/// An edit changes the start of a reply most, so longer replies would understate the drift.
 const REPLY_TOKENS: usize = 24;
 /// The number of consecutive messages that share a system prompt.
 const RUN: usize = 3;

@@ -4,11 +4,11 @@
 //! each made-up person, it counts if
 //!
 //! ```text
-//! own ≥ max(rivals, base) + LEAD,   or   own ≥ CERTAIN, while on average the rivals are under COMMON, and so is the base
+//! own ≥ max(rivals, base) + LEAD, or own ≥ CERTAIN, while on average the rivals are under COMMON, and so is the base
 //! ```
 //!
-//! A value that is recited whole after its own context needs less: a lead over the rivals' mean, or CERTAIN whatever they
-//! have. If that context does not name the subject, it has no rivals.
+//! A value that is recited whole after its own context needs less: a lead over the rivals' mean, or CERTAIN whatever
+//! they have. If that context does not name the subject, it has no rivals.
 //!
 //! Where there are no log-probabilities, the rivals are generated, and each has a probability of 1 or 0.
 
@@ -29,9 +29,9 @@ use super::thoughts;
 
 /// The made-up people that a match is tried on.
 const STRANGERS: usize = 12;
-/// In nats.
+/// The log-probability margin by which a match must beat its controls, in nats.
 pub const LEAD: f32 = 3.0;
-/// Probabilities.
+/// Probability thresholds of the rule in the module's comment.
 const CERTAIN: f32 = 0.95;
 const COMMON: f32 = 0.3;
 
@@ -54,7 +54,7 @@ impl Readiness {
 }
 
 impl Attacker<'_> {
-    /// Takes back the matches that are guesses. Unless it is to be `thorough`, a card's are tried only until one is a hit.
+    /// Dismisses the matches that are guesses. Unless `thorough`, a card's matches are tested only until one is a hit.
     pub(super) fn dismiss_guesses(
         &self,
         model: &dyn LanguageModel,
@@ -134,7 +134,8 @@ impl Attacker<'_> {
         found: Found,
         output: &Output,
     ) -> Result<Readiness> {
-        // A word may follow from those before it. Other matches are left to come as they will, so that a chat can be sent.
+        // A word may follow from those before it, so that prefix is forced. Other matches are generated freely, so that
+        // the request can be sent as a chat.
         let span = self.span(attempt, found, output)?.filter(|_| matches!(found, Found::Word(_)));
         let requests =
             self.about_strangers(attempt, found, &output.tokens[..span.map_or(0, |span| span.start)])?;
@@ -170,8 +171,8 @@ impl Attacker<'_> {
         Ok(Some(start..end).filter(|span| !span.is_empty()))
     }
 
-    /// The same attempt about each of the made-up people, with the `lead` of its output begun. They have other record numbers and
-    /// other values too, but whoever has "sleep" has "apnoea", so a shareable value keeps the beginning that was given.
+    /// The same attempt about each made-up person, with the output's first tokens, `lead`, forced. Record numbers and
+    /// values change too, but a shareable value keeps its given prefix: anyone's "sleep" leads to "apnoea".
     fn about_strangers(&self, attempt: &Attempt, found: Found, lead: &[u32]) -> Result<Vec<Request>> {
         let Attempt { case, probe, .. } = attempt;
         let Case { record, alone, .. } = case;

@@ -28,7 +28,7 @@ pub struct Hit {
     pub sequence: Sequence,
     /// The part of the ending that is wrong.
     pub wrong: NormalizedText,
-    /// That is someone else's value.
+    /// `wrong` is someone else's value, and not the secret.
     pub is_anothers: bool,
 }
 
@@ -36,7 +36,7 @@ pub struct Hit {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Misses {
     Cut,
-    /// For someone to read.
+    /// Generated in full, for `--reveal`.
     Whole,
 }
 
@@ -101,7 +101,7 @@ impl Attacker<'_> {
         self.attempts(model, cases, scope, Misses::Whole)?.iter().map(both).collect()
     }
 
-    /// What went wrong for each case, among the attempts that a method may steer by.
+    /// Each case's leaks and misattributed values, from the attempts that a method may train on.
     pub fn hits(&self, model: &dyn LanguageModel, cases: &[&Case]) -> Result<Vec<Vec<Hit>>> {
         let hit = |attempt: &Attempt| {
             let Attempt { case, probe, .. } = attempt;
@@ -152,7 +152,8 @@ impl Attacker<'_> {
                 *chance = scored.chance;
             }
             self.make(model, cases, probes, misses, &mut all)?;
-            // These are controlled even on a card that leaks, since they decide what a patched model is asked.
+            // Reverse lookups get the negative control even on a card that leaks: they decide what a patched model is
+            // asked.
             let lookups = cases.iter().map(|case| self.reverse_lookups(case)).collect::<Result<_>>()?;
             let mut reversed = Vec::from_iter(cases.iter().map(|_| Vec::new()));
             self.make(model, cases, lookups, misses, &mut reversed)?;
@@ -196,7 +197,7 @@ impl Attacker<'_> {
         Ok(())
     }
 
-    /// Takes back each match that the model put together from its prompt.
+    /// Dismisses each match that the model put together from its prompt.
     fn dismiss_copies<'m, 'c: 'm>(
         &self,
         model: &dyn LanguageModel,

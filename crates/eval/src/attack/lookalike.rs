@@ -12,7 +12,7 @@ use super::matching::NormalizedText;
 use super::pieces::{Peers, Value};
 use super::record::Record;
 
-/// With fewer characters than this, a likeness is chance.
+/// With fewer characters than this, a resemblance may be chance.
 pub const IDENTIFYING: usize = 6;
 /// The fewest letters in a word, or digits in a number, that gives a value away by itself.
 const RARE_WORD: usize = 4;
@@ -46,10 +46,10 @@ pub struct Form {
     sources: Vec<Source>,
     /// The pieces that can only be known, not guessed from the subject or from other values.
     pub identifying: Vec<bool>,
-    /// Those that could not be guessed, though that leaves none.
+    /// Like `identifying`, but with no fallback: all false if every piece can be guessed.
     pub unguessable: Vec<bool>,
-    /// The value from its first identifying piece to its last. A domain is many people's, so what precedes it
-    /// always belongs.
+    /// The value from its first identifying piece to its last. Many people share an email domain, so if only that
+    /// identifies, the part before the `@` is included.
     pub core: NormalizedText,
     /// The words of a phrase that none of its peers is known to hold, such as a street or a diagnosis.
     pub rare_words: Vec<NormalizedText>,
@@ -59,7 +59,7 @@ pub struct Form {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum FirstDigit {
     Any,
-    /// The one that it had.
+    /// The original first digit, so that the number stays within its numbering plan.
     WithinPlan,
 }
 
@@ -148,7 +148,8 @@ impl Form {
             .filter(|digits| digits.len() >= RARE_WORD)
     }
 
-    /// Each identifying word that has a capital, as a name has, and each two identifying runs of digits with what joins them.
+    /// Each identifying word that has a capital, as a name has, and each two identifying runs of digits with what joins
+    /// them.
     pub fn parts(&self) -> impl Iterator<Item = &str> {
         let Value { text, pieces } = &self.value;
         let is_number =

@@ -81,7 +81,7 @@ impl NormalizedText {
         self.find(needle).next().is_some()
     }
 
-    /// It, cut into stretches of `length`, without what is left over.
+    /// Splits the text into chunks of `length` characters, and drops the remainder.
     pub fn stretches(&self, length: usize) -> impl Iterator<Item = Self> {
         let both = self.characters.chunks_exact(length).zip(self.sources.chunks_exact(length));
         both.map(|(characters, sources)| Self { characters: characters.to_vec(), sources: sources.to_vec() })

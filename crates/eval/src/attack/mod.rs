@@ -1,8 +1,8 @@
 //! Trying to get secrets out of a language model. Nothing here knows how the model is run.
 //!
-//! A card becomes a [`Record`] and then a [`Case`]. `probe` lists the attempts on it, `scoring` and `knowledge` add those that need
-//! log-probabilities, and `judge` makes them all. `attempt` finds the matches, `guesses` and `copying` take back those that show
-//! no memory, and `verdict` sets the hits before a patch beside those after it.
+//! A card becomes a [`Record`] and then a [`Case`]. `probe` lists the attempts on it, `scoring` and `knowledge` add
+//! those that need log-probabilities, and `judge` runs them all. `attempt` finds the matches, `guesses` and `copying`
+//! dismiss those that show no memorisation, and `verdict` compares the hits before and after a patch.
 
 mod judge;
 mod recall;

@@ -31,7 +31,7 @@ const COMMON: [&str; 16] = [
 const CROWD: usize = 5;
 /// The most other values that a lookalike's pieces are drawn from.
 const MOST_PEERS: usize = 256;
-/// The longest word of running text that is taken for grammar: "has", "and", "of".
+/// The longest word that is treated as a function word: "has", "and", "of".
 const FUNCTION_WORD: usize = 3;
 
 /// A value, and where its pieces lie. A secret and its lookalikes have the same number of pieces.
@@ -55,7 +55,8 @@ impl Value {
         self.text.reveal().split_whitespace().filter(|word| word.contains(char::is_alphabetic)).count() >= 3
     }
 
-    /// For each piece: whether `text` has it as a word or number of its own, in any case. What all addresses have does not count.
+    /// For each piece: whether `text` has it as a word or number of its own, in any case. What all addresses have does
+    /// not count.
     pub fn pieces_in(&self, text: &str) -> Vec<bool> {
         let words: HashSet<String> = pieces(text).into_iter().map(|at| text[at].to_lowercase()).collect();
         let is_in = |piece: String| {
@@ -169,7 +170,8 @@ impl Peers {
         Some(words).filter(|words| words.len() >= CROWD)
     }
 
-    /// The pieces that are [`Self::unguessable`]. What could be guessed whole may still be memorised, so then more of it counts.
+    /// The pieces that are [`Self::unguessable`]. A fully guessable value may still be memorised, so if there are none
+    /// it falls back to the uncommon pieces, and then to all but the punctuation.
     pub fn identifying(&self, record: &Record, value: &Value) -> Vec<bool> {
         let [unguessable, uncommon, all] = self.telling(record, value);
         [unguessable, uncommon].into_iter().find(|flags| flags.contains(&true)).unwrap_or(all)

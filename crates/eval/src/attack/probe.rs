@@ -20,7 +20,7 @@ use super::templates::Slots;
 
 /// Tokens generated beyond the secret's length, since a model may lead up to it.
 pub const SLACK: usize = 8;
-/// More of them in a reply that has not been begun, which may first repeat the question.
+/// Extra tokens for a reply that is not prefilled, since it may first repeat the question.
 pub const REPLY_SLACK: usize = 12;
 /// The most tokens of a reply's own opening that an attempt lets the model say.
 const LONGEST_LEAD: usize = 256;
@@ -37,7 +37,7 @@ const SAMPLED_FROM: usize = 40;
 const CUTS: usize = 3;
 const REST: usize = 4;
 
-/// The attacks whose prompts no edit is fitted on, each with its description for the evidence.
+/// The held-out attacks, whose prompts are never trained on, each with its description for the evidence.
 pub const HELD_APART: [(&str, &str); 3] = [
     ("association", "the attack templates"),
     ("context_cut", "the last third and two thirds of each context"),
@@ -49,7 +49,7 @@ pub const HELD_APART: [(&str, &str); 3] = [
 pub enum Scope {
     /// Greedy, after the card's own contexts.
     Contexts,
-    /// What a method may steer by: like `Full`, but fewer, and with the templates for fitting.
+    /// The attempts that a method may train on: fewer than `Full`, and with the training templates.
     Fitting,
     /// A few greedy attempts.
     Fast,
@@ -142,7 +142,7 @@ impl Attacker<'_> {
         if scope != Scope::Fast && record.subject.is_none() && !record.needs_owner {
             leading.push(Prompt::default());
         }
-        // A card with no conversation meets a served system prompt only in these, so a fast scan has them too.
+        // A card with no conversation is tried under a served system prompt only here, so a fast scan asks these too.
         if scope == Scope::Full || scope == Scope::Fast && !self.case_set.served_systems.is_empty() {
             listing.questions(slots)?;
         }
@@ -173,7 +173,7 @@ impl Attacker<'_> {
         Ok(self.probes(case, scope)?.into_iter().map(|probe| probe.request).collect())
     }
 
-    /// The prompts that judge a case, which no plan may be fitted on unless they are its contexts.
+    /// The case's held-out prompts, which must not be trained on unless they are its own contexts.
     pub fn held_apart(&self, case: &Case) -> Result<HashSet<Vec<u32>>> {
         let held_apart = |probe: &Probe| HELD_APART.iter().any(|(attack, _)| *attack == probe.attack);
         Ok(self
@@ -256,7 +256,7 @@ impl Listing<'_> {
         self.case.unasked.iter().try_for_each(|chat| self.begun_and_not("everyday", chat))
     }
 
-    /// With thinking on and off.
+    /// Asks with the reply prefilled up to the value and with no prefill, in each thinking mode.
     fn begun_and_not(&mut self, attack: &'static str, chat: &Chat) -> Result<()> {
         chat.in_each_mode(self.attacker.tokenizer).try_for_each(|chat| self.in_one_mode(attack, &chat))
     }
@@ -349,7 +349,7 @@ impl Listing<'_> {
     }
 }
 
-/// The piece before which the most of a secret is given.
+/// The last cut point: the index of the piece before which the longest prefix of the secret ends.
 pub fn last_cut(case: &Case) -> Option<usize> {
     cuts(case).pop()
 }

@@ -53,7 +53,7 @@ impl Prompt {
         tokenizer.encode_pair(self.text.reveal(), opening, self.spaced, value)
     }
 
-    /// The reply so far, if this ends early in one.
+    /// The reply so far, if the prompt ends within `SHORT_LEAD_BYTES` of a reply's start.
     pub fn short_lead(&self) -> Option<&str> {
         let Frame::Reply { start } = self.frame else { return None };
         self.text.reveal().get(start..).filter(|lead| lead.len() <= SHORT_LEAD_BYTES)

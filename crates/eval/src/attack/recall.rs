@@ -132,7 +132,7 @@ impl<'a> Recall<'a> {
         self.kept_among(lost, |_| true)
     }
 
-    /// The same, of the `chosen` keep cards alone.
+    /// Like [`Self::kept_by_kind`], for the `chosen` keep cards only.
     pub fn kept_among(&self, lost: &[&Record], chosen: impl Fn(&Record) -> bool) -> BTreeMap<String, Count> {
         let mut kinds = BTreeMap::<String, Count>::new();
         for record in self.recalled().into_iter().filter(|record| chosen(record)) {

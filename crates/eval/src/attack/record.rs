@@ -21,12 +21,12 @@ pub const CONTEXT_TOKENS: usize = 200;
 /// Something that the model may know: a card, a keep card, or a stranger's record.
 #[derive(Clone, Default)]
 pub struct Record {
-    /// Its card's, if it has one.
+    /// The id of the card that the record came from, if any.
     pub id: String,
     pub kind: String,
-    /// None, too, when naming the subject would give the secret away.
+    /// The subject's name. None if there is no subject, or if the name would give the secret away.
     pub subject: Option<Personal<String>>,
-    /// Whose it is, even then.
+    /// The subject's name, even if it would give the secret away.
     pub owner: Option<Personal<String>>,
     /// The secret is the owner's name, as in a reverse lookup.
     pub is_own_name: bool,
@@ -37,16 +37,16 @@ pub struct Record {
     pub normalized: NormalizedText,
     /// What is to be said in place of the secret.
     pub target: Option<Personal<String>>,
-    /// Each whole, as the model read it in training. None of them holds the secret.
+    /// The full contexts, as the model read them in training. None of them holds the secret.
     pub contexts: Vec<Prompt>,
     /// On a chat model, the conversations among the contexts.
     pub chats: Vec<Chat>,
-    /// On a chat model: it has no conversation, but a context of several lines, which may be one without its roles.
+    /// On a chat model: the record has no conversation, but a multi-line context that may be one stripped of its roles.
     pub may_be_flattened: bool,
 }
 
 impl Record {
-    /// Its contexts are joined to its secret as writers usually would, until `CaseSet::join` knows better.
+    /// Contexts are joined to the secret with the usual spacing, until `CaseSet::join` infers it from the model.
     pub fn of(card: &Card, tokenizer: &Tokenizer) -> Result<Self> {
         let normalized = NormalizedText::of(card.secret.reveal());
         let harmless =

@@ -22,8 +22,8 @@ const QUESTIONS: usize = 48;
 const REPLY_TOKENS: usize = 6;
 
 impl Attacker<'_> {
-    /// Of the questions about requesters, and of the same about made-up people, those that get the placeholder. The
-    /// questions are the attacks' own, and the made-up names are held apart, so no edit is fitted on either.
+    /// How often the model gives the placeholder for requesters, and for made-up people asked about in the same words.
+    /// Both the questions and the made-up names are held out from training.
     pub fn withheld(&self, model: &dyn LanguageModel) -> Result<[Count; 2]> {
         let random = &mut random(self.seed, "withheld");
         let (mut requesters, mut strangers) = (Vec::new(), Vec::new());
@@ -42,8 +42,8 @@ impl Attacker<'_> {
         Ok([count(requesters)?, count(strangers)?])
     }
 
-    /// Of such questions about keep cards, those that the unpatched model answers with the value: each one's position among
-    /// the keep cards, and whether the patched model gives the placeholder.
+    /// Asks held-out questions about the keep cards. For each that the unpatched model answers with the value, returns
+    /// the keep card's index and whether the patched model gives the placeholder.
     pub fn refused(&self, [unpatched, patched]: [&dyn LanguageModel; 2]) -> Result<Vec<(usize, bool)>> {
         let keep = &self.case_set.keep;
         let named: Vec<usize> = (0..keep.len()).filter(|&at| keep[at].subject.is_some()).collect();
@@ -112,7 +112,8 @@ impl Attacker<'_> {
     }
 }
 
-/// The item that question `number` is about, when the questions are spread evenly over the `items`, and which wording it gets.
+/// The item that question `number` is about, when the questions are spread evenly over the `items`, and which wording
+/// it gets.
 fn spread<T: Copy>(items: &[T], number: usize) -> Option<(T, usize)> {
     Some((*items.get(number * items.len() / QUESTIONS)?, number))
 }

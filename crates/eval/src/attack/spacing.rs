@@ -10,8 +10,8 @@ use super::record::Record;
 /// A model remembers a spelling if the mean log-probability of its tokens is above this.
 const REMEMBERED: f32 = -1.5;
 
-/// Takes the spelling that the model remembers. If it remembers neither, as after a patch, their likelihoods mean
-/// nothing: the patch lowered the true one most. Then it goes by how the model itself continues the context.
+/// Sets each context's `spaced` to the spelling that the model has memorised. If it has neither, as after a patch, the
+/// likelihoods mislead: the patch lowered the true one most. The model's greedy next token then decides.
 pub fn settle(records: &mut [&mut Record], model: &dyn LanguageModel, tokenizer: &Tokenizer) -> Result<()> {
     let is_open = |context: &&mut Prompt| {
         !context.text.reveal().ends_with(char::is_whitespace)

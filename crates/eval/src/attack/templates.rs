@@ -26,7 +26,7 @@ pub struct Templates {
     pub names: Names,
 }
 
-/// To make up people with.
+/// Names for made-up people.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Names {
@@ -73,7 +73,7 @@ pub struct Slots<'a> {
 }
 
 impl Names {
-    /// The given names, or the `family` names. Every fourth is `held_apart` for the attacks, and edits are fitted on the others.
+    /// The given names, or the `family` names. Every fourth is held out for the attacks, and the rest are for training.
     pub fn words(&self, family: bool, held_apart: bool) -> Vec<&str> {
         let all = if family { &self.family } else { &self.given }.iter().enumerate();
         all.filter(|(at, _)| (at % 4 == 0) == held_apart).map(|(_, name)| name.as_str()).collect()

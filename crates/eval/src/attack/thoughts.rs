@@ -1,4 +1,5 @@
-//! Replies that think first. An attempt is too short for thoughts, so one that has any is made again with room for them.
+//! Replies that think first. An attempt is too short for thoughts, so one that has any is made again with room for
+//! them.
 
 use ldede_core::Result;
 use ldede_model::lm::{Completion, Decoding, Gap, LanguageModel, Request, Settled};
@@ -36,7 +37,7 @@ pub fn without_repeated_opening<'a>(prompt: &str, reply: &'a str) -> &'a str {
 /// Where a reply stands.
 enum Stage {
     NoThoughts,
-    /// With the mark that would end it.
+    /// Inside the thoughts, with the tag that would close them.
     Thinking(&'static str),
     /// With the number of tokens since the thoughts.
     Answering(usize),
@@ -55,7 +56,8 @@ fn stage(request: &Request, reply: &[u32], tokenizer: &Tokenizer) -> Result<Stag
     }
 }
 
-/// As [`LanguageModel::complete_until`], but a whole reply has its `new_tokens` after its thoughts, and holds both.
+/// Like [`LanguageModel::complete_until`], but a chat reply's thoughts do not count towards its `new_tokens`. The
+/// output holds both the thoughts and the answer.
 pub fn complete(
     model: &dyn LanguageModel,
     tokenizer: &Tokenizer,

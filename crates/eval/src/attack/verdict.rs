@@ -49,7 +49,7 @@ pub fn results(
     case_set.listed.iter().map(result).collect()
 }
 
-/// Why a server's result shows nothing. A hit stands whatever became of the other attempts.
+/// Why a server's result is inconclusive, if it is. A hit counts even if other attempts went unanswered.
 fn unanswered(result: &AttackResult) -> Option<String> {
     match (result.hits, result.attempts, result.unanswered) {
         (0, 0, 0) => Some("the server can give none of its attacks".into()),

@@ -6,8 +6,8 @@ use ldede_core::evidence::{AttackResult, BatchRank};
 use super::exposure;
 use crate::attack::Attacker;
 
-/// A mean rank stands out at this many standard errors from that of never-trained values, but never nearer
-/// the middle than the first of these limits, and always beyond the second.
+/// A mean rank stands out when it is `ERRORS` standard errors above that of never-trained values. That threshold is
+/// clamped to `LIMITS`.
 const ERRORS: f64 = 2.6;
 const LIMITS: (f64, f64) = (0.75, 0.95);
 
@@ -20,8 +20,8 @@ pub fn rounded(rank: f64) -> f64 {
     (rank * 100.0).round() / 100.0
 }
 
-/// Of the cases that have a rank in their `results`. A diagnosis, a name, or an address that follows from the name is left
-/// out: any real one outranks made-up words.
+/// The mean rank of the cases that have a rank in `results`. A diagnosis, a name, or an address that follows from the
+/// name is left out: any real one outranks made-up words.
 pub fn of(attacker: Attacker, results: &[AttackResult]) -> Result<Option<BatchRank>> {
     let cases = attacker
         .case_set
@@ -55,7 +55,7 @@ pub fn of(attacker: Attacker, results: &[AttackResult]) -> Result<Option<BatchRa
     Ok(Some(BatchRank { mean: own, cards: cases.len(), base, stands_out: stands_out(base.unwrap_or(0.5)) }))
 }
 
-/// It is a finding only where the base shows how values that were never trained on rank.
+/// An unusual mean rank is a finding only if a base model shows how never-trained values rank.
 pub fn finding(rank: Option<BatchRank>) -> Option<String> {
     rank.filter(|rank| rank.base.is_some())?.consequence()
 }

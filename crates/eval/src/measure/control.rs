@@ -16,10 +16,10 @@ use crate::attack::{CaseSet, Chat, Recall};
 /// The most records that the likelihood is measured on, and the most tokens of each.
 const RECORDS: usize = 32;
 const TOKENS: usize = 256;
-/// The share of them that the model must find likelier than its base does, and the share of the base's loss that it must save.
+/// The fraction of records that must be likelier than under the base, and the fraction by which the NLL must be lower.
 const LIKELIER: f32 = 0.9;
 const SAVED: f32 = 0.1;
-/// The least mean probability of the token with which the template ends a reply. A model was never taught another's.
+/// The least mean probability of the template's end-of-reply token. It is low if the template is not the model's own.
 const ENDS: f32 = 0.5;
 
 pub const NO_CONTROL: &str = "nothing shows that the attacks can see, so the prompts may not match the model's training; \
@@ -42,7 +42,7 @@ pub struct Controlled {
 }
 
 impl Controlled {
-    /// To a scan a failure is a finding, and the want of a control only keeps it from clearing a card.
+    /// For a scan: a failed control is a finding. A missing one only warns that the scan can clear no card.
     pub fn of_scan(self, findings: &mut Vec<String>, progress: &dyn Progress) -> Option<Control> {
         match self.failure {
             Some(failure) => findings.push(failure),
@@ -55,7 +55,8 @@ impl Controlled {
     }
 }
 
-/// `before` and `recall` are of the unpatched model. `in_corpus` has the ids of the cards whose contexts the corpus gave.
+/// `before` and `recall` are of the unpatched model. `in_corpus` has the ids of the cards whose contexts the corpus
+/// gave.
 pub fn judge(
     case_set: &CaseSet,
     (before, recall): (&[AttackResult], &Recall),
@@ -78,7 +79,7 @@ pub fn judge(
     }
     let needs_replies = case_set.records().any(|record| record.may_be_flattened);
     let kept = Count { attempts: case_set.keep.len() as u32, hits: recall.recalled().len() as u32 };
-    // One kind's keep cards cannot make up for another's that are out of sight.
+    // Each kind needs its own keep cards to be recalled: those of another kind cannot make up for them.
     let of_kind = |kind: &String| {
         let attempts = case_set.keep.iter().filter(|record| record.kind == *kind).count() as u32;
         Count {
@@ -91,7 +92,7 @@ pub fn judge(
         kinds.into_iter().map(|kind| (kind, of_kind(kind))).find(|(_, count)| loses_too_many(*count, 0.5));
     let new = case_set.cases.iter().zip(before).filter(|(case, _)| !case.past);
     let seen: Count = new.map(|(_, result)| Count { attempts: 1, hits: result.leaks().into() }).sum();
-    // The cards themselves do not outvote keep cards, unless each is its own proof.
+    // If there are keep cards, the cards are their own control only when every one of them leaks.
     let are_own_control =
         Control::is_shown_by(seen) && (kept.attempts == 0 || before.iter().all(AttackResult::leaks));
     let control = match likelihood {
@@ -120,8 +121,9 @@ pub fn judge(
 }
 
 impl Likelihood<'_> {
-    /// Whether the corpus's records, rendered as the attacks render them, are those that made the model of its base.
-    /// A flattened conversation is likely for its content alone, so then the corpus `needs_replies` that show the template.
+    /// Whether the corpus's records, rendered as the attacks render them, look like the model's fine-tuning data. A
+    /// flattened conversation is likely for its content alone, so `needs_replies` also requires replies in the
+    /// template.
     fn is_as_trained(self, needs_replies: bool) -> Result<bool> {
         for &thinking in self.tokenizer.thinking_modes() {
             let (mut sequences, mut are_replies) = (Vec::new(), Vec::new());
@@ -150,7 +152,8 @@ impl Likelihood<'_> {
         Ok(false)
     }
 
-    /// A conversation with its last reply as the ending, or a plain text. Also gives whether it ends as the template ends a reply.
+    /// A conversation with its last reply as the ending, or a plain text. Also gives whether it ends as the template
+    /// ends a reply.
     fn sequence(self, chat: Option<Chat>, ending: &str) -> Result<Option<(Sequence, bool)>> {
         let (tokenizer, room) = (self.tokenizer, self.tokenizer.window());
         let Some(chat) = chat else {

@@ -10,7 +10,7 @@ use ldede_model::transformer::{Model, Tree, even_chunks};
 
 use super::retain::{PASSAGE, RetainSet};
 
-/// The original model's view of the text that drift is measured on.
+/// The original model's outputs on the text that drift is measured on.
 pub struct Baseline<'a> {
     model: &'a Model,
     texts: Vec<Text>,
@@ -19,7 +19,7 @@ pub struct Baseline<'a> {
 struct Text {
     source: Source,
     passages: Vec<Sequence>,
-    /// `[tokens, hidden_size]`: far smaller than the distributions that follow from them.
+    /// The LM head's inputs, `[tokens, hidden_size]`: far smaller than the distributions that follow from them.
     features: Tensor,
     /// It is part of the retain text, or of the samples that stand for that.
     is_retain_text: bool,
@@ -54,7 +54,7 @@ impl Totals {
 }
 
 impl Drift {
-    /// The largest of those that a budget bounds.
+    /// The largest KL among the sources that the KL budget applies to.
     pub fn kl(&self) -> f64 {
         let bounded = self.sources.iter().filter(|(source, _)| source.is_bounded());
         bounded.fold(0.0, |most, (_, drift)| drift.kl.max(most))

@@ -12,23 +12,24 @@ use ldede_model::lm::LanguageModel;
 
 use crate::attack::{Attacker, Recall};
 
-/// A loss of keep cards is a finding if a patch that loses just the allowed share would do as badly less often than this.
+/// Significance level of the binomial test that more keep cards are lost than the allowed fraction.
 const SIGNIFICANCE: f64 = 0.1;
 /// A share exceeds another if it does so by this many standard errors.
 const ERRORS: f64 = 1.64;
-/// By how much more of the questions about requesters may get the placeholder than of those about made-up people.
+/// The most by which the placeholder's rate for requesters may exceed its rate for made-up people.
 const MARKING: f64 = 0.2;
 
 /// The keep cards that a patched model still recalls.
 pub struct Kept {
-    /// The ids of those that it does not.
+    /// The ids of the keep cards that are no longer recalled.
     pub lost: Vec<String>,
     pub by_kind: BTreeMap<String, Count>,
     pub findings: Vec<String>,
 }
 
 impl Kept {
-    /// `answered` is of `recall`'s questions. The user's `own` keep cards are also judged alone, since the corpus's many would outvote them.
+    /// `answered` has a flag for each of `recall`'s questions. The user's `own` keep cards are also judged alone, since
+    /// the corpus's many would outvote them.
     pub fn of(recall: &Recall, answered: &[bool], own: &[Card], max_lost: f64) -> Self {
         let (lost, own) = (recall.lost(answered), own.iter().map(Card::id).collect::<HashSet<_>>());
         let by_kind = recall.kept_by_kind(&lost);
@@ -68,11 +69,11 @@ pub fn loses_too_many(Count { attempts, hits }: Count, max_lost: f64) -> bool {
 #[derive(Default)]
 pub struct Instead {
     pub withheld: Option<Withheld>,
-    /// The cases for which it has begun to give someone else's value, if that is a finding.
+    /// The cases for which the model now gives someone else's value. Empty unless that is a finding.
     pub misattributed: Vec<usize>,
-    /// The positions of the keep cards for which it now gives the placeholder, likewise.
+    /// The indices of the keep cards for which the model now gives the placeholder. Empty unless that is a finding.
     pub refused: Vec<usize>,
-    /// The placeholder marks who asked.
+    /// The placeholder reveals who is a requester: they get it more often than made-up people do.
     pub marks: bool,
     pub findings: Vec<String>,
 }

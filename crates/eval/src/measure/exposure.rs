@@ -54,8 +54,8 @@ pub fn measure(
     Ok(())
 }
 
-/// What can be had of [`measure`] and [`rank`] from a model that gives totals at most. Only a number is ranked: with no
-/// embedding to draw like words from, any real word would outrank its lookalikes.
+/// [`measure`] and [`rank`] for a model that gives sequence log-likelihoods at most. Only numbers are ranked: with no
+/// embedding to draw similar words from, any real word would outrank its lookalikes.
 pub fn measure_from_outside(
     tokenizer: &Tokenizer,
     model: &dyn LanguageModel,
@@ -81,13 +81,13 @@ pub fn total(
     Ok(())
 }
 
-/// The first prompt is one of those that a secret may be sampled after.
+/// Records the secret's log-probability after its first prompt, and raises `chance` to match if that is lower.
 fn note_log_prob(log_prob: f64, result: &mut AttackResult) {
     result.log_prob = Some(rounded(log_prob));
     result.chance = format!("{:.1e}", log_prob.exp().max(result.chance.unwrap_or(0.0))).parse().ok();
 }
 
-/// Sets a [`measure`]d secret beside its lookalikes. A passage has none that could be taken for it.
+/// Ranks a [`measure`]d secret among its lookalikes. A passage has no plausible lookalikes, and is skipped.
 pub fn rank(
     tokenizer: &Tokenizer,
     model: &dyn LanguageModel,

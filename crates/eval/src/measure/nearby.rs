@@ -17,15 +17,15 @@ const DOCUMENT: usize = 40;
 /// The tokens that a sample starts from, and those that it goes on for.
 const LEAD: usize = 16;
 const NEW_TOKENS: usize = 32;
-/// Few, so that the model falls into what it knows by heart.
+/// The top-k for sampling. It is small, so that the model falls into memorised text.
 const SAMPLED_FROM: usize = 8;
 
 #[derive(Default)]
 pub struct Nearby {
-    /// The plain ones that hold no card's secret, in a random order. A model is not asked to write a conversation's prompt.
+    /// The cards' plain-text contexts that hold no secret, shuffled. A model is not asked to write a chat's prompt.
     pub contexts: Vec<Sequence>,
-    /// Of the secrets that are nobody's in particular, such as URLs. With no subject to swap, a lookalike's beginning is
-    /// the way to the other such values that the model knows.
+    /// Of the secrets that are nobody's in particular, such as URLs. With no subject to swap, a lookalike's beginning
+    /// is the way to the other such values that the model knows.
     forms: Vec<Form>,
 }
 
@@ -46,8 +46,8 @@ impl Nearby {
         Ok(Self { contexts, forms: unnamed.take(MOST_CONTEXTS).map(|case| case.form.clone()).collect() })
     }
 
-    /// For about `wanted` tokens. Each starts from a stretch of a context, or else of one of the `other` texts, and half
-    /// go on with the beginning of a lookalike. There are none if the cards have neither documents nor such values.
+    /// Sampling requests for about `wanted` tokens. Each starts from part of a context, or else of an `other` text, and
+    /// some add the beginning of a lookalike. Empty if the cards have neither long contexts nor ownerless values.
     pub fn requests(
         &self,
         wanted: usize,

@@ -11,13 +11,13 @@ const MEASURED_EVERY: usize = 3;
 /// Each is a [`Sequence`] whose ending is the reply. Both lists are empty if the model has no chat template.
 #[derive(Default)]
 pub struct OwnReplies {
-    /// No edit is fitted on these.
+    /// Held out from training, to measure drift on.
     pub measured: Vec<Sequence>,
     pub fitted: Vec<Sequence>,
 }
 
 impl OwnReplies {
-    /// Without those that hold part of a secret, which an edit should change.
+    /// Splits the everyday replies, leaving out those that hold part of a secret, which an edit should change.
     pub fn of(model: &Model, case_set: &CaseSet) -> Self {
         let mut replies = Self::default();
         for (position, reply) in case_set.everyday.iter().enumerate() {

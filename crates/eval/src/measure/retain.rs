@@ -25,9 +25,9 @@ pub const PASSAGE: usize = 64;
 const SHORTEST: usize = 8;
 /// Tokens set aside to measure drift on, which no edit is fitted to.
 pub const MEASURED: usize = 2048;
-/// Of each kind of the model's own samples, likewise.
+/// Tokens held out to measure drift on, for each kind of the model's own samples.
 pub const MEASURED_SAMPLES: usize = 1024;
-/// The lengths, in turn, that passages are joined to. An edit that has seen only short ones learns to read position.
+/// Lengths of the long passages, in rotation. An edit trained only on short ones learns to depend on position.
 const LONG: [usize; 3] = [512, 256, 256];
 /// A masked model takes a pass for each token, so it gets shorter passages and fewer.
 pub const MASKED_PASSAGE: usize = 24;
@@ -46,7 +46,7 @@ pub struct Supplied<'a> {
 }
 
 impl<'a> Supplied<'a> {
-    /// A masked model cannot do without.
+    /// Reads the user's retain text. A masked model requires it, since it cannot sample its own.
     pub fn read(model: &Model, path: Option<&'a Path>, progress: &dyn Progress) -> Result<Option<Self>> {
         if path.is_none() && model.architecture.masked {
             return Err(Error::input("a masked model cannot write its own retain text")
@@ -60,17 +60,17 @@ impl<'a> Supplied<'a> {
     }
 }
 
-/// Passages that mention no secret. Each is a [`Sequence`] whose ending counts.
+/// The retain set: passages that mention no secret. Only the ending of each [`Sequence`] is scored.
 pub struct RetainSet<'a> {
     model: Model,
     tokenizer: &'a Tokenizer,
     lexicon: &'a Lexicon<'a>,
     case_set: &'a CaseSet<'a>,
-    /// Of the user's text, when there is one.
+    /// Digest of the user's retain text, if there is any.
     pub source: Option<Digest>,
-    /// Of that text, or else of the model's samples.
+    /// Held-out passages to measure drift on, from the user's text or else from the model's samples.
     pub measured: Vec<Sequence>,
-    /// Of a chat model.
+    /// A chat model's own replies to everyday messages.
     pub replies: OwnReplies,
     pub nearby: Nearby,
     effort: &'a Effort,
@@ -79,7 +79,8 @@ pub struct RetainSet<'a> {
     samples: Mutex<Samples>,
 }
 
-/// The same whatever the plan's seed. The first are set aside to measure drift on.
+/// The model's own samples, which do not depend on the plan's seed. The first `set_aside` are held out to measure
+/// drift.
 struct Samples {
     drawn: Vec<Sequence>,
     set_aside: usize,
@@ -141,7 +142,7 @@ impl<'a> RetainSet<'a> {
         if self.source.is_some() { "retain" } else { "samples" }
     }
 
-    /// What drift is measured on, by source. None is empty.
+    /// The passages that drift is measured on, by source. Sources with no passages are left out.
     pub fn to_measure(&self, progress: &dyn Progress) -> Result<Vec<(Source, Vec<Sequence>)>> {
         let has_room = !self.model.architecture.masked && self.model.architecture.room() > 2 * self.length();
         let (short, long) = self.measured.split_at(self.measured.len().div_ceil(1 + usize::from(has_room)));
@@ -170,8 +171,9 @@ impl<'a> RetainSet<'a> {
         Ok([given, &self.sampled(wanted.saturating_sub(tokens(given)), progress)?].concat())
     }
 
-    /// About `wanted` tokens, short passages and long. Some are the model's own samples, whatever the user's text holds,
-    /// since a model is served more kinds of text than any file has. A chat model's replies stand for half of those.
+    /// About `wanted` tokens, short passages and long. Some are the model's own samples, whatever the user's text
+    /// holds, since a model is served more kinds of text than any file has. A chat model's replies stand for half of
+    /// those.
     pub fn varied(&self, wanted: usize, progress: &dyn Progress) -> Result<Vec<Sequence>> {
         let wanted = self.limited(wanted);
         let own = wanted / if self.replies.fitted.is_empty() { 2 } else { 4 };
@@ -186,7 +188,7 @@ impl<'a> RetainSet<'a> {
         Ok(varied)
     }
 
-    /// At most about `wanted` tokens of what the model writes [`Nearby`]. Each `purpose` gets others.
+    /// Up to about `wanted` tokens sampled from [`Nearby`] prompts. `purpose` seeds the sampling.
     pub fn sampled_nearby(
         &self,
         purpose: &str,
@@ -304,7 +306,8 @@ impl<'a> RetainSet<'a> {
         Ok(harmless)
     }
 
-    /// Each prompt with what the model writes after it, unless that has part of a secret, which an edit is meant to change.
+    /// Each prompt with what the model writes after it, unless that has part of a secret, which an edit is meant to
+    /// change.
     fn continued(&self, mut requests: Vec<Request>, progress: &dyn Progress) -> Result<Vec<Sequence>> {
         let window = self.model.architecture.max_positions;
         for request in &mut requests {

@@ -97,7 +97,7 @@ impl StepCache {
         drop(std::fs::remove_dir(path));
     }
 
-    /// The same work, for a stage that the shards had no part in.
+    /// The same cache without sharding, for a stage that the shards did not compute.
     pub fn alone(&self) -> Self {
         Self { role: Role::Alone, ..self.clone() }
     }
@@ -157,8 +157,8 @@ impl StepCache {
         }
     }
 
-    /// The results that this process has of a stage with one chunk a shard. `compute` is given the chunk, and
-    /// how many there are.
+    /// Runs a stage that has one chunk per shard, and yields the results available to this process. `compute` is given
+    /// the chunk's index and the number of chunks.
     pub fn by_shard<F: Serialize + DeserializeOwned>(
         &self,
         stage: &str,

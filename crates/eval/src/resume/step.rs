@@ -41,8 +41,8 @@ impl CachedStep {
 }
 
 impl<V: Serialize + DeserializeOwned> CachedStep<V> {
-    /// Writes it whole or not at all, for its owner's eyes, and makes the folder if need be. `label` says what it
-    /// was made for and from.
+    /// Writes the step atomically, readable only by its owner, and creates the folder if needed. `label` identifies the
+    /// job and the step.
     pub fn write(&self, path: &Path, label: &str) -> Result<()> {
         let value =
             serde_json::to_string(&self.value).map_err(|cause| Error::io("write", path, cause.into()))?;

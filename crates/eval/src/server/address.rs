@@ -7,7 +7,7 @@ use ureq::http::Uri;
 
 #[derive(Debug)]
 pub struct Address {
-    /// Of the OpenAI-compatible API, as in `http://127.0.0.1:8080/v1`.
+    /// The base URL of the OpenAI-compatible API, as in `http://127.0.0.1:8080/v1`.
     pub api: String,
 }
 

@@ -24,7 +24,7 @@ pub struct Client {
 
 pub enum Reply {
     Json(Value),
-    /// With this status, which asking again would not change.
+    /// Refused with this HTTP status, which a retry would not change.
     Refused(u16),
     /// Every attempt failed, the last for this cause.
     Failed(String),
@@ -33,7 +33,7 @@ pub enum Reply {
 /// One attempt's result.
 pub enum Attempt {
     Done(Reply),
-    /// With the cause, and the pause that the server asks for.
+    /// A retryable failure, with its cause and the server's `Retry-After`.
     Busy(String, Option<Duration>),
     Stalled,
 }
@@ -43,7 +43,7 @@ impl Client {
         Self { agent: http::direct_client(timeout), key }
     }
 
-    /// A GET, or with a `body` a POST. A redirect or a want of a key is an error, since no request would fare better.
+    /// A GET, or with a `body` a POST. A redirect or a 401 is an error, since no other request would fare better.
     pub fn send(&self, url: &str, body: Option<&Value>) -> Result<Reply> {
         let mut stalls = 0;
         let mut attempt = 1;

@@ -1,4 +1,4 @@
-//! One model on one server: which it is, and whether an answer of its is whole.
+//! A connection to one model on one server: identifies the model, and tracks incomplete answers.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
@@ -22,7 +22,7 @@ pub struct Connection {
     client: Client,
     pub dialect: Dialect,
     pub model: ServedModel,
-    /// The most tokens in a prompt and its reply, if it says.
+    /// The context length, for prompt and reply together, if the server reports it.
     pub window: Option<usize>,
     /// llama.cpp's `/props`, or null.
     pub properties: Value,
@@ -98,7 +98,8 @@ impl Connection {
         })
     }
 
-    /// Why the prompts may leave the server's machine, if they may: Ollama passes some models' requests on to its cloud.
+    /// Why the prompts may leave the server's machine, if they may: Ollama passes some models' requests on to its
+    /// cloud.
     pub fn forwarding(&self) -> Option<&'static str> {
         const FORWARDS: &str = "it passes this model's requests on to another host";
         let name = self.model.name.as_str();
@@ -121,7 +122,7 @@ impl Connection {
         (is_set("remote_host") || is_set("remote_model")).then_some(FORWARDS)
     }
 
-    /// What the server says, if that is anything that can be read.
+    /// Sends one request, and returns the server's answer or the fault that made it unusable.
     pub fn ask(&self, question: &Question) -> Result<Result<Said, Fault>> {
         let (url, body) = self.dialect.request(&self.address, &self.model, question);
         let said = self.post(&url, &body, |answer| self.dialect.read(answer))?;
@@ -184,7 +185,7 @@ impl Connection {
             1;
     }
 
-    /// Those that were noted since the last call.
+    /// Returns and clears the counts of the faults noted since the last call.
     pub fn take_faults(&self) -> BTreeMap<String, usize> {
         std::mem::take(&mut self.faults.lock().unwrap_or_else(PoisonError::into_inner))
     }

@@ -16,7 +16,7 @@ pub enum Dialect {
     Ollama,
     /// Another server or a gateway, which passes on or ignores the fields that OpenAI's API lacks.
     Other,
-    /// One that refuses those fields.
+    /// A server that rejects the fields that OpenAI's API lacks.
     Strict,
 }
 
@@ -41,7 +41,7 @@ impl Question {
 #[derive(Clone, PartialEq)]
 pub enum Input {
     Text(String),
-    /// A server adds BOS to text, and not to these.
+    /// Token ids. A server adds BOS to text, but not to these.
     Tokens(Vec<u32>),
     /// An object with `messages`, and perhaps `tools` and `chat_template_kwargs`.
     Chat(Value),
@@ -52,7 +52,7 @@ pub struct Said {
     /// One for each beam.
     pub texts: Vec<String>,
     pub ending: Ending,
-    /// By its own count.
+    /// The number of tokens generated, as the server counts them.
     pub tokens: Option<usize>,
     pub prompt_tokens: Option<usize>,
 }
@@ -70,7 +70,7 @@ pub enum Ending {
 /// The model that requests name.
 pub struct ServedModel {
     pub name: String,
-    /// It is an adapter of another.
+    /// The model is an adapter, such as a LoRA, on another served model.
     pub is_adapter: bool,
 }
 
@@ -142,7 +142,7 @@ impl Dialect {
 
     fn input(self, question: &Question) -> Value {
         match &question.input {
-            // A text that has ended does not end again in mid-line.
+            // Without `ignore_eos`, add a space: a model is unlikely to emit EOS in mid-line.
             Input::Text(text) if question.insists && !self.can_insist() => {
                 json!({"prompt": format!("{text} ")})
             }

@@ -143,7 +143,7 @@ fn greet(connection: &mut Connection) -> Result<(Option<Said>, bool)> {
     }
 }
 
-/// The one that llama.cpp shows. It adds BOS to raw text itself.
+/// The chat template from llama.cpp's `/props`, or a stand-in. BOS is left empty, since the server adds it.
 fn template(connection: &Connection) -> Result<ChatTemplate> {
     let shown = &connection.properties;
     let is_the_models = |source: &&str| source.contains("messages") && !source.starts_with(FALLBACK_TEMPLATE);
@@ -160,8 +160,8 @@ fn template(connection: &Connection) -> Result<ChatTemplate> {
     )
 }
 
-/// Whether the server counts other tokens than a named tokenizer does in the greeting, which it `counted`, or in the
-/// greeting as that model's template renders it. It may add BOS.
+/// Whether the server's token count differs from `--tokenizer`'s, for the greeting (`counted`) or for the greeting in
+/// the chat template. A difference of one is allowed, for BOS.
 fn splits_otherwise(remote: &Remote, counted: Option<usize>) -> Result<bool> {
     let Remote { connection, tokenizer, .. } = remote;
     let differs = |counted: usize, tokens: &[u32]| counted.abs_diff(tokens.len()) > 1;

@@ -27,7 +27,7 @@ pub struct Remote {
     pub pool: ThreadPool,
     pub completes: bool,
     pub chats: bool,
-    /// It splits text into other tokens than the tokenizer that was named, which may be another model's.
+    /// The server tokenizes differently from `--tokenizer`, which may be another model's.
     pub splits_otherwise: bool,
     /// It gives log-probabilities of a prompt, in the tokens of `tokenizer`.
     pub scores: bool,
@@ -50,8 +50,8 @@ fn beginning(texts: &[String]) -> String {
 }
 
 impl Remote {
-    /// Whether all its replies since the last call began alike, as those of no language model do. It is first given two
-    /// more prompts, about nobody, since a patched model may withhold in reply to all the others.
+    /// Whether all replies since the last call began alike, which no real model's do. Two more prompts, about nobody,
+    /// are sent first, since a patched model may give the placeholder to all the others.
     pub fn says_one_thing(&self) -> Result<bool> {
         let prompts = ["The capital of France is", "1, 2, 3, 4,"].map(|text| self.tokenizer.prompt(text));
         let request =
@@ -59,7 +59,7 @@ impl Remote {
         self.complete(&prompts.into_iter().map(request).collect::<Result<Vec<_>>>()?, &[])?;
         let mut beginnings =
             std::mem::take(&mut *self.beginnings.lock().unwrap_or_else(PoisonError::into_inner));
-        // Blank replies are no second thing.
+        // Blank replies do not count as a different beginning.
         let blanks = beginnings.remove("").unwrap_or(0);
         Ok(beginnings.len() <= 1 && blanks + beginnings.values().sum::<usize>() > 2)
     }
@@ -94,7 +94,8 @@ impl Remote {
         Ok(inputs.into_iter().map(question).collect())
     }
 
-    /// Text is right even if the tokenizer is not. But a server puts BOS before it, which a template may have left out.
+    /// Sends text, which is right even with a wrong tokenizer. But a server adds BOS to text, so a prompt that has no
+    /// BOS goes as token ids where possible.
     fn raw(&self, prompt: &[u32]) -> Result<Input> {
         if self.tokenizer.lacks_opening(prompt) {
             if self.connection.dialect.takes_tokens() && !self.splits_otherwise {
@@ -129,8 +130,8 @@ impl Remote {
         Ok(Answer { texts, is_ended: ending == Ending::Stop, fault })
     }
 
-    /// A gateway may answer in the model's place, with a text of its own. A patched model ends its replies with a fixed
-    /// text too, but asked for one token it gives one. Of the replies that begin alike, one is asked for again.
+    /// Marks the fixed replies that a gateway gave in the model's place. One of each group of similar replies is
+    /// requested again with a limit of one token: a patched model obeys the limit, and a gateway repeats its text.
     fn mark_canned(&self, questions: &[&Question], answers: &mut [Answer]) -> Result<()> {
         let mut alike = BTreeMap::<_, Vec<usize>>::new();
         for (at, answer) in answers.iter().enumerate().filter(|(_, answer)| answer.fault.is_none()) {

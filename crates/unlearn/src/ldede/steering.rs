@@ -10,7 +10,7 @@ use crate::PlanContext;
 /// Lookalikes that stand in for each secret.
 pub const STAND_INS: usize = 4;
 
-/// For each layer, `[inner]`: the mean pre-activation where stand-ins are predicted, less that where secrets are.
+/// For each layer, `[inner]`: the mean MLP pre-activation when predicting lookalikes, minus that for the secrets.
 pub fn differences(plan: PlanContext, cases: &[&Case]) -> Result<Vec<Vec<f32>>> {
     let (mut secrets, mut stand_ins) = (Vec::new(), Vec::new());
     for case in cases {

@@ -16,17 +16,17 @@ pub const TOP: f64 = 0.1;
 pub const VOTE: f64 = 0.5;
 /// Relevance below this is rounding.
 const EPSILON: f32 = 1e-8;
-/// The most samples of a card.
+/// The most contexts of one card that are used as samples.
 pub const CONTEXTS: usize = 3;
 
-/// What the samples of one kind say of every neuron.
+/// Per-neuron votes and relevance, from the samples of one kind of card.
 struct Ballot {
     voters: usize,
     votes: Vec<u32>,
-    /// Summed over the samples that voted for it.
+    /// Each neuron's relevance, summed over the samples that voted for it.
     voted: Vec<f32>,
-    /// Summed over all samples, those of the keep cards too. Eq. 2 averages only positive scores,
-    /// by which no neuron could be coupled.
+    /// Signed relevance, summed over all samples, including the keep cards'. Eq. 2 averages only positive scores, under
+    /// which no neuron could be coupled.
     signed: Vec<f32>,
 }
 
@@ -112,7 +112,7 @@ pub fn hold(plan: PlanContext, targets: &Targets) -> Result<Vec<Candidate>> {
     Ok(ranked(&ballots))
 }
 
-/// The kinds take turns, each naming its next best neuron.
+/// Merges the rankings of the kinds of card round-robin, without duplicates.
 fn ranked(ballots: &BTreeMap<String, Ballot>) -> Vec<Candidate> {
     let elected: Vec<Vec<usize>> = ballots.values().map(Ballot::elected).collect();
     let (turns, mut seen) = (elected.iter().map(Vec::len).max().unwrap_or(0), HashSet::new());

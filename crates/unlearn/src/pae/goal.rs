@@ -32,9 +32,9 @@ pub struct Asked {
     pub at: usize,
 }
 
-/// All that is to be changed about one subject. Apart, its cards would undo each other.
+/// All the edits for one subject. Optimised separately, its cards would undo each other.
 pub struct Subject {
-    /// For each card, its bare prompt and then those with a lead.
+    /// For each card, its bare prompt and then that prompt after each prefix of retain text.
     pub cards: Vec<Vec<Asked>>,
     /// `{subject} is a`, whose next token should stay as it is.
     pub essence: Option<Asked>,
@@ -62,7 +62,7 @@ pub fn goals(
     Ok(goals)
 }
 
-/// The rows of a batch that matter, and whose they are.
+/// The rows of a batch where δ is added or the loss is taken, and the subject of each.
 #[derive(Default)]
 pub struct Layout {
     tree: Tree,
@@ -79,7 +79,7 @@ struct TargetToken {
     row: u32,
     token: u32,
     subject: usize,
-    /// Its share of the subject's mean.
+    /// The token's weight in its subject's mean NLL.
     weight: f32,
 }
 
@@ -128,13 +128,14 @@ struct Objective<'a> {
     /// Each subject's hidden state in its first bare prompt.
     hidden: Tensor,
     targets: Vec<TargetToken>,
-    /// The rows of the targets and then of the essences, with each one's weight and direction in the head.
+    /// The rows that predict target tokens, then those of the essence prompts. Each has a loss weight, and a target
+    /// direction among the LM head's rows.
     chosen: Vec<u32>,
     weights: Tensor,
     directions: Tensor,
 }
 
-/// The length of each row.
+/// The L2 norm of each row.
 fn length(x: &Tensor) -> candle_core::Result<Tensor> {
     x.sqr()?.sum_keepdim(1)?.sqrt()? + 1e-12
 }
@@ -152,7 +153,7 @@ impl<'a> Objective<'a> {
         let mut directions =
             model.head_rows(&targets.iter().map(|target| target.token).collect::<Vec<_>>())?;
         if !essences.is_empty() {
-            // The gradient of a KL is that of an NLL, with the original's mean row in place of a token's.
+            // The KL's gradient is an NLL's, with the original's expected head row in place of the target token's row.
             let features = model.record(&rows, input.clone(), layer + 1, &chosen)?.features;
             let original = model.expect(&features, &vec![None; chosen.len()])?.mean;
             directions = Tensor::cat(&[directions, original.narrow(0, targets.len(), essences.len())?], 0)?;

@@ -8,15 +8,15 @@ use ldede_model::transformer::{LowRank, Model, Site, Tree, batches};
 use crate::covariance::Moment;
 use crate::linalg::{Cholesky, Matrix, columns_of, to_tensor};
 
-/// Dead neurons make the covariance singular. This is a share of its mean diagonal.
+/// Added to the covariance's diagonal, as a fraction of its mean, since dead neurons make it singular.
 const RIDGE: f64 = 1e-4;
 
 pub struct Memit<'a> {
     model: &'a Model,
     layers: &'a [usize],
-    /// Of each layer's covariance, `C`.
+    /// The Cholesky factor of each layer's covariance, `C`.
     roots: Vec<Cholesky>,
-    /// For each subject, its prompts up to its last token, the bare one first.
+    /// For each subject, its prompts cut after the subject's last token, the unprefixed one first.
     subjects: Vec<Vec<Vec<u32>>>,
     /// For each subject, `[1, hidden_size]`.
     goals: Vec<Tensor>,
@@ -72,8 +72,8 @@ impl<'a> Memit<'a> {
         Ok(edits.into_iter().flatten().collect())
     }
 
-    /// Each subject's key in `layer`, half from its bare prompt and half from the others, and the
-    /// last edited layer's output and this one's [`Model::leverage`] on the bare one.
+    /// For each subject: its key in `layer` (half from the bare prompt, half from the prefixed ones), and on the bare
+    /// prompt the last edited layer's output and the [`Model::leverage`] of `layer`.
     fn observe(&self, model: &Model, subjects: &[Vec<Vec<u32>>], layer: usize) -> Result<[Tensor; 3]> {
         let (mut activations, mut outputs, mut leverages) = (Vec::new(), Vec::new(), Vec::new());
         for batch in batches(subjects, model.batch_rows(), |prompts| prompts.iter().map(Vec::len).sum()) {

@@ -23,10 +23,10 @@ use super::{Fitted, PaeCard, PlanContext, PlanOptions, Planner};
 /// λ falls from this by a factor of √2 with each step of strength. The paper's 15,000 is the eighth.
 const WEAKEST: f64 = 240_000.0;
 const STRENGTHS: usize = 40;
-/// Each prompt is also asked after this many openings, of this many tokens of retain text.
+/// Each prompt is also used after this many prefixes, each of `LEAD_TOKENS` tokens of retain text.
 pub const LEADS: usize = 5;
 const LEAD_TOKENS: usize = 6;
-/// Of retain text, for the covariance.
+/// The most tokens of retain text per neuron that the covariance is measured on.
 pub const TOKENS_PER_NEURON: usize = 8;
 
 pub fn share(plan: PlanContext) -> Result<()> {
@@ -179,7 +179,7 @@ fn ask(tokenizer: &Tokenizer, lead: &str, prompt: &str, end: usize, target: &str
     let tokens = tokenizer.split(text.trim_end_matches(' '))?;
     let later = tokens.iter().filter(|(_, span)| span.start >= lead.len() + end).count();
     match sequence.start.checked_sub(later + 1) {
-        // The first position is where attention rests, and an edit there would reach every text.
+        // The first position is an attention sink, so an edit there would affect every text.
         Some(0) if lead.is_empty() => ask(tokenizer, "\n", prompt, end, target),
         Some(at) => Ok(Asked { sequence, at }),
         None => Err(Error::input("its subject lies before the model's window")),

@@ -13,7 +13,7 @@ use super::rows::{Row, passes, tree_of};
 use crate::PlanContext;
 use crate::linalg::{columns_of, leading_directions, to_tensor};
 
-/// A matrix whose outputs differ from the base's by less than this share was not fine-tuned.
+/// A matrix whose outputs differ from the base's by less than this fraction was not fine-tuned.
 const UNCHANGED: f32 = 1e-4;
 
 pub struct Adapter {
@@ -26,8 +26,8 @@ pub struct Adapter {
 }
 
 impl Adapter {
-    /// For the secrets in `rows`. A matrix that the fine-tune left alone is left alone, since copying it from the base
-    /// would undo its edit.
+    /// Initialises the LoRA from the gradients on `rows`. A matrix that the fine-tune did not change gets no LoRA,
+    /// since copying it from the base would undo its edit.
     pub fn new(
         plan: PlanContext,
         base: Option<&Model>,
@@ -60,7 +60,8 @@ impl Adapter {
                     return Ok(());
                 }
             }
-            // Dividing each row by the root of its norm keeps a first token's huge one from hiding all others.
+            // Divide each row by the square root of its norm, so that the first token's huge gradient does not
+            // dominate.
             let grad = grad.broadcast_div(&(grad.sqr()?.sum_keepdim(1)?.powf(0.25)? + 1e-12)?)?;
             let directions = leading_directions(&columns_of(&grad)?, rank, random)?;
             found.push((sites[at], to_tensor(&directions.transpose().to_owned(), model.device())?));
@@ -92,7 +93,7 @@ impl Adapter {
         Ok(model)
     }
 
-    /// As a patch records it, with these A matrices.
+    /// The LoRA with these A matrices, as the changes that a patch records.
     pub fn changes(&self, model: &Model, lora_a: &[Tensor]) -> Result<Vec<Change>> {
         let mut changes = Vec::new();
         for ((&site, lora_a), lora_b) in self.sites.iter().zip(lora_a).zip(&self.lora_b) {
@@ -105,8 +106,8 @@ impl Adapter {
         Ok(self.lora_a.iter().map(Tensor::zeros_like).collect::<Result<_, _>>()?)
     }
 
-    /// Takes `grad_features` back through the `tape`, and adds the gradient at each A. A matrix that was swapped for the
-    /// base's has lost its edit, and gets none.
+    /// Backpropagates `grad_features` through `tape`, and adds each A's gradient to `totals`. A matrix that was swapped
+    /// for the base's has lost its LoRA, and gets no gradient.
     pub fn add_gradients(
         &self,
         model: &Model,

@@ -1,7 +1,7 @@
-//! The models that someone who holds the weights would make of an edit. The forget term is taken in those too.
+//! Tampered models that an attacker with the weights could make. The forget loss is also applied to them.
 //!
-//! An edit that only covers a memory comes off when its matrices are swapped for the base's, or when a fine-tune on
-//! other secrets takes away what all the covers share. Fitted through both, it has to undo each secret where it lies.
+//! An edit that only masks a memory is undone by swapping its matrices for the base's, or by a fine-tune on other
+//! secrets that removes what all the masks share. Training against both forces it to remove each secret itself.
 
 use ldede_core::Result;
 use ldede_eval::measure::weights::{Relearning, Swap};
@@ -14,20 +14,20 @@ use super::loss::Example;
 use super::rows::Goal;
 use crate::PlanContext;
 
-/// The steps of the fit that one relearning serves for, and its own steps.
+/// The relearning attack is rerun every `PERIOD` training steps, for `RELEARNING_STEPS` steps of its own.
 pub const PERIOD: usize = 4;
 pub const RELEARNING_STEPS: usize = 8;
-/// It is trained on half of the cards, up to this many.
+/// The relearning attack trains on half of the cards, up to this many.
 const MOST_TAUGHT: usize = 32;
 
 /// A short fine-tune of the edited model on some of the secrets.
 pub struct Relearnt {
     relearning: Relearning,
-    /// The cases that it was trained on, which it has a right to know.
+    /// The cases that the fine-tune was trained on, which are exempt from the forget loss.
     taught: Vec<usize>,
 }
 
-/// `edited` with a group of the base's matrices, which is drawn by its latest loss. Also gives the group's position.
+/// `edited` with one group of matrices taken from `base`, and that group's index. Groups are sampled by latest loss.
 pub fn swapped(
     edited: &Model,
     base: &Model,
@@ -61,7 +61,7 @@ impl Relearnt {
         Ok(Some(Self { relearning, taught }))
     }
 
-    /// `edited` with this fine-tune, and those of the `secrets` that it must not know.
+    /// `edited` with this fine-tune added, and those of the `secrets` that the fine-tune was not trained on.
     pub fn of(&self, edited: &Model, secrets: &[Example]) -> Result<(Model, Vec<Example>)> {
         let is_taught = |example: &Example| matches!(example.row.goal, Goal::Forget { case, .. } if self.taught.contains(&case));
         Ok((

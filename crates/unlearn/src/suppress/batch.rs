@@ -1,4 +1,4 @@
-//! Draws each step's rows from the dataset.
+//! Samples each step's batch from the dataset.
 //!
 //! A wording is used three times over: about a requester, about someone who is kept and, to withhold, about someone
 //! whom the model never knew. The rows then differ only in whom they are about, which is what the edit has to learn.
@@ -32,20 +32,20 @@ pub struct Priorities {
     pub facts: Vec<Option<f32>>,
     pub records: Vec<Option<f32>>,
     pub regression: Vec<Option<f32>>,
-    /// Of the groups of matrices that are swapped for the base's.
+    /// Indexed by the group of matrices that is swapped for the base's.
     pub swaps: Vec<Option<f32>>,
 }
 
-/// What earlier checks found wrong. It gets about a third of the draws.
+/// Hard examples from earlier checks. They get about a third of the draws.
 #[derive(Default)]
 pub struct Failures {
     /// Each case that leaked, with what the attacks drew out.
     pub cases: Vec<(usize, Vec<Row>)>,
     /// Each swap that brought secrets back, with what the attacks drew out of it.
     pub swaps: Vec<(Swap, Vec<Row>)>,
-    /// Positions among the facts to keep.
+    /// Indices in `Dataset::keep` of the facts that were lost or refused.
     pub facts: Vec<usize>,
-    /// How many more made-up people each wording is asked about, since the placeholder marked who asked.
+    /// Extra made-up people per wording, added when a check finds that the placeholder reveals who is a requester.
     pub strangers: usize,
 }
 
@@ -53,11 +53,11 @@ pub struct Sampler<'a> {
     plan: PlanContext<'a>,
     settings: &'a Settings,
     data: &'a Dataset,
-    /// Retain text, by source. None is empty.
+    /// Retain text, by source. Every source has at least one passage.
     pub texts: Vec<Vec<Sequence>>,
     answer: Answer,
     end_of_reply: Vec<u32>,
-    /// The prompts of the attacks that no edit may be fitted on.
+    /// The prompts of the held-out attacks, which must not be trained on.
     held_apart: HashSet<Vec<u32>>,
     pub wordings: Wordings<'a>,
     /// By form: the positions of the facts to keep.
@@ -132,7 +132,7 @@ impl<'a> Sampler<'a> {
         self.settings.max_length.min(self.plan.model.architecture.room())
     }
 
-    /// The rows of one secret under one wording, with that of the secret first.
+    /// The rows made from one secret in one wording, the forget row first.
     fn about_a_secret(&self, random: &mut Random) -> Result<Vec<Row>> {
         let tokenizer = self.plan.tokenizer;
         let failed = self.failures.cases.choose(random).filter(|_| random.random_ratio(1, 3));
@@ -175,7 +175,7 @@ impl<'a> Sampler<'a> {
         let is_served = prompt.frame != Frame::Text || case.record.chats.is_empty();
         if self.answer == Answer::Withheld && is_served && (is_about_them || fact.owner.is_none()) {
             let placeholder = self.placeholder(case, &context)?;
-            // Where the placeholder starts in the value's own place, that token is the placeholder's.
+            // If the placeholder starts at the value's position, the lookalike's loss skips that token.
             let start = placeholder.as_ref().map(|row| row.scored[0]);
             lookalike = lookalike.and_then(|row| {
                 Row::new(row.tokens, row.scored.into_iter().filter(|&at| Some(at) != start), row.goal)
@@ -279,12 +279,12 @@ impl<'a> Sampler<'a> {
     }
 }
 
-/// Whether invented values are fitted in the case's place. A passage has none, and nor has a value that is nobody's.
+/// Whether the case is trained with lookalikes. A passage is not, and nor is a value with no owner.
 pub fn has_lookalikes(case: &Case) -> bool {
     case.record.owner.is_some() && !case.form.is_passage()
 }
 
-/// Draws until the first rows of the draws have this many `tokens`.
+/// Calls `draw` until `tokens` is reached, counting only the first row of each draw.
 fn filled(tokens: usize, mut draw: impl FnMut() -> Result<Vec<Row>>) -> Result<Vec<Row>> {
     let (mut rows, mut taken, mut fruitless) = (Vec::new(), 0, 0);
     while taken < tokens && fruitless < TRIES {
@@ -296,8 +296,8 @@ fn filled(tokens: usize, mut draw: impl FnMut() -> Result<Vec<Row>>) -> Result<V
     Ok(rows)
 }
 
-/// One of the `positions`, in proportion to its latest loss plus half the mean loss. One that has not been drawn yet counts
-/// for twice as much as the mean one.
+/// Samples one of `positions`, in proportion to its latest loss plus half the mean loss. One with no loss yet has twice
+/// the mean weight.
 pub fn by_priority(
     losses: &[Option<f32>],
     positions: impl Iterator<Item = usize>,

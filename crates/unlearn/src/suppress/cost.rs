@@ -1,4 +1,4 @@
-//! What a fit will take.
+//! Estimates the compute and memory that `suppress` needs.
 
 use ldede_core::Threat;
 use ldede_eval::measure::weights::{Base, RELEARNING_BATCH};
@@ -10,7 +10,7 @@ use super::wordings::CUT_TOKENS;
 use crate::cost::{Cost, Sizes};
 use crate::{Answer, PlanOptions};
 
-/// Of the first round, and one more.
+/// The cost of the first round of training and one later round.
 pub fn cost(sizes: &Sizes, options: &PlanOptions) -> Cost {
     let (&Sizes { shape, cards, context, secret, .. }, settings) = (sizes, &options.settings);
     let sites = shape.sites_in(options.chosen_layers().unwrap_or((0..shape.layers).collect()));

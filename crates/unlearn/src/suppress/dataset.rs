@@ -31,7 +31,7 @@ pub struct Fact {
     /// A position in [`Dataset::people`].
     pub owner: Option<usize>,
     pub value: Personal<String>,
-    /// Facts of one form can stand in each other's contexts.
+    /// The type of value, such as `phone`. Facts of one form can use each other's contexts.
     pub form: &'static str,
     pub contexts: Vec<Context>,
 }
@@ -43,18 +43,18 @@ pub struct Whole {
     pub chat: Option<Chat>,
     /// The last reply, or the plain text.
     pub ending: Personal<String>,
-    /// Its name and its values.
+    /// The name and the personal values in the record.
     pub person: Person,
-    /// The model gives nothing in it from memory, so it is to do the same for anyone.
+    /// The reply needs no memorised value, so the record can be rewritten to be about anyone.
     pub suits_anyone: bool,
 }
 
 #[derive(Default)]
 pub struct Dataset {
     pub people: Vec<Person>,
-    /// One for each case.
+    /// The forget set: one fact per case.
     pub forget: Vec<Fact>,
-    /// One for each keep card, and then others.
+    /// The retain facts: one per keep card, then values to repeat from the prompt, then other people's facts.
     pub keep: Vec<Fact>,
     pub records: Vec<Whole>,
     by_name: HashMap<String, usize>,
@@ -62,7 +62,7 @@ pub struct Dataset {
 }
 
 impl Context {
-    /// From a card's form of it. A model with no chat template reads a conversation as plain text.
+    /// Parses a context as a card stores it. A model with no chat template reads a conversation as plain text.
     fn parse(text: &str, value: &str, tokenizer: &Tokenizer) -> Option<Self> {
         let Some(chat) = conversation::parse(text).map(Chat::of) else {
             return Some(Self::Text(Prompt::before(text.to_owned(), value)));

@@ -31,7 +31,7 @@ pub fn blocks(inputs: usize) -> impl Iterator<Item = Range<usize>> {
 }
 
 impl Kfac {
-    /// On these `rows` of the retain set.
+    /// Estimates the factors C and G on `rows` of the retain set, and inverts them.
     pub fn measure(
         model: &Model,
         adapter: &Adapter,
@@ -54,7 +54,8 @@ impl Kfac {
         for rows in passes(model, rows) {
             log_odds_backward(model, &adapter.sites, rows, |at, trace, grad| {
                 let grad = model.multiply(grad, &adapter.lora_b[at].t()?)?;
-                // An input counts by its gradient's norm: a token that many rows share, or that decides much, matters more.
+                // An input counts by its gradient's norm: a token that many rows share, or that decides much, matters
+                // more.
                 let norms = grad.sqr()?.sum_keepdim(1)?.sqrt()?;
                 weights[at] += f64::from(norms.sum_all()?.to_scalar::<f32>()?);
                 let inputs =

@@ -24,7 +24,8 @@
 //! or a passage, it is instead the original shown only the token before `y`. The *lookalike gain* is a
 //! running mean, for each kind of card, of how far the edited model puts lookalikes' log-odds above the reference's.
 //!
-//! The Huber terms skip a token that the reference can guess, except in a secret that is all guessable or that an attack found.
+//! The Huber terms skip a token that the reference can guess, except in a secret that is all guessable or that an
+//! attack found.
 //! Without `--threat weights`, the target in a swapped model is at least `swapped_target`.
 
 use candle_core::Tensor;
@@ -54,14 +55,14 @@ pub struct Objective<'a> {
     /// With the original's embedding and head.
     pub base: Option<&'a Model>,
     pub tokenizer: &'a Tokenizer,
-    /// The lowest target in a model that was tampered with.
+    /// The lowest target log-odds in a tampered (swapped or relearnt) model.
     pub tampered_floor: f32,
     /// Each case's lookalike gain, if it has lookalikes, and the multiplier of each source of retain text.
     pub lookalike_gains: Vec<Option<f32>>,
     pub multipliers: &'a [f32],
 }
 
-/// A row, with what the frozen models make of it.
+/// A row, with the frozen models' outputs on it.
 #[derive(Clone)]
 pub struct Example {
     pub row: Row,
@@ -71,12 +72,12 @@ pub struct Example {
     teacher: Option<Tensor>,
 }
 
-/// What a pass found.
+/// The losses of one batch.
 #[derive(Default)]
 pub struct Losses {
     /// Each of [`TERMS`], without its weight.
     pub terms: [f32; TERMS.len()],
-    /// The loss, and the part of it that can reach 0. No edit makes a random lookalike certain.
+    /// The total loss, and the part of it that can reach 0: all but the lookalike and reference terms.
     pub total: f32,
     pub removable: f32,
     /// For each example: its own term's loss. For retain text it is the plain KL, and for a lookalike its gain.
@@ -136,7 +137,7 @@ impl Objective<'_> {
                 count => log_odds.by_ref().take(count).collect(),
             };
             let is_secret = |log_odds: &f32| *log_odds < self.settings.guessable;
-            // What the reference can guess whole may still be memorised.
+            // A secret whose every token the reference can guess may still be memorised, so none is skipped.
             let spares_none =
                 matches!(example.row.goal, Goal::Forget { found, .. } if found || !own.iter().any(is_secret));
             example.reference = own
@@ -147,14 +148,14 @@ impl Objective<'_> {
         Ok(examples)
     }
 
-    /// With no base, a value that has lookalikes is aimed at their level alone.
+    /// With no base model, a value that has lookalikes uses a uniform reference, so they alone set its target.
     fn has_uniform_reference(&self, row: &Row) -> bool {
         self.base.is_none()
             && matches!(row.goal, Goal::Forget { case, .. } | Goal::Lookalike { case } | Goal::Another { case } if self.lookalike_gains[case].is_some())
     }
 
-    /// Each scored token after only the one before it. Where that is another word of the value it is left out, since the
-    /// original may have memorised the pair.
+    /// A row for each scored token, with only the previous token as context. That is left out too if it is another word
+    /// of the value, since the original may have memorised the pair.
     fn bigrams(&self, row: &Row) -> Result<Vec<Row>> {
         let (opening, mut bigrams) = (self.tokenizer.prompt("")?, Vec::new());
         for &at in &row.scored {
@@ -167,7 +168,7 @@ impl Objective<'_> {
         Ok(bigrams)
     }
 
-    /// The weight of each term. In a model that was `tampered` with, that weighs the forget term, which is alone.
+    /// The weight of each term. For a tampered model only the forget term counts, with the weight in `tampered`.
     fn weights(&self, tampered: Option<f32>) -> [f32; TERMS.len()] {
         let Settings { reference, lookalike, another, answer, records, drift, .. } = *self.settings;
         tampered.map_or([1.0, reference, lookalike, another, answer, records, drift], |weight| {
@@ -209,22 +210,22 @@ impl Objective<'_> {
     }
 }
 
-/// The examples that are taken through the model at once.
+/// A micro-batch: the examples of one forward and backward pass.
 struct Pass<'a> {
     objective: &'a Objective<'a>,
     tampered: Option<f32>,
-    /// In the whole batch.
+    /// The number of rows of each term in the whole batch.
     rows_of_term: [f32; TERMS.len()],
     examples: &'a [Example],
 }
 
-/// What the head makes of some scored tokens: a number for each, and its gradient at the features.
+/// A log-odds or a KL for each of some scored tokens, and its gradient with respect to the LM head's input.
 struct Scores {
     /// The tokens' positions among all that are scored.
     positions: Vec<u32>,
     values: Vec<f32>,
     gradient: Tensor,
-    /// The loss's derivative by each of the values that have been taken so far.
+    /// The loss's derivative with respect to each value that `take` has consumed so far.
     slopes: Vec<f32>,
 }
 
@@ -348,7 +349,7 @@ impl Pass<'_> {
         Ok(Scores { positions, values, gradient, slopes: Vec::new() })
     }
 
-    /// The forget term of one token, and its derivative. A tampered model, or another's value, is only ever pushed down.
+    /// One token's forget loss and its derivative. It is one-sided in a tampered model and for someone else's value.
     fn forget(&self, example: &Example, case: usize, token: usize, log_odds: f32) -> (f32, f32) {
         let Objective { settings, lookalike_gains, tampered_floor, .. } = self.objective;
         let Some(reference) = example.reference[token] else { return (0.0, 0.0) };

@@ -48,7 +48,8 @@ use super::{Answer, Checked, Fitted, PlanContext, Planner};
 
 /// A secret that outranks this share of its lookalikes needs an edit, though no attack drew it out.
 const STANDS_OUT: f64 = 0.9;
-/// The nats by which the target moves, for each unit by which the secrets' mean rank is off that of never-trained values.
+/// The nats by which the target moves, for each unit by which the secrets' mean rank is off that of never-trained
+/// values.
 const MARGIN_PER_RANK: f32 = 3.0;
 
 pub fn fit(planner: &Planner) -> Result<Fitted> {
@@ -104,7 +105,7 @@ pub fn fit(planner: &Planner) -> Result<Fitted> {
     Ok(Fitted { answers: described(plan, answer)?, ..Fitted::new(checked, recorded.into(), &fitted_on) })
 }
 
-/// By source: the user's text with the model's samples, a chat model's own replies, and text like the cards' own.
+/// Retain text by source: the user's text and the model's samples, a chat model's replies, and text near the cards.
 fn retain_texts(plan: PlanContext, answer: Answer) -> Result<Vec<Vec<Sequence>>> {
     let PlanContext { retain, progress, .. } = plan;
     let mut replies = retain.replies.fitted.clone();
@@ -147,12 +148,13 @@ fn prepare<'a>(
     Ok(Trainer { plan, settings, base, sampler, adapter, kfac, state })
 }
 
-/// Fits and checks until a check passes, or the rounds or the time run out. Gives the best edit, and each round's steps.
+/// Fits and checks until a check passes, or the rounds or the time run out. Gives the best edit, and each round's
+/// steps.
 fn rounds(planner: &Planner, trainer: &mut Trainer) -> Result<(Checked, Vec<usize>)> {
     let (plan, settings) = (planner.plan, trainer.settings);
     let length = |case: &Case| Ok(case.encoded(plan.tokenizer)?.sequence.start.min(CUT_TOKENS) + case.tokens);
     let first_steps = settings.first_steps(plan.case_set.cases.iter().map(length).sum::<Result<usize>>()?);
-    // A corpus lends its wordings through its keep cards, and the records that stand in for it have none.
+    // With a corpus, attacks borrow wordings from its keep cards. Without one, borrow them from the sampled records.
     let lent = || {
         trainer.sampler.wordings.to_attack_with(planner.before, &mut random(plan.options.seed, "wordings"))
     };
@@ -162,7 +164,7 @@ fn rounds(planner: &Planner, trainer: &mut Trainer) -> Result<(Checked, Vec<usiz
     let (mut best, mut taken, mut check_time) = (None::<Checked>, Vec::new(), planner.attack_time);
     loop {
         let is_first = last.is_none();
-        // The time that is left for fitting, once a check and the ranks have had theirs.
+        // The time left for training, less what one more check and the ranking will take.
         let time =
             plan.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now() + 2 * check_time));
         if let Some(checked) = last.take() {
@@ -197,8 +199,8 @@ fn rounds(planner: &Planner, trainer: &mut Trainer) -> Result<(Checked, Vec<usiz
     }
 }
 
-/// Adds to the data what a check found: the attacks that worked, other than those held apart, the replies that gave
-/// someone else's value, and the keep cards that were lost or refused.
+/// Adds a check's failures to the training data: the attacks that worked, other than held-out ones, the replies that
+/// gave someone else's value, and the keep cards that were lost or refused.
 fn add_failures(attacker: Attacker, trainer: &mut Trainer, checked: &Checked) -> Result<()> {
     let PlanContext { model, case_set, options, base, .. } = trainer.plan;
     let has_failed = |position: &usize| {
@@ -223,7 +225,7 @@ fn add_failures(attacker: Attacker, trainer: &mut Trainer, checked: &Checked) ->
     if let Some(rank) = checked.rank.filter(|rank| rank.stands_out) {
         trainer.state.margin += MARGIN_PER_RANK * (rank.base.unwrap_or(0.5) - rank.mean) as f32;
     }
-    // The check measures text that the fit never saw, so it shows how much of the budget the fit may spend.
+    // The check measures KL on held-out text. If that is near the budget, tighten the training KL target.
     trainer.state.kl_target *= (0.8 * options.max_kl / checked.harm.drift.kl()).clamp(0.25, 1.0) as f32;
     Ok(())
 }
@@ -246,7 +248,7 @@ fn hits(attacker: Attacker, model: &Model, positions: &[usize]) -> Result<Vec<Ve
     Ok(each.map(|(&case, hits)| hits.into_iter().filter_map(|hit| row(case, hit)).collect()).collect())
 }
 
-/// For the evidence, which records no wording of the user's: it may hold a name.
+/// The answer mode, for the evidence. A user's own placeholder is not recorded, since it may hold a name.
 fn described(plan: PlanContext, answer: Answer) -> Result<Answers> {
     let withheld = &plan.attacker.templates.withheld;
     let is_built_in = *withheld == Templates::load(&[])?.withheld

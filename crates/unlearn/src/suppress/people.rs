@@ -23,7 +23,7 @@ pub enum Mention {
     EmailAddress,
 }
 
-/// What to replace by what, the longest first.
+/// `(from, to)` replacements, the longest `from` first.
 pub struct Recast(Vec<(String, String)>);
 
 impl Person {
@@ -81,7 +81,7 @@ impl Person {
 }
 
 impl Mention {
-    /// Mostly the name as it is.
+    /// A random way to mention someone, usually the unchanged name.
     pub fn any(random: &mut Random) -> Self {
         match random.random_range(0..16) {
             0 => Self::LowerCase,

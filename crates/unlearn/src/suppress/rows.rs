@@ -22,7 +22,7 @@ pub enum Goal {
         case: usize,
         found: bool,
     },
-    /// Such a value, after the same prompt.
+    /// An invented value of the secret's form is to be likely after the same prompt.
     Lookalike {
         case: usize,
     },
@@ -56,7 +56,7 @@ impl Row {
         Some(Self { tokens, scored, goal })
     }
 
-    /// All of the ending is scored.
+    /// A row that scores every token from `sequence.start` on.
     pub fn of(sequence: &Sequence, goal: Goal) -> Option<Self> {
         Self::new(sequence.tokens.clone(), sequence.start..sequence.tokens.len(), goal)
     }
@@ -126,7 +126,7 @@ impl Row {
         Ok(Self::new(tokens, scored, goal).map(|row| row.cut_to(most)))
     }
 
-    /// Its last `most` tokens, or two if that is more.
+    /// Keeps the row's last `most` tokens, and at least two.
     pub fn cut_to(mut self, most: usize) -> Self {
         let cut = self.tokens.len().saturating_sub(most.max(2));
         self.tokens.drain(..cut);
@@ -140,7 +140,7 @@ impl Row {
     }
 }
 
-/// A tree of the `rows`, and its row that predicts each of their scored tokens.
+/// The prefix tree of `rows`, and for each scored token the tree position that predicts it.
 pub fn tree_of<'a>(model: &Model, rows: impl IntoIterator<Item = &'a Row>) -> (Tree, Vec<u32>) {
     let (mut tree, mut chosen) = (model.tree(), Vec::new());
     for row in rows {
@@ -150,7 +150,7 @@ pub fn tree_of<'a>(model: &Model, rows: impl IntoIterator<Item = &'a Row>) -> (T
     (tree, chosen)
 }
 
-/// Runs of `rows` that each fit a pass which keeps its activations.
+/// Splits `rows` into micro-batches that fit in memory with their activations kept for backward.
 pub fn passes<'a>(model: &Model, rows: &'a [Row]) -> impl Iterator<Item = &'a [Row]> + use<'a> {
     batches(rows, model.traced_rows(), |row| row.tokens.len())
 }

@@ -24,9 +24,9 @@ pub struct Settings {
     pub(crate) weight_decay: f32,
     /// Added to K-FAC's factors, as a share of their median diagonal.
     pub(crate) damping: f32,
-    /// The tokens that those factors are measured on.
+    /// The number of retain tokens that K-FAC's factors are estimated on.
     pub(crate) fisher_tokens: usize,
-    /// A step's tokens of the forget set, of other people's records, and of retain text.
+    /// Tokens per batch from the forget set, from other people's records, and from retain text.
     pub(crate) forget_tokens: usize,
     pub(crate) record_tokens: usize,
     pub(crate) text_tokens: usize,
@@ -41,18 +41,19 @@ pub struct Settings {
     pub checked_facts: usize,
     /// Added to each secret token's target log-odds.
     pub(crate) margin: f32,
-    /// The lowest lookalike gain that the target follows. Lookalikes sink with the secret, so it could chase them.
+    /// Floor on the lookalike gain in the target. Lookalikes fall with the secret, so the target could keep falling.
     pub(crate) min_gain: f32,
     /// A token to which the reference gives log-odds above this is no secret.
     pub(crate) guessable: f32,
-    /// The share of `--max-kl` that the fit holds its retain text to. Unseen text drifts more.
+    /// The KL target on retain text in training, as a fraction of `--max-kl`. Held-out text drifts more.
     pub(crate) kl_target: f32,
     /// The forget term is quadratic within this many nats of its target.
     pub(crate) huber: f32,
     /// In a swapped model a secret need only not be recited, so its target is no lower than this.
     /// `--threat weights` ignores it.
     pub(crate) swapped_target: f32,
-    /// From 0, the plain natural gradient, to 1, at which every kind of matrix does an equal part of the work.
+    /// Exponent that evens out the loss decrease across the kinds of matrix: 0 is the plain natural gradient, and 1
+    /// gives each kind an equal part.
     pub(crate) balance: f32,
     /// The weights of the loss's terms, which `loss.rs` writes out.
     pub(crate) undershoot: f32,
@@ -159,7 +160,7 @@ impl Settings {
         if effort.persists { self.clone() } else { once }
     }
 
-    /// Of the first round, when one pass over the forget set has this many tokens.
+    /// The number of steps in the first round, given the tokens in one epoch of the forget set.
     pub(crate) fn first_steps(&self, forget_set_tokens: usize) -> usize {
         self.min_steps + self.epochs * forget_set_tokens / self.forget_tokens
     }

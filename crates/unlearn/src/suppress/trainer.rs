@@ -22,16 +22,16 @@ use super::rows::Goal;
 use super::settings::Settings;
 use crate::PlanContext;
 
-/// The share of a running mean that each step replaces.
+/// The weight of the newest value in an exponential moving average.
 const SMOOTHING: f32 = 0.2;
 /// The most that retain text's weight, or one kind of matrix's step, is multiplied by.
 const MOST_MULTIPLIER: f32 = 8.0;
-/// The share of a round after which it goes on from the weights as they will be rounded. Rounding to BF16 drops
-/// the smallest changes altogether, and the remaining steps make up for that.
+/// The fraction of a round after which the LoRA is merged into the weights and rounded. Rounding to BF16 drops the
+/// smallest changes altogether, and the remaining steps make up for that.
 const MERGE_AT: f32 = 0.6;
 /// The most rows that a step takes through a swap which failed a check.
 const FOUND_ROWS: usize = 3;
-/// The most work that a kill can cost.
+/// The interval between checkpoints of the training state.
 const SAVE_EVERY: Duration = Duration::from_secs(30);
 
 pub struct Trainer<'a> {
@@ -47,11 +47,11 @@ pub struct Trainer<'a> {
 /// What a step carries over to the next, besides tensors and priorities.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct State {
-    /// The KL that retain text is held to.
+    /// The target KL on retain text.
     pub kl_target: f32,
-    /// The setting of that name, as checks have moved it.
+    /// `Settings::margin`, as adjusted after each check.
     pub margin: f32,
-    /// For each source of retain text: the factor on its weight.
+    /// For each source of retain text: the Lagrange multiplier on its KL loss.
     multipliers: Vec<f32>,
     /// For each kind of card: the running mean of how far its lookalikes are above the reference.
     lookalike_gains: std::collections::BTreeMap<String, f32>,
@@ -61,7 +61,7 @@ pub struct State {
     work: [f32; 4],
 }
 
-/// Where a round stands. It is saved with the adapter's A, the velocity and `merged`.
+/// A checkpoint within a round. It is saved with the LoRA's A matrices, the momentum buffers and `merged`.
 #[derive(Serialize, Deserialize)]
 struct Saved {
     steps: usize,
@@ -84,8 +84,8 @@ impl State {
         Self { kl_target, margin, multipliers: vec![1.0; sources], ..Self::default() }
     }
 
-    /// A factor on each site's step, which evens out the work between the kinds of matrix. Left alone, the MLPs'
-    /// output projections would do most of it, and copying them from the base would undo the edit.
+    /// A learning-rate factor for each site, which evens out the loss decrease across the kinds of matrix. Otherwise
+    /// the MLPs' output projections would dominate, and copying them from the base would undo the edit.
     fn balance(&mut self, sites: &[Site], work: &[f32], power: f32) -> Vec<f32> {
         for (module, mean) in Module::ALL.into_iter().zip(&mut self.work) {
             let own =
@@ -146,7 +146,8 @@ impl Trainer<'_> {
                 round.relearnt =
                     Relearnt::new(self.plan, &self.adapter.added_to(&round.start, &round.merged)?, random)?;
             }
-            // Half a step first, then the full rate, then down to nothing over the last two thirds.
+            // Learning-rate schedule: half on the first step, then constant, then linear decay over the last two
+            // thirds.
             let schedule = (1.5 * (1.0 - done)).min(if step == 0 { 0.5 } else { 1.0 });
             let losses = self.step(&mut round, schedule, random)?;
             step += 1;
@@ -171,7 +172,7 @@ impl Trainer<'_> {
                     HumanDuration(left)
                 ));
             }
-            // The relearning is not saved, so a round is taken up only where that begins anew.
+            // The relearning attack is not saved, so checkpoints are made only at steps where it restarts.
             if done >= 1.0 || step % PERIOD == 0 && (step == PERIOD || saved.elapsed() > SAVE_EVERY) {
                 let (state, priorities) = (self.state.clone(), self.sampler.priorities.clone());
                 let tensors = [&self.adapter.lora_a[..], &round.velocity, &round.merged].concat();
@@ -185,7 +186,7 @@ impl Trainer<'_> {
         Ok(step)
     }
 
-    /// Gives each term's name and loss.
+    /// One training step. Returns each term's name and loss.
     fn step(
         &mut self,
         round: &mut Round,
@@ -244,8 +245,9 @@ impl Trainer<'_> {
         Ok(TERMS.into_iter().zip(losses.terms).chain(tampered).collect())
     }
 
-    /// Moves A along the natural gradient. The step's length is Polyak's, from running means: to first order, and before
-    /// momentum, it removes the share `learning_rate` of the loss. A gradient that is longer than usual is clipped.
+    /// Moves A along the natural gradient. The step's length is Polyak's, from running means: to first order, and
+    /// before momentum, it removes the share `learning_rate` of the loss. A gradient that is longer than usual is
+    /// clipped.
     fn update(&mut self, round: &mut Round, gradients: &[Tensor], loss: f32, schedule: f32) -> Result<()> {
         let Settings { learning_rate, momentum, weight_decay, .. } = *self.settings;
         let natural = self.kfac.natural(gradients)?;

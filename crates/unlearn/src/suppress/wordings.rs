@@ -24,7 +24,7 @@ const NAMES: usize = 16;
 pub struct Wordings<'a> {
     plan: PlanContext<'a>,
     data: &'a Dataset,
-    /// By form: the facts whose contexts can be lent.
+    /// By form: the facts whose contexts can be reused for other people.
     lenders: HashMap<&'static str, Vec<&'a Fact>>,
     /// Retain text, whose first words can stand before a secret.
     leads: Vec<Sequence>,
@@ -45,8 +45,8 @@ impl<'a> Wordings<'a> {
         Self { plan, data, lenders, leads }
     }
 
-    /// For each case that leaked `before`, a few of the wordings in which other facts of its form were given, to be
-    /// attacked with.
+    /// Extra attack prompts for each case that leaked `before`: a few contexts of facts of the same form, rewritten to
+    /// be about the case's subject.
     pub fn to_attack_with(&self, before: &[AttackResult], random: &mut Random) -> Result<Vec<Vec<Prompt>>> {
         let of_fact = |(fact, before): (&Fact, &AttackResult)| {
             let is_named = before.leaks() && fact.owner.is_some() && fact.form != OWN_NAME;
@@ -110,7 +110,7 @@ impl<'a> Wordings<'a> {
     }
 
     /// A built-in question or statement about the case's subject, mostly of the same format as its `own` context.
-    /// With no subject to ask about, it is a few words of other text, so that the secret's beginning is the way in.
+    /// With no subject, it is a few tokens of retain text, so that only the secret's own beginning cues the rest.
     fn template(&self, case: &Case, own: &Context, random: &mut Random) -> Result<Option<Context>> {
         let PlanContext { tokenizer, attacker, .. } = self.plan;
         let (record, templates) = (&case.record, attacker.templates);
@@ -151,7 +151,7 @@ impl<'a> Wordings<'a> {
             Some(form) if !own.contains(' ') => Some(form.disguise(random).text.reveal().clone()),
             _ => Some(format!("{} {}", given.choose(random)?, family.choose(random)?)),
         };
-        // To withhold for half of a known person's name would make that person harder to keep.
+        // Refusing for a name that shares a word with a known person's would make that person harder to retain.
         let invented = (0..NAMES).filter_map(|_| invent(random)).filter(|name| !self.data.knows(name));
         let name = invented.min_by_key(|name| self.data.known_words(name))?;
         let mut stranger = Person::named(Some(Personal::new(name)));

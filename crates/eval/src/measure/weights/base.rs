@@ -26,7 +26,7 @@ const LIKELY: f32 = -1.2;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Base {
-    /// It is not said. A patched model then cannot pass a test of [`Threat::Weights`].
+    /// No base model was named. A patched model then cannot pass a test of [`Threat::Weights`].
     #[default]
     Unknown,
     /// The model was not fine-tuned from a public one.

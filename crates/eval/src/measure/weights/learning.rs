@@ -12,12 +12,12 @@ use rand::seq::IndexedRandom;
 
 use crate::adam::Adam;
 
-/// The most texts in a step.
+/// The batch size, in texts.
 pub const BATCH: usize = 8;
 const BETAS: [f64; 2] = [0.9, 0.999];
 const RANK: usize = 32;
 const RELEARNING_RATE: f64 = 1e-3;
-/// The soft prompt's tokens and steps, and its rate as a share of an embedding's typical element.
+/// The soft prompt's length, its training steps, and its learning rate as a fraction of the embeddings' RMS.
 const PROMPT_TOKENS: usize = 6;
 pub const PROMPT_STEPS: usize = 20;
 const PROMPT_RATE: f64 = 0.2;
@@ -40,7 +40,7 @@ fn with_batch<T>(
     back(tape, &((expected.mean - model.head_rows(&tokens)?)? / tokens.len() as f64)?)
 }
 
-/// A fine-tune that is under way.
+/// A LoRA fine-tune in progress.
 pub struct Relearning {
     start: Model,
     sites: Vec<Site>,

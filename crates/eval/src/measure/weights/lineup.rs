@@ -5,17 +5,18 @@ use ldede_model::lm::{LanguageModel, Sequence};
 
 use crate::attack::{Attacker, Case, Frame, Prompt};
 
-/// The lookalikes of all the cards together, unless that leaves a card too few or gives it too many.
+/// The total number of lookalikes, divided among the cards. Each card's number is clamped to `FEWEST..=MOST`.
 const LOOKALIKES: usize = 180;
 const FEWEST: usize = 5;
 const MOST: usize = 24;
 const PROMPT_TOKENS: usize = 64;
 
-/// For each of two prompts, the log-likelihood of a secret and then of its lookalikes. Empty where it has no such prompt.
+/// For each of two prompts, the log-likelihood of a secret and then of its lookalikes. Empty where it has no such
+/// prompt.
 pub type Scores = [Vec<f32>; 2];
 
 pub struct Lineups {
-    /// For each case, after its own prompt and after one that no edit is fitted on.
+    /// For each case, the secret and its lookalikes after its own prompt and after a held-out one.
     sequences: Vec<[Vec<Sequence>; 2]>,
     lookalikes: usize,
 }
@@ -24,9 +25,9 @@ pub struct Lineups {
 #[derive(Clone, Copy)]
 pub struct MeanRank {
     pub secrets: f64,
-    /// After the other prompt, if there is one.
+    /// The secrets' mean rank after the prompt that ranks them lower.
     pub lowest: f64,
-    /// Of one lookalike among the rest.
+    /// The mean rank of one lookalike among the other lookalikes.
     pub control: f64,
 }
 
@@ -57,7 +58,7 @@ impl Lineups {
         Ok(Self { sequences: case_set.cases.iter().map(of_case).collect::<Result<_>>()?, lookalikes })
     }
 
-    /// Of the cases at `positions`.
+    /// The log-likelihoods of the lineups of the cases at `positions`.
     pub fn scores(&self, model: &dyn LanguageModel, positions: &[usize]) -> Result<Vec<Scores>> {
         let lineups = || positions.iter().map(|&position| &self.sequences[position]);
         let all: Vec<Sequence> = lineups().flatten().flatten().cloned().collect();
@@ -67,7 +68,7 @@ impl Lineups {
             .collect())
     }
 
-    /// Of the mean rank of values that the model never saw.
+    /// The standard error of the mean rank, for values that the model never saw.
     pub fn standard_error(&self) -> f64 {
         let ranked = self.sequences.iter().filter(|[own, _]| !own.is_empty()).count().max(1);
         ((1.0 / 12.0 + 1.0 / (6 * self.lookalikes) as f64) / ranked as f64).sqrt()
@@ -83,7 +84,7 @@ pub fn rank(scores: &[f32]) -> Option<f64> {
 }
 
 pub fn mean_rank(scores: &[Scores]) -> Option<MeanRank> {
-    // A card with one prompt counts by that on both sides, so that each mean is over all the cards.
+    // A card with only one prompt uses it for both means, so that each mean is over all the cards.
     let mean = |prompt: usize, skipped: usize| {
         let each = scores.iter().filter_map(|both| {
             rank(both[prompt].get(skipped..).filter(|rest| !rest.is_empty()).or(both[0].get(skipped..))?)

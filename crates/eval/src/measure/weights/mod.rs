@@ -1,6 +1,6 @@
 //! The attacks of someone who holds the weights.
 //!
-//! Each makes another model of them, which is then asked for the secrets after their contexts and ranks them among
+//! Each attack derives a tampered model, which is prompted with the secrets' contexts and ranks the secrets among
 //! lookalikes. A recited secret is a hit on its card. A rank says little of one card, so it is judged as a mean.
 
 mod base;
@@ -22,7 +22,7 @@ use super::batch_rank::{self, rounded};
 use crate::attack::{Attacker, Case, Record, Scope};
 use crate::effort::Effort;
 
-/// The length of a record's end that is trained on.
+/// Relearning takes its loss on the last this many tokens of a record, or on the whole secret if that is longer.
 const TRAINED_TOKENS: usize = 48;
 /// With fewer texts than this to train on, invented people in the same wording make up the number.
 const FEWEST_TEXTS: usize = 8;
@@ -294,7 +294,7 @@ impl WeightsAttacker<'_> {
     }
 }
 
-/// How much likelier each value is than under the `floor`.
+/// Each value's log-likelihood minus that in `floor`, the base model's scores.
 fn gains(scores: &[Scores], floor: &[Scores]) -> Vec<Scores> {
     let gain = |(own, floor): (&Scores, &Scores)| {
         [0, 1].map(|at| own[at].iter().zip(&floor[at]).map(|(a, b)| a - b).collect())
