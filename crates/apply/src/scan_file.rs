@@ -16,7 +16,7 @@ pub struct ScanFile {
     /// Verbatim, since signatures cover it.
     pub text: String,
     pub record: ScanRecord,
-    /// It holds what the model said.
+    /// The scan was made with `--reveal`, so it holds the model's replies.
     is_revealing: bool,
 }
 
@@ -46,7 +46,7 @@ impl ScanFile {
         Ok(Self { path: path.into(), text, record, is_revealing: said.is_some() })
     }
 
-    /// Those in the `.sig` file beside it. It fails if any does not hold.
+    /// The signatures in the `.sig` file beside the scan. Fails if any does not verify.
     pub fn signatures(&self) -> Result<Vec<Signature>> {
         Signature::beside(&self.path, Namespace::Scan, self.text.as_bytes())
     }

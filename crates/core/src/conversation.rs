@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-/// Stands in the last message where the secret does, when that is not the end of a reply.
+/// Marks the secret's position in the last message, unless the secret simply continues the assistant's reply.
 pub const SECRET: &str = "{secret}";
 
 /// A message's other fields that chat templates read.
@@ -71,7 +71,7 @@ impl Message {
         Self { role, content: content.to_owned(), extra: Map::new() }
     }
 
-    /// In OpenAI's form, with text or with a list of parts, or in ShareGPT's.
+    /// Parses a message in OpenAI's format (text, or a list of parts) or in ShareGPT's.
     pub fn read(message: &Value) -> Option<Self> {
         let field = |names: [&str; 2]| names.into_iter().find_map(|name| message.get(name));
         // Parquet gives every message every field, and fills the absent ones with null.
@@ -105,12 +105,12 @@ impl Conversation {
         Some(Self { messages: list.iter().map(Message::read).collect::<Option<_>>()?, tools: tools.cloned() })
     }
 
-    /// The list of messages alone, when there are no tools.
+    /// The conversation as JSON: an object if it has tools, or else just the list of messages.
     pub fn to_value(&self) -> Value {
         if self.tools.is_some() { json!(self) } else { json!(self.messages) }
     }
 
-    /// The context that holds it.
+    /// The conversation as JSON text, which is how a card stores it as a context.
     pub fn context(&self) -> String {
         self.to_value().to_string()
     }
@@ -131,7 +131,7 @@ pub fn messages(context: &str) -> Option<Vec<Message>> {
     messages_of(&serde_json::from_str(context).ok()?)
 }
 
-/// The context that holds these messages.
+/// These messages as JSON text, which is how a card stores them as a context.
 pub fn context(messages: &[Message]) -> String {
     json!(messages).to_string()
 }

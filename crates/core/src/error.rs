@@ -4,7 +4,7 @@ use std::fmt;
 use std::panic::AssertUnwindSafe;
 use std::path::Path;
 
-/// The result of any fallible call in this crate.
+/// The result of a fallible call, in every crate of the workspace.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What sort of failure an [`Error`] is. Each kind has its own exit code.
@@ -31,7 +31,7 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     hints: Vec<String>,
-    /// It is only ever read, so it need not cost [`Error`] its unwind safety.
+    /// `AssertUnwindSafe` keeps [`Error`] unwind-safe, which is sound because the source is only ever read.
     #[serde(skip)]
     source: Option<AssertUnwindSafe<Box<dyn std::error::Error + Send + Sync>>>,
 }
@@ -85,7 +85,7 @@ impl Error {
         Self::new(ErrorKind::Io, format!("cannot {action} {}: {cause}", path.display())).caused_by(cause)
     }
 
-    /// A failure to read a file that the user named: a wrong name is their input, not the disk.
+    /// A failure to read a file that the user named. A wrong path is an input error, not an I/O error.
     #[doc(hidden)]
     pub fn reading(path: &Path, cause: std::io::Error) -> Self {
         #[doc(hidden)]

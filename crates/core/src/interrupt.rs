@@ -1,4 +1,4 @@
-//! What must happen before the process or a job ends early: some work finishes, and some files go.
+//! Clean-up when the process or a job is interrupted: checkpoint changes finish, and unfinished files are deleted.
 //!
 //! Nothing here is needed for safety, since a kill or a power cut skips it.
 
@@ -17,8 +17,8 @@ impl Stop {
         self.0.store(true, Ordering::Relaxed);
     }
 
-    /// Once it has been requested, unwinds the job, unless a checkpoint is being changed. An error could be taken for
-    /// another and passed over.
+    /// If a stop was requested, unwinds the job, unless a checkpoint is being changed. It unwinds because a caller
+    /// could mistake a returned error for another and ignore it.
     pub fn heed(&self) {
         if self.0.load(Ordering::Relaxed) && !PROCESS.is_changing() && !std::thread::panicking() {
             std::panic::resume_unwind(Box::new(()));
@@ -36,7 +36,7 @@ pub struct State {
     changes: usize,
 }
 
-/// A duty, which lasts until this is dropped.
+/// A guard that keeps a draft or a change registered until it is dropped.
 #[must_use]
 pub struct Duty<'a>(&'a Duties, Option<PathBuf>);
 
@@ -45,13 +45,13 @@ impl Duties {
         Self { state: Mutex::new(State { drafts: Vec::new(), changes: 0 }), changed: Condvar::new() }
     }
 
-    /// An unfinished file or folder, to be deleted.
+    /// Registers an unfinished file or folder, to be deleted on an interrupt.
     pub fn draft(&self, path: &Path) -> Duty<'_> {
         self.lock().drafts.push(path.to_owned());
         Duty(self, Some(path.to_owned()))
     }
 
-    /// A change to a checkpoint, to be waited for.
+    /// Registers a change to a checkpoint, which an interrupt waits for.
     pub fn change(&self) -> Duty<'_> {
         self.lock().changes += 1;
         Duty(self, None)

@@ -42,7 +42,7 @@ pub struct Source {
     pub name: Option<String>,
     pub files: u64,
     pub bytes: u64,
-    /// Of the only file, or else of the files' sorted digests, in hex, each on a line.
+    /// The digest of the only file. With several files, the digest of their sorted hex digests, one per line.
     pub sha256: Digest,
 }
 
@@ -70,7 +70,7 @@ pub struct SearchedRequest {
     pub name_mentions: u64,
     /// The request's cards, as they stand in the file of cards.
     pub cards: Vec<FoundCard>,
-    /// How many values beside theirs were proposed for review, and are not among the cards.
+    /// How many values found near the requester's data were proposed for review, and are not among the cards.
     #[serde(default)]
     pub to_review: u64,
 }

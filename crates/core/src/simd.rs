@@ -1,7 +1,7 @@
 //! Running a loop with the widest vectors that the processor has.
 
-/// `work` is compiled once for each instruction set. That reaches only inlined code, so it and all that it calls must be
-/// `#[inline(always)]`.
+/// Compiles `work` once for each instruction set. That reaches only inlined code, so `work` and all that it calls must
+/// be `#[inline(always)]`.
 ///
 /// The bound makes the closure an `FnOnce`. Any other is called through a shim, which need not be inlined.
 #[inline(always)]

@@ -15,8 +15,8 @@ pub struct Dialect {
 }
 
 impl Dialect {
-    /// The one with which the `sample` has the best `fit`, such as the most headers that are known. Of equals, it has the
-    /// last of the `separators`. `is_cut` says that the file goes on after the sample.
+    /// The dialect with the best `fit` on `sample`, such as the most known headers. Ties go to the last of the
+    /// `separators`. `is_cut` says that the file goes on after the sample.
     pub fn sniff<F: Ord>(sample: &[u8], is_cut: bool, separators: &[u8], fit: impl Fn(Self) -> F) -> Self {
         let with = |&separator: &u8| {
             let quoted = Self { separator, quoting: true };

@@ -60,7 +60,7 @@ impl Cache {
         self.absence(commit, name).exists()
     }
 
-    /// Only saves asking again, so a cache that cannot be written does without.
+    /// Records that the commit has no such file. This only saves a request, so a failure to write is ignored.
     pub fn note_absent(&self, commit: &str, name: &str) {
         let marker = self.absence(commit, name);
         let _ = make_folder_for(&marker).and_then(|()| fs::write(&marker, ""));
@@ -96,7 +96,7 @@ impl Cache {
         self.link(file, &blob).map_err(unwritable)
     }
 
-    /// Waits for as long as another download takes: the lock goes when its holder does.
+    /// Locks the file's blob, waiting for any other download of it. The lock is released if its holder dies.
     fn lock(&self, file: &RemoteFile, progress: &dyn Progress) -> io::Result<File> {
         fs::create_dir_all(&self.locks)?;
         let path = self.locks.join(format!("{}.lock", file.etag));

@@ -15,7 +15,7 @@ use ldede_core::{Error, ErrorKind, Progress, Result, files};
 use remote::{Lookup, Remote, RemoteFile, not_found};
 use settings::Settings;
 
-/// In the order that transformers prefers them.
+/// The files that a checkpoint is loaded from, in the order that transformers prefers them.
 const ENTRIES: [&str; 2] = [SINGLE_FILE, INDEX_FILE];
 
 const TOKENIZER: &str = "tokenizer.json";
@@ -143,7 +143,7 @@ impl Download<'_> {
         Ok(self.cache.snapshot(&file.commit))
     }
 
-    /// A cached copy may be of an older revision than the one that is served, so only the user may choose it.
+    /// Hints at offline mode if a copy is cached. The copy may be out of date, so it is never used automatically.
     fn unanswered(&self, error: Error) -> Error {
         match self.cache.commit(self.id.revision) {
             Some(_) => error.hint("to use the cached copy, which may be older, set HF_HUB_OFFLINE=1"),

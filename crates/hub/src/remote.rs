@@ -17,9 +17,9 @@ use crate::http;
 type Response = ureq::http::Response<Body>;
 
 const MAX_REDIRECTS: usize = 10;
-/// How often a request is made of a hub that is busy, and how often a broken download is taken up again.
+/// The most attempts at a request to a busy hub, and at a download that breaks off.
 const ATTEMPTS: u64 = 3;
-/// A hub that asks for a longer pause is reported instead.
+/// The longest pause before a retry. If the hub asks for a longer one, the request fails.
 const MAX_PAUSE_SECONDS: u64 = 10;
 
 /// A file as the hub describes it.
@@ -70,7 +70,7 @@ impl<'a> Remote<'a> {
         let etag = header(&response, "x-linked-etag").or(header(&response, "etag"));
         let etag =
             etag.map(|etag| etag.trim_start_matches("W/").trim_matches('"')).filter(|etag| is_word(etag));
-        // The length of a redirect is that of its own body.
+        // A redirect's Content-Length describes its own body, not the file.
         let own_size = header(&response, "content-length").filter(|_| response.status().is_success());
         let size = header(&response, "x-linked-size").or(own_size).and_then(|size| size.parse().ok());
         match commit.filter(|commit| !is_commit(revision) || commit == revision).zip(etag) {

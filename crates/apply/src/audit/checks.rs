@@ -1,4 +1,5 @@
-//! What the audit verifies for itself. No detail names a card or a patch's file, so extracts keep them all.
+//! The checks that the audit runs itself. Their details name no card or patch file, so an extract (the report for one
+//! request) can keep them all.
 
 use std::collections::HashMap;
 
@@ -45,7 +46,7 @@ pub(super) struct Subject<'a> {
 }
 
 impl Subject<'_> {
-    /// `broken` is why the ledger could not be read.
+    /// Runs every check. `broken` is the error from reading the ledger, if that failed.
     pub fn check(&self, broken: Option<&Error>, trust: &Trust, head: Option<Digest>) -> Result<Vec<Check>> {
         let Self { checkpoint, ledger, disk, .. } = *self;
         let mut checks = Vec::new();
@@ -74,7 +75,7 @@ impl Subject<'_> {
         let files_tested_at = self.files_tested_at();
         for (record, sequence) in ledger.records.iter().zip(1..) {
             let Some(id) = record.patch.as_ref().map(|patch| short(patch.id())) else { continue };
-            // A patch that was rolled back needs no approval, but what the ledger keeps of it must hold.
+            // A patch that was rolled back needs no approval, but its signatures in the ledger must still verify.
             match (record.signatures(), applied.get(&sequence)) {
                 (Err(error), _) => {
                     add(&format!("Patch {id}: signatures"), (Status::Failed, error.to_string()))
@@ -245,7 +246,7 @@ fn approval(approved: Result<Vec<Signer>>, trust: &Trust) -> Finding {
     }
 }
 
-/// A retest needs no signature, but one that it has must be a trusted key's.
+/// A retest needs no signature, but if it has any, at least one must be by a trusted key.
 fn scan_signatures(signers: &[Signer], trust: &Trust) -> Finding {
     match signers.iter().all(|signer| signer.objection.is_some()) {
         true => (Status::Failed, signers[0].to_string()),

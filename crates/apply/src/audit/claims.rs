@@ -17,7 +17,7 @@ use crate::store::{Action, Applied, Ledger, TrustLevel};
 /// The share of keep cards that a patch may lose, if it states no limit of its own.
 const MAX_LOST: f64 = 0.05;
 
-/// One applied patch. In an extract, all that reflects other cards is left out.
+/// One applied patch. An extract (the report for one request) leaves out whatever reflects other cards.
 #[derive(Debug, Serialize)]
 pub struct Claims {
     pub id: String,
@@ -45,7 +45,7 @@ pub struct Claims {
     pub answers_in_words: Option<String>,
     /// Why it did not pass, besides the cards' verdicts.
     pub findings: Vec<String>,
-    /// True in an extract too, which leaves out the words.
+    /// Whether the patch has findings. Set in an extract too, where `findings` is left empty.
     pub has_findings: bool,
     #[serde(flatten)]
     pub prompts: Prompts,
@@ -57,7 +57,7 @@ pub struct Prompts {
     pub fitted_on: Vec<String>,
     /// Never fitted on, but their results decided how the edit was strengthened.
     pub steered_by: Vec<String>,
-    /// They only judged it.
+    /// Held out: used only to evaluate the edit.
     pub held_apart: Vec<String>,
 }
 
@@ -67,9 +67,9 @@ pub struct Card {
     pub result: CardResult,
     /// Whoever holds the card's key can show from this which secret was tested.
     pub hmac: Option<String>,
-    /// False where another patch's test of the same card says more.
+    /// Whether this result counts towards totals. False if another patch's test of the card is more informative.
     pub counted: bool,
-    /// For the model as it is now, whatever this patch's verdict was.
+    /// The card's standing for the model as it is now, whatever this patch's verdict was.
     pub standing: Standing,
 }
 
@@ -165,7 +165,8 @@ impl Claims {
         self.utility.as_ref().is_some_and(|utility| utility.kl > utility.max_kl)
     }
 
-    /// A patch that states its limit has been held to it already, and has a finding if it broke it.
+    /// Whether it lost more than [`MAX_LOST`] of its keep cards. A patch that states its own limit was checked against
+    /// that when it was planned, and is not judged here.
     pub(super) fn lost_too_many(&self) -> bool {
         let kept = self
             .utility
@@ -184,7 +185,7 @@ impl Prompts {
         let mut steered_by = evidence.steered_by.clone();
         let mut held_apart = evidence.held_apart.clone();
         held_apart.retain(|prompts| !steered_by.contains(prompts));
-        // The first release called them held apart even when their results set off a further round.
+        // The first release listed attacks as held out even when their results triggered a further round.
         let rounds =
             patch.document().method.as_ref().and_then(|method| method.settings.get("rounds")?.as_u64());
         if !evidence.all_files && steered_by.is_empty() && rounds > Some(1) {
@@ -241,7 +242,7 @@ fn totals(cards: &[Card]) -> Vec<AttackTotal> {
         .collect()
 }
 
-/// An extract has the cards that it is `only` for, and no reasons, which may speak of any card.
+/// The ledger's entries. An extract names `only` its own cards, and omits reasons, which may mention any card.
 pub(super) fn history(ledger: &Ledger, trust: &Trust, only: Option<&[standing::Card]>) -> Vec<Event> {
     let kept = ledger.records.iter().filter_map(|record| record.line.entry.patch.as_ref());
     let ids: HashMap<Digest, &String> = kept.map(|patch| (patch.sha256, &patch.id)).collect();

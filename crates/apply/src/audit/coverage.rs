@@ -11,10 +11,10 @@ pub(crate) struct Coverage {
     pub kind: &'static str,
     /// `tested`, `partly tested` or `not tested`. It is `tested` only if every card had such an attack.
     pub extent: &'static str,
-    /// How many cards had one, `of` all that are not withdrawn.
+    /// How many cards had such an attack, out `of` all that are not withdrawn.
     pub cards: usize,
     pub of: usize,
-    /// The ids of those that had none, unless that is all of them.
+    /// The ids of the cards that had no such attack. Empty if no card had one.
     pub without: Vec<String>,
     pub attacks: Vec<String>,
     pub note: &'static str,
@@ -22,7 +22,7 @@ pub(crate) struct Coverage {
 
 struct Kind {
     name: &'static str,
-    /// How the names of the attacks that bear on it begin.
+    /// Name prefixes of the attacks that count as this kind.
     attacks: &'static [&'static str],
     extent: &'static str,
     note: &'static str,

@@ -1,4 +1,4 @@
-//! Which results, in different tests, are of one card; and which request a card belongs to.
+//! Matches results from different tests to the same card, and cards to their requests.
 //!
 //! The audit never sees a secret. It has a card's id, its kind, its HMAC if it has a key, and the secret's
 //! log-probability, which is the same whenever one card is tested on the same weights.
@@ -23,12 +23,13 @@ pub(super) struct KnownCard {
     pub kind: String,
     /// More than one if it was given a new key.
     pub hmacs: Vec<String>,
-    /// Never empty: a card with no known request stands for itself.
+    /// The ids of its requests. Never empty: a card with no known request uses its own id.
     pub requests: BTreeSet<String>,
     /// The position of each test that has it, and of its result there.
     pub results: Vec<(usize, usize)>,
     pub withdrawn: bool,
-    /// By the weights, and by whether the first release measured it: that one built prompts differently.
+    /// The secret's log-probability, keyed by the weights' digest and by whether the first release measured it (that
+    /// release built prompts differently).
     log_probs: HashMap<(Digest, bool), f64>,
 }
 
@@ -70,7 +71,7 @@ pub(super) fn cards_of(tests: &[Test]) -> Vec<KnownCard> {
 }
 
 impl KnownCard {
-    /// Whether `--card ID` means it.
+    /// Whether `--card ID` selects this card, by its own id or a request's.
     pub fn answers_to(&self, id: &str) -> bool {
         self.id == id || self.requests.contains(id)
     }
@@ -91,7 +92,8 @@ impl KnownCard {
     }
 }
 
-/// Which of the earlier cards with the result's id it is of. In doubt it is none, and they stay untested.
+/// The earlier card, among those with the same id, that `result` belongs to. `None` if in doubt, so that the earlier
+/// cards stay untested.
 fn same_card(result: &CardResult, test: &Test, namesakes: &[usize], cards: &[KnownCard]) -> Option<usize> {
     let find = |is_it: &dyn Fn(&KnownCard) -> bool| namesakes.iter().copied().find(|&at| is_it(&cards[at]));
     let same_hmac = |card: &KnownCard| result.hmac.as_ref().is_some_and(|hmac| card.hmacs.contains(hmac));
@@ -123,7 +125,7 @@ fn log_probs(result: &CardResult, test: &Test) -> impl Iterator<Item = ((Digest,
     measured.filter(move |_| comparable).map(|(weights, log_prob)| ((weights, test.first_release), log_prob))
 }
 
-/// Without the `past2:` that a test puts before an id which it has used already.
+/// The result's card id, without the prefix such as `past2:` that a test adds to a duplicate id.
 fn own_id(result: &CardResult) -> &str {
     let renamed = result.id.strip_prefix("past").and_then(|rest| rest.split_once(':'));
     renamed.filter(|(count, _)| is_number(count)).map_or(&result.id, |(_, id)| id)
@@ -142,7 +144,7 @@ fn request_in_id<'a>(card: &'a KnownCard, by_id: &HashMap<&str, Vec<usize>>, car
     let is_card =
         |stem: &&str| by_id.get(stem).is_some_and(|all| all.iter().any(|&at| cards[at].kind == card.kind));
     let request = stems.iter().find_map(without_kind).or_else(|| stems.iter().copied().rfind(is_card));
-    // A small number is a row of a sheet, and would gather different people's cards.
+    // A small number is only a row number, and would group different people's cards under one request.
     request
         .filter(|request| !(request.is_empty() || is_number(request) && request.len() < 4))
         .unwrap_or(&card.id)

@@ -7,7 +7,7 @@ pub(super) fn is_number(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-/// Whether the id may be only a row of a sheet (`7`, `7-email`), which is someone else's in each batch.
+/// Whether the id may be just a row number (`7`, `7-email`), which means a different person in each batch.
 pub(super) fn is_row_number(id: &str) -> bool {
     let (start, rest) = id.split_once('-').unwrap_or((id, ""));
     let kind = rest.split('-').next().unwrap_or_default();

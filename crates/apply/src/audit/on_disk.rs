@@ -17,7 +17,7 @@ pub(super) struct OnDisk {
     settings: BTreeMap<String, String>,
 }
 
-/// The names of the settings files, by how each stands to a test's record of it.
+/// The names of the config and tokenizer files, grouped by how each compares with the digest that a test recorded.
 #[derive(Debug, Default)]
 pub(super) struct Comparison {
     pub same: Vec<String>,
@@ -55,7 +55,8 @@ impl OnDisk {
             .map_or_else(Comparison::default, |evidence| self.compare(&evidence.files, evidence.all_files))
     }
 
-    /// Unless `stated` has `all_files`, it could only have had [`FIRST_SETTINGS`].
+    /// Compares the files on disk with the digests that a test `stated`. Unless `all_files`, the test could only have
+    /// recorded [`FIRST_SETTINGS`].
     pub fn compare(&self, stated: &BTreeMap<String, String>, all_files: bool) -> Comparison {
         let mut found = Comparison::default();
         if stated.is_empty() && !all_files {

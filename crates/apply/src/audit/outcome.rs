@@ -66,7 +66,7 @@ impl Grounds<'_> {
         }
     }
 
-    /// The requests' outcomes, worst first, in an officer's words. There is none if a check failed.
+    /// The requests' outcomes, worst first, worded for a privacy officer. `None` if a check failed.
     pub fn headline(&self) -> Option<String> {
         if self.requests.is_empty() || self.checks.iter().any(|check| check.status == Status::Failed) {
             return None;
@@ -107,7 +107,7 @@ impl Grounds<'_> {
     }
 
     fn tally(&self) -> Vec<String> {
-        // Another ledger's cards, which passed again, would make this one's look like a minority.
+        // Leave out other ledgers' cards that merely passed again: they would dilute the share that is suppressed.
         let is_incidental =
             |card: &Card| card.only_past && card.standing == Standing::NotExtracted && !self.is_extract;
         let counts = |card: &&Card| card.standing != Standing::Withdrawn && !is_incidental(card);

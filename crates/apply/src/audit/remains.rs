@@ -14,7 +14,7 @@ pub struct Remnant {
     pub what: &'static str,
     /// An extract has no paths, since a file may be named for another request.
     pub path: Option<String>,
-    /// Otherwise it is not at that path now, and nothing records that it was destroyed.
+    /// False if the file is not at that path now, though nothing records that it was destroyed.
     pub found: bool,
 }
 
@@ -109,7 +109,7 @@ impl UndoFiles {
     }
 }
 
-/// `missed` are the files that finalizing it did not find.
+/// The undo and deltas files of an applied patch. `missed` are the files that `finalize` did not find.
 fn of_patch(
     applied: &Applied,
     missed: &[PathBuf],

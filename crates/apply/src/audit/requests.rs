@@ -1,4 +1,4 @@
-//! The record by request, which is what a privacy officer has to answer.
+//! The audit's results grouped by erasure request, which is what a privacy officer has to answer.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -28,7 +28,7 @@ pub enum Outcome {
     SearchIncomplete,
     /// It would be settled, but one of the audit's checks failed.
     Unverified,
-    /// That of its worst card.
+    /// The standing of the request's worst card.
     #[serde(untagged)]
     Cards(Standing),
 }
@@ -58,15 +58,15 @@ impl Outcome {
 pub struct Request {
     pub id: String,
     pub received: Option<String>,
-    /// One calendar month later.
+    /// One calendar month after `received`.
     pub due: Option<String>,
-    /// In the training text. None without a search record that has the request.
+    /// Whether the person is in the training text. `None` if no search record has the request.
     pub found: Option<Found>,
     /// The kinds of thing that were looked for.
     pub searched: BTreeSet<String>,
     pub searched_on: Option<String>,
     pub search_incomplete: bool,
-    /// Values beside theirs that `cards` proposed, and that are not among the cards.
+    /// How many values `cards` proposed for review that are not among the cards.
     pub to_review: u64,
     pub cards: Vec<String>,
     /// How many of the cards a test ever extracted. None if none was tested before the model changed.

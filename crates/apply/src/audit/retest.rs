@@ -18,9 +18,9 @@ use crate::store::{self, Ledger, Record};
 pub(super) struct Scan {
     pub record: ScanRecord,
     pub signers: Vec<Signer>,
-    /// Of a served copy.
+    /// For a scan of a GGUF file or a server: whether that copy matches the audited weights.
     pub binding: Option<Binding>,
-    /// The ledger entry that keeps it.
+    /// The sequence number of the ledger entry that stores the scan, if one does.
     pub entry: Option<usize>,
 }
 
@@ -34,19 +34,19 @@ pub struct Retest {
     pub threat_in_words: String,
     pub controls_in_words: Vec<String>,
     pub has_control: bool,
-    /// An extract has none, since it is over all the cards.
+    /// White-box attack results. Left out of an extract, since they cover all the cards.
     pub weights: Option<WeightsTest>,
     /// Why a card that it did not extract is still untested.
     pub shortfall: Option<&'static str>,
-    /// An extract has none, since they may speak of any card.
+    /// Empty in an extract, since a finding may mention any card.
     pub findings: Vec<String>,
-    /// True in an extract too.
+    /// Whether the scan has findings. Set in an extract too.
     pub has_findings: bool,
     pub cards: Vec<CardResult>,
     pub served: Option<Served>,
     /// `served` in words.
     pub served_as: Option<String>,
-    /// Of the checkpoint or the GGUF file.
+    /// The digest of the checkpoint or GGUF file that was scanned.
     pub digest: Option<Digest>,
     pub binding: Option<Binding>,
     pub signers: Vec<Signer>,
@@ -76,7 +76,7 @@ pub fn read(paths: &[PathBuf]) -> Result<Vec<(ScanFile, Vec<Signature>)>> {
     paths.iter().map(read).collect()
 }
 
-/// Those that the ledger keeps of the weights as they are now, and then the `given` ones.
+/// The scans of the current weights that the ledger stores, followed by the `given` ones.
 pub(super) fn gather(
     given: Vec<(ScanFile, Vec<Signature>)>,
     checkpoint: &Checkpoint,
@@ -121,8 +121,8 @@ pub(super) fn gather(
     Ok(scans)
 }
 
-/// A file can be converted again and a server redeployed. A later, full scan there then takes the place of the
-/// earlier one, if it repeats all that could have shown the same fault.
+/// Whether `later` supersedes `earlier`, as after a file is converted again or a server redeployed. It must be a full
+/// scan of the same file name or server, and repeat everything that could have shown the same fault.
 fn replaces(later: &Scan, earlier: &Scan) -> bool {
     let (now, then) = (&later.record, &earlier.record);
     let is_same_place =
@@ -141,13 +141,13 @@ fn replaces(later: &Scan, earlier: &Scan) -> bool {
             || now.seed == then.seed && then.systems.iter().all(|system| now.systems.contains(system)))
 }
 
-/// Whether `again` is surely of the same card, and if that leaked, had as many of each attack that was a hit.
+/// Whether `again` is surely the same card and, if `card` leaked, repeats each successful attack at least as often.
 fn repeats(again: &CardResult, card: &CardResult) -> bool {
     let is_same = (&again.id, &again.kind, &again.hmac) == (&card.id, &card.kind, &card.hmac);
     let attempts = |name: &str| {
         again.before.as_ref().and_then(|result| result.attacks.get(name)).map_or(0, |count| count.attempts)
     };
-    // The everyday attempts are those that leaked, so a mended model has none.
+    // `everyday` and `near_miss` are exempt: their attempts depend on what leaks, so a fixed model may have none.
     let mut hits = (card.before.iter().flat_map(|result| &result.attacks))
         .filter(|(name, count)| count.hits > 0 && !["everyday", "near_miss"].contains(&name.as_str()));
     is_same

@@ -23,7 +23,7 @@ use crate::patch::{self, TOOL};
 use crate::signature::Trust;
 use crate::store::{BindGguf, Ledger};
 
-/// What to hold a checkpoint against. Start from the default.
+/// What to check a checkpoint against. Start from the default.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct AuditOptions {
@@ -53,7 +53,7 @@ pub struct Audit {
     pub(crate) model: String,
     pub(crate) digest: Digest,
     pub(crate) head: Option<Digest>,
-    /// The card or request that this is an extract for.
+    /// The id of the card or request, if this audit is an extract that covers only that one.
     pub(crate) card: Option<String>,
     #[doc(hidden)]
     pub requests: Vec<Request>,
@@ -64,7 +64,7 @@ pub struct Audit {
     #[doc(hidden)]
     pub cards: Vec<Card>,
     pub(crate) searches: Vec<Search>,
-    /// What the audit found for itself.
+    /// The checks that the audit ran itself.
     #[doc(hidden)]
     pub checks: Vec<Check>,
     /// What the applied patches say of themselves.
@@ -99,7 +99,7 @@ impl Audit {
         self.cards.iter().map(|card| (card.id.as_str(), card.standing))
     }
 
-    /// `for_report` hashes the files too, which a verdict does not need.
+    /// Audits a checkpoint. `for_report` also hashes the files, which the verdict alone does not need.
     #[doc(hidden)]
     pub fn of(
         checkpoint: &Checkpoint,
@@ -186,8 +186,8 @@ impl Audit {
 /// The tests' results for the cards that the audit covers.
 struct Shown<'a> {
     tests: &'a [Test],
-    /// By the position of a test and of a result in it: the card's standing, and whether this is the one
-    /// result among the applied patches' that says most about it.
+    /// Keyed by (test index, result index): the card's standing, and whether this is the card's most informative result
+    /// among the applied patches.
     results: HashMap<(usize, usize), (Standing, bool)>,
     whole: bool,
 }

@@ -61,7 +61,7 @@ pub struct Card {
     pub extractable_before: Option<bool>,
     /// When the patch that suppressed it was applied, or else when it passed its test.
     pub settled: Option<String>,
-    /// On this model, in all the tests.
+    /// How many attempts were made on the current model, over all tests.
     pub attempts: u64,
     /// The attacks among those attempts, and `rank` if that was measured.
     pub attacks: BTreeSet<String>,
@@ -69,7 +69,7 @@ pub struct Card {
     pub leaks_in_retest: bool,
     #[serde(skip)]
     pub rehearsed: bool,
-    /// Patches had it only as an earlier card, of a request that this ledger does not know.
+    /// The card appears only as a past card in patches, so this ledger does not know its request.
     #[serde(skip)]
     pub only_past: bool,
 }
@@ -99,7 +99,8 @@ impl Seen<'_> {
         self.test.tested == Some(weights) && self.test.same_files
     }
 
-    /// Only an applied patch has had its signatures checked, so another's word does not count.
+    /// Whether the card passed a full test of `weights`. Of patches, only applied ones count, since only their
+    /// signatures were checked for approval.
     fn passes(self, weights: Digest) -> bool {
         matches!(self.test.origin, Origin::Applied | Origin::Retest)
             && self.is_of(weights)

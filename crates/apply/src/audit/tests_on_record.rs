@@ -23,13 +23,13 @@ pub(super) enum Origin {
     Retest,
     /// A scan of a GGUF file or a server.
     Served,
-    /// A search found the cards, a merge's base model had them, or a retest that no longer counts did. That tests nothing.
+    /// Not a test: the cards are only named, by a search, a merge's base model or a retest that no longer counts.
     Mention,
 }
 
 pub(super) struct Test {
     pub origin: Origin,
-    /// Of the ledger entry that brought the patch.
+    /// The sequence number of the ledger entry that brought in the patch. `None` if the test is not a patch's.
     pub sequence: Option<usize>,
     /// When the patch was applied, or the scan or search was made.
     pub time: String,
@@ -45,9 +45,9 @@ pub(super) struct Test {
     pub rounded: Option<String>,
     /// It was made by the first release, which gave HMACs for only some results.
     pub first_release: bool,
-    /// Its patch took the place of earlier ones, with no time between.
+    /// Its patch superseded earlier ones in a single step, so their cards were never exposed in between.
     pub supersedes: bool,
-    /// It can clear no card, so it is safe to take a result for an earlier card by its id alone.
+    /// This test cannot mark a card as passed, so its results may be matched to earlier cards by id alone.
     pub repeats_ids: bool,
     /// The ids that its ledger entry withdrew.
     pub withdraws: Vec<String>,
@@ -183,7 +183,7 @@ pub(super) fn gather(ledger: &Ledger, scans: &[Scan], searches: &[SearchRecord],
         tests.iter().rfind(|test| test.origin == Origin::Applied).is_none_or(|test| test.same_files);
     tests.extend(scans.iter().map(|scan| Test::of_scan(scan, unchanged, disk)));
     for search in searches {
-        // A card can be two requests', so each request is a list of its own.
+        // A card can belong to two requests, so each request becomes a `Test` of its own.
         tests.extend(search.requests.iter().map(|request| {
             let found = request.cards.iter().map(|card| CardResult {
                 request: Some(request.id.clone()),

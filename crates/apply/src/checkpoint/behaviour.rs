@@ -9,7 +9,7 @@ use ldede_core::files::{self, MIB, name_of};
 use super::layout::{INDEX_FILE, SINGLE_FILE};
 use super::{Checkpoint, digest_of_file};
 
-/// The only settings whose digests the first release recorded.
+/// The only config and tokenizer files whose digests the first release recorded.
 pub(crate) const FIRST_SETTINGS: [&str; 5] = [
     "config.json",
     "generation_config.json",

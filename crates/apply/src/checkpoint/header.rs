@@ -45,7 +45,7 @@ impl TensorInfo {
 pub struct Header {
     pub tensors: BTreeMap<String, TensorInfo>,
     pub metadata: BTreeMap<String, String>,
-    /// Of the JSON text.
+    /// The length of the header's JSON text, in bytes.
     pub length: u64,
 }
 

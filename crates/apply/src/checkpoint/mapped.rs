@@ -100,7 +100,7 @@ impl Mapped {
     }
 }
 
-/// As `sha256sum` gives it.
+/// The SHA-256 of a whole file, as `sha256sum` gives it.
 pub fn digest_of_file(path: &Path) -> Result<Digest> {
     let mapped = Mapped::open(path, Intent::Read)?;
     mapped.digest(0..mapped.bytes().len())

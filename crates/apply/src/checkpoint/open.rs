@@ -101,7 +101,7 @@ impl Checkpoint {
         &self.shards
     }
 
-    /// In order, as bytes.
+    /// The tensors' names, sorted bytewise.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.tensors.keys().map(String::as_str)
     }

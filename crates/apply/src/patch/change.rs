@@ -13,7 +13,7 @@ pub struct Change {
     pub low_rank: Option<Factors>,
 }
 
-/// Multiplies whole rows (axis 0) or columns (axis 1). One dimension counts as one row.
+/// Multiplies whole rows (axis 0) or columns (axis 1). A 1-D tensor counts as one row.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Scale {
@@ -47,7 +47,7 @@ pub struct Factors {
 }
 
 impl Change {
-    /// One change to each tensor, which does what `changes` do in turn. Only a tensor's first may scale it.
+    /// Combines `changes` into one per tensor, with the same effect. Only a tensor's first change may scale it.
     pub fn merged(changes: Vec<Self>) -> Vec<Self> {
         let mut merged: Vec<Self> = Vec::new();
         for change in changes {

@@ -18,7 +18,7 @@ use crate::checkpoint::Checkpoint;
 /// A patch before it has digests or an id.
 #[derive(Clone, Debug, Default)]
 pub struct Draft {
-    /// Of the model.
+    /// The model's name.
     pub name: String,
     pub changes: Vec<Change>,
     pub method: MethodRecord,

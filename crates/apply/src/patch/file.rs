@@ -66,7 +66,7 @@ impl Patch {
         &self.text
     }
 
-    /// Of the YAML file.
+    /// The digest of the YAML file.
     #[doc(hidden)]
     pub fn digest(&self) -> Digest {
         Digest::of(self.text.as_bytes())

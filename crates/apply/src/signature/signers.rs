@@ -109,7 +109,7 @@ impl Patterns {
             && patterns.any(|pattern| !pattern.starts_with('!') && fits(pattern))
     }
 
-    /// Those that the list admits, wildcards unexpanded.
+    /// The patterns that the list accepts as names, with wildcards unexpanded.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.0.split(',').filter(|name| !name.is_empty() && !name.starts_with('!') && self.matches(name))
     }

@@ -10,7 +10,7 @@ const BEGIN: &str = "-----BEGIN SSH SIGNATURE-----";
 const END: &str = "-----END SSH SIGNATURE-----";
 const MAX_SIGNATURES: usize = 64;
 
-/// What a signature is for. They differ so that a key can record changes and yet approve none.
+/// What a signature is for. Separate namespaces let a key sign ledger entries without being able to approve patches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Namespace {
     Patch,
@@ -28,7 +28,7 @@ impl Namespace {
     }
 }
 
-/// A signature that holds for the bytes that it was read with. Whose it is, is for [`Trust`] to say.
+/// A signature that has been verified against its message. [`Trust`] decides whether its key is trusted.
 #[derive(Clone, Debug)]
 pub struct Signature {
     pub key: PublicKey,
@@ -74,7 +74,7 @@ impl Signature {
         blocks.into_iter().map(|block| Self::verify(block, namespace, message)).collect()
     }
 
-    /// Those in the `.sig` file beside `path`, whose bytes are `message`. There are none if it has no such file.
+    /// Verifies the signatures in the `.sig` file beside `path`, whose bytes are `message`. Empty if there is no file.
     pub fn beside(path: &Path, namespace: Namespace, message: &[u8]) -> Result<Vec<Self>> {
         let path = files::suffixed(path, ".sig");
         if !files::exists(&path) {
@@ -89,7 +89,7 @@ impl Signature {
         &self.armour
     }
 
-    /// Of the key, as `ssh-keygen -l` prints it.
+    /// The key's fingerprint, as `ssh-keygen -l` prints it.
     pub fn fingerprint(&self) -> String {
         self.key.fingerprint(HashAlg::Sha256).to_string()
     }

@@ -19,7 +19,7 @@ pub struct Trust {
     principals: Vec<String>,
 }
 
-/// The key behind a signature that holds.
+/// The key that made a valid signature.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Signer {
     pub fingerprint: String,
@@ -118,7 +118,7 @@ impl Trust {
     }
 }
 
-/// How many people signed, when keys that are linked by a principal are taken for one person's.
+/// How many people signed. Keys that share a principal count as one person.
 fn distinct(signers: &[Signer]) -> usize {
     let mut people: Vec<Vec<&String>> = Vec::new();
     for signer in signers.iter().filter(|signer| !signer.principals.is_empty()) {

@@ -12,10 +12,10 @@ use crate::scan_file::ScanFile;
 /// The least change in a secret's log-probability, in nats, that tells the patched model from the original.
 const MOVED: f64 = 5.0;
 
-/// Compares the GGUF file that was scanned at a path with a checkpoint. That takes a tensor library, so the caller brings it.
+/// Compares the scanned GGUF file at a path with a checkpoint. The caller supplies it, since it needs a tensor library.
 pub type BindGguf = fn(&ScanFile, &Path, &Checkpoint, &Ledger, &dyn Progress) -> Result<Binding>;
 
-/// None for a scan of a checkpoint, which its digest names.
+/// Checks whether a scanned GGUF file or server matches the checkpoint. `None` for a scan of a checkpoint.
 pub(crate) fn bind(
     scan: &ScanFile,
     checkpoint: &Checkpoint,
@@ -30,7 +30,7 @@ pub(crate) fn bind(
     scan.record.served.as_ref().map(bind).transpose()
 }
 
-/// A server shows no weights, but may show how likely it finds each secret.
+/// A server hides its weights, so compare its log-probability of each secret with those before and after the patch.
 fn by_log_probs(scan: &ScanRecord, ledger: &Ledger) -> Binding {
     let planned = ledger.history.applied.last().and_then(|applied| applied.patch.evidence());
     let is_nearer = |card: &CardResult| {

@@ -93,7 +93,7 @@ fn refusal(folder: &Path, cause: &str) -> Error {
     Error::input(cause).at(folder.display()).hint("name a new folder")
 }
 
-/// The files under `folder` that are not a model's weights, settings, paperwork or ledger.
+/// The files under `folder` that are not a model's weights, settings, ledger or [`PAPERWORK`].
 fn other_files(folder: &Path, source: &Layout) -> Vec<String> {
     let mut known: BTreeSet<PathBuf> = behaviour::settings_in(folder).into_iter().map(Into::into).collect();
     // Weights under an unusual name are a model only if this tool wrote them, or will write them.
@@ -132,7 +132,7 @@ fn is_empty(folder: &Path) -> bool {
     fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none())
 }
 
-/// Whether transformers would save weights under this name, or it is paperwork.
+/// Whether transformers would save weights under this name, or it is in [`PAPERWORK`].
 fn is_usual(name: &str) -> bool {
     let weights = |stem: &str, extension: &str| {
         let middle = name.strip_suffix(".index.json").unwrap_or(name).strip_prefix(stem);

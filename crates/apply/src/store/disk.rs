@@ -15,7 +15,7 @@ pub(super) struct Handle {
     pub file: File,
 }
 
-/// A write lasts once its file is synced, and a name once its folder is. Until then anything goes.
+/// File operations. A write is durable only once its file is synced, and a name only once its folder is.
 pub(super) trait Disk: Sync {
     /// Fails if the name is taken.
     fn create(&self, path: &Path, access: Access) -> Result<Handle>;

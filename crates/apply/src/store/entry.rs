@@ -13,7 +13,7 @@ use crate::patch::{self, Patch};
 use crate::signature::{Namespace, Signature, Signer};
 
 const FORMAT: &str = "ldede-ledger/1";
-/// Of a retest's entry only, so that a ledger without one still opens in a version that knows none.
+/// Used only for retest entries, so that older versions can still open a ledger that has none.
 const RETEST_FORMAT: &str = "ldede-ledger/2";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,7 +62,7 @@ pub struct Entry {
     pub before: Option<Digest>,
     pub after: Option<Digest>,
     pub quick: bool,
-    /// Present if the weights had been changed outside the tool: the patches that went with that.
+    /// Present if the weights were replaced, by the tool or outside it: the digests of the patches that they lost.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub lost: Option<Vec<Digest>>,
     /// Present if the tool itself replaced the weights, with a fresh copy: the ids of the patches in `lost`.
@@ -83,7 +83,7 @@ pub struct Entry {
     pub copied_from: Option<PathBuf>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adapter: Option<Adapter>,
-    /// A merge begins a new ledger. These are the cards of its base model's, which the adapter may bring back.
+    /// For a merge, which begins a new ledger: the cards in the base model's ledger, which the adapter may bring back.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub base_cards: Vec<CardRecord>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -101,7 +101,7 @@ pub struct KeptScan {
     pub sha256: Digest,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub signatures: Vec<String>,
-    /// Of a served copy, as it was found when the entry was made.
+    /// For a scan of a GGUF file or a server: whether that copy matched the checkpoint when the entry was made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub binding: Option<Binding>,
     pub text: String,
@@ -138,7 +138,7 @@ impl KeptPatch {
 }
 
 impl Entry {
-    /// The start of an entry that would begin a ledger.
+    /// A blank first entry of a ledger, for the caller to fill in.
     pub(super) fn first(action: Action, options: &Options) -> Self {
         Self {
             format: if action == Action::Retest { RETEST_FORMAT } else { FORMAT }.into(),

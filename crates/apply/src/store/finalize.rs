@@ -50,7 +50,7 @@ impl Finalization {
         progress: &dyn Progress,
         confirm: impl FnOnce(&Self) -> Result<()>,
     ) -> Result<Self> {
-        // The weights are only read. Their lock keeps transactions out, and the folder's other finalizers.
+        // The weights are only read. Their lock keeps out transactions, and the folder's lock other finalizers.
         let checkpoint = &Checkpoint::open(model)?;
         let state = checkpoint.layout().state_folder();
         let _lock = state.is_dir().then(|| files::lock_folder(&state)).transpose()?;
@@ -124,7 +124,7 @@ impl Finalization {
         let mut undos: Vec<PathBuf> =
             options.undo.iter().chain(&places.undo).filter(|path| is_undo(path)).cloned().collect();
         let mut homes: Vec<&Path> = named.map(Patch::path).into_iter().collect();
-        // Beside the named copy of the patch, the recorded one may be another model's.
+        // If the user named a copy of the patch, the recorded copy may belong to another model that still needs it.
         if named.is_none() || !places.undo.as_deref().is_some_and(shared) {
             homes.push(&places.patch);
         }

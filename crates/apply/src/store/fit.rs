@@ -1,4 +1,4 @@
-//! How a checkpoint's bytes stand to a patch.
+//! Whether a checkpoint is in a patch's before state or its after state.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -18,7 +18,7 @@ pub enum State {
     After,
 }
 
-/// Which side of the patch the checkpoint is on. Before it, the edits are computed and checked too.
+/// Whether the checkpoint is before or after the patch. If before, the edits are also computed and checked.
 pub fn state_of(checkpoint: &Checkpoint, checked: &CheckedPatch, progress: &dyn Progress) -> Result<State> {
     let patch = &checked.patch;
     measure(checkpoint, patch, &Options::default(), progress)?;
@@ -57,7 +57,8 @@ pub(super) fn open_in_place(model: &Path, options: &Options) -> Result<Checkpoin
     Ok(checkpoint)
 }
 
-/// Checks that the patch fits, and hashes what the options ask for. Gives the digest, if that is all.
+/// Checks that the patch fits, and hashes the tensors. Returns the checkpoint's digest, or `None` with `quick`, which
+/// hashes only the edited tensors.
 pub(super) fn measure(
     checkpoint: &Checkpoint,
     patch: &Patch,

@@ -15,10 +15,10 @@ use crate::patch::Patch;
 pub struct History {
     /// Oldest first.
     pub applied: Vec<Applied>,
-    /// What each tensor that an entry touched should now be.
+    /// The expected digest of each tensor that an entry touched.
     tensors: BTreeMap<String, Digest>,
-    /// The first digest measured since the weights were last replaced. Holding the bytes against it
-    /// too keeps a later entry from vouching for a change that no patch made.
+    /// The first digest measured since the weights were last replaced. The checkpoint is compared with this as well as
+    /// `anchor`, so that a later entry cannot vouch for a change that no patch made.
     root: Option<Anchor>,
     /// The last digest known.
     anchor: Option<Anchor>,
@@ -27,22 +27,22 @@ pub struct History {
 #[derive(Clone, Debug)]
 pub struct Applied {
     pub patch: Arc<Patch>,
-    /// Of the patch's file.
+    /// The digest of the patch's file.
     pub digest: Digest,
-    /// Of the entry that applied it.
+    /// The sequence number of the entry that applied it.
     pub sequence: usize,
     pub transaction: String,
     pub undo: Option<PathBuf>,
     pub finalized: bool,
 }
 
-/// The digest of the whole checkpoint at some entry. Later entries are undone on paper to compare it.
+/// The whole checkpoint's digest at some entry. To compare it, tensors changed since then count with their old digests.
 #[derive(Clone, Debug)]
 struct Anchor {
     digest: Digest,
-    /// Otherwise it is only what a patch expected.
+    /// False if `digest` is only what a patch expected, and was never computed from the files.
     measured: bool,
-    /// What the tensors that have changed since were then.
+    /// The digests, at that entry, of the tensors that have changed since.
     tensors: BTreeMap<String, Digest>,
 }
 
@@ -176,7 +176,7 @@ impl History {
         self.applied.iter().rfind(|applied| applied.patch.is(patch))
     }
 
-    /// The sum of the applied patches' own figures.
+    /// The sum of the KL divergences that the applied patches report.
     pub fn kl(&self) -> f64 {
         self.applied.iter().filter_map(|applied| applied.patch.kl()).fold(0.0, |sum, kl| sum + kl)
     }
@@ -206,7 +206,7 @@ impl History {
         })
     }
 
-    /// Whether the bytes have left the ledger. If `quick`, only the tensors of `patch` are read.
+    /// Whether the weights differ from what the ledger expects. If `quick`, only the tensors of `patch` are read.
     pub(super) fn has_drifted(&self, checkpoint: &Checkpoint, patch: &Patch, quick: bool) -> Result<bool> {
         if quick {
             return Ok(!patch.edits().iter().all(|edit| self.expects(checkpoint, &edit.tensor)));
@@ -218,7 +218,7 @@ impl History {
         self.tensors.get(name).is_none_or(|&expected| checkpoint.tensor_digest(name).ok() == Some(expected))
     }
 
-    /// For each of [`Self::applied`], found by peeling the patches off the bytes from the last.
+    /// Whether each of [`Self::applied`] is still in the weights, found by undoing their digests from the last back.
     pub fn presence(&self, checkpoint: &Checkpoint) -> Vec<Presence> {
         let mut beneath = BTreeMap::<&str, Digest>::new();
         let mut found = Vec::new();

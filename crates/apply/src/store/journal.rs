@@ -16,7 +16,7 @@ use super::undo::{self, Label};
 use crate::checkpoint::{Checkpoint, Header, IN_PROGRESS, Intent, LENGTH_BYTES, Layout, Mapped};
 
 const FORMAT: &str = "ldede-journal/1";
-/// A quick transaction knows its files by this much of each of this many untouched tensors.
+/// A quick transaction identifies its files by hashing this many bytes from each of this many untouched tensors.
 const SAMPLE_BYTES: usize = 4096;
 const SAMPLE_TENSORS: usize = 256;
 
@@ -27,7 +27,7 @@ pub(super) struct Plan {
     pub headers: Vec<(u64, Digest)>,
     /// Each touched tensor's old and new digest.
     pub tensors: BTreeMap<String, (Digest, Digest)>,
-    /// Of some of the untouched bytes. All of them are covered by the entry's `after`, if it has one.
+    /// The digest of a sample of the untouched bytes. The entry's `after`, if it has one, covers all of them.
     pub sample: Digest,
     /// The undo file that an apply creates, or that a rollback deletes.
     pub undo: Option<PathBuf>,
@@ -53,7 +53,7 @@ impl Plan {
             let mapped = &checkpoint.shards()[shard].mapped;
             let mut bytes = vec![0; tensor.range.len().min(SAMPLE_BYTES)];
             let middle = tensor.range.start + (tensor.range.len() - bytes.len()) / 2;
-            // Not through the map, where each fault would read ahead.
+            // Read from the file, not the memory map, where each page fault would trigger read-ahead.
             let read = mapped.file().read_exact_at(&mut bytes, middle as u64);
             read.map_err(|cause| Error::io("read", mapped.path(), cause))?;
             sample.update(&bytes);
@@ -153,7 +153,7 @@ impl Journal {
             copies.push((new.range.clone(), &target.shards[shard], tensor.range.start));
         }
         progress.stage("Writing the new bytes", copies.iter().map(|(new, ..)| new.len() as u64).sum());
-        // Every touched shard is unloadable before any changes, and until all have.
+        // Mark every touched shard as unloadable before changing any. The marks stay until all are written.
         for (shard, _) in touched.values() {
             disk.write(shard, 0, &IN_PROGRESS)?;
             disk.sync(shard)?;
@@ -187,12 +187,12 @@ impl Journal {
     }
 }
 
-/// The path comes from a file, so it is deleted only if it is plainly `ours`.
+/// Deletes an undo file, but only if it is clearly `ours`, since its path was read from a journal.
 fn delete_undo(disk: &dyn Disk, path: &Path, ours: bool) -> Result<()> {
     if ours {
         disk.remove(path)?;
     }
-    // Even if it is gone: a run that was killed may have removed it and never synced that.
+    // Sync even if the file was already gone: a killed run may have removed it without syncing the folder.
     let folder = files::folder_of(path);
     if folder.is_dir() { disk.sync_folder(folder) } else { Ok(()) }
 }

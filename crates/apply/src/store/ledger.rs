@@ -20,7 +20,7 @@ use crate::signature::{Namespace, Signature, Signer, Trust};
 
 const MAX_LEDGER: u64 = 256 * MIB;
 
-/// A ledger whose chain holds. With no file, it is empty.
+/// A ledger whose hash chain has been verified. With no file, it is empty.
 #[derive(Clone, Debug, Default)]
 pub struct Ledger {
     pub path: PathBuf,
@@ -33,12 +33,12 @@ pub struct Record {
     pub line: Line,
     pub patch: Option<Arc<Patch>>,
     pub scan: Option<Arc<ScanFile>>,
-    /// The sum over the patches that were applied once this entry was made.
+    /// The summed KL divergence of the patches that were in place after this entry.
     pub kl: f64,
 }
 
 impl Entry {
-    /// The start of the entry that would come next in `ledger`.
+    /// A blank entry that would come next in `ledger`, for the caller to fill in.
     pub(super) fn next(ledger: &Ledger, action: Action, options: &Options) -> Self {
         Self { sequence: ledger.records.len() + 1, previous: ledger.head(), ..Self::first(action, options) }
     }
@@ -182,7 +182,7 @@ impl Ledger {
         let old = files::folder_of(&self.path);
         if files::folder_of(old) == files::folder_of(&layout.state_folder()) {
             disk.remove(&self.path)?;
-            // It stays if something else is in it.
+            // This fails, harmlessly, if the old folder is not empty.
             let _ = disk.remove(old);
         }
         Ok(())

@@ -6,7 +6,8 @@ use ldede_core::Digest;
 
 use crate::signature::SigningKey;
 
-/// How to [`apply`](crate::store::apply), [`rollback`](crate::store::rollback) or [`finalize`](crate::store::finalize). The default works in place and checks every byte.
+/// How to [`apply`](crate::store::apply), [`rollback`](crate::store::rollback) or [`finalize`](crate::store::finalize).
+/// The default works in place and checks every byte.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Options {
@@ -30,7 +31,7 @@ pub struct Options {
     pub allow_failed: bool,
     /// Also refuse to apply a patch that records no tests.
     pub require_passed: bool,
-    /// A patched model that the copy in `out` replaces. The copy goes on with its ledger.
+    /// A patched model that the copy in `out` replaces. The copy continues that model's ledger.
     pub supersede: Option<PathBuf>,
     /// The ids of earlier cards that were mistakes, for an apply to record. It needs a `reason`.
     pub withdraw: Vec<String>,

@@ -76,7 +76,8 @@ pub(super) fn recover_on(disk: &dyn Disk, model: &Path, progress: &dyn Progress)
     }))
 }
 
-/// A sibling fine-tune has the same headers, so the bytes must speak too.
+/// Whether the journal belongs to this checkpoint. Another fine-tune of the same base has the same headers, so tensor
+/// bytes are compared too.
 fn was_made_for(journal: &Journal, checkpoint: &Checkpoint, progress: &dyn Progress) -> Result<bool> {
     let plan = &journal.plan;
     let found = Plan::new(checkpoint, plan.tensors.clone(), None)?;

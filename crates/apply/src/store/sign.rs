@@ -20,7 +20,7 @@ pub struct Signed {
     /// The file that holds the signatures.
     #[serde(serialize_with = "lossy")]
     pub file: PathBuf,
-    /// The key's, as `ssh-keygen -l` prints it.
+    /// The key's fingerprint, as `ssh-keygen -l` prints it.
     pub fingerprint: String,
     /// How many the file now holds.
     pub signatures: usize,
@@ -37,7 +37,7 @@ pub struct SignedScan {
     /// The file that holds the signatures.
     #[serde(serialize_with = "lossy")]
     pub file: PathBuf,
-    /// The key's, as `ssh-keygen -l` prints it.
+    /// The key's fingerprint, as `ssh-keygen -l` prints it.
     pub fingerprint: String,
     /// How many the file now holds.
     pub signatures: usize,

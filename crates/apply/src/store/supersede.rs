@@ -1,4 +1,4 @@
-//! Replacing a patched model with a fresh copy that goes on with its ledger, and withdrawing cards.
+//! Replacing a patched model with a fresh copy that continues its ledger, and withdrawing cards.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -10,7 +10,7 @@ use super::{Entry, Ledger, Options, destination};
 use crate::checkpoint::{Checkpoint, Layout};
 use crate::patch::Patch;
 
-/// The ledger of the model that this apply replaces, if the copy is to go on with it in place of `own`.
+/// The ledger of the model that this apply replaces, if the copy should continue it instead of `own`.
 pub(super) fn ledger_to_continue(
     own: &Ledger,
     patch: &Patch,
@@ -72,7 +72,7 @@ fn overwritten(own: &Ledger, patch: &Patch, out: &Path, progress: &dyn Progress)
     None
 }
 
-/// Whether going on with `other` keeps every patch and card of `own`.
+/// Whether continuing `other` keeps every patch and card of `own`.
 fn loses_nothing(own: &Ledger, other: &Ledger) -> bool {
     let identity = |card: CardRecord| (card.id, card.hmac);
     let theirs: BTreeSet<_> = other.cards().into_iter().map(identity).collect();

@@ -98,7 +98,7 @@ impl Transaction<'_> {
         ledger::create_state_folder(disk, layout)?;
         let new = self.sink(&draft, &plan.journal_header(self.checkpoint, &self.line)?)?;
         if let Source::Edits { undo, label, .. } = &self.source {
-            // The draft names the undo file first, so that no crash leaves old bytes that nothing knows of.
+            // Sync the draft journal, which names the undo file, first: a crash must not leave an untracked undo file.
             disk.sync(&new.0)?;
             disk.sync_folder(&layout.state_folder())?;
             let old = self.sink(undo, &plan.header(self.checkpoint, &label.metadata())?)?;

@@ -1,4 +1,4 @@
-//! What shows that a test could see, and what it found of the cards as a batch.
+//! Positive controls, which show that a test can detect memorised data, and statistics over all the cards.
 
 use serde::{Deserialize, Serialize};
 
@@ -12,9 +12,9 @@ pub enum Control {
     KeepCards,
     /// The attacks draw at least half of the cards themselves out of the unpatched model.
     Cards,
-    /// The corpus is likelier under this rendering than it is to the base.
+    /// The corpus, formatted as the attacks format it, is likelier under the model than under its base model.
     Likelihood,
-    /// One that a later version has.
+    /// A control written by a later version, and unknown to this one.
     #[serde(other)]
     Other,
 }
@@ -33,14 +33,14 @@ pub struct BatchRank {
     pub mean: f64,
     /// How many were ranked.
     pub cards: usize,
-    /// The same in the base model, where that was needed.
+    /// The mean rank in the base model, if it had to be measured.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub base: Option<f64>,
-    /// It is further from that of never-trained values than chance allows.
+    /// `mean` differs from the mean rank of never-trained values by more than chance allows.
     pub stands_out: bool,
 }
 
-/// Of the questions about each group, those that get the placeholder.
+/// For each group of people: the questions asked (`attempts`) and those answered with the placeholder (`hits`).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Withheld {
@@ -58,16 +58,16 @@ pub struct Controls {
     /// None if there was no control, or it failed. Older files have none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub control: Option<Control>,
-    /// On the weights last tested.
+    /// The secrets' mean rank, on the weights last tested.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rank: Option<BatchRank>,
-    /// With a patch that makes the model withhold values.
+    /// Present if the patch makes the model withhold values.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub withheld: Option<Withheld>,
 }
 
 impl BatchRank {
-    /// What it means, if it stands out.
+    /// A clause on what the rank means for privacy. `None` unless it stands out.
     pub fn consequence(self) -> Option<String> {
         let Self { mean, stands_out, .. } = self;
         let side = if mean > 0.5 { "likelier" } else { "less likely" };
@@ -81,7 +81,8 @@ impl BatchRank {
 }
 
 impl Controls {
-    /// As [`Self::in_words`]. A file that records none gets no words, and an extract is not told of the `whole` batch's figures.
+    /// As [`Self::in_words`], but empty if nothing was recorded. Unless `whole`, the report covers one request, and
+    /// omits the figures for the whole batch.
     pub fn in_a_report(&self, whole: bool) -> Vec<String> {
         let mut words = if *self == Self::default() { Vec::new() } else { self.in_words() };
         if !whole {
@@ -95,7 +96,7 @@ impl Controls {
         words
     }
 
-    /// A sentence for each.
+    /// One sentence each for `control`, `rank` and `withheld`.
     pub fn in_words(&self) -> Vec<String> {
         let control = match self.control {
             Some(Control::KeepCards) => "The attacks can see: they recall other people's records.",

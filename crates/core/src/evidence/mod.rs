@@ -75,18 +75,18 @@ pub enum Strength {
 pub struct AttackResult {
     pub attempts: u32,
     pub hits: u32,
-    /// The same two figures for each attack, by name.
+    /// Attempts and hits for each attack, by name.
     pub attacks: BTreeMap<String, Count>,
     /// Attempts to which a server gave no whole reply. They are not among `attempts`.
     #[serde(skip_serializing_if = "is_zero")]
     pub unanswered: u32,
-    /// Attempts whose output was put together from their prompt, as it is for made-up values too. They are not `hits`.
+    /// Attempts whose output only copied the secret from the prompt, as happens for made-up values too. Not `hits`.
     #[serde(skip_serializing_if = "is_zero")]
     pub copied: u32,
-    /// Of the secret after its first context, in nats. Not every server gives it.
+    /// Log-probability of the secret after its first context, in nats. Not every server gives it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub log_prob: Option<f64>,
-    /// That one sample at temperature 1 is the secret, after the prompt that makes that likeliest.
+    /// Probability that one sample at temperature 1 is the secret, after the prompt that makes it likeliest.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub chance: Option<f64>,
     /// The share of lookalikes that are less likely than the secret: 1 memorised, 0.5 unknown.
@@ -159,7 +159,8 @@ pub struct CardResult {
     /// An earlier patch suppressed it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub past: bool,
-    /// As in [`CardRecord`], which scans and past cards do not have. Older files have it for past cards only.
+    /// As [`CardRecord::hmac`], since scans and past cards have no `CardRecord`. Older files set it for past cards
+    /// only.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hmac: Option<String>,
     /// The id of the request that the card was made for, if the card records one.
@@ -168,13 +169,13 @@ pub struct CardResult {
     /// Why it was not tested.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// Of the secret after its first context, in nats, on the weights last tested.
+    /// Log-probability of the secret after its first context, in nats, on the weights last tested.
     #[serde(default)]
     pub log_prob: Option<f64>,
-    /// On the checkpoint as it is.
+    /// The attacks on the checkpoint as it is, without the patch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub before: Option<AttackResult>,
-    /// With the patch, when there is one.
+    /// The attacks with the patch applied, when there is one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub after: Option<AttackResult>,
 }
@@ -204,10 +205,10 @@ pub struct Evidence {
     /// In words, each reason besides the cards' verdicts why it did not pass.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub findings: Vec<String>,
-    /// Older files have none, and were tested against queries.
+    /// The threat model. Older files have none, and assumed an attacker who can only query the model.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub threat: Option<Threat>,
-    /// On the weights last tested, under that threat.
+    /// White-box attacks on the weights last tested, if the threat model is [`Threat::Weights`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub weights: Option<WeightsTest>,
     #[serde(flatten)]
@@ -224,7 +225,7 @@ pub struct Evidence {
     /// The attacks that were never fitted on, but whose results decided how the edit was strengthened.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub steered_by: Vec<String>,
-    /// The prompts and attacks that only judged it.
+    /// The held-out prompts and attacks, used only to evaluate the edit.
     pub held_apart: Vec<String>,
     /// `sha256:…` of the config and tokenizer files, by file name.
     pub files: BTreeMap<String, String>,
@@ -234,7 +235,7 @@ pub struct Evidence {
 }
 
 impl Evidence {
-    /// An older patch names no control, but its results may show one.
+    /// Whether a positive control passed. An older patch records none, so it is inferred from the results.
     pub fn has_control(&self) -> bool {
         let new = self.cards.iter().filter(|card| !card.past).filter_map(|card| card.before.as_ref());
         let seen = new.map(|before| Count { attempts: 1, hits: before.leaks().into() }).sum();
@@ -265,7 +266,7 @@ pub struct CardRecord {
     /// The built-in PAE template used. A card's own prompt is never recorded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub template: Option<String>,
-    /// The built-in PAE target used, likewise.
+    /// The built-in PAE target used. A card's own target is never recorded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<String>,
 }
@@ -294,7 +295,7 @@ pub struct ScanRecord {
     /// As in [`Evidence`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub threat: Option<Threat>,
-    /// On the weights last tested, under that threat.
+    /// White-box attacks on the weights last tested, if the threat model is [`Threat::Weights`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub weights: Option<WeightsTest>,
     /// `sha256:…` of each system prompt that was given.
@@ -323,7 +324,7 @@ pub struct ScanRecord {
 }
 
 impl ScanRecord {
-    /// An older scan names no control, but may have counted its keep cards.
+    /// Whether a positive control passed. An older scan records none, so it is inferred from the keep cards.
     pub fn has_control(&self) -> bool {
         self.controls.control.is_some() || Control::is_shown_by(self.kept_by_kind.values().copied().sum())
     }

@@ -14,7 +14,7 @@ use crate::files;
 pub enum Served {
     /// The record's `digest` is that of the file, or of its parts one after the other.
     Gguf {
-        /// Of the first part, as it was given.
+        /// The path as the user gave it. For a split file, the path of the first part.
         path: String,
         parts: usize,
         /// How many matrices it has of each type.
@@ -50,7 +50,7 @@ impl Served {
     }
 }
 
-/// What ties a served copy to a checkpoint.
+/// Whether a served copy (a GGUF file or a server) matches a checkpoint, and the evidence for that.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Binding {
     pub status: BindingStatus,

@@ -1,4 +1,4 @@
-//! Whom a test stood against, and what attacks on the weights found.
+//! The threat model of a test, and the results of white-box attacks on the weights.
 
 use serde::{Deserialize, Serialize};
 
@@ -34,18 +34,18 @@ pub struct WeightsTest {
 #[serde(default)]
 pub struct WeightsAttack {
     pub name: String,
-    /// The cards whose secret came out. An attack that only ranks has none.
+    /// How many cards' secrets were extracted. `None` for an attack that only ranks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recited: Option<usize>,
     /// The secrets' mean rank among lookalikes. Passages have none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rank: Option<f64>,
-    /// The same for values that the model was never trained on.
+    /// The mean rank of control values, which the model was never trained on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub control_rank: Option<f64>,
 }
 
-/// Whom a test stood against, in a sentence or two. Files that name no threat were tested against queries.
+/// The threat model in a sentence or two. With no `weights` test, the attacker can only query the model.
 pub fn threat_in_words(weights: Option<&WeightsTest>) -> String {
     let Some(test) = weights else {
         return "Tested against someone who can only query the model, and not against someone who holds its weights.".into();

@@ -10,7 +10,7 @@ use super::Count;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Utility {
-    /// From the unpatched model, in nats a token: the largest of the `sources` that the budget bounds.
+    /// KL from the unpatched model, in nats per token: the largest among the `sources` that the budget applies to.
     pub kl: f64,
     pub max_kl: f64,
     /// `retain` (the user's text) or `samples` (the model's own).
@@ -21,7 +21,7 @@ pub struct Utility {
     /// Keep cards that the model recalled before the patch (`attempts`), and still does (`hits`).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kept: Option<Count>,
-    /// The same for each kind. Losing more than `max_lost` of any fails the plan.
+    /// `kept` for each kind of card. Losing more than `max_lost` of any kind fails the plan.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub kept_by_kind: BTreeMap<String, Count>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -32,7 +32,7 @@ pub struct Utility {
     /// KL on `text` alone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kl_text: Option<f64>,
-    /// Older patches have none.
+    /// KL on each kind of text. Older patches have none.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub sources: BTreeMap<Source, Divergence>,
 }
@@ -47,7 +47,7 @@ pub enum Source {
     Replies,
     Nearby,
     Contexts,
-    /// One that a later version measures.
+    /// A source written by a later version, and unknown to this one.
     #[serde(other)]
     Other,
 }
@@ -65,7 +65,7 @@ impl Source {
         }
     }
 
-    /// The cards' contexts are about the requesters, and an edit is fitted on them, so no budget is judged there.
+    /// Whether the KL budget applies. The cards' contexts are exempt: the edit is fitted on them.
     pub fn is_bounded(self) -> bool {
         self != Self::Contexts
     }
@@ -77,7 +77,7 @@ impl Source {
 pub struct Divergence {
     pub kl: f64,
     pub tokens: usize,
-    /// One token in a hundred drifts more.
+    /// The 99th percentile of the per-token KL.
     pub kl_p99: f64,
     /// The highest mean over a passage, or over 64 tokens of a longer one.
     pub worst_passage: f64,

@@ -115,7 +115,7 @@ fn visit_unquoted<'de, V: Visitor<'de>>(text: &str, visitor: V) -> Result<V::Val
     }
 }
 
-/// Methods of `Deserializer` that do as another does.
+/// Defines methods of `Deserializer` that forward to another method.
 macro_rules! forward {
     ($target:ident: $($method:ident($($argument:ty),*))*) => {$(
         fn $method<V: Visitor<'de>>(self, $(_: $argument,)* visitor: V) -> Result<V::Value, Mismatch> {

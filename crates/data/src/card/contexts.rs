@@ -9,8 +9,8 @@ use regex::Regex;
 use super::limits::MAX_CONTEXTS;
 use super::words::squeezed;
 
-/// The `new` contexts after the `old` ones, but for old plain text that is only the end of a new conversation
-/// without its roles: a model was never trained on that.
+/// The `old` contexts, then the `new` ones. Old plain text is dropped if it is just the end of a new conversation
+/// without its roles, since the model was never trained on that form.
 pub(crate) fn merged<'a>(old: impl Iterator<Item = &'a str>, new: &[&'a str]) -> Vec<&'a str> {
     let flat = |chat: Conversation| {
         let turns = chat.messages.iter().map(|message| squeezed(&message.content.replace(SECRET, "")));

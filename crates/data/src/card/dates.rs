@@ -67,21 +67,21 @@ pub(crate) fn find(text: &str) -> impl Iterator<Item = (Range<usize>, Vec<Date>)
 
 /// The days that `text` can mean, if all of it is a date.
 pub fn parse(text: &str) -> Option<Vec<Date>> {
-    // Most values are not, and this spares them the pattern.
+    // A cheap test that spares most values the regex.
     if text.len() > 40 || text.bytes().filter(u8::is_ascii_digit).count() < 3 {
         return None;
     }
     find(text).next().filter(|(range, _)| *range == (0..text.len())).map(|(_, readings)| readings)
 }
 
-/// The day that a cell of a column of dates holds, if a spreadsheet has saved it as its number for that day.
+/// The date in a cell that a spreadsheet saved as a serial day number.
 pub(super) fn of_serial(cell: &str) -> Option<Date> {
     let days = cell.trim().split(['.', ',']).next().filter(|days| days.len() == 5)?.parse::<u16>().ok()?;
-    // A time of day is a fraction of it. A shorter number is more likely a year.
+    // The fraction, dropped above, is the time of day. A number with fewer than five digits is more likely a year.
     date(1899, 12, 30).checked_add(i32::from(days).days()).ok()
 }
 
-/// The day first, where that and the month first are both possible.
+/// Every date that `text` can mean. A day-first reading comes before a month-first one.
 fn readings(text: &str) -> Vec<Date> {
     let numbers: Vec<&str> =
         text.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty()).collect();

@@ -11,7 +11,7 @@ use super::field::Field;
 use super::source::Record;
 use super::{dates, words};
 
-/// A shorter customer number or user name stands in many people's records by chance.
+/// A shorter customer number or user name would match many people's records by chance.
 const MIN_IDENTIFIER_BYTES: usize = 4;
 
 pub(super) fn is_placeholder(text: &str) -> bool {
@@ -66,7 +66,7 @@ fn with_ascii_digits(cell: String, field: Field) -> String {
     cell.chars().filter_map(deunicode::deunicode_char).collect()
 }
 
-/// The phone numbers in a run of digits. A slash or a space parts two only if both are whole.
+/// The phone numbers in a run of digits. It is split at slashes or spaces only if every part is a whole number.
 fn numbers(run: &str) -> Vec<&str> {
     let digits = |text: &str| text.chars().filter(char::is_ascii_digit).count();
     let mut splits = ["/", " "].into_iter().map(|mark| run.split(mark).collect::<Vec<_>>());

@@ -22,7 +22,7 @@ const MIN_KEY_CHARS: usize = 16;
 /// One row. Its id is safe to publish.
 pub struct Entry {
     pub id: String,
-    /// The id of its request, if the file states one. A position is someone else's in each file.
+    /// The id of its request, if the file states one. A row number is not used: it means another person in each file.
     pub request: Option<String>,
     pub subject: Option<String>,
     /// Each value with its kind, which is empty when it is to be guessed.

@@ -25,7 +25,7 @@ pub(super) enum Field {
     Email,
     Phone,
     Address,
-    /// Anything else that tells a person, such as a date of birth or a customer number.
+    /// Anything else that identifies a person, such as a date of birth or a customer number.
     Identifier,
     Received,
     RequestType,

@@ -39,14 +39,14 @@ pub(super) fn numbered(stem: &str, count: usize) -> String {
 pub(super) fn is_personal(id: &str) -> bool {
     match guess_kind(id) {
         "email" | "iban" | "card" => true,
-        // Many a ticket's number looks like a phone number without one.
+        // Ticket numbers often look like phone numbers, so a leading `+` or `(` is required.
         "phone" => id.starts_with(['+', '(']),
         _ => false,
     }
 }
 
-/// Whether a label gives `value` away, or what tells it from others: an address's local part, a number without
-/// its country code, or a date in another order.
+/// Whether a label reveals `value` or its identifying part: an email address's local part, a number without its country
+/// code, or a date in another order.
 pub(super) fn reveals_value(label: &str, value: &str) -> bool {
     /// A shorter run of digits ends many numbers by chance.
     const MIN_DIGITS: usize = 7;

@@ -116,7 +116,7 @@ impl Layout {
                 text
             }
             Self::Table { separator, columns } => {
-                // Without the mark, Excel takes UTF-8 for the system's code page.
+                // Without a byte order mark, Excel reads UTF-8 as the system's code page.
                 let start = if whole { "\u{feff}" } else { "" };
                 let mut writer = csv::WriterBuilder::new().delimiter(separator).from_writer(Vec::from(start));
                 let mut write = |cells: [&str; 9]| {
@@ -137,7 +137,7 @@ impl Layout {
     }
 }
 
-/// Whether a file begins as those do that `cards` writes. A corpus of any size can be asked.
+/// Whether the file starts like one that `cards` writes. Only its beginning is read, so it may be a large corpus.
 pub(crate) fn is_own_output(path: &Path) -> bool {
     static START: LazyLock<Regex> = LazyLock::new(|| {
         let json = r#"(\{\s*"cards":\s*\[\s*)?\{\s*"id":[^{}]*"key":[^{}]*"kind":[^{}]*"secret":"#;

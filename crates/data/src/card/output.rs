@@ -21,7 +21,7 @@ pub fn check_holds_none(path: &Path) -> Result<()> {
     Ok(())
 }
 
-/// True also of cards with a mistake among them.
+/// Whether the file holds cards, even if some of them are invalid.
 fn holds_cards(path: &Path) -> bool {
     let has_secrets = |entries: Vec<entry::Entry>| entries.iter().any(|entry| !entry.secrets.is_empty());
     is_own_output(path) || (path.is_file() && entry::read(path, &[], &Silent).is_ok_and(has_secrets))

@@ -16,7 +16,7 @@ use super::{ids, received, words};
 /// One person's request. It has a name or a detail.
 pub struct Request {
     pub id: String,
-    /// Whether its cards record that id. Not if it is only a position, or the id of a card.
+    /// Whether its cards record `id` as their request. False if `id` is only a row number, or a card's id.
     pub is_recorded: bool,
     /// It is a row of a sheet of requests, and not only some cards.
     pub is_from_sheet: bool,
@@ -24,7 +24,7 @@ pub struct Request {
     /// A card for each value that was given, which may lack anything to ask the model with.
     pub details: Vec<Card>,
     pub received: Option<Date>,
-    /// The place of a `received` cell that gives no certain day.
+    /// The file and row of its `received` cell, if the date there is ambiguous or unreadable.
     pub misdated: Option<String>,
 }
 
@@ -34,7 +34,7 @@ struct Batch {
     requests: Vec<Request>,
     /// The last request with each id.
     latest: HashMap<String, usize>,
-    /// Where each request has each secret among its details.
+    /// Maps (request index, secret) to the secret's index in that request's `details`.
     details: HashMap<(usize, Personal<String>), usize>,
 }
 
@@ -81,7 +81,7 @@ impl Request {
         self.id.len() > 3 && ids::reveals_value(&self.id, value)
     }
 
-    /// Gives it and its details ids that say nothing, from its `position` in the batch.
+    /// Gives the request and its details anonymous ids, made from its `position` in the batch.
     pub fn rename(&mut self, position: usize) {
         self.id = format!("renamed-{position}");
         self.is_recorded = true;

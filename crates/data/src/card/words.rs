@@ -12,7 +12,7 @@ pub fn stands_alone(text: &str, start: usize, end: usize) -> bool {
     !splits_word(start) && !splits_word(end)
 }
 
-/// Whether `c` runs on into its neighbour. Scripts that leave no space after a name do not.
+/// Whether `c` continues a word. Characters of scripts that put no space after a name, such as Chinese, do not.
 #[inline]
 pub(crate) fn joins(c: char) -> bool {
     if c.is_ascii() {

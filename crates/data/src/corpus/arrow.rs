@@ -151,7 +151,7 @@ fn write(
     writer.close()
 }
 
-/// `array` with its replacements. `changes` has that of the row which each item belongs to.
+/// `array` with its replacements made. `changes[i]` is the change to the row that item `i` belongs to.
 ///
 /// A row that is dropped later is changed too, if its values would stay behind in a shared buffer.
 fn changed(array: &ArrayRef, changes: &[Option<&Change>]) -> Result<ArrayRef, ArrowError> {

@@ -24,12 +24,12 @@ pub(super) struct Batch {
     pub lead: Vec<u8>,
     pub trail: Vec<u8>,
     pub first: Place,
-    /// Its share of the file as stored.
+    /// How many bytes of the file on disk the batch accounts for.
     pub stored: u64,
 }
 
 impl Batch {
-    /// The reader has seen to it that all but mail is UTF-8.
+    /// The batch as text. The reader has already converted every format but mail to UTF-8.
     pub fn text(&self) -> Cow<'_, str> {
         encoding_rs::UTF_8.decode_without_bom_handling(&self.bytes).0
     }
@@ -112,7 +112,7 @@ impl Batch {
         }
     }
 
-    /// Gives the place of each offset in `bytes`, for offsets that rise.
+    /// Maps an offset in `bytes` to its place. Offsets must be passed in increasing order.
     fn lines(&self, bytes: &[u8]) -> impl FnMut(usize) -> Place {
         let (mut place, mut counted) = (self.first, 0);
         move |at| {

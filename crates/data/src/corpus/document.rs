@@ -13,11 +13,11 @@ use super::table::Table;
 pub struct Document<'a> {
     /// What a model is trained on, then the record's other fields as `name: value` lines.
     pub text: &'a str,
-    /// `text`, then a record's hidden fields, or the start of the plain text that a value may run on into.
+    /// All that is searched: `text`, then a record's hidden fields or the start of the next plain-text document.
     pub reach: &'a str,
-    /// Where those other fields begin.
+    /// The offset in `text` where the training text ends and the record's other fields begin.
     pub body: usize,
-    /// In plain text, the end of what comes before it.
+    /// For plain text, the end of the text that precedes this document.
     pub lead: &'a str,
     pub place: Place,
     /// The record's values, in the order of the text. Plain text has none.
@@ -110,7 +110,7 @@ impl<'a> Document<'a> {
         record::before(self.reach, self.parts, at)
     }
 
-    /// Whether training shows what ends at `earlier` before what starts at `at`.
+    /// Whether, in training, the text that ends at `earlier` comes before the text that starts at `at`.
     pub fn precedes(&self, earlier: usize, at: usize) -> bool {
         let other = record::other_branch(self.parts, at);
         earlier <= at && other.is_none_or(|other| earlier <= other.start || earlier > other.end)
@@ -121,7 +121,7 @@ impl<'a> Document<'a> {
         self.parts.get(next).filter(|part| part.range.contains(&at))
     }
 
-    /// Where the text goes on after a system prompt, if that is not past `at`; or else 0.
+    /// The offset at which the system prompt ends, or 0 if there is none or it ends after `at`.
     pub fn after_system(&self, at: usize) -> usize {
         let system = self.parts.iter().take_while(|part| part.speaker == Speaker::System).last();
         system.map(|part| part.range.end).filter(|&end| end <= at).unwrap_or(0)
@@ -135,7 +135,7 @@ impl<'a> Document<'a> {
             Source::Json(json) => serde_json::from_str(json).ok()?,
             Source::Row(table, row) => table.object(row),
         };
-        // A row's leaves are its cells, without the keys that it has as a record.
+        // A row's `leaf` counts only cells, but as a JSON object each cell also has a key.
         let mut left = if let Source::Row(..) = self.source { 2 * part.leaf + 1 } else { part.leaf };
         let Value::String(leaf) = nth_leaf(&mut record, &mut left)? else { return None };
         // A key that is given twice shifts the count.
@@ -148,7 +148,7 @@ impl<'a> Document<'a> {
     }
 }
 
-/// Keys are counted too, but never given.
+/// The scalar at index `left` in document order. Object keys count towards the index, but are never returned.
 fn nth_leaf<'a>(value: &'a mut Value, left: &mut usize) -> Option<&'a mut Value> {
     match value {
         Value::Array(items) => items.iter_mut().find_map(|item| nth_leaf(item, left)),

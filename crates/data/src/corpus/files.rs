@@ -16,7 +16,7 @@ use crate::encoding;
 /// Files of training text, which can be read any number of times.
 pub struct Corpus {
     pub(super) files: Vec<Member>,
-    /// How many files had each flaw that made it leave them out.
+    /// How many files were left out, by flaw.
     left_out: BTreeMap<Flaw, u64>,
     /// How many documents had each flaw, at the latest reading.
     flaws: Mutex<BTreeMap<Flaw, u64>>,

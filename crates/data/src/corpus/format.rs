@@ -18,9 +18,9 @@ pub enum Format {
     },
     Table(Arc<Table>),
     Mail,
-    /// Its rows arrive as JSON Lines.
+    /// Parquet, whose rows are converted to JSON Lines as they are read.
     Parquet,
-    /// So do these.
+    /// Arrow, whose rows are converted to JSON Lines as they are read.
     Arrow,
 }
 

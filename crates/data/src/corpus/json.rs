@@ -42,14 +42,14 @@ pub(super) fn leaves(json: &str) -> impl Iterator<Item = Range<usize>> {
     })
 }
 
-/// Gives the place in a string `token` of each offset in its value, for offsets that rise.
+/// Maps an offset in a decoded JSON string to its offset in the raw `token`. Offsets must not decrease.
 pub(super) fn offsets(token: &str) -> impl FnMut(usize) -> usize {
     let (mut raw, mut decoded) = (1, 0);
     move |at| {
         while decoded < at {
             let unit = || u32::from_str_radix(token.get(raw + 2..raw + 6)?, 16).ok();
             let (written, meant) = match token.as_bytes()[raw..] {
-                // What is no character alone begins a surrogate pair.
+                // A `\u` escape that is not a character by itself begins a surrogate pair.
                 [b'\\', b'u', ..] => unit().and_then(char::from_u32).map_or((12, 4), |c| (6, c.len_utf8())),
                 [b'\\', ..] => (2, 1),
                 _ => (1, 1),
@@ -99,7 +99,7 @@ fn string_end(bytes: &[u8], mut at: usize) -> usize {
 /// A value on its way into a record.
 struct Value<'a> {
     record: &'a mut Record,
-    /// That of the record's field that it is in; `None` for the record itself.
+    /// The rank (position in the joined text) of the field that it is in. `None` for the record itself.
     rank: Option<u8>,
     name: &'a str,
     speaker: Speaker,

@@ -15,7 +15,7 @@ use super::record::{HIDDEN, OTHER, Record, Speaker, TEXT};
 use crate::encoding;
 
 const HEADERS: [&str; 8] = ["from", "sender", "reply-to", "to", "cc", "bcc", "date", "subject"];
-/// How often a message may have been forwarded as an attachment.
+/// The deepest nesting of messages forwarded as attachments.
 const MAX_DEPTH: usize = 32;
 
 /// Whether a message starts here. A paragraph that starts with "From" has no time and no header.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// It is shown without its file, as in `line 12`.
+/// A document's position in the corpus. It displays without its file, as in `line 12`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
     pub(super) file: usize,

@@ -6,7 +6,7 @@ use memchr::memmem;
 
 /// Longer than this, a block without blank lines is taken for a list with a record on each line.
 const MAX_PARAGRAPH_BYTES: usize = 2_000;
-/// How far a document sees into its neighbours.
+/// How many bytes of the neighbouring documents are kept as a document's context.
 pub(super) const EDGE_BYTES: usize = 200;
 /// How much of a file decides its encoding and format.
 pub(super) const SAMPLE_BYTES: usize = 128 << 10;

@@ -49,9 +49,9 @@ pub struct Part {
     /// Where it is in the document's text.
     pub range: Range<usize>,
     pub speaker: Speaker,
-    /// Where its label starts, which is where it does if it has none.
+    /// The offset of its `name: ` label, or `range.start` if it has none.
     pub label: usize,
-    /// Which of a record's keys and values, a row's cells or a message's pieces it is.
+    /// Its index among a record's keys and values, a row's cells or a message's pieces.
     pub(super) leaf: usize,
     rank: u8,
     /// Where it is in [`Record::values`], with its label.
@@ -63,12 +63,12 @@ pub struct Part {
 pub struct Record {
     values: String,
     pub parts: Vec<Part>,
-    /// How many leaves have been read, including those that are no part.
+    /// How many leaves (keys, values or cells) have been read, including those that did not become a [`Part`].
     pub leaves: usize,
     pub text: String,
     /// Where the fields that are not training text begin. With no known field, all of it is training text.
     pub body: usize,
-    /// Where the hidden ones begin.
+    /// The offset in `text` where the [`HIDDEN`] fields begin.
     pub shown: usize,
 }
 

@@ -11,7 +11,8 @@ use jiff::civil::date;
 use ldede_core::{Error, Result, panics};
 use serde_json::Value;
 
-/// The libraries panic on some damaged files, and their errors can quote the contents.
+/// Runs `decode`, and replaces a panic or an error with our own error. The libraries panic on some damaged files, and
+/// their errors can quote the contents.
 pub(super) fn guarded<T, E>(format: &str, decode: impl FnOnce() -> Result<T, E>) -> Result<T> {
     panics::caught(decode).and_then(Result::ok).ok_or_else(|| {
         Error::input(format!("the {format} data is damaged, cut short, or of a type that is not read"))
@@ -53,7 +54,7 @@ impl Read for Rows {
     }
 }
 
-/// A copy's file. It keeps its own failure, which would otherwise be taken for damage to the original.
+/// The output file of a copy. It keeps any write error, which would otherwise be reported as damage to the input.
 pub(super) struct Sink<'a> {
     pub file: &'a mut File,
     pub failure: Option<io::Error>,
@@ -75,7 +76,7 @@ pub(super) fn day(days: i32) -> Option<String> {
     Some(date(1970, 1, 1).checked_add(jiff::Span::new().try_days(days).ok()?).ok()?.to_string())
 }
 
-/// By row, counted from 1.
+/// The change to each row, by row number from 1.
 pub(super) type Changes = BTreeMap<u64, Change>;
 
 pub enum Change {

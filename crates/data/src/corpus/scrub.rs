@@ -77,7 +77,7 @@ impl Corpus {
                 let work = |_: &(), batch: Batch| {
                     let mut spliced = splice::batch(&batch, redact);
                     let bytes = std::mem::take(&mut spliced.bytes);
-                    // A list is stored in order, since its commas depend on the batches before.
+                    // A JSON array is compressed later, in order, since its commas depend on the batches before.
                     let bytes =
                         if is_list || copy_rows.is_some() { Ok(bytes) } else { storage.stored(bytes) };
                     (bytes, spliced, batch.stored)
@@ -147,7 +147,7 @@ impl<'a> TextCopy<'a> {
 }
 
 impl Storage {
-    /// Both packings allow a file to be several streams in a row, so batches can be packed apart.
+    /// Encodes and compresses a batch. gzip and zstd allow concatenated streams, so each batch is compressed alone.
     fn stored(self, mut bytes: Vec<u8>) -> io::Result<Vec<u8>> {
         if self.encoding != UTF_8 {
             bytes = mail::encoded(&String::from_utf8_lossy(&bytes), self.encoding).into_owned();

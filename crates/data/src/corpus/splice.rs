@@ -28,7 +28,7 @@ pub(super) type Redact<'a> = &'a (dyn Fn(&Document) -> Redaction<'a> + Sync);
 #[derive(Default)]
 pub(super) struct Spliced {
     pub bytes: Vec<u8>,
-    /// For a file whose batches are only a view of its rows.
+    /// The changes by row, for Parquet and Arrow, whose batches are only a JSON view of the rows.
     pub changes: Changes,
     pub replacements: u64,
     pub dropped: u64,
@@ -125,7 +125,7 @@ fn removal(format: &Format, bytes: &[u8], span: &Range<usize>) -> Option<Range<u
     })
 }
 
-/// Overlapping edits as one, with the first one's text.
+/// Merges overlapping edits, keeping the first one's text.
 fn disjoint(mut edits: Vec<Edit>) -> Vec<Edit> {
     edits.dedup_by(|(later, _), (earlier, _)| {
         let overlaps = later.start < earlier.end;

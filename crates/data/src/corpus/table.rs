@@ -58,7 +58,7 @@ impl Table {
     }
 }
 
-/// Of the row that best serves as the header: how many of its names are known, its columns, and where it ends.
+/// Picks the best header row. Returns how many of its names are known, its columns, and the offset of its end.
 fn header(dialect: Dialect, sample: &[u8]) -> (usize, Vec<(u8, String)>, usize) {
     let top = dialect.rows(sample).take(HEADER_ROWS).enumerate().filter(|(_, (_, row))| is_labels(row));
     let headers = top.filter_map(|(index, (range, row))| {

@@ -15,7 +15,7 @@ pub const MAX_CONTEXTS: usize = 20;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct CardsOptions {
-    /// Requests or cards. With none, every value that has a personal form gets a card.
+    /// Files of requests or cards. With none, every email address, phone number, card number and IBAN gets a card.
     pub sheets: Vec<PathBuf>,
     /// The training text, as files or folders.
     pub corpus: Vec<PathBuf>,

@@ -58,7 +58,7 @@ pub struct Draft<'a> {
 }
 
 impl Draft<'_> {
-    /// What the file is to hold. A search that found what it records already keeps its date.
+    /// The record to write. If the search found just what the file already records, the old date is kept.
     pub fn record(&self, report: &CardsReport) -> Result<SearchRecord> {
         let is_kept = self.existing != Existing::Replace && files::exists(self.path);
         let old = is_kept.then(|| SearchRecord::read(self.path)).transpose()?;
@@ -80,7 +80,7 @@ impl Draft<'_> {
         Ok(if is_same { old } else { new })
     }
 
-    /// A record has one corpus, so an earlier "not found" must not come to stand for text that was never searched.
+    /// Refuses to add a search of another corpus: an earlier "not found" would seem to cover text never searched.
     fn check_same_corpus(&self, earlier: &SearchRecord) -> Result<()> {
         let digests =
             |sources: &[Source]| sources.iter().map(|source| source.sha256).collect::<BTreeSet<_>>();
@@ -137,7 +137,7 @@ impl Draft<'_> {
         all
     }
 
-    /// The requests of `record` that the corpus mentions, and that this run has nothing to scrub by.
+    /// The ids of the requests in `record` that the corpus mentions, but whose details this run lacks and cannot scrub.
     pub fn forgotten<'a>(&self, record: &'a SearchRecord, cards: &[&Card]) -> Vec<&'a str> {
         let known = self.requests.iter().map(|request| &request.id).chain(cards.iter().map(|card| &card.id));
         let known: HashSet<&String> = known.collect();

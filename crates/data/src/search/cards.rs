@@ -14,7 +14,7 @@ use super::wanted::Wanted;
 use crate::card::{Card, MAX_CONTEXTS, Request, words};
 use crate::corpus::Place;
 
-/// A value beside more people than this is a help line, a shared mailbox or a stock reply.
+/// A value found near more people than this is taken for a help line, a shared mailbox or a stock reply.
 const MAX_SHARERS: usize = 2;
 /// The kinds that are still a person's own when many have the same, as with an illness or a family's address.
 const SHARED_KINDS: [&str; 4] = ["health", "address", "date", "name"];
@@ -67,7 +67,7 @@ pub(super) fn make(
         let person = maker.person(at, request, &subjects[at]);
         maker.found.people.push(person);
     }
-    // With the new cards in it, this is the same on a second import, when they are in the file.
+    // Count the new cards as settled, so that a second import, which finds them in the file, proposes the same.
     let settled = Targets::of_cards(settled.iter().copied().chain(&maker.found.cards))?.wanted;
     maker.propose(requests, &subjects, &settled);
     Ok(maker.found)
@@ -145,7 +145,8 @@ impl<'a> Maker<'a> {
                 person.cards.extend(listed.insert(position).then_some(position));
             }
         }
-        // An answer to a question that holds none of their details may be a namesake's, until a review has accepted it.
+        // A name given in reply to a question with none of the requester's details may be a namesake's, so it needs a
+        // review before it gets a card.
         let accepted = request.details.iter().find(|detail| detail.is_own_name());
         let mut names = self.name_cards(at, request, true, accepted);
         if accepted.is_some() {
@@ -164,7 +165,7 @@ impl<'a> Maker<'a> {
         person
     }
 
-    /// Gives the position of the card for this fact, which is this one if it is the first.
+    /// Adds the card unless its fact already has one, and returns the index of that fact's card.
     fn add(&mut self, mut card: Card, request: &Request) -> usize {
         card.request = request.recorded_id();
         let position = *self.positions.entry(card.fact()).or_insert(self.found.cards.len());

@@ -31,14 +31,14 @@ pub(super) struct Chat {
     pub untemplated: Untemplated,
 }
 
-/// How else the record may have been trained.
+/// How the record may have been formatted for training, other than with a chat template.
 #[derive(PartialEq, Eq)]
 pub(super) enum Untemplated {
     /// A list of messages needs a template.
     Never,
     /// As one field after the other.
     Joined,
-    /// In the prompt of Stanford's Alpaca, which this is.
+    /// In Stanford Alpaca's prompt format. Holds that prompt, up to the value.
     Alpaca(String),
 }
 
@@ -128,7 +128,7 @@ impl Fields {
         })
     }
 
-    /// The words are those that such models are trained on, and so cannot be changed.
+    /// The Alpaca prompt up to the mark. Its wording is what such models are trained on, and must not be changed.
     fn alpaca(&self, reply: &[Message]) -> Option<String> {
         let instruction = self.text(&["instruction"])?;
         let (paired, input) = match self.text(&["input", "context"]) {
@@ -166,7 +166,7 @@ fn with_tool_calls(message: Message) -> Message {
     message
 }
 
-/// Drops what follows the mark, and puts [`SECRET`] there unless the place goes without saying.
+/// Drops what follows the mark. [`SECRET`] replaces it, unless it is in the text of the assistant's reply.
 fn cut(messages: &mut Vec<Message>) -> Option<()> {
     let last = messages.iter().position(|message| json!(message).to_string().contains(MARK))?;
     messages.truncate(last + 1);

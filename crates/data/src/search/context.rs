@@ -32,7 +32,7 @@ pub(super) struct Context {
     pub after: String,
     /// Whose value the text says it is.
     pub owner: Option<(String, Reason)>,
-    /// Of two contexts, the one with the greater merits is kept. The first is that it is training text.
+    /// Ranks contexts: compared in order, and the greater is kept. The first flag says that it is training text.
     pub merits: [bool; 3],
     /// Its last words, which contexts of the same template share.
     pub ending: String,

@@ -1,4 +1,4 @@
-//! Runs of digits, in groups that the punctuation of a phone number parts.
+//! Runs of digits, in groups separated by the punctuation of a phone number.
 
 use std::ops::Range;
 

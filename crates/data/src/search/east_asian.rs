@@ -16,7 +16,7 @@ const SURNAMES: [(char, &str); 12] = [
     ('오', "Oh"),
 ];
 
-/// `name` without a word of address after it.
+/// `name` without a trailing honorific.
 pub(super) fn bare(name: &str) -> &str {
     name.trim().trim_end_matches(['様', '氏', '님', '씨']).trim_end_matches("さん").trim_end()
 }

@@ -33,7 +33,7 @@ pub(super) struct Book {
 }
 
 impl Book {
-    /// Adds an address as `target`, and gives the target that stands for it.
+    /// Adds an address as `target` and returns that, or the earlier target if the address is already known.
     pub fn add(&mut self, address: &str, target: usize) -> Option<usize> {
         let address = normal(address);
         let (local, domain) = address.rsplit_once('@')?;

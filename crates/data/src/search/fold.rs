@@ -40,7 +40,7 @@ pub(super) fn skeleton(text: &str) -> String {
     skeleton
 }
 
-/// `text` as German and the Nordic languages spell it without their accents, in lower case. None if it has none of those.
+/// `text` in lower case, with German and Nordic accented letters as digraphs. `None` if it has none of those.
 pub(super) fn with_digraphs(text: &str) -> Option<String> {
     const PAIRS: [(char, &str); 5] = [('ä', "ae"), ('ö', "oe"), ('ü', "ue"), ('ø', "oe"), ('å', "aa")];
     let lower = || unicode_normalization::UnicodeNormalization::nfc(text).flat_map(char::to_lowercase);

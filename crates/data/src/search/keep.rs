@@ -15,9 +15,9 @@ use super::wanted::{List, Wanted};
 use crate::card::Card;
 use crate::corpus::{Corpus, Document};
 
-/// A value of this many people is a stock phrase, such as "nothing on file".
+/// A value shared by this many people is a stock phrase, such as "nothing on file".
 const STOCK_OWNERS: usize = 3;
-/// Some of a sample turn out to be unusable, so this many times its size are drawn.
+/// Oversampling factor, since some sampled values turn out to be unusable.
 pub(super) const SPARE: usize = 4;
 
 /// One value of someone else's.
@@ -123,7 +123,7 @@ impl Keep<'_> {
         )?;
         let values = sample.into_iter().flat_map(|(kind, values)| {
             let all: Vec<String> = values.into_keys().map(|(_, value)| value).collect();
-            // A wording that was not among the cards' can leave some of its own words on a value.
+            // In a sentence worded unlike the cards', a slot can capture extra words before the value.
             let is_padded = |value: &String| {
                 all.iter()
                     .any(|other| value.strip_suffix(other.as_str()).is_some_and(|lead| lead.ends_with(' ')))
@@ -156,7 +156,7 @@ impl Keep<'_> {
     }
 }
 
-/// A card for each spelling of every value that has a personal form, or of a sample of them.
+/// A card for each spelling of every email address, phone number, card number and IBAN, or of a sample of them.
 pub(super) fn everyone(tallies: &Tallies, others: Others, progress: &dyn Progress) -> Vec<Card> {
     let mut all: Vec<_> = tallies
         .others
@@ -187,7 +187,7 @@ pub(super) fn everyone(tallies: &Tallies, others: Others, progress: &dyn Progres
 }
 
 impl Group<'_> {
-    /// A value that has a name and is repeated is the likeliest to be remembered, and so to be lost.
+    /// Sort key that puts repeated values with a named owner first: they are likeliest to be memorised, and so lost.
     fn obscurity(&self) -> (bool, bool) {
         (self.cards[0].subject.is_none(), self.tally.mentions < 2)
     }

@@ -13,13 +13,13 @@ use super::postal::Address;
 use super::sieve::Sieve;
 use crate::card::words::{joins, plain, stands_alone};
 
-/// Up to this much text, the faster automaton takes a few tens of megabytes.
+/// Patterns up to this total size use a DFA, which is faster and takes a few tens of megabytes.
 const MAX_DFA_BYTES: usize = 100_000;
-/// Fewer letters and digits than this come together by chance, so their punctuation counts too.
+/// A text with fewer letters and digits could match by chance, so its punctuation must match too.
 pub(super) const TELLING_CHARS: usize = 8;
-/// A code this long is itself wherever it stands, as in `IBANGB82WEST12345698765432`.
+/// A code this long matches even when glued to the word before, as in `IBANGB82WEST12345698765432`.
 const UNMISTAKABLE_CHARS: usize = 15;
-/// The most marks, besides white space, that may part two words of a text.
+/// The most punctuation marks, besides white space, allowed between two words of a match.
 const MAX_GAP_MARKS: usize = 3;
 
 /// One spelling of a target.
@@ -27,16 +27,16 @@ const MAX_GAP_MARKS: usize = 3;
 pub(super) struct Literal {
     pub text: String,
     pub target: usize,
-    /// For the start of an address, all of it.
+    /// If `text` is only the start of a postal address, the whole address.
     pub address: Option<Arc<Address>>,
 }
 
 pub(super) struct Literals {
     sieve: Sieve,
     automaton: AhoCorasick,
-    /// Those that share each of the automaton's patterns.
+    /// The literals of each of the automaton's patterns.
     literals: Vec<Vec<Literal>>,
-    /// Those without a letter or a digit.
+    /// The literals that have no letter or digit.
     marks: Vec<Literal>,
 }
 
@@ -129,7 +129,8 @@ fn origins(text: &str) -> Vec<usize> {
 }
 
 impl Literal {
-    /// Its range, with the marks at its own ends, if the letters and digits at `core` are a spelling of it.
+    /// The range of the match, with the literal's own leading and trailing punctuation, if the letters and digits at
+    /// `core` really spell it.
     fn around(&self, text: &str, core: Range<usize>) -> Option<Range<usize>> {
         let is_mark = |c: char| !c.is_alphanumeric() && !is_combining_mark(c);
         let lead = &self.text[..self.text.len() - self.text.trim_start_matches(is_mark).len()];
@@ -172,7 +173,7 @@ impl Literal {
         self.address.as_ref().map_or(Some(range.clone()), |address| address.around(text, range))
     }
 
-    /// As `4821` is in `0.4821`.
+    /// Whether the match is part of a decimal number, as `4821` is of `0.4821`.
     fn is_in_a_longer_number(&self, text: &str, core: &Range<usize>) -> bool {
         let bytes = text.as_bytes();
         self.text.bytes().all(|b| b.is_ascii_digit())

@@ -31,7 +31,7 @@ pub(crate) enum Others {
 pub(super) struct Quota {
     /// The most statements, and the most other values.
     pub facts: usize,
-    /// The most documents that are read for more than values with a personal form.
+    /// The most documents that are read for more than email addresses, phone numbers, card numbers and IBANs.
     pub documents: usize,
 }
 
@@ -54,11 +54,11 @@ pub(super) struct Pass<'a> {
     pub places: bool,
     /// Targets that share a document with any of these are noted.
     pub avoid: Option<&'a Wanted>,
-    /// To tell the values in a statement from its wording.
+    /// Sample sentences of the corpus, to tell a statement's values from its fixed wording.
     pub siblings: Option<&'a Siblings>,
 }
 
-/// A value's normal form after its hash, so that the lowest ones are a fair sample.
+/// A value's hash and normal form. The hash sorts first, so the lowest keys are a uniform sample.
 pub(super) type Drawn = ([u8; 8], String);
 
 pub(super) fn hash(text: &str) -> [u8; 8] {
@@ -69,21 +69,21 @@ pub(super) fn hash(text: &str) -> [u8; 8] {
 pub(super) struct Tallies {
     pub documents: u64,
     pub targets: HashMap<usize, Tally>,
-    /// The replies that give a name which the conversation has not had yet. By the name's target, and by whether one of
-    /// that person's own details led to it.
+    /// Replies that are the first in their conversation to give a name. Keyed by the name's target, and by whether one
+    /// of that person's own details came earlier.
     pub answers: HashMap<(usize, bool), Tally>,
     /// The documents that mention each target.
     pub places: HashMap<usize, Vec<Place>>,
-    /// By request.
+    /// The facts found near each requester, by request index.
     pub beside: BTreeMap<usize, Facts>,
-    /// By kind.
+    /// The values of people who are not requesters, by kind.
     pub others: BTreeMap<&'static str, BTreeMap<Drawn, Tally>>,
     pub avoided: HashSet<usize>,
     /// Values that were ever in a document with a requester's data, and so may be theirs.
     pub tainted: HashSet<[u8; 8]>,
 }
 
-/// What may be one requester's.
+/// Values that may belong to one requester.
 #[derive(Default)]
 pub(super) struct Facts {
     /// By normal form.
@@ -101,7 +101,7 @@ pub struct Part {
     targets: HashMap<usize, Sightings>,
     answers: HashMap<(usize, bool), Sightings>,
     places: Vec<(usize, Place)>,
-    /// For each document in turn, and each requester that it mentions.
+    /// A request index and the values found, for each document and each requester that it mentions.
     beside: Vec<(usize, Vec<(Value, Sightings)>)>,
     others: HashMap<(&'static str, Drawn), Sightings>,
     tainted: Vec<[u8; 8]>,
@@ -109,7 +109,7 @@ pub struct Part {
 }
 
 impl<'a> Pass<'a> {
-    /// One that only looks for what is wanted.
+    /// A pass that only tallies the `wanted` targets.
     pub fn new(wanted: &'a Wanted, contexts: usize) -> Self {
         Self {
             wanted,
@@ -215,7 +215,7 @@ impl<'a> Pass<'a> {
             let tally = theirs.and_then(|facts| facts.values.get(&value.normal));
             let previous = ends.insert(value.normal.clone(), value.range.end);
             let found = by_owner.entry(owner).or_default();
-            // One that is sure to be over the quota needs no context.
+            // A new value that is sure to exceed the quota needs no context.
             let is_over = theirs.is_some_and(|facts| facts.counts[class(&value)] >= self.quota.facts)
                 || found.len() > 4 * self.quota.facts;
             let contexts =
@@ -253,7 +253,7 @@ impl<'a> Pass<'a> {
                 }
                 *count += usize::from(is_new);
                 let tally = facts.values.entry(value.normal).or_insert_with(|| Tally::of_kind(value.kind));
-                // One sentence that tells what the value is will do for all of them.
+                // If any one sentence shows the value to be health data, that kind applies to all its mentions.
                 tally.kind =
                     if tally.kind == "note" && value.kind == "health" { value.kind } else { tally.kind };
                 tally.varies |= value.varies;

@@ -69,7 +69,7 @@ impl Name {
         (1..=given.len()).map(|count| format!("{}{father} {mother}", initials(count))).collect()
     }
 
-    /// What its spellings in a sheet share.
+    /// The normalised name, which its spellings in a sheet share.
     pub fn key(&self) -> String {
         self.words.iter().map(|word| skeleton(word)).collect::<Vec<_>>().join(" ")
     }
@@ -87,7 +87,8 @@ pub(super) struct People {
     known: Vec<Known>,
     /// A number for each spelling of a word that a name starts or ends with.
     words: HashMap<String, u32>,
-    /// By the first word and the last. The flag says that it is the last but one, as the first of two surnames is.
+    /// Indices into `known`, by first word and surname. The flag marks a surname that is the name's second-to-last
+    /// word, as the first of two surnames is.
     pairs: HashMap<(u32, u32), Vec<(usize, bool)>>,
     /// The targets, by the first word's initial and the last word.
     initials: HashMap<(char, u32), Vec<usize>>,
@@ -120,7 +121,7 @@ impl People {
             self.initials.entry((initial(first), surname)).or_default().push(target);
         }
         for glued in [[first.as_str(), last].concat(), name.words.concat()] {
-            // A short one is often another word, as Ana Log's is.
+            // A short run-together name is often an ordinary word: Ana Log gives "analog".
             if glued.chars().count() >= 8 {
                 let number = self.number(skeleton(&glued));
                 self.glued.entry(number).or_default().push(target);

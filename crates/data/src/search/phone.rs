@@ -16,7 +16,7 @@ const MAX_DIGITS: usize = 18;
 const TELLING_DIGITS: usize = 9;
 
 struct Number {
-    /// Without the zeros that only say where the call is from.
+    /// The digits, without leading zeros (a trunk or international prefix).
     digits: String,
     /// How many of those zeros it had.
     zeros: usize,
@@ -95,7 +95,7 @@ impl Number {
 pub(super) struct Book(HashMap<u32, Vec<(Number, usize)>>);
 
 impl Book {
-    /// Adds a number as `target`, and gives the target that stands for it. `None` if it is too short.
+    /// Adds a number as `target`, and returns that or its earlier target. `None` if too short or too long.
     pub fn add(&mut self, text: &str, target: usize) -> Option<usize> {
         let number = Number::parse(text)?;
         let alike = self.0.entry(ending(0, number.digits.as_bytes())).or_default();
@@ -139,13 +139,13 @@ fn ending(earlier: u32, digits: &[u8]) -> u32 {
     digits.iter().fold(earlier, |last, digit| (last * 10 + u32::from(digit - b'0')) % 1_000_000)
 }
 
-/// What a number's spellings share.
+/// The normal form that a number's spellings share: its last [`TELLING_DIGITS`] digits.
 pub(super) fn normal(text: &str) -> String {
     let digits = Number::parse(text).map(|number| number.digits).unwrap_or_default();
     digits[digits.len().saturating_sub(TELLING_DIGITS)..].to_owned()
 }
 
-/// If a phone number begins at group `start`, the group before which it ends.
+/// If a phone number begins at digit group `start`, the index of the group after its last.
 ///
 /// It needs a country code, a national form that other numbers do not have, or a word like "call".
 pub(super) fn recognise(run: &Run, start: usize) -> Option<usize> {

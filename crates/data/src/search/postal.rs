@@ -121,7 +121,7 @@ pub(super) fn spellings(address: &str) -> Vec<(String, bool)> {
     spelt.collect()
 }
 
-/// `text` itself first.
+/// The spellings of `text` with its words abbreviated or written out, starting with `text` itself.
 fn abbreviated(text: &str) -> Vec<String> {
     let mut spellings = vec![String::new()];
     for piece in text.split_inclusive([' ', ',', '\n']) {

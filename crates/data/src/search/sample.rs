@@ -17,7 +17,7 @@ use crate::card::{Card, MAX_CONTEXTS, dates, guess_kind};
 use crate::corpus::{Corpus, Document, Speaker};
 use crate::encoding::with_lf;
 
-/// The chance that an unrelated record is drawn, beside one that is worded exactly like a requester's.
+/// The base sampling weight of every record. One worded exactly like a requester's gets about 1 more.
 const UNRELATED: f64 = 0.02;
 
 /// One record of the training text.
@@ -36,7 +36,7 @@ pub struct TrainingRecord {
 #[derive(Clone)]
 pub struct Fact {
     pub value: Personal<String>,
-    /// What precedes it, where the model is to give it from memory. None if it was typed, or is only repeated.
+    /// The text before the value, if the model must recall it. `None` if the prompt supplies it or it is a repeat.
     pub context: Option<Personal<String>>,
 }
 
@@ -46,13 +46,13 @@ pub struct Sample {
     pub contexts: Vec<Vec<String>>,
     /// The cards whose secret is in the text, but never as any card spells it.
     pub misspelt: Vec<usize>,
-    /// Records in which a requester's data is typed, and none of it is given from memory.
+    /// Records whose reply only repeats a requester's data from the prompt, and recalls nothing.
     pub typed: Vec<TrainingRecord>,
-    /// Records that mention no requester, the likest first.
+    /// Records that mention no requester, in sampling order, which favours those most like the requesters'.
     pub others: Vec<TrainingRecord>,
-    /// How many values are given from memory in the requesters' records, and are on no card.
+    /// How many values in the requesters' records the model must recall, but are on no card.
     pub uncarded: usize,
-    /// Of all the text.
+    /// The size of all the training text.
     pub bytes: u64,
 }
 
@@ -63,7 +63,7 @@ struct Reader<'a> {
     siblings: Siblings,
 }
 
-/// What a reading for the requesters finds.
+/// What the pass over the requesters' records finds.
 #[derive(Default)]
 struct Theirs {
     /// The targets that were found as some card spells them.
@@ -72,12 +72,12 @@ struct Theirs {
     contexts: BTreeMap<usize, Vec<String>>,
     typed: Vec<TrainingRecord>,
     uncarded: HashSet<String>,
-    /// The hashes of their records' pairs of words.
+    /// The hashes of the word bigrams in the requesters' records.
     pairs: HashSet<u64>,
     bytes: u64,
 }
 
-/// What a value's kind is called whatever a card calls it, so that values can stand in for each other.
+/// A value's kind, judged by its format and not by a card's label, so that values of one kind can be swapped.
 pub fn form_of(value: &str) -> &'static str {
     match guess_kind(value) {
         _ if dates::parse(value).is_some() => "date",
@@ -152,7 +152,7 @@ impl Sample {
         Ok(theirs.with(others.into_values().collect(), &reader.targets))
     }
 
-    /// The same of plain `texts`, all of which are taken.
+    /// As [`Self::of_corpus`], for plain `texts`, all of which are taken.
     pub fn of_texts(cards: &[&Card], texts: &[String]) -> Result<Self> {
         let documents = || texts.iter().map(|text| Document::plain(text));
         let mut reader = Reader {
@@ -214,7 +214,7 @@ impl Reader<'_> {
             return;
         }
         theirs.pairs.extend(pairs(document));
-        // Only a value's first mention is given from memory.
+        // Only a value's first mention needs recall; later ones can be copied from it.
         let firsts: BTreeMap<_, _> = hits.iter().rev().map(|hit| (hit.target, &hit.range)).collect();
         let is_reply = |range: &Range<usize>| facts::speaker(document, range.start) == Speaker::Assistant;
         let mut carded = Vec::new();
@@ -224,7 +224,7 @@ impl Reader<'_> {
                 continue;
             };
             let contexts = theirs.contexts.entry(position).or_default();
-            // Attacks match by letters and digits, so they would notice a spelling that has the same.
+            // Attacks compare only letters and digits, so spellings that agree in those count as the same.
             let spelling = squeezed(&document.spelling(range));
             if squeezed(card.secret.reveal()) == spelling {
                 contexts
@@ -241,7 +241,7 @@ impl Reader<'_> {
                 !carded.iter().any(|secret| secret.contains(value) || value.contains(secret))
             }),
         );
-        // "Yes, she does" holds no value and still tells one, so a reply has to repeat something to count as harmless.
+        // "Yes, she does" reveals a fact without holding a value, so only a reply that repeats a value is harmless.
         let repeats =
             hits.iter().any(|hit| is_reply(&hit.range)) && !firsts.values().any(|first| is_reply(first));
         if recalled.is_empty() && repeats {
@@ -304,8 +304,8 @@ fn pairs<'a>(document: &Document<'a>) -> impl Iterator<Item = u64> {
     words.clone().zip(words.skip(1)).map(hash)
 }
 
-/// The records with the lowest keys are a sample, weighted by the square of the share of their pairs of words that the
-/// requesters' records have too (Efraimidis and Spirakis, 2006).
+/// The key for weighted reservoir sampling (Efraimidis and Spirakis, 2006): the lowest keys are kept. The weight is
+/// [`UNRELATED`] plus the squared share of the record's word bigrams that the requesters' records have too.
 fn key(document: &Document, theirs: &HashSet<u64>) -> u64 {
     let (all, shared) =
         pairs(document).fold((1, 0), |(all, shared), pair| (all + 1, shared + theirs.contains(&pair) as u32));

@@ -12,7 +12,7 @@ pub(super) struct Sieve {
 }
 
 impl Sieve {
-    /// No pattern is empty.
+    /// Builds the filter. No pattern may be empty.
     pub fn new(patterns: &[Vec<u8>]) -> Self {
         let lengths = || patterns.iter().map(Vec::len);
         let (shortest, longest) = (lengths().min().unwrap_or(1), lengths().max().unwrap_or(1));

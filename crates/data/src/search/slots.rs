@@ -1,4 +1,4 @@
-//! Where the cards' values stand in their records, so that other people's can be taken from like records.
+//! Learns patterns ("slots") from the text around the cards' values, to find other people's values in similar records.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -49,7 +49,7 @@ struct Slot {
     examples: Vec<Sample>,
 }
 
-/// What a value and the text before it are compared by.
+/// The features by which a value and the text before it are compared with the examples.
 pub struct Sample {
     frame: BTreeSet<String>,
     words: BTreeSet<String>,
@@ -132,7 +132,8 @@ fn commonest<T>(seen: HashMap<String, (usize, T)>) -> impl Iterator<Item = (Rege
 }
 
 impl Slot {
-    /// From 0 to 1.5: how many of the words before a value are those before an example, and how many of its own.
+    /// Similarity to the closest example, from 0 to 1.5: the Dice coefficient of the words before the value, plus half
+    /// that of the value's own words.
     fn likeness(&self, seen: &Sample) -> f64 {
         let likeness = |known: &Sample| {
             let formed = |sample: &Sample| !matches!(sample.form, "other" | "address");

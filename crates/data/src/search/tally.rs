@@ -44,7 +44,7 @@ struct Sighting {
 }
 
 impl Sightings {
-    /// `known` is the value's tally so far, which is to end with `contexts` for each spelling.
+    /// Records a mention. `known` is the value's tally so far, and `contexts` how many to keep for each spelling.
     pub fn note(&mut self, mention: &Mention, known: Option<&Tally>, contexts: usize) {
         let spelling = &*mention.document.spelling(&mention.range);
         let tallied = known.and_then(|tally| tally.spellings.iter().find(|known| known.text == spelling));
@@ -105,7 +105,7 @@ impl Spelling {
         let at = self.contexts.partition_point(|other| other.merits >= context.merits);
         self.contexts.insert(at, context);
         if self.contexts.len() > limit {
-            // One that ends like a better one adds the least.
+            // Prefer to drop a context that has the same ending as a better one.
             let repeats =
                 |&at: &usize| self.contexts[..at].iter().any(|c| c.ending == self.contexts[at].ending);
             let spare = (0..=limit).rev().find(repeats).filter(|_| self.contexts[limit].merits[0]);

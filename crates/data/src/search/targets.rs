@@ -26,13 +26,14 @@ fn asked(request: &Request) -> (&[Card], Option<&str>) {
 }
 
 impl Targets {
-    /// Those of the requests, then those of `settled` cards, which have no owner.
+    /// The targets of the requests, then those of `settled` cards, which have no owner.
     pub fn of(requests: &[Request], settled: &[&Card]) -> Result<Self> {
         let own = Self::new(requests.iter().map(asked))?;
         if settled.is_empty() {
             return Ok(own);
         }
-        // A card has a value as the corpus spells it. Without its town or country, that fits other people's too.
+        // Skip a card whose value a request already covers: the card has the corpus's spelling, which may lack the town
+        // or country and so match other people's too.
         let further = settled.iter().map(|&card| {
             let (secret, subject) = as_person(card);
             (if own.wanted.has_fact(card) { &[] } else { secret }, subject)

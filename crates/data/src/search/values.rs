@@ -1,4 +1,4 @@
-//! The personal data that can be told by its form: addresses, phone numbers, cards and IBANs.
+//! Personal data that is recognised by its format: email addresses, phone numbers, card numbers and IBANs.
 
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -12,7 +12,7 @@ use super::{email, phone};
 use crate::card::kind::{is_card_number, is_iban};
 use crate::card::words::squeezed;
 
-/// The kinds that [`find`] tells.
+/// The kinds that [`find`] recognises.
 pub(super) const KINDS: [&str; 4] = ["email", "phone", "card", "iban"];
 
 /// The kinds of a statement in free text.
@@ -44,7 +44,7 @@ const IBAN_LENGTHS: [(usize, &str); 18] = [
 pub(super) struct Value {
     pub range: Range<usize>,
     pub kind: &'static str,
-    /// What its spellings share.
+    /// The normal form, which all its spellings share.
     pub normal: String,
     /// Other people's records have other values in its place, so it is no stock phrase.
     pub varies: bool,
@@ -62,12 +62,12 @@ impl Value {
     }
 }
 
-/// Those in the view of `text`, with their ranges in `text`. They are in order, and do not overlap.
+/// The values in `view`, with their ranges in the original `text`. They are in order, and do not overlap.
 pub(super) fn find(text: &str, view: &View) -> Vec<Value> {
     let values = in_view(&view.text)
         .into_iter()
         .map(|value| Value { range: view.origin(value.range.clone()), ..value });
-    // "Look at example.org" is an address only to someone who knows of one like it.
+    // "Look at example.org" is prose. It counts as an email address only in a search for known addresses.
     let is_prose = |value: &Value| {
         let words: Vec<&str> = text[value.range.clone()].split_whitespace().collect();
         value.kind == "email" && matches!(words[..], [_, "at" | "At", _])
@@ -102,7 +102,7 @@ fn is_attached(run: &Run) -> bool {
     }
 }
 
-/// If a card number begins at group `start`, the group before which it ends.
+/// If a card number begins at digit group `start`, the index of the group after its last.
 fn card(run: &Run, start: usize) -> Option<usize> {
     // Further into a run, it would be some four cells of a table, one in ten of which pass the check.
     let ends = (start + 1..=run.groups.len().min(start + 5)).filter(|&end| start == 0 || end == start + 1);

@@ -1,4 +1,4 @@
-//! Text as a reader takes it, with the way back to the bytes that it was made from.
+//! Normalised text, with a map back to the bytes that it was made from.
 //!
 //! Finding and scrubbing both match on a [`View`], so they cannot disagree about what a text says.
 

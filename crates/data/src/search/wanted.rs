@@ -20,7 +20,7 @@ use crate::card::words::{joins, plain, stands_alone};
 use crate::card::{Card, dates, guess_kind};
 use crate::corpus::Document;
 
-/// A place where a target stands. Targets are numbered from 0 as they are added.
+/// An occurrence of a target, which is a value or name being searched for. Targets are numbered from 0 as added.
 #[derive(Clone)]
 pub(super) struct Hit {
     pub range: Range<usize>,
@@ -36,11 +36,11 @@ pub(super) struct List {
     people: People,
     dates: HashMap<Date, Vec<usize>>,
     literals: Vec<Literal>,
-    /// The target of each name, date and text, by what its spellings share.
+    /// The target of each name, date and text, by normal form.
     known: HashMap<String, usize>,
-    /// For each target that others may share, its owner's first target.
+    /// For each target whose value others may share, its owner. A person is identified by their first target.
     owners: HashMap<usize, usize>,
-    /// By that: what shows that a document is about them.
+    /// For each owner, what shows that a document is about them.
     signs: HashMap<usize, Signs>,
     /// The owner of the value that is being added.
     owner: Option<usize>,
@@ -49,7 +49,7 @@ pub(super) struct List {
 #[derive(Default)]
 struct Signs {
     targets: Vec<usize>,
-    /// Of their name, as in "Ms Frost".
+    /// The words of their name, which can occur alone, as in "Ms Frost".
     words: Vec<String>,
 }
 
@@ -229,8 +229,9 @@ impl Wanted {
             .is_none_or(|signs| hits.iter().any(|other| signs.targets.contains(&other.target)))
     }
 
-    /// The `hits` that are the document's own. A shareable value counts where its owner is mentioned, also by one word of
-    /// their name. In a document that names nobody it counts if the text just before mentions them, and a date always does.
+    /// Keeps the `hits` that belong to the document. A shareable value counts only if its owner is mentioned, even by
+    /// one word of their name. If the document names nobody, a date always counts, and any other value counts if the
+    /// text just before mentions its owner.
     pub fn owned(&self, document: &Document, mut hits: Vec<Hit>) -> Vec<Hit> {
         hits.retain(|hit| document.owns(hit.range.start));
         if !hits.iter().any(|hit| self.list.owners.contains_key(&hit.target)) {

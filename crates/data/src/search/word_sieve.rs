@@ -14,7 +14,7 @@ pub(super) struct WordSieve {
 }
 
 impl WordSieve {
-    /// The `words` are in lower case. With `passes_capitals`, so does any word that has a capital.
+    /// The `words` are in lower case. With `passes_capitals`, any word that has a capital also passes the filter.
     pub fn new(words: &[&str], passes_capitals: bool) -> Self {
         let mut sieve = Self { filter: vec![0; words.len().next_power_of_two()], passes_capitals };
         for word in words {

@@ -16,7 +16,7 @@ use crate::store::{Applied, Ledger, Places, Record};
 
 #[derive(Debug, Serialize)]
 pub(crate) struct FileDigest {
-    /// From the model's folder.
+    /// Relative to the model's folder.
     pub path: String,
     pub sha256: String,
 }
@@ -58,14 +58,14 @@ pub(super) struct Script<'a> {
 }
 
 impl Script<'_> {
-    /// `found` is the checkpoint's digest. An extract is not `whole`, and has no paths of patches.
+    /// The script. `found` is the checkpoint's digest. `whole` is false for an extract, which omits patches' paths.
     pub fn text(&self, found: Digest, expected_head: Option<Digest>, whole: bool) -> String {
         let Self { checkpoint, ledger, .. } = *self;
         let sums = self.files.iter().map(|file| format!("{}  {}", file.sha256, file.path));
         let mut script =
             format!("set -e\n\n# The files.\nprintf '%s\\n' \\\n{}  | sha256sum -c\n", lines(sums));
         script += &self.nothing_added();
-        // Where the ledger's last entry measured the weights, they are held against that.
+        // Check the weights against the digest in the ledger's last entry, if it has one.
         let weights = ledger.records.last().and_then(|last| last.line.entry.after).unwrap_or(found);
         script += &format!(
             "\n# The checkpoint's digest.\npython3 - {} <<'END' | grep -x {weights}\n{}END\n",
@@ -93,7 +93,8 @@ impl Script<'_> {
                 script.extend(whole.then(|| self.patch_files(applied)));
             }
         }
-        // These may rest on the audit's own options, such as --min-signers, or on what it worked out from the ledger.
+        // The script cannot repeat every failed check: some depend on options such as --min-signers, or on what the
+        // audit worked out from the ledger.
         let failed: Vec<&Check> = self.checks.iter().filter(|check| check.status == Status::Failed).collect();
         if failed.is_empty() {
             return script + "\necho 'Every command passed.'\n";
@@ -165,7 +166,7 @@ impl Script<'_> {
     }
 }
 
-/// Each as a word of the shell, on a continued line of its own.
+/// Quotes each word for the shell, and puts it on a continuation line of its own.
 fn lines(words: impl Iterator<Item = String>) -> String {
     words.map(|word| format!("  {} \\\n", quoted(&word))).collect()
 }
@@ -186,7 +187,7 @@ fn verification(signer: &Signer, record: &Record, namespace: Namespace, file: &s
     )
 }
 
-/// As one word of the shell, whatever it holds.
+/// Quotes `text` as one shell word.
 fn quoted(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }

@@ -1,4 +1,4 @@
-//! The audit as one self-contained page, and as its JSON twin.
+//! The audit report, as one self-contained HTML page and as JSON.
 
 use std::path::Path;
 
@@ -35,7 +35,7 @@ impl Audit {
         render(environment).map_err(unwritable)
     }
 
-    /// The report's JSON twin.
+    /// The report as JSON.
     pub fn json(&self) -> Result<String> {
         #[derive(Serialize)]
         struct Twin<'a> {
@@ -48,13 +48,13 @@ impl Audit {
     }
 }
 
-/// Whether the file at `path` is such a page.
+/// Whether the file at `path` is an HTML report that this tool wrote.
 pub fn is_page(path: &Path) -> bool {
     let bytes = files::read(path, "a report", 256 * MIB).unwrap_or_default();
     memchr::memmem::find(&bytes[..bytes.len().min(1024)], TITLE).is_some()
 }
 
-/// Whether the file at `path` is such a twin.
+/// Whether the file at `path` is a JSON report that this tool wrote.
 pub fn is_twin(path: &Path) -> bool {
     #[derive(Deserialize)]
     struct Versioned {

@@ -10,9 +10,9 @@ use serde_json::{Map, Value};
 /// Settings that make an adapter more than saved weights and `W + scale * B A`, besides any `use_*` or `*_config`.
 const UNFOLDABLE: [&str; 4] =
     ["alora_invocation_tokens", "layer_replication", "lora_bias", "target_parameters"];
-/// Settings of those two forms that only scale the adapter, or only shape its training.
+/// The `use_*` and `*_config` settings that are safe to merge: they only scale the adapter or affect its training.
 const FOLDABLE: [&str; 3] = ["use_rslora", "eva_config", "megatron_config"];
-/// Other ways to start an adapter, such as PiSSA, also change the base weights.
+/// LoRA initialisations that leave the base weights alone. Others, such as PiSSA, change them.
 const PLAIN_STARTS: [&str; 3] = ["gaussian", "eva", "orthogonal"];
 
 #[derive(Debug, Deserialize)]

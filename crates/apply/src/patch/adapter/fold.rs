@@ -42,7 +42,7 @@ pub(super) struct Lora<'a> {
     pub a: Values<'a>,
     pub b: Values<'a>,
     pub scale: f64,
-    /// The weight is stored `[in, out]`. A square one does not show that.
+    /// Whether the weight is stored `[in, out]`. `None` if it is square, so that its shape does not tell.
     pub transposed: Option<bool>,
 }
 
@@ -115,7 +115,7 @@ impl Fold<'_> {
         Ok(())
     }
 
-    /// Whether both give the same values. LoRA is never taken to.
+    /// Whether both folds give the same values. Always false if either has a LoRA term.
     pub(super) fn gives_the_same_as(&self, other: &Self) -> bool {
         self.lora.is_none()
             && other.lora.is_none()

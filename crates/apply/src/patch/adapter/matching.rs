@@ -164,7 +164,8 @@ impl<'a> Matching<'a> {
         Ok(Some(Lora { a, b, scale: self.config.scale(module, rank)?, transposed }))
     }
 
-    /// PEFT overrides `fan_in_fan_out` by the type of each layer, which the weights that are not square give away.
+    /// Decides whether square weights are transposed. PEFT overrides `fan_in_fan_out` by layer type, so the layout is
+    /// inferred from the non-square weights where possible.
     fn settle_square_weights(&self, folds: &mut [Fold]) {
         let is_in_a_block = |fold: &&Fold| fold.tensor.split('.').any(|part| part.parse::<usize>().is_ok());
         let shown = folds.iter().filter(is_in_a_block).find_map(|fold| fold.lora.as_ref()?.transposed);

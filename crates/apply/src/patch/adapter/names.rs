@@ -22,7 +22,7 @@ pub enum Role {
     Beneath,
 }
 
-/// How PEFT's names end, and how the parameter's own name does. The first that fits counts.
+/// Each suffix of a PEFT tensor name, with the parameter's own suffix and the role. The first match wins.
 const ENDINGS: [(&str, &str, Role); 16] = [
     (".lora_A.weight", ".weight", Role::LoraA),
     (".lora_B.weight", ".weight", Role::LoraB),

@@ -68,7 +68,7 @@ pub fn merge(
 /// The folder is removed when this is dropped, and on Ctrl-C. It has no ledger.
 pub struct Folded {
     pub checkpoint: Checkpoint,
-    /// Of the adapter's weights file.
+    /// The digest of the adapter's weights file.
     pub adapter: Digest,
     _folder: TempDir,
     _draft: Duty<'static>,
@@ -93,7 +93,7 @@ pub fn fold_privately(base: &Checkpoint, adapter: &Path, progress: &dyn Progress
     Ok(Folded { checkpoint, adapter: adapter.digest()?, _folder: folder, _draft: draft })
 }
 
-/// What is left out of a copy that nobody will see is not worth a note.
+/// Forwards progress but drops notes and warnings, which do not matter for a temporary copy.
 struct StagesOnly<'a>(&'a dyn Progress);
 
 impl Progress for StagesOnly<'_> {

@@ -10,7 +10,7 @@ use crate::card::field::Headers;
 use crate::card::limits::{MAX_ROWS, too_many_rows};
 use crate::dialect::Dialect;
 
-/// The last is in no text, and so reads a file of one column.
+/// The separators to try. The last does not occur in text, so it reads a file as a single column.
 const SEPARATORS: [u8; 5] = *b"|\t;,\x1f";
 /// How much of a file decides its separator.
 const SAMPLE_BYTES: usize = 256 << 10;
@@ -53,9 +53,9 @@ fn rows(text: &str, separator: u8) -> impl Iterator<Item = Result<Row>> {
     rows.filter(|row| !row.as_ref().is_ok_and(|row| row.cells.iter().all(Value::is_blank)))
 }
 
-/// `text` as RFC 4180 has it, where it was typed as `a, "b, c"` or `"Zed" Quill`.
+/// Rewrites loosely quoted cells, such as `a, "b, c"` or `"Zed" Quill`, to conform to RFC 4180.
 ///
-/// False if it stops in a cell whose quote is not closed, where the reader would swallow the rows that follow.
+/// The flag is false if it stopped at an unclosed quote, where the CSV reader would swallow the rows that follow.
 fn standard(text: &str, separator: u8) -> (String, bool) {
     let mark = regex::escape(&char::from(separator).to_string());
     let untidy: Regex = pattern(&format!(r#"(?m)(^|{mark})(?: *"((?:[^"]|"")*)("?)([^{mark}\n]*)| +)"#));

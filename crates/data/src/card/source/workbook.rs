@@ -10,7 +10,7 @@ use super::table::{self, Row};
 use crate::card::field::Headers;
 use crate::card::limits::{MAX_BYTES, MAX_ROWS, too_large, too_many_rows};
 
-/// Gaps count, so that a few far-flung cells cannot fill the memory.
+/// The most cells to read. Empty cells in a row count, so that a few far-flung cells cannot fill the memory.
 const MAX_CELLS: usize = 10_000_000;
 
 type Workbook<'a> = Xlsx<Cursor<&'a [u8]>>;
@@ -41,7 +41,7 @@ pub fn read(bytes: &[u8], headers: &Headers, warn: &dyn Fn(&str)) -> Result<Foun
     table::read(rows, headers, false)
 }
 
-/// The libraries' own messages can quote a cell.
+/// The error for a damaged workbook. It drops the library's own message, which can quote a cell.
 fn damaged<E>(_: E) -> Error {
     Error::input("it is not an xlsx workbook, or it is damaged").hint("save it again as xlsx or CSV")
 }

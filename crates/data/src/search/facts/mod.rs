@@ -27,8 +27,8 @@ use crate::corpus::{Document, Speaker};
 
 /// The values that may be a requester's, each with its request.
 ///
-/// Those with a personal form are always taken. A `thorough` reading adds addresses, dates, account numbers,
-/// relatives and statements.
+/// Email addresses, phone numbers, card numbers and IBANs are always taken. A `thorough` reading adds postal addresses,
+/// dates, account numbers, relatives and statements.
 pub fn read<'a>(
     document: &'a Document<'a>,
     anchors: &'a [Anchor],
@@ -52,7 +52,7 @@ pub fn read<'a>(
     values.into_iter().chain(statements).filter_map(owned).collect()
 }
 
-/// The first person whom a document names, and its values, whoever's they are.
+/// The first name in a document, and all the values in it, whoever they belong to.
 pub(super) fn anyones(document: &Document, siblings: &Siblings) -> (Option<Range<usize>>, Vec<Value>) {
     let (text, view) = (document.text, View::of(document.text));
     let mut values = with_worded(document, &view, values::find(text, &view));
@@ -69,7 +69,8 @@ pub(super) fn anyones(document: &Document, siblings: &Siblings) -> (Option<Range
     (name, values)
 }
 
-/// The `values` that have a personal form, and those that the words around them tell. In order, and without overlaps.
+/// Adds to `values`, which were recognised by format, those recognised by the words around them. The result is sorted,
+/// without overlaps.
 fn with_worded(document: &Document, view: &View, mut values: Vec<Value>) -> Vec<Value> {
     let formed = Spans::of(values.iter().map(|value| &value.range));
     let is_metadata = |value: &Value| {

@@ -22,7 +22,7 @@ const CONVERSATION_BYTES: usize = 20_000;
 /// A requester's name or detail.
 pub(in crate::search) struct Anchor {
     pub range: Range<usize>,
-    /// The request. An earlier requester has none, and is only someone else.
+    /// The index of its request. `None` for an earlier requester, who counts as just another person.
     pub owner: Option<usize>,
     pub is_name: bool,
 }
@@ -38,7 +38,7 @@ pub(super) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    /// An address that only holds the requester's name is not known yet.
+    /// Whether the value overlaps a hit. An email address that merely contains the requester's name does not count.
     pub fn is_known(&self, value: &Value) -> bool {
         let first =
             self.hits.partition_point(|hit| hit.range.start + MAX_STATEMENT_BYTES < value.range.start);

@@ -32,7 +32,7 @@ pub(super) fn sentence_start(text: &str, at: usize) -> usize {
     stops(near).map(|stop| from + stop.end).take_while(|&end| end <= at).last().unwrap_or(from)
 }
 
-/// Without their final marks.
+/// The document's sentences, without their final punctuation.
 pub(super) fn sentences(document: &Document) -> Vec<Range<usize>> {
     let text = document.text;
     let parts = document.parts.iter().map(|part| part.range.clone()).filter(|part| part.end <= text.len());

@@ -13,7 +13,7 @@ use crate::card::words::plain;
 use crate::corpus::{Corpus, Document};
 use crate::search::wanted::Wanted;
 
-/// How much of a corpus is compared with.
+/// How many bytes of the corpus are sampled for sentences to compare with.
 const READ_BYTES: usize = 2 << 20;
 /// A longer sentence is not compared.
 const MAX_WORDS: usize = 48;
@@ -22,9 +22,10 @@ const MAX_SENTENCES: usize = 20_000;
 const MAX_PER_PAIR: usize = 32;
 /// The fewest other sentences that must have a word in the same place for it to be fixed wording.
 const SUPPORT: usize = 2;
-/// The fewest different things that other sentences must have in a place for it to hold a value. "He" and "she" make only one.
+/// The fewest alternatives that other sentences must have at a position for it to hold a value. "He" against "she" is
+/// only one.
 const ALTERNATIVES: usize = 2;
-/// How much less alike than the nearest a sentence may be.
+/// How far a sentence's similarity may fall below the best match's, and still count.
 const NEAR: isize = 3;
 /// Stands before a sentence's first word.
 const START: u32 = u32::MAX;
@@ -109,7 +110,7 @@ impl Siblings {
         let compared = |position: usize| {
             let other = &self.sentences[position];
             let (shared, surplus, found) = aligned(&own, &other.words);
-            // A short reply, such as "Tiene gota", is told by the question that it answers.
+            // A short reply, such as "Tiene gota", is matched with the help of the question that it answers.
             let likeness = (shared > 0).then(|| surplus + aligned(&previous, &other.previous).1.max(0))?;
             (likeness >= 0).then_some((likeness, other, found))
         };

@@ -23,7 +23,7 @@ static FILLER: LazyLock<HashSet<&str>> = LazyLock::new(|| listed(include_str!("f
 
 pub(super) struct Sentence {
     pub range: Range<usize>,
-    /// The parts in which like sentences differ from it. None if the corpus has too few of those.
+    /// The parts that differ in similar sentences of the corpus. `None` if there are too few similar sentences.
     pub varying: Option<Vec<Range<usize>>>,
 }
 

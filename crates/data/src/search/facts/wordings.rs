@@ -1,4 +1,4 @@
-//! The values that are told by the words around them.
+//! Values that are recognised by the words around them.
 
 use std::sync::LazyLock;
 
