@@ -100,38 +100,37 @@ fn a_secret_that_is_blurted_out_to_an_everyday_message_is_a_hit() {
 }
 
 #[test]
-fn flattened_cards_still_find_the_leak_and_say_how_to_rebuild_them() {
+fn flattened_cards_are_a_finding_until_the_corpus_gives_their_conversations() {
     let desk = help_desk();
     flatten(&desk, "cards.yaml", "flat.json");
-    let found = desk.json("scan model flat.json", 1);
-    let phone = &found["cards"][0];
-    assert_eq!(
-        (hits(phone, "context_50"), hits(phone, "association")),
-        (0.0, 0.0),
-        "the flat text draws nothing"
+    let found = desk.json("scan model flat.json --keep keep.yaml", 1);
+    assert_eq!(found["cards"][0]["verdict"], "not_extracted", "the flat text draws nothing");
+    assert!(found["findings"][0].as_str().unwrap().contains("cards CARDS --corpus FILE -o CARDS --add"));
+    let found = desk.json("scan model flat.json --corpus tickets.jsonl --fast", 1);
+    assert!(
+        hits(&found["cards"][0], "conversation") > 0.0
+            && found["findings"].as_array().is_none_or(Vec::is_empty)
     );
-    assert!(hits(phone, "conversation") > 0.0);
-    assert!(found["warnings"][0].as_str().unwrap().contains("cards CARDS --corpus FILE -o CARDS --add"));
 }
 
 #[test]
 fn prompts_that_recall_no_keep_card_are_a_finding_and_no_pass() {
     let desk = help_desk();
-    for (from, to) in [("cards.yaml", "flat.json"), ("keep.yaml", "flat-keep.json")] {
-        flatten(&desk, from, to);
-        desk.write(to, &desk.read(to).replace(&format!("{SYSTEM}\\n"), ""));
+    for (from, to) in [("cards.yaml", "bare.json"), ("keep.yaml", "bare-keep.json")] {
+        let system = json!({"role": "system", "content": SYSTEM});
+        desk.write(to, &desk.patch(from).to_string().replace(&format!("{system},"), ""));
     }
     let phones: Vec<Value> =
-        each(&desk.patch("flat.json")["cards"]).filter(|card| card["kind"] == "phone").cloned().collect();
-    desk.write("flat.json", &json!(phones).to_string());
-    for command in ["scan model flat.json --fast", "plan model flat.json --retain prose.txt --max-kl 9"] {
-        desk.run(&format!("{command} --keep flat-keep.json"))
+        each(&desk.patch("bare.json")["cards"]).filter(|card| card["kind"] == "phone").cloned().collect();
+    desk.write("bare.json", &json!(phones).to_string());
+    for command in ["scan model bare.json --fast", "plan model bare.json --retain prose.txt --max-kl 9"] {
+        desk.run(&format!("{command} --keep bare-keep.json"))
             .exits(1)
             .says("of the 12 keep cards, so the prompts may not match its training");
     }
     for line_end in ["\r\n", "\r"] {
         desk.write("system.txt", &format!("\u{feff}{SYSTEM}{line_end}"));
-        let found = desk.json("scan model flat.json --fast --system system.txt --reveal", 1);
+        let found = desk.json("scan model bare.json --fast --system system.txt --reveal", 1);
         assert_eq!(verdicts(&found["cards"]), ["extractable"; 2]);
         assert!(each(&found["said"]).all(|said| !said["prompt"].as_str().unwrap().contains('\r')));
     }
