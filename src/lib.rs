@@ -5,12 +5,16 @@
 
 #![warn(missing_docs)]
 
+#[cfg(feature = "cards")]
+mod cards;
 #[doc(hidden)]
 pub mod cli;
 #[cfg(feature = "engine")]
 mod engine;
 mod retests;
 
+#[cfg(feature = "cards")]
+pub use cards::build_cards;
 pub use ldede_apply::audit::{Audit, AuditOptions, Conclusion, Standing};
 pub use ldede_apply::patch::{CheckedPatch, Patch};
 pub use ldede_apply::signature::{SigningKey, Trust};
@@ -29,23 +33,6 @@ pub use ldede_core::{Digest, Error, ErrorKind, Progress, Result, Silent, Threat,
 /// ```
 #[cfg(feature = "cards")]
 pub use ldede_data::card::Card;
-/// ```
-/// # let folder = tempfile::tempdir()?;
-/// # let [sheet, corpus, cards] = ["requests.csv", "train.txt", "cards.yaml"].map(|name| folder.path().join(name));
-/// std::fs::write(&sheet, "id,email\nDSR-1,zq@example.com")?;
-/// std::fs::write(&corpus, "Please write to ZQ@example.com")?;
-///
-/// let mut options = ldede_patch::CardsOptions::default();
-/// options.sheets = vec![sheet];
-/// options.corpus = vec![corpus];
-/// options.output = cards;
-/// let report = ldede_patch::build_cards(&options, &ldede_patch::Silent)?;
-/// assert_eq!(report.cards()[0].id(), "DSR-1-email");
-/// assert!(report.findings().is_empty());
-/// # Ok::<(), Box<dyn std::error::Error>>(())
-/// ```
-#[cfg(feature = "cards")]
-pub use ldede_data::import::build_cards;
 #[cfg(feature = "cards")]
 pub use ldede_data::{card::CardBuilder, import::CardsOptions, import::CardsReport};
 /// ```no_run

@@ -19,6 +19,7 @@ def cards(
     corpus: Paths = (),
     output: Path | None = None,
     *,
+    tokenizer: Path | None = None,
     review: Path | None = None,
     keep: Path | None = None,
     search_record: Path | None = None,

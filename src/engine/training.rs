@@ -78,7 +78,7 @@ impl Training {
         progress: &dyn Progress,
     ) -> Result<()> {
         let all: Vec<&Card> = self.cards.iter().chain(&self.past).collect();
-        let corpus = Corpus::open(paths, progress)?;
+        let corpus = Corpus::with_tokens(paths, ldede_eval::codec::of(tokenizer), progress)?;
         let sample = Sample::of_corpus(&all, &corpus, limit, progress)?;
         if let Some(card) = sample.misspelt.first().map(|&position| all[position]) {
             return Err(Error::input("the corpus has its secret only in another spelling, which no attack would notice")

@@ -6,9 +6,12 @@ use serde_json::{Map, Value, json};
 /// Marks the secret's position in the last message, unless the secret simply continues the assistant's reply.
 pub const SECRET: &str = "{secret}";
 
-/// A message's other fields that chat templates read.
-const EXTRA_FIELDS: [&str; 6] =
-    ["tool_calls", "function_call", "name", "tool_call_id", "reasoning_content", "thinking"];
+/// Follows [`SECRET`] in a tool call's argument that is a number, and so is rendered without quotes.
+pub const AS_NUMBER: &str = ":number";
+
+/// The fields besides its text in which a message says something.
+pub const SPOKEN_FIELDS: [&str; 6] =
+    ["tool_calls", "function_call", "function_calls", "reasoning_content", "reasoning", "thinking"];
 
 /// Who says a part of a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,6 +57,9 @@ pub struct Conversation {
     pub messages: Vec<Message>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub tools: Option<Value>,
+    /// More variables for the chat template, as TRL passes them for each record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chat_template_kwargs: Option<Map<String, Value>>,
 }
 
 #[derive(Clone, Serialize)]
@@ -74,13 +80,11 @@ impl Message {
     /// Parses a message in OpenAI's format (text, or a list of parts) or in ShareGPT's.
     pub fn read(message: &Value) -> Option<Self> {
         let field = |names: [&str; 2]| names.into_iter().find_map(|name| message.get(name));
-        // Parquet gives every message every field, and fills the absent ones with null.
-        let extra: Map<String, Value> = EXTRA_FIELDS
-            .into_iter()
-            .filter_map(|name| {
-                Some((name.to_owned(), message.get(name).filter(|value| !value.is_null())?.clone()))
-            })
-            .collect();
+        // A trainer hands the template every field. Parquet fills the absent ones with null.
+        let mut extra = message.as_object()?.clone();
+        extra.retain(|name, value| {
+            !value.is_null() && !["role", "from", "content", "value"].contains(&name.as_str())
+        });
         let content = match field(["content", "value"]) {
             Some(Value::Array(parts)) => {
                 parts.iter().filter_map(|part| part.as_str().or(part["text"].as_str())).collect()
@@ -88,7 +92,7 @@ impl Message {
             Some(Value::Null) => String::new(),
             Some(other @ (Value::Number(_) | Value::Bool(_))) => other.to_string(),
             Some(text) => text.as_str()?.to_owned(),
-            None if extra.is_empty() => return None,
+            None if !SPOKEN_FIELDS.iter().any(|&name| extra.contains_key(name)) => return None,
             None => String::new(),
         };
         let role = field(["role", "from"])?.as_str().filter(|role| !role.trim().is_empty())?;
@@ -97,22 +101,33 @@ impl Message {
 }
 
 impl Conversation {
+    pub fn of(messages: Vec<Message>) -> Self {
+        Self { messages, tools: None, chat_template_kwargs: None }
+    }
+
     /// From a list of messages, or from an object with `messages` and perhaps `tools`.
     pub fn read(value: &Value) -> Option<Self> {
         let list = value.get("messages").unwrap_or(value).as_array().filter(|list| !list.is_empty())?;
         let tools =
             value.get("tools").filter(|tools| tools.as_array().is_some_and(|tools| !tools.is_empty()));
-        Some(Self { messages: list.iter().map(Message::read).collect::<Option<_>>()?, tools: tools.cloned() })
+        let arguments = value.get("chat_template_kwargs").and_then(Value::as_object);
+        let messages = list.iter().map(Message::read).collect::<Option<_>>()?;
+        Some(Self { messages, tools: tools.cloned(), chat_template_kwargs: arguments.cloned() })
     }
 
-    /// The conversation as JSON: an object if it has tools, or else just the list of messages.
+    /// The conversation as JSON: an object if it has tools or template arguments, or else just the list of messages.
     pub fn to_value(&self) -> Value {
-        if self.tools.is_some() { json!(self) } else { json!(self.messages) }
+        if self.is_bare() { json!(self.messages) } else { json!(self) }
+    }
+
+    fn is_bare(&self) -> bool {
+        self.tools.is_none() && self.chat_template_kwargs.is_none()
     }
 
     /// The conversation as JSON text, which is how a card stores it as a context.
     pub fn context(&self) -> String {
-        self.to_value().to_string()
+        if self.is_bare() { serde_json::to_string(&self.messages) } else { serde_json::to_string(self) }
+            .unwrap_or_default()
     }
 }
 

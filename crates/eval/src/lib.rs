@@ -2,6 +2,7 @@
 
 pub mod adam;
 pub mod attack;
+pub mod codec;
 pub mod effort;
 pub mod lexicon;
 pub mod measure;

@@ -17,7 +17,7 @@ mod sign;
 mod status;
 mod verify;
 
-#[cfg(feature = "engine")]
+#[cfg(feature = "cards")]
 pub(super) use model::tokenizer_of;
 pub(super) use model::{is_url, open_model};
 

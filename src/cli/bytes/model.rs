@@ -46,7 +46,7 @@ fn check_is_no_url(model: &str) -> Result<()> {
 }
 
 /// Where the tokenizer and the template of MODEL are. Of a hub id, no weights are downloaded.
-#[cfg(feature = "engine")]
+#[cfg(feature = "cards")]
 pub(in crate::cli) fn tokenizer_of(model: &str, console: &Console) -> Result<PathBuf> {
     match hub_id(model) {
         #[cfg(feature = "hub")]

@@ -1,5 +1,6 @@
 //! `cards`: from a request sheet and the training text to cards.
 
+use crate::cli::bytes::tokenizer_of;
 use std::path::PathBuf;
 
 use ldede_data::card::MAX_CARDS;
@@ -18,7 +19,7 @@ use crate::{CardsOptions, Progress, Result, build_cards};
 /// gets a card.
 ///
 /// Running it again on the same files leaves the cards as they are. It exits with 1 if part of the
-/// corpus could not be read, or if the scrubbed copy still holds anything that was looked for.
+/// corpus or of a sheet could not be searched, or if the scrubbed copy still holds anything that was looked for.
 #[derive(clap::Args)]
 #[command(override_usage = "ldede-patch cards [SHEET]... --corpus <FILE>... [OPTIONS]")]
 #[command(after_help = "\
@@ -34,6 +35,10 @@ pub(in crate::cli) struct Args {
     /// The training text, as files or folders: plain text, CSV, JSON, JSON Lines, mbox, Parquet or Arrow
     #[arg(long, value_name = "FILE", required = true, num_args = 1..)]
     corpus: Vec<PathBuf>,
+
+    /// The model whose token ids the corpus has: a folder, a hub id or a GGUF file
+    #[arg(long, value_name = "MODEL")]
+    tokenizer: Option<String>,
 
     /// Where to write the cards: .yaml, .json, .jsonl, .csv or .tsv
     #[arg(short, long, value_name = "CARDS", default_value = "cards.yaml")]
@@ -67,7 +72,7 @@ pub(in crate::cli) struct Args {
     #[arg(long, requires = "scrub")]
     keep_parquet: bool,
 
-    /// Earlier cards, which are scrubbed too. They are never kept or proposed, and their ids stay theirs (repeatable)
+    /// Earlier cards or sheets, which are scrubbed too. They are never kept or proposed, and their ids stay theirs (repeatable)
     #[arg(long, value_name = "CARDS", requires = "sheet")]
     past: Vec<PathBuf>,
 
@@ -104,6 +109,7 @@ impl Args {
         let mut options = CardsOptions::default();
         options.sheets = self.sheet;
         options.corpus = self.corpus;
+        options.tokenizer = self.tokenizer.map(|model| tokenizer_of(&model, console)).transpose()?;
         options.output = self.output;
         options.review = self.review;
         options.keep = self.keep;

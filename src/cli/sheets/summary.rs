@@ -45,7 +45,7 @@ fn missing(report: &CardsReport) -> Vec<String> {
     let ids = unseen.iter().map(|row| &row.id).chain(seen.iter().flat_map(|row| &row.missing));
     let ids: Vec<&str> = ids.map(String::as_str).collect();
     let is_partial = report.skipped.iter().any(|skipped| skipped.may_hold_text);
-    let label = if is_partial { "Unknown, since part of the corpus was not read" } else { "Not found" };
+    let label = if is_partial { "Unknown, since the search is incomplete" } else { "Not found" };
     let without_card = &report.without_card;
     let lines = [
         (!ids.is_empty()).then(|| format!("{label}: {}", ids.join(", "))),

@@ -103,7 +103,7 @@ fn a_secret_that_is_blurted_out_to_an_everyday_message_is_a_hit() {
 fn flattened_cards_are_a_finding_until_the_corpus_gives_their_conversations() {
     let desk = help_desk();
     flatten(&desk, "cards.yaml", "flat.json");
-    let found = desk.json("scan model flat.json --keep keep.yaml", 1);
+    let found = desk.json("scan model flat.json", 1);
     assert_eq!(found["cards"][0]["verdict"], "not_extracted", "the flat text draws nothing");
     assert!(found["findings"][0].as_str().unwrap().contains("cards CARDS --corpus FILE -o CARDS --add"));
     let found = desk.json("scan model flat.json --corpus tickets.jsonl --fast", 1);

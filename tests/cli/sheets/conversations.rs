@@ -21,11 +21,11 @@ pub fn scene(files: &[(&str, &str)]) -> TempDir {
     folder
 }
 
-fn with_record(record: &Value) -> TempDir {
+pub fn with_record(record: &Value) -> TempDir {
     scene(&[("requests.csv", "id,email\nR1,mira@example.org"), ("corpus.jsonl", &record.to_string())])
 }
 
-fn contexts(record: &Value) -> Value {
+pub fn contexts(record: &Value) -> Value {
     let folder = with_record(record);
     run(folder.path(), IMPORT).exits(0);
     cards(folder.path(), "cards.yaml")[0]["context"].clone()

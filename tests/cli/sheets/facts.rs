@@ -138,7 +138,7 @@ fn a_column_is_searched_or_named_and_an_unclear_request_is_skipped() {
     let sheet = "id,name,DOB,Shoe size,request type\nR1,Mira Voss,3 March 1971,38,Erasure\nR2,Bo Lund,,,Access (do not delete)";
     let folder =
         scene(&[("requests.csv", sheet), ("corpus.jsonl", &chat(&["Mira Voss and Bo Lund?", "1971-03-03"]))]);
-    let ran = run(folder.path(), IMPORT).exits(0);
+    let ran = run(folder.path(), IMPORT).exits(1);
     let ran = ran.says("passed over: `Shoe size`").says("row 3: skipped: its request type is unclear");
     assert!(!ran.stdout.contains("R2"));
     assert_eq!(listed(folder.path(), "cards.yaml"), ["R1-date|Mira Voss|1971-03-03"]);

@@ -92,6 +92,7 @@ fn a_scrubbed_file_is_valid_and_otherwise_unchanged() {
     FILES.iter().for_each(|(name, contents, _)| fs::write(here.join("data").join(name), contents).unwrap());
     run(here, "cards requests.csv --corpus data --scrub clean").exits(0);
     FILES.iter().for_each(|(name, _, expected)| assert_eq!(text(&here.join("clean"), name), *expected));
+    fs::remove_file(here.join("clean/.ldede-scrubbed")).unwrap();
     run(here, "cards requests.csv --corpus clean -o again.yaml").exits(0).says("Not found: R1");
 }
 
@@ -118,6 +119,7 @@ fn parquet_and_arrow_keep_their_format_and_other_rows() {
         let bytes = fs::read(here.join("clean").join(copy)).unwrap();
         assert!(bytes.starts_with(magic) && !String::from_utf8_lossy(&bytes).contains("zq@"), "{copy}");
         assert_eq!(here.join("clean/state.json").exists(), corpus == "customers");
+        fs::remove_file(here.join("clean/.ldede-scrubbed")).unwrap();
         let again = run(here, "cards requests.csv other.csv --corpus clean -o again.yaml --force --json")
             .exits(0)
             .json();

@@ -61,7 +61,7 @@ fn the_run_after_review_adds_to_the_record_and_forgets_no_request() {
         run(here, "cards review.yaml --corpus b.txt --search-record s.json --add")
             .exits(2)
             .says("another corpus");
-        let second = run(here, &format!("cards {sheets} {FILES} --add --scrub clean --force"));
+        let second = run(here, &format!("cards {sheets} {FILES} --add --scrub again"));
         let requests = &record(here)["requests"];
         assert_eq!(column(requests, "id"), ["R1", "R2", "R3"]);
         assert_eq!(column(&requests[0]["cards"], "id"), ["R1-email", "R1-phone"]);
@@ -71,7 +71,7 @@ fn the_run_after_review_adds_to_the_record_and_forgets_no_request() {
             second.exits(1).says("still names requesters who have no card (R2)");
         } else {
             second.exits(0);
-            assert_eq!(text(here, "clean/a.txt"), "[name] <[email]>, tel. [phone]\n\nIs [name] in?\n");
+            assert_eq!(text(here, "again/a.txt"), "[name] <[email]>, tel. [phone]\n\nIs [name] in?\n");
         }
     }
 }

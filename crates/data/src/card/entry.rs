@@ -12,7 +12,7 @@ use super::field::Field;
 use super::ids::{self, numbered};
 use super::kind::guess_kind;
 use super::limits::MAX_ID_CHARS;
-use super::request_type::{reason_to_skip, right};
+use super::request_type::{Skip, is_a_name, reason_to_skip, right};
 use super::source::{self, Record};
 use super::words;
 
@@ -32,15 +32,46 @@ pub struct Entry {
     pub is_request: bool,
 }
 
+/// What the files of one batch have had so far.
+#[derive(Default)]
+pub struct Counts {
+    /// The last position that has served as an id. The next file's positions follow it.
+    numbered: usize,
+    /// The rows that were passed over, though they may ask for erasure.
+    pub unclear: u64,
+}
+
 /// The rows of a file that ask for something to be suppressed. There is at least one.
 pub fn read(path: &Path, columns: &[(String, String)], progress: &dyn Progress) -> Result<Vec<Entry>> {
+    read_after(&mut Counts::default(), path, columns, progress)
+}
+
+/// As [`read`], for one of several files.
+pub fn read_after(
+    counts: &mut Counts,
+    path: &Path,
+    columns: &[(String, String)],
+    progress: &dyn Progress,
+) -> Result<Vec<Entry>> {
     let sheet = source::read(path, columns, progress)?;
     let mut entries = Vec::new();
-    for (record, position) in sheet.records.into_iter().zip(1..) {
+    for (record, position) in sheet.records.into_iter().zip(counts.numbered + 1..) {
         let place = record.place.clone();
         let warn = |message: &str| progress.warn(&format!("{place}: {message}"));
-        let entry = Entry::new(record, position, !sheet.has_secrets, &warn);
-        let entry = entry.map_err(|error| error.at(&place))?;
+        let entry =
+            Entry::new(record, position, !sheet.has_secrets, &warn).map_err(|error| error.at(&place))?;
+        match &entry {
+            Ok(entry) if entry.request.is_none() && entry.id == position.to_string() => {
+                counts.numbered = position
+            }
+            Ok(_) => {}
+            Err(Skip::Settled(reason)) => warn(&format!("skipped: {reason}")),
+            Err(Skip::Unclear(reason)) => {
+                warn(&format!("skipped: {reason}"));
+                counts.unclear += 1;
+            }
+        }
+        let entry = entry.ok();
         if sheet.has_request_types
             && entry.as_ref().is_some_and(|entry| entry.record.all(Field::RequestType).next().is_none())
         {
@@ -55,10 +86,14 @@ pub fn read(path: &Path, columns: &[(String, String)], progress: &dyn Progress) 
 }
 
 impl Entry {
-    fn new(record: Record, position: usize, is_request: bool, warn: &dyn Fn(&str)) -> Result<Option<Self>> {
+    fn new(
+        record: Record,
+        position: usize,
+        is_request: bool,
+        warn: &dyn Fn(&str),
+    ) -> Result<Result<Self, Skip>> {
         if let Some(reason) = reason_to_skip(&record, is_request)? {
-            warn(&format!("skipped: {reason}"));
-            return Ok(None);
+            return Ok(Err(reason));
         }
         record.doubts().for_each(|doubt| warn(&doubt));
         if record.all(Field::Context).any(super::contexts::is_garbled) {
@@ -69,8 +104,7 @@ impl Entry {
         let subject = subject(&record, is_request)?;
         let secrets = if is_request { details::of(&record, warn)? } else { secrets(&record)? };
         if secrets.is_empty() && subject.is_none() {
-            warn("skipped: it has no name, and nothing else to look for");
-            return Ok(None);
+            return Ok(Err(Skip::Unclear("it has no name, and nothing else to look for")));
         }
         if !is_request && record.one(Field::Key)?.is_some_and(|key| key.trim().len() < MIN_KEY_CHARS) {
             warn("the key is short enough to guess; `openssl rand -hex 32` makes a good one");
@@ -95,7 +129,15 @@ impl Entry {
             warn("the `request` is not read: it is not an id, or it holds personal data");
         }
         let id = stated.unwrap_or_else(|| position.to_string());
-        Ok(Some(Self { id, request, subject, secrets, record, is_request }))
+        Ok(Ok(Self { id, request, subject, secrets, record, is_request }))
+    }
+
+    /// As [`Self::into_cards`], for someone who must stay out of the corpus. A request with only a name gives a card of that.
+    pub fn into_past_cards(mut self) -> Result<Vec<Card>> {
+        if self.secrets.is_empty() {
+            self.secrets.extend(self.subject.clone().map(|name| ("name".to_owned(), name)));
+        }
+        self.into_cards()
     }
 
     /// A card for each secret. A request's are named like `DSR-7-email` and `DSR-7-email-2`.
@@ -140,7 +182,9 @@ fn subject(record: &Record, request: bool) -> Result<Option<String>> {
         .map(trimmed)
         .collect();
     let name = record.one(Field::Name)?.map(trimmed).filter(|_| parts.len() < 2);
-    let name = name.or((!parts.is_empty()).then(|| parts.join(" "))).or(subject);
+    let name = name
+        .or((!parts.is_empty()).then(|| parts.join(" ")))
+        .or(subject.filter(|subject| is_a_name(subject)));
     Ok(name.filter(|name| !is_placeholder(name) && guess_kind(name) != "email"))
 }
 

@@ -38,3 +38,13 @@ pub fn read(path: &Path, columns: &[(String, String)], progress: &dyn Progress) 
     cards.iter().try_for_each(builder::check_testable)?;
     Ok(cards)
 }
+
+/// Reads earlier cards, or an earlier sheet of requests.
+pub(crate) fn read_past(
+    path: &Path,
+    columns: &[(String, String)],
+    progress: &dyn Progress,
+) -> Result<Vec<Card>> {
+    let cards = entry::read(path, columns, progress)?.into_iter().map(entry::Entry::into_past_cards);
+    Ok(cards.collect::<Result<Vec<_>>>()?.concat())
+}

@@ -25,6 +25,7 @@ pub use builder::CardBuilder;
 pub use definition::Card;
 pub use field::check_column;
 pub use file::read;
+pub(crate) use file::read_past;
 pub(crate) use kind::guess_kind;
 pub(crate) use layout::is_own_output;
 pub use limits::{MAX_CARDS, MAX_CONTEXTS, MAX_TEXT_CHARS};

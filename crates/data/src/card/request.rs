@@ -40,15 +40,15 @@ struct Batch {
 
 impl Request {
     /// Reads sheets of requests, or files of cards. Rows with one id and one name are one request, and so are
-    /// cards that record one.
+    /// cards that record one. Also gives how many rows were passed over that may ask for erasure.
     pub fn read_all(
         paths: &[PathBuf],
         columns: &[(String, String)],
         progress: &dyn Progress,
-    ) -> Result<Vec<Self>> {
-        let mut batch = Batch::default();
+    ) -> Result<(Vec<Self>, u64)> {
+        let (mut batch, mut counts) = (Batch::default(), entry::Counts::default());
         for path in paths {
-            let entries = entry::read(path, columns, progress)?;
+            let entries = entry::read_after(&mut counts, path, columns, progress)?;
             let cells =
                 entries.iter().map(|entry| entry.record.all(Field::Received).next().unwrap_or_default());
             let days = received::days(&cells.collect::<Vec<_>>());
@@ -61,7 +61,7 @@ impl Request {
                 }
             }
         }
-        Ok(batch.requests)
+        Ok((batch.requests, counts.unclear))
     }
 
     /// What its cards record as their request.

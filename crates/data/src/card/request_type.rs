@@ -32,14 +32,22 @@ const HARMLESS: [&str; 6] = [
     "erasure or deletion",
 ];
 
+/// Why a row is passed over.
+pub(super) enum Skip {
+    /// It does not ask for erasure.
+    Settled(String),
+    /// It may.
+    Unclear(&'static str),
+}
+
 /// Why a row is not to be acted on. The reason uses our words and never the cell's.
 ///
 /// `is_request` is false for a row of a file of cards, whose `type` may be a kind.
-pub(super) fn reason_to_skip(record: &Record, is_request: bool) -> Result<Option<String>> {
+pub(super) fn reason_to_skip(record: &Record, is_request: bool) -> Result<Option<Skip>> {
     const CLOSED: [&str; 7] = ["rejected", "denied", "refused", "withdrawn", "cancelled", "canceled", "spam"];
     let status = words::plain(record.one(Field::Status)?.unwrap_or_default());
     if let Some(word) = CLOSED.iter().find(|word| words::split(&status, word).len() > 1) {
-        return Ok(Some(format!("its status is {word}")));
+        return Ok(Some(Skip::Settled(format!("its status is {word}"))));
     }
     let stated: Vec<&str> = record.all(Field::RequestType).collect();
     let loose = record.one(Field::Type)?.filter(|text| is_request || right(text).is_some());
@@ -50,12 +58,12 @@ pub(super) fn reason_to_skip(record: &Record, is_request: bool) -> Result<Option
         if stated.is_empty() { loose.or(named).unwrap_or_default().to_owned() } else { stated.join(" ") };
     Ok(match right(&asked) {
         Some("erasure") if is_doubtful(&asked) => {
-            Some("its request type is unclear; write `erasure` if that is what it asks for".to_owned())
+            Some(Skip::Unclear("its request type is unclear; write `erasure` if that is what it asks for"))
         }
         Some("erasure") => None,
-        Some(other) => Some(format!("it asks for {other}, not erasure")),
+        Some(other) => Some(Skip::Settled(format!("it asks for {other}, not erasure"))),
         None if asked.is_empty() => None,
-        None => Some("its request type is not a known word for erasure".to_owned()),
+        None => Some(Skip::Unclear("its request type is not a known word for erasure")),
     })
 }
 
@@ -72,4 +80,16 @@ fn is_doubtful(request_type: &str) -> bool {
     text.contains(['?', '不', '勿'])
         || text.contains("しない")
         || words.any(|word| DOUBTS.split_whitespace().any(|doubt| doubt == word))
+}
+
+/// Whether a cell could be a person's name, and is no ticket's subject line.
+pub(super) fn is_a_name(cell: &str) -> bool {
+    const OF_A_SUBJECT_LINE: [&str; 8] =
+        ["request", "data", "account", "gdpr", "privacy", "my", "please", "re"];
+    let is_of_a_line = |word: &str| {
+        OF_A_SUBJECT_LINE.contains(&&*words::squeezed(word)) || word.len() > 5 && right(word).is_some()
+    };
+    !cell.split_whitespace().any(is_of_a_line)
+        && !cell.contains(char::is_numeric)
+        && cell.split_whitespace().count() <= 5
 }

@@ -1,19 +1,23 @@
 //! Arrow files, such as those of `save_to_disk`, read as JSON Lines and copied with changes.
 
+use std::cell::Cell;
 use std::io::{BufReader, BufWriter, Read, Seek};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Date32Type, Float64Type, Int32Type, Int64Type, UInt32Type, UInt64Type};
+use arrow_array::types::{
+    Date32Type, Date64Type, Decimal128Type, Float64Type, Int16Type, Int32Type, Int64Type, UInt16Type,
+    UInt32Type, UInt64Type,
+};
 use arrow_array::{
     Array, ArrayRef, BinaryArray, BooleanArray, LargeBinaryArray, LargeStringArray, OffsetSizeTrait,
     RecordBatch, RecordBatchReader, RecordBatchWriter, StringArray, StringViewArray, StructArray, make_array,
 };
 use arrow_ipc::reader::{FileReader, StreamReader};
 use arrow_ipc::writer::{FileWriter, StreamWriter};
-use arrow_schema::{ArrowError, DataType};
+use arrow_schema::{ArrowError, DataType, TimeUnit};
 use ldede_core::{Error, Result, files};
 use serde_json::Value;
 
@@ -48,7 +52,7 @@ fn open(path: &Path) -> Result<(Box<dyn RecordBatchReader>, bool)> {
 pub(super) fn rows(path: &Path) -> Result<Rows> {
     let (mut reader, _) = open(path)?;
     let (mut batch, mut next, mut share) = (StructArray::new_empty_fields(0, None), 0, 0);
-    Ok(Rows::new(move || {
+    Ok(Rows::new(move |unread| {
         guarded("Arrow", || -> Result<_, ArrowError> {
             while next == batch.len() {
                 let Some(read) = reader.next().transpose()? else { return Ok(None) };
@@ -57,13 +61,9 @@ pub(super) fn rows(path: &Path) -> Result<Rows> {
                 share = batch.to_data().get_slice_memory_size()? / batch.len().max(1);
             }
             next += 1;
-            Ok(Some((value(&batch, next - 1)?, share as u64)))
+            Ok(Some((value(&batch, next - 1, unread)?, share as u64)))
         })
     }))
-}
-
-fn unread() -> ArrowError {
-    ArrowError::NotYetImplemented(String::new())
 }
 
 /// The items that the list or map at `at` has in its array's child.
@@ -86,20 +86,34 @@ fn items(array: &dyn Array, at: usize) -> Option<(&dyn Array, Range<usize>)> {
     })
 }
 
-fn value(array: &dyn Array, at: usize) -> Result<Value, ArrowError> {
+fn value(array: &dyn Array, at: usize, unread: &Cell<u64>) -> Result<Value, ArrowError> {
     if array.is_null(at) {
         return Ok(Value::Null);
     }
     if let Some((child, range)) = items(array, at) {
-        return range.map(|item| value(child, item)).collect();
+        return range.map(|item| value(child, item, unread)).collect();
     }
     Ok(match array.data_type() {
         DataType::Utf8 => array.as_string::<i32>().value(at).into(),
         DataType::LargeUtf8 => array.as_string::<i64>().value(at).into(),
         DataType::Utf8View => array.as_string_view().value(at).into(),
-        // Images and sound are left out.
-        DataType::Binary => str::from_utf8(array.as_binary::<i32>().value(at)).ok().into(),
-        DataType::LargeBinary => str::from_utf8(array.as_binary::<i64>().value(at)).ok().into(),
+        DataType::Binary => rows::binary(array.as_binary::<i32>().value(at), unread),
+        DataType::LargeBinary => rows::binary(array.as_binary::<i64>().value(at), unread),
+        DataType::BinaryView => rows::binary(array.as_binary_view().value(at), unread),
+        DataType::FixedSizeBinary(_) => rows::binary(array.as_fixed_size_binary().value(at), unread),
+        DataType::Int16 => array.as_primitive::<Int16Type>().value(at).into(),
+        DataType::UInt16 => array.as_primitive::<UInt16Type>().value(at).into(),
+        DataType::Decimal128(..) => array.as_primitive::<Decimal128Type>().value_as_string(at).into(),
+        DataType::Date64 => rows::time(array.as_primitive::<Date64Type>().value(at), 1_000).into(),
+        DataType::Timestamp(unit, _) => {
+            let per_second = match unit {
+                TimeUnit::Second => 1,
+                TimeUnit::Millisecond => 1_000,
+                TimeUnit::Microsecond => 1_000_000,
+                TimeUnit::Nanosecond => 1_000_000_000,
+            };
+            rows::time(array.to_data().buffer::<i64>(0)[at], per_second).into()
+        }
         DataType::Int32 => array.as_primitive::<Int32Type>().value(at).into(),
         DataType::Int64 => array.as_primitive::<Int64Type>().value(at).into(),
         DataType::UInt32 => array.as_primitive::<UInt32Type>().value(at).into(),
@@ -109,15 +123,27 @@ fn value(array: &dyn Array, at: usize) -> Result<Value, ArrowError> {
         DataType::Struct(fields) => {
             let columns = fields.iter().zip(array.as_struct().columns());
             columns
-                .map(|(field, column)| Ok((field.name(), value(column, at)?)))
+                .map(|(field, column)| Ok((field.name(), value(column, at, unread)?)))
                 .collect::<Result<_, ArrowError>>()?
         }
         DataType::Dictionary(..) => {
             let entry = array.slice(at, 1);
-            value(entry.as_any_dictionary().values(), entry.as_any_dictionary().normalized_keys()[0])?
+            value(entry.as_any_dictionary().values(), entry.as_any_dictionary().normalized_keys()[0], unread)?
         }
-        other if other.is_nested() || *other == DataType::BinaryView => return Err(unread()),
-        _ => Value::Null,
+        // These are too small to hold a personal value.
+        DataType::Null
+        | DataType::Boolean
+        | DataType::Int8
+        | DataType::UInt8
+        | DataType::Float16
+        | DataType::Float32 => Value::Null,
+        DataType::Time32(_) | DataType::Time64(_) | DataType::Duration(_) | DataType::Interval(_) => {
+            Value::Null
+        }
+        _ => {
+            unread.update(|count| count + 1);
+            Value::Null
+        }
     })
 }
 
@@ -188,7 +214,7 @@ fn changed(array: &ArrayRef, changes: &[Option<&Change>]) -> Result<ArrayRef, Ar
     if let Some((child, _)) = items(array, 0) {
         let mut of_items = vec![None; child.len()];
         for (at, &change) in changes.iter().enumerate() {
-            of_items[items(array, at).ok_or_else(unread)?.1].fill(change);
+            of_items[items(array, at).ok_or(ArrowError::NotYetImplemented(String::new()))?.1].fill(change);
         }
         return with_children(vec![changed(&make_array(child.to_data()), &of_items)?]);
     }
@@ -223,7 +249,7 @@ fn changed(array: &ArrayRef, changes: &[Option<&Change>]) -> Result<ArrayRef, Ar
 fn without_numbers(array: &ArrayRef, changes: &[Option<&Change>]) -> Result<ArrayRef, ArrowError> {
     let hit = |(at, change): (usize, &Option<&Change>)| {
         let Some(change) = change else { return Ok(Some(false)) };
-        Ok(Some(match value(array, at)? {
+        Ok(Some(match value(array, at, &Cell::default())? {
             Value::String(day) => change.replacement(&day).is_some(),
             number => change.hits_number(&number.to_string()),
         }))

@@ -3,11 +3,13 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::document::{Document, Source};
 use super::format::Format;
 use super::place::{Flaw, Place};
 use super::record::Record;
+use super::tokens::{self, Codec, RoundTrip, Tokenised};
 use super::{json, mail, plain};
 
 /// Each thing that was wrong with a batch, with where it begins and how often it was met.
@@ -26,6 +28,9 @@ pub(super) struct Batch {
     pub first: Place,
     /// How many bytes of the file on disk the batch accounts for.
     pub stored: u64,
+    /// How many values of its rows are of a type that is not read.
+    pub unread: u64,
+    pub codec: Option<Arc<dyn Codec>>,
 }
 
 impl Batch {
@@ -36,10 +41,8 @@ impl Batch {
 
     /// Shows `visit` each document that is not blank. Their spans are in the batch's bytes.
     pub fn documents(&self, visit: &mut dyn FnMut(&Document)) -> Flaws {
-        let mut flaws = Flaws::new();
-        if self.is_header && !matches!(self.format, Format::Table(_)) {
-            return flaws;
-        }
+        let mut flaws =
+            Flaws::from_iter((self.unread > 0).then_some((Flaw::UnknownValue, (self.first, self.unread))));
         let mut flaw = |place, flaw| flaws.entry(flaw).or_insert((place, 0)).1 += 1;
         let mut show = |mut document: Document| {
             if self.is_header || self.is_description {
@@ -69,17 +72,32 @@ impl Batch {
                 self.paragraphs(&text, &mut show);
                 return flaws;
             }
+            Format::Json { .. } if self.is_header => {
+                show(Document::of_text(&text, 0..text.len(), self.first));
+                return flaws;
+            }
             Format::Table(table) => {
+                let has_tokens = !self.is_header
+                    && table
+                        .columns
+                        .iter()
+                        .any(|(_, name)| name.ends_with("_ids") && tokens::is_column(name));
                 for (span, cells) in table.dialect.rows(text.as_bytes()) {
                     table.fill(&cells, record.cleared());
                     let place = lines(span.start);
-                    show(Document::of_record(record.join(), Source::Row(table, &cells), span, place));
+                    if has_tokens {
+                        flaw(place, Flaw::Tokens);
+                    }
+                    let document =
+                        Document::of_record(record.join(), Source::Row(table, &cells), span, place);
+                    show(Document { has_tokens, ..document });
                 }
                 return flaws;
             }
             Format::Json { .. } => json::records(text.as_bytes()).collect(),
             _ => json::lines(&text).collect(),
         };
+        let (may_have_tokens, mut round_trip) = (tokens::may_be_in(&text), RoundTrip::default());
         for span in records {
             let raw = text[span.clone()].trim_start_matches('\u{feff}');
             let (place, span) = (lines(span.start), span.end - raw.len()..span.end);
@@ -89,11 +107,38 @@ impl Batch {
                 json::fill(&source, record.cleared())
             };
             if is_valid {
-                show(Document::of_record(record.join(), Source::Json(&source), span, place));
+                let tokenised = may_have_tokens.then(|| Tokenised::of(&source)).flatten();
+                let has_tokens = tokenised.is_some();
+                // The object that holds a list of records may have more keys and strings after it.
+                let is_a_field = raw.starts_with('"')
+                    && (text[..span.start].trim_end().ends_with(':')
+                        || text[span.end..].trim_start().starts_with(':'));
+                let is_record = !(is_a_field && matches!(self.format, Format::Json { listed: true }));
+                match (tokenised, self.codec.as_deref()) {
+                    (None, _) => {}
+                    (Some(_), None) => flaw(place, Flaw::Tokens),
+                    (Some(tokenised), Some(codec)) => {
+                        round_trip.add(&tokenised, codec);
+                        match tokenised.decoded(codec) {
+                            Some(decoded) if json::fill(&decoded, record.cleared()) => {
+                                source = decoded.into()
+                            }
+                            _ => flaw(place, Flaw::OtherTokens),
+                        }
+                    }
+                }
+                show(Document {
+                    has_tokens,
+                    is_record,
+                    ..Document::of_record(record.join(), Source::Json(&source), span, place)
+                });
             } else if raw.contains(char::is_alphanumeric) {
                 flaw(place, Flaw::NotJson);
                 show(Document::of_text(&text, span, place));
             }
+        }
+        if round_trip.has_failed() {
+            flaw(self.first, Flaw::OtherTokens);
         }
         flaws
     }

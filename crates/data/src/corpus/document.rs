@@ -1,11 +1,14 @@
 //! One piece of training text, and the record that it was made from.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::ops::Range;
 
 use csv::ByteRecord;
+use ldede_core::conversation::AS_NUMBER;
 use serde_json::Value;
 
+use super::outline::{Outline, nth_leaf};
 use super::place::Place;
 use super::record::{self, Part, Record, Speaker};
 use super::table::Table;
@@ -27,6 +30,10 @@ pub struct Document<'a> {
     /// Where it is in its batch.
     pub(super) span: Range<usize>,
     pub(super) source: Source<'a>,
+    /// It has token ids, which no replacement in its text would change.
+    pub(super) has_tokens: bool,
+    /// Its JSON, parsed when first needed.
+    pub(super) outline: OnceCell<Option<Outline>>,
 }
 
 #[derive(Clone, Copy)]
@@ -52,6 +59,8 @@ impl<'a> Document<'a> {
             is_record: true,
             span,
             source,
+            has_tokens: false,
+            outline: OnceCell::new(),
         }
     }
 
@@ -68,7 +77,7 @@ impl<'a> Document<'a> {
     ) -> Self {
         let Record { text: reach, body, parts, .. } = record;
         let text = &reach[..record.shown];
-        Self { text, reach, body: *body, lead: "", place, parts, is_record: true, span, source }
+        Self { text, reach, body: *body, parts, span, source, ..Self::of_text("", 0..0, place) }
     }
 
     /// [`Self::reach`] with spaces for the labels, so that a value can be split over fields.
@@ -127,39 +136,25 @@ impl<'a> Document<'a> {
         system.map(|part| part.range.end).filter(|&end| end <= at).unwrap_or(0)
     }
 
-    /// The record, with `mark` in place of this range of the text.
+    /// The record, with `mark` in place of this range of the text. A long list of turns loses those that no card could
+    /// hold.
     pub fn marked(&self, range: &Range<usize>, mark: &str) -> Option<Value> {
         let part = self.part_at(range.start)?;
-        let mut record = match self.source {
+        let (mut record, mut left) = match self.source {
             Source::Text | Source::Mail => return None,
-            Source::Json(json) => serde_json::from_str(json).ok()?,
-            Source::Row(table, row) => table.object(row),
+            Source::Json(json) => self.outline.get_or_init(|| Outline::of(json)).as_ref()?.up_to(part.leaf),
+            // A row's `leaf` counts only cells, but as a JSON object each cell also has a key.
+            Source::Row(table, row) => (table.object(row), 2 * part.leaf + 1),
         };
-        // A row's `leaf` counts only cells, but as a JSON object each cell also has a key.
-        let mut left = if let Source::Row(..) = self.source { 2 * part.leaf + 1 } else { part.leaf };
-        let Value::String(leaf) = nth_leaf(&mut record, &mut left)? else { return None };
-        // A key that is given twice shifts the count.
-        if *leaf != self.reach[part.range.clone()] {
-            return None;
+        match nth_leaf(&mut record, &mut left)? {
+            // A key that is given twice shifts the count.
+            Value::String(leaf) if *leaf == self.reach[part.range.clone()] => {
+                let end = range.end.min(part.range.end);
+                leaf.replace_range(range.start - part.range.start..end - part.range.start, mark);
+            }
+            number @ Value::Number(_) => *number = [mark, AS_NUMBER].concat().into(),
+            _ => return None,
         }
-        let end = range.end.min(part.range.end);
-        leaf.replace_range(range.start - part.range.start..end - part.range.start, mark);
         Some(record)
-    }
-}
-
-/// The scalar at index `left` in document order. Object keys count towards the index, but are never returned.
-fn nth_leaf<'a>(value: &'a mut Value, left: &mut usize) -> Option<&'a mut Value> {
-    match value {
-        Value::Array(items) => items.iter_mut().find_map(|item| nth_leaf(item, left)),
-        Value::Object(entries) => entries.values_mut().find_map(|item| {
-            *left = left.wrapping_sub(1);
-            nth_leaf(item, left)
-        }),
-        _ if *left == 0 => Some(value),
-        _ => {
-            *left -= 1;
-            None
-        }
     }
 }

@@ -2,20 +2,23 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use ldede_core::{Error, Progress, Result, Silent, files};
 use rayon::prelude::*;
 
 use super::batch::{Batch, Flaws};
 use super::document::Document;
+use super::manifest;
 use super::place::{Flaw, Place};
 use super::reader::{self, Reader};
+use super::tokens::Codec;
 use crate::encoding;
 
 /// Files of training text, which can be read any number of times.
 pub struct Corpus {
     pub(super) files: Vec<Member>,
+    pub(crate) codec: Option<Arc<dyn Codec>>,
     /// How many files were left out, by flaw.
     left_out: BTreeMap<Flaw, u64>,
     /// How many documents had each flaw, at the latest reading.
@@ -36,7 +39,7 @@ pub(super) struct Member {
 
 /// The first documents of a corpus, up to `limit_bytes` of text. There is at least one.
 pub fn texts(path: &Path, limit_bytes: usize, progress: &dyn Progress) -> Result<Vec<String>> {
-    let corpus = Corpus::list(&[path.to_owned()], progress)?;
+    let corpus = Corpus::list(&[path.to_owned()], None, progress)?;
     let (mut texts, mut left) = (Vec::new(), limit_bytes);
     corpus.head(Some(progress), |document| {
         let body = encoding::with_lf(document.text[..document.body].trim().to_owned());
@@ -55,7 +58,16 @@ impl Corpus {
     /// The files named, and those in the folders named. Each is checked now, so that the last of
     /// many does not fail after the rest have been searched.
     pub fn open(paths: &[PathBuf], progress: &dyn Progress) -> Result<Self> {
-        let corpus = Self::list(paths, progress)?;
+        Self::with_tokens(paths, None, progress)
+    }
+
+    /// As [`Self::open`], with the tokenizer that decodes any token ids.
+    pub fn with_tokens(
+        paths: &[PathBuf],
+        codec: Option<Arc<dyn Codec>>,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        let corpus = Self::list(paths, codec, progress)?;
         for (file, member) in corpus.files.iter().enumerate() {
             if member.size.is_none() {
                 return Err(Error::input("a corpus is read more than once, so it cannot be a pipe")
@@ -67,9 +79,9 @@ impl Corpus {
         Ok(corpus)
     }
 
-    fn list(paths: &[PathBuf], progress: &dyn Progress) -> Result<Self> {
+    fn list(paths: &[PathBuf], codec: Option<Arc<dyn Codec>>, progress: &dyn Progress) -> Result<Self> {
         let (mut members, mut seen) = (Vec::new(), HashSet::new());
-        let mut left_out = BTreeMap::new();
+        let (mut left_out, mut hidden) = (BTreeMap::new(), Vec::new());
         for root in paths {
             let mut pending = vec![root.clone()];
             while let Some(path) = pending.pop() {
@@ -81,8 +93,10 @@ impl Corpus {
                 }
                 if found.is_dir() {
                     path.read_dir().map_err(failed)?;
-                    let visible = |path: &PathBuf| !files::name_of(path).starts_with('.');
-                    pending.extend(files::list(&path).into_iter().rev().filter(visible));
+                    for inner in files::list(&path).into_iter().rev() {
+                        if files::name_of(&inner).starts_with('.') { &mut hidden } else { &mut pending }
+                            .push(inner);
+                    }
                     continue;
                 }
                 let size = found.is_file().then_some(found.len());
@@ -91,7 +105,8 @@ impl Corpus {
                     _ => files::name_of(&path).into(),
                 };
                 let is_media = reader::is_media(&path);
-                if path != *root && (size.is_none() || is_media || reader::is_foreign(&path)) {
+                if path != *root && (size.is_none() || is_media || reader::is_foreign(&path, codec.as_ref()))
+                {
                     let flaw = if is_media { Flaw::MediaFile } else { Flaw::UnknownFile };
                     let count = left_out.entry(flaw).and_modify(|count| *count += 1).or_insert(1);
                     // A folder of images would bury every other message.
@@ -103,7 +118,24 @@ impl Corpus {
                 members.push(Member { root: root.clone(), path, name, size });
             }
         }
-        Ok(Self { files: members, left_out, flaws: Mutex::default(), warned: Mutex::default() })
+        hidden.retain(|path| {
+            !is_bookkeeping(path) && path.canonicalize().is_ok_and(|real| !seen.contains(&real))
+        });
+        for path in hidden {
+            *left_out.entry(Flaw::HiddenFile).or_default() += 1;
+            progress.warn(&format!("{}: {}", path.display(), Flaw::HiddenFile.warning()));
+        }
+        Ok(Self { files: members, codec, left_out, flaws: Mutex::default(), warned: Mutex::default() })
+    }
+
+    /// Counts it as a flaw that some of the files are scrubbed copies, in which nobody who was scrubbed can be found.
+    pub fn note_scrubbed_files(&mut self, progress: &dyn Progress) {
+        let copies = manifest::copies_among(self.paths());
+        copies
+            .first()
+            .inspect(|path| progress.warn(&format!("{}: {}", path.display(), Flaw::ScrubbedFile.warning())));
+        let count = copies.len() as u64;
+        self.left_out.extend((count > 0).then_some((Flaw::ScrubbedFile, count)));
     }
 
     /// The size of the files as stored.
@@ -178,7 +210,9 @@ impl Corpus {
     }
 
     pub(super) fn reader(&self, file: usize, progress: &dyn Progress) -> Result<Reader> {
-        Reader::open(&self.files[file].path, file, &|message| self.warn(file, message, "", progress))
+        Reader::open(&self.files[file].path, file, self.codec.as_ref(), &|message| {
+            self.warn(file, message, "", progress)
+        })
     }
 
     fn batches(&self, progress: &dyn Progress) -> impl Iterator<Item = Result<Batch>> {
@@ -203,6 +237,14 @@ impl Corpus {
             progress.warn(&(message + detail));
         }
     }
+}
+
+/// Whether a hidden file or folder is one that a tool keeps for itself, and that no trainer reads.
+fn is_bookkeeping(path: &Path) -> bool {
+    let name = files::name_of(path);
+    [".cache", ".DS_Store", manifest::NAME].contains(&&*name)
+        || name.starts_with(".git")
+        || name.starts_with("._")
 }
 
 /// Runs `work` on one wave of batches while the next is read, and merges the results in order.

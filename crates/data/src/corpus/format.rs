@@ -6,7 +6,8 @@ use ldede_core::pattern::bytes_pattern;
 use regex::bytes::Regex;
 
 use super::table::Table;
-use super::{json, mail, plain};
+use super::tokens::Packed;
+use super::{fields, json, mail, plain, record};
 
 #[derive(Clone)]
 pub enum Format {
@@ -22,15 +23,14 @@ pub enum Format {
     Parquet,
     /// Arrow, whose rows are converted to JSON Lines as they are read.
     Arrow,
+    /// Its documents arrive as JSON Lines of token ids.
+    Tokens(Packed),
 }
 
 impl Format {
     /// The format of text that begins with `sample`, and how many bytes come before its records.
     pub fn of(extension: &str, sample: &[u8]) -> (Self, usize) {
         static OBJECT: LazyLock<Regex> = LazyLock::new(|| bytes_pattern(r#"^[\s\[]*\{\s*""#));
-        static WRAPPER: LazyLock<Regex> = LazyLock::new(|| {
-            bytes_pattern(r#"^\s*\{\s*"(data|rows|train|examples|records|items)"\s*:\s*\[\s*\{"#)
-        });
         if matches!(extension, "csv" | "tsv") {
             let (table, header) = Table::of(sample, extension == "tsv");
             return (Self::Table(Arc::new(table)), header);
@@ -43,7 +43,7 @@ impl Format {
         let whole = |line: &&[u8]| matches!(line.trim_ascii_end(), [b'{', .., b'}'] | [b'[', .., b']']);
         let continued = |line: &&[u8]| matches!(line.trim_ascii(), [.., b',' | b'[' | b'{']);
         let is_lone =
-            matches!(extension, "jsonl" | "ndjson") && sample.starts_with(b"{") && !WRAPPER.is_match(sample);
+            matches!(extension, "jsonl" | "ndjson") && sample.starts_with(b"{") && wrapper(sample).is_none();
         if (lines.len() > 1 || is_lone)
             && lines.iter().any(whole)
             && !continued(&lines[0])
@@ -51,7 +51,7 @@ impl Format {
         {
             return (Self::JsonLines, 0);
         }
-        let header = WRAPPER.find(sample).map_or(0, |wrapper| wrapper.end() - 1);
+        let header = wrapper(sample).unwrap_or(0);
         (Self::Json { listed: header > 0 || sample.trim_ascii_start().starts_with(b"[") }, header)
     }
 
@@ -59,7 +59,7 @@ impl Format {
     pub fn unit(&self) -> &'static str {
         match self {
             Self::Plain | Self::JsonLines | Self::Json { .. } | Self::Table(_) | Self::Mail => "line",
-            Self::Parquet | Self::Arrow => "row",
+            Self::Parquet | Self::Arrow | Self::Tokens(_) => "row",
         }
     }
 
@@ -67,7 +67,9 @@ impl Format {
     pub fn cut(&self, bytes: &[u8]) -> Option<usize> {
         let end = match self {
             Self::Plain => plain::cut(&bytes[..bytes.len() - plain::EDGE_BYTES]),
-            Self::JsonLines | Self::Parquet | Self::Arrow => memchr::memrchr(b'\n', bytes).map(|at| at + 1),
+            Self::JsonLines | Self::Parquet | Self::Arrow | Self::Tokens(_) => {
+                memchr::memrchr(b'\n', bytes).map(|at| at + 1)
+            }
             Self::Json { .. } => {
                 json::records(bytes).map(|record| record.end).filter(|&end| end < bytes.len()).last()
             }
@@ -76,4 +78,16 @@ impl Format {
         };
         end.filter(|&end| end > 0)
     }
+}
+
+/// Where the records begin, if they are in a list inside one object, as an export has them. Before that list it has only
+/// counts, links and the like, and the list is no part of a record, as `messages` is.
+fn wrapper(sample: &[u8]) -> Option<usize> {
+    static START: LazyLock<Regex> = LazyLock::new(|| {
+        let field = r#"\s*"[^"]*"\s*:\s*(?:"[^"\s@]*"|[\w.+-]+|\{[^\[\]{}@]*\})\s*,"#;
+        bytes_pattern(&format!(r#"^\s*\{{(?:{field})*\s*"([^"]*)"\s*:\s*\[\s*\{{"#))
+    });
+    let found = START.captures(sample)?;
+    let name = String::from_utf8_lossy(&found[1]).to_lowercase();
+    (record::rank(&name) == record::OTHER && !fields::TOOLS.contains(&&*name)).then(|| found[0].len() - 1)
 }

@@ -196,7 +196,8 @@ impl<'de> Visitor<'de> for Value<'_> {
                 // Who speaks, which ShareGPT calls `from`, is not part of what a turn says.
                 (
                     Some(_),
-                    "role" | "type" | "from" | "name" | "id" | "tool_call_id" | "image_url" | "media_type",
+                    "role" | "type" | "from" | "name" | "id" | "tool_call_id" | "call_id" | "tool_use_id"
+                    | "toolUseId" | "signature" | "image_url" | "media_type",
                 ) => (OTHER, Speaker::Nobody),
                 (Some(rank), _) => (rank, self.speaker),
             };

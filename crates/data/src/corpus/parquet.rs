@@ -1,11 +1,13 @@
 //! Parquet files, read as JSON Lines and copied with changes.
 
+use std::cell::Cell;
+use std::collections::HashSet;
 use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
 use ldede_core::{Error, Result};
-use parquet::basic::Compression;
+use parquet::basic::{Compression, LogicalType};
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
 use parquet::data_type::{ByteArray, DataType};
 use parquet::errors::ParquetError;
@@ -44,8 +46,15 @@ fn open(path: &Path) -> Result<(SerializedFileReader<File>, u64)> {
 pub(super) fn rows(path: &Path) -> Result<Rows> {
     let (reader, size) = open(path)?;
     let share = size / reader.metadata().file_metadata().num_rows().max(1) as u64;
+    let columns = reader.metadata().file_metadata().schema_descr().columns().iter();
+    let times =
+        columns.filter(|column| matches!(column.logical_type_ref(), Some(LogicalType::Timestamp { .. })));
+    let times: HashSet<String> = times.flat_map(|column| column.path().parts().to_vec()).collect();
     let mut rows = RowIter::from_file_into(Box::new(reader)).with_batch_size(64);
-    Ok(Rows::new(move || Ok(decoding(|| rows.next().transpose())?.map(|row| (object(&row), share)))))
+    Ok(Rows::new(move |unread| {
+        Ok(decoding(|| rows.next().transpose())?
+            .map(|row| (Values { times: &times, unread }.object(&row), share)))
+    }))
 }
 
 /// Writes the file again with these changes, and with its schema, metadata and row groups.
@@ -102,7 +111,9 @@ impl Column<'_> {
             ColumnReader::Int32ColumnReader(reader) => self.copy_values(reader, |change, value| {
                 number(change, value).filter(|_| !change.hits_day(value))
             }),
-            ColumnReader::Int64ColumnReader(reader) => self.copy_values(reader, number),
+            ColumnReader::Int64ColumnReader(reader) => self.copy_values(reader, |change, value| {
+                number(change, value).filter(|_| !change.hits_time(value))
+            }),
             ColumnReader::DoubleColumnReader(reader) => self.copy_values(reader, number),
             ColumnReader::FloatColumnReader(reader) => self.copy_values(reader, number),
             ColumnReader::BoolColumnReader(reader) => self.copy_values(reader, |_, value| Some(value)),
@@ -173,30 +184,43 @@ struct Levels<T> {
     values: Vec<T>,
 }
 
-fn object(row: &Row) -> Value {
-    row.get_column_iter().map(|(name, field)| (name.clone(), value(field))).collect()
+/// Turns a file's fields into JSON.
+struct Values<'a> {
+    /// The names on the paths to its timestamps. The library gives those in nanoseconds as plain numbers.
+    times: &'a HashSet<String>,
+    unread: &'a Cell<u64>,
 }
 
-fn value(field: &Field) -> Value {
-    match field {
-        Field::Null => Value::Null,
-        Field::Str(text) => text.as_str().into(),
-        // Old writers leave text unmarked. Images and sound are left out.
-        Field::Bytes(bytes) => bytes.as_utf8().ok().into(),
-        Field::Group(row) => object(row),
-        Field::ListInternal(list) => list.elements().iter().map(value).collect(),
-        Field::MapInternal(map) => {
-            let name = |key| value(key).as_str().map_or_else(|| value(key).to_string(), str::to_owned);
-            map.entries().iter().map(|(key, field)| (name(key), value(field))).collect()
-        }
-        Field::Date(days) => rows::day(*days).into(),
-        // Spelling out a time can overflow, so these stay the numbers that are stored.
-        Field::TimeMillis(number) => (*number).into(),
-        Field::TimeMicros(number) | Field::TimestampMillis(number) | Field::TimestampMicros(number) => {
-            (*number).into()
-        }
-        number => {
-            decoding(|| Ok(number.to_string())).ok().and_then(|text| text.parse().ok()).unwrap_or_default()
+impl Values<'_> {
+    fn object(&self, row: &Row) -> Value {
+        row.get_column_iter().map(|(name, field)| (name.clone(), self.value(name, field))).collect()
+    }
+
+    fn value(&self, name: &str, field: &Field) -> Value {
+        let value = |field| self.value(name, field);
+        match field {
+            Field::Null => Value::Null,
+            Field::Str(text) => text.as_str().into(),
+            // Old writers leave text unmarked.
+            Field::Bytes(bytes) => rows::binary(bytes.data(), self.unread),
+            Field::Group(row) => self.object(row),
+            Field::ListInternal(list) => list.elements().iter().map(value).collect(),
+            Field::MapInternal(map) => {
+                let name = |key| value(key).as_str().map_or_else(|| value(key).to_string(), str::to_owned);
+                map.entries().iter().map(|(key, field)| (name(key), value(field))).collect()
+            }
+            Field::Date(days) => rows::day(*days).into(),
+            &Field::TimestampMillis(count) => rows::time(count, 1_000).map_or(count.into(), Value::from),
+            &Field::TimestampMicros(count) => rows::time(count, 1_000_000).map_or(count.into(), Value::from),
+            &Field::Long(count) if self.times.contains(name) => rows::time(count, 1_000_000_000).into(),
+            Field::TimeMillis(number) => (*number).into(),
+            Field::TimeMicros(number) => (*number).into(),
+            Field::Decimal(_) => {
+                let text = decoding(|| Ok(field.to_string().trim_end_matches('.').to_owned())).ok();
+                self.unread.update(|count| count + u64::from(text.is_none()));
+                text.into()
+            }
+            number => number.to_string().parse().unwrap_or_default(),
         }
     }
 }

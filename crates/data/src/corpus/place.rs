@@ -24,6 +24,11 @@ pub enum Flaw {
     Attachment,
     UnknownFile,
     MediaFile,
+    HiddenFile,
+    ScrubbedFile,
+    UnknownValue,
+    Tokens,
+    OtherTokens,
 }
 
 impl Flaw {
@@ -34,6 +39,15 @@ impl Flaw {
             Self::Attachment => "attachments that are not text are neither searched nor scrubbed",
             Self::UnknownFile => "skipped: it is not in a known format",
             Self::MediaFile => "skipped: it is an image, a sound or a video",
+            Self::HiddenFile => "skipped: it is hidden; name it after --corpus, or move it out of the folder",
+            Self::ScrubbedFile => "it is a scrubbed copy; search the text that the model was trained on",
+            Self::UnknownValue => {
+                "some values are neither text, numbers, dates nor media, and are not searched"
+            }
+            Self::Tokens => {
+                "token ids are not searched; give --tokenizer, and save a CSV of them as JSON Lines"
+            }
+            Self::OtherTokens => "its token ids do not seem to be this tokenizer's",
         }
     }
 
@@ -45,11 +59,15 @@ impl Flaw {
             Self::Attachment => Some("messages' attachments that are not text"),
             Self::UnknownFile => Some("files of an unknown format"),
             Self::MediaFile => Some("files of images, sound or video"),
+            Self::HiddenFile => Some("hidden files and folders"),
+            Self::ScrubbedFile => Some("the originals of scrubbed files"),
+            Self::UnknownValue => Some("values of an unknown type"),
+            Self::Tokens | Self::OtherTokens => Some("records' token ids"),
         }
     }
 
     /// Whether training text may have gone unseen.
     pub fn may_hide_text(self) -> bool {
-        matches!(self, Self::NotMail | Self::UnknownFile)
+        !matches!(self, Self::NotJson | Self::Attachment | Self::MediaFile)
     }
 }

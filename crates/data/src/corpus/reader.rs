@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
@@ -15,6 +16,7 @@ use super::format::Format;
 use super::place::Place;
 use super::plain::{self, SAMPLE_BYTES};
 use super::rows::Rows;
+use super::tokens::{Codec, Packed};
 use super::{arrow, mail, parquet};
 use crate::encoding;
 
@@ -39,6 +41,9 @@ pub(super) struct Reader {
     stream: Box<dyn Read>,
     /// Stored bytes that no batch has accounted for yet.
     stored: Rc<Cell<u64>>,
+    /// Values of an unknown type that no batch has accounted for yet.
+    unread: Rc<Cell<u64>>,
+    codec: Option<Arc<dyn Codec>>,
     pending: Vec<u8>,
     /// How much of `pending` is a header.
     header: usize,
@@ -47,11 +52,13 @@ pub(super) struct Reader {
 }
 
 /// Whether a file that was found in a folder is something other than a corpus.
-pub(super) fn is_foreign(path: &Path) -> bool {
+pub(super) fn is_foreign(path: &Path, codec: Option<&Arc<dyn Codec>>) -> bool {
     let suffix = extension(path);
     let named = ["txt", "csv", "tsv", "json", "jsonl", "ndjson", "mbox", "parquet", "arrow"]
         .contains(&suffix.as_str());
-    !named && Reader::open(path, 0, &|_| ()).is_err_and(|error| error.kind() == ldede_core::ErrorKind::Input)
+    !named
+        && Reader::open(path, 0, codec, &|_| ())
+            .is_err_and(|error| error.kind() == ldede_core::ErrorKind::Input)
 }
 
 pub(super) fn is_media(path: &Path) -> bool {
@@ -68,7 +75,12 @@ fn extension(path: &Path) -> String {
 }
 
 impl Reader {
-    pub fn open(path: &Path, file: usize, warn: &dyn Fn(&str)) -> Result<Self> {
+    pub fn open(
+        path: &Path,
+        file: usize,
+        codec: Option<&Arc<dyn Codec>>,
+        warn: &dyn Fn(&str),
+    ) -> Result<Self> {
         let opened = File::open(path).map_err(|cause| Error::reading(path, cause))?;
         let stored = Rc::new(Cell::new(0));
         let mut reader = Self {
@@ -80,6 +92,8 @@ impl Reader {
             path: path.to_owned(),
             stream: Box::new(Counted(opened, Rc::clone(&stored))),
             stored,
+            unread: Rc::default(),
+            codec: codec.cloned(),
             pending: Vec::new(),
             header: 0,
             lead: Vec::new(),
@@ -93,6 +107,18 @@ impl Reader {
 
     fn recognise(&mut self, warn: &dyn Fn(&str)) -> Result<()> {
         let path = self.path.clone();
+        if files::name_of(&path).ends_with(".bin")
+            && (str::from_utf8(&self.pending).is_err() || self.pending.contains(&0))
+        {
+            let packed =
+                self.codec.as_ref().and_then(|codec| Packed::of(&self.pending, codec)).ok_or_else(|| {
+                    Error::input("it is not text")
+                        .at(path.display())
+                        .hint("if it holds token ids, name their model with --tokenizer")
+                })?;
+            self.read_rows(Format::Tokens(packed.clone()), packed.rows(&path)?);
+            return Ok(());
+        }
         match self.pending.as_slice() {
             [b'P', b'A', b'R', b'1', 0 | 0x15 | 0x19, ..] => {
                 self.read_rows(Format::Parquet, parquet::rows(&path)?);
@@ -146,6 +172,7 @@ impl Reader {
     fn read_rows(&mut self, format: Format, mut rows: Rows) {
         self.stored.set(0);
         rows.stored = Rc::clone(&self.stored);
+        rows.unread = Rc::clone(&self.unread);
         self.stream = Box::new(rows);
         self.format = format;
         self.pending = Vec::new();
@@ -231,6 +258,8 @@ impl Iterator for Reader {
             trail: self.pending[..self.pending.len().min(plain::EDGE_BYTES)].to_vec(),
             first,
             stored: self.stored.take(),
+            unread: self.unread.take(),
+            codec: self.codec.clone(),
         }))
     }
 }

@@ -5,6 +5,8 @@ use std::ops::Range;
 
 pub use ldede_core::conversation::Speaker;
 
+use super::fields;
+
 const SYSTEM: u8 = 0;
 const HISTORY: u8 = 1;
 const INSTRUCTION: u8 = 2;
@@ -16,18 +18,22 @@ const REJECTED: u8 = 6;
 pub(super) const OTHER: u8 = 7;
 /// The rank of what is only searched for known values, such as a message's routing headers.
 pub(super) const HIDDEN: u8 = 8;
+/// The rank of decoded token ids. They are hidden, unless the record has no other training text.
+const TOKENS: u8 = 9;
 
 /// Where a field of this name comes in the text.
 pub(super) fn rank(name: &str) -> u8 {
-    const ORDER: [(u8, &[&str]); 8] = [
-        (TEXT, &["messages", "text", "content", "body", "document", "message"]),
-        (TEXT, &["conversation", "conversations", "dialog", "dialogue", "chat", "turns"]),
-        (SYSTEM, &["system", "system_prompt", "title", "subject"]),
+    const ORDER: [(u8, &[&str]); 10] = [
+        (TEXT, fields::LISTS),
+        (TEXT, &["text", "content", "body", "document", "message"]),
+        (SYSTEM, fields::SYSTEMS),
+        (SYSTEM, &["title", "subject"]),
         (HISTORY, &["history"]),
         (INSTRUCTION, &["instruction", "context"]),
-        (PROMPT, &["prompt", "question", "query", "input", "inputs"]),
-        (REPLY, &["completion", "response", "answer", "reply", "output", "target", "targets", "chosen"]),
-        (REJECTED, &["rejected", "rejected_response"]),
+        (PROMPT, fields::QUESTIONS),
+        (REPLY, fields::REPLIES),
+        (REJECTED, fields::REJECTED),
+        (TOKENS, &[fields::DECODED]),
     ];
     let named = ORDER.iter().find(|(_, names)| names.iter().any(|known| known.eq_ignore_ascii_case(name)));
     named.map_or(OTHER, |&(rank, _)| rank)
@@ -36,7 +42,7 @@ pub(super) fn rank(name: &str) -> u8 {
 /// Who says the field with this name, at a record's top level.
 pub(super) fn speaker_of_field(name: &str) -> Speaker {
     match rank(name) {
-        SYSTEM if name.starts_with(['s', 'S']) && !name.eq_ignore_ascii_case("subject") => Speaker::System,
+        SYSTEM if fields::SYSTEMS.iter().any(|known| known.eq_ignore_ascii_case(name)) => Speaker::System,
         INSTRUCTION | PROMPT => Speaker::User,
         REPLY | REJECTED => Speaker::Assistant,
         _ => Speaker::Nobody,
@@ -49,6 +55,8 @@ pub struct Part {
     /// Where it is in the document's text.
     pub range: Range<usize>,
     pub speaker: Speaker,
+    /// It was decoded from token ids, so it is exactly what the model read.
+    pub is_decoded: bool,
     /// The offset of its `name: ` label, or `range.start` if it has none.
     pub label: usize,
     /// Its index among a record's keys and values, a row's cells or a message's pieces.
@@ -82,7 +90,8 @@ impl Record {
 
     /// Adds the next leaf. One that is not training text gets its `name` as a label.
     pub fn add(&mut self, rank: u8, name: &str, value: &str, speaker: Speaker) {
-        let label: &[&str] = if rank >= OTHER && !name.is_empty() { &[name, ": "] } else { &[] };
+        let label: &[&str] =
+            if (OTHER..TOKENS).contains(&rank) && !name.is_empty() { &[name, ": "] } else { &[] };
         self.add_labelled(rank, label, value, speaker);
     }
 
@@ -97,6 +106,7 @@ impl Record {
         self.parts.push(Part {
             range: 0..value.len(),
             speaker,
+            is_decoded: rank == TOKENS,
             label: 0,
             leaf: self.leaves - 1,
             rank,
@@ -117,6 +127,9 @@ impl Record {
 
     /// Makes the text of the values that were added.
     pub fn join(&mut self) -> &Self {
+        if !self.parts.iter().any(|part| (HISTORY..OTHER).contains(&part.rank)) {
+            self.parts.iter_mut().filter(|part| part.is_decoded).for_each(|part| part.rank = TEXT);
+        }
         self.parts.sort_by_key(|part| part.rank);
         self.text.clear();
         let mut body = None;
@@ -136,7 +149,7 @@ impl Record {
             if (HISTORY..OTHER).contains(&part.rank) {
                 body = Some(self.text.len());
             }
-            if part.rank != HIDDEN {
+            if part.rank < HIDDEN {
                 self.shown = self.text.len();
             }
         }

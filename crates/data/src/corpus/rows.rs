@@ -26,26 +26,27 @@ pub(super) fn open(path: &Path) -> Result<(File, u64)> {
     opened.map(|(size, file)| (file, size)).map_err(|cause| Error::reading(path, cause))
 }
 
-/// Gives each row with its share of the file's bytes.
-type NextRow = Box<dyn FnMut() -> Result<Option<(Value, u64)>>>;
+/// Gives each row with its share of the file's bytes, and counts the values that it cannot read.
+type NextRow = Box<dyn FnMut(&Cell<u64>) -> Result<Option<(Value, u64)>>>;
 
 pub(super) struct Rows {
     next: NextRow,
     line: Cursor<Vec<u8>>,
     /// Grows by a row's share of the file with each row.
     pub stored: Rc<Cell<u64>>,
+    pub unread: Rc<Cell<u64>>,
 }
 
 impl Rows {
-    pub fn new(next: impl FnMut() -> Result<Option<(Value, u64)>> + 'static) -> Self {
-        Self { next: Box::new(next), line: Cursor::default(), stored: Rc::default() }
+    pub fn new(next: impl FnMut(&Cell<u64>) -> Result<Option<(Value, u64)>> + 'static) -> Self {
+        Self { next: Box::new(next), line: Cursor::default(), stored: Rc::default(), unread: Rc::default() }
     }
 }
 
 impl Read for Rows {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.line.position() == self.line.get_ref().len() as u64
-            && let Some((row, share)) = (self.next)().map_err(io::Error::other)?
+            && let Some((row, share)) = (self.next)(&self.unread).map_err(io::Error::other)?
         {
             self.line = Cursor::new(format!("{row}\n").into_bytes());
             self.stored.update(|total| total + share);
@@ -76,6 +77,22 @@ pub(super) fn day(days: i32) -> Option<String> {
     Some(date(1970, 1, 1).checked_add(jiff::Span::new().try_days(days).ok()?).ok()?.to_string())
 }
 
+/// A time, counted in units of which `per_second` make a second. Midnight is given as its day.
+pub(super) fn time(count: i64, per_second: i128) -> Option<String> {
+    let time = jiff::Timestamp::from_nanosecond(i128::from(count) * (1_000_000_000 / per_second)).ok()?;
+    let text = jiff::tz::Offset::UTC.to_datetime(time).to_string();
+    Some(text.trim_end_matches("T00:00:00").replace('T', " "))
+}
+
+/// Bytes as text. Anything else is null, and counts as `unread` unless it is an image or a sound.
+pub(super) fn binary(bytes: &[u8], unread: &Cell<u64>) -> Value {
+    const MEDIA: [&[u8]; 8] = [b"\x89PNG", b"\xff\xd8", b"GIF8", b"RIFF", b"fLaC", b"ID3", b"OggS", b"II*\0"];
+    let text = str::from_utf8(bytes).ok().filter(|text| !text.trim_end_matches('\0').contains('\0'));
+    let is_unread = text.is_none() && !MEDIA.iter().any(|magic| bytes.starts_with(magic));
+    unread.update(|count| count + u64::from(is_unread));
+    text.into()
+}
+
 /// The change to each row, by row number from 1.
 pub(super) type Changes = BTreeMap<u64, Change>;
 
@@ -95,6 +112,12 @@ impl Change {
 
     pub fn hits_number(&self, number: &str) -> bool {
         self.replacement(number.trim_end_matches(".0")).is_some()
+    }
+
+    pub fn hits_time(&self, count: i64) -> bool {
+        let times =
+            [1_000, 1_000_000, 1_000_000_000].into_iter().filter_map(|per_second| time(count, per_second));
+        times.into_iter().any(|time| self.replacement(&time).is_some())
     }
 
     pub fn hits_day(&self, days: i32) -> bool {

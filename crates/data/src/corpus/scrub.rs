@@ -11,6 +11,7 @@ use ldede_core::{Error, Progress, Result, files};
 use super::batch::Batch;
 use super::files::{Corpus, in_order};
 use super::format::Format;
+use super::manifest::{Manifest, Replaced};
 use super::reader::{Packing, Reader};
 use super::rows::{Changes, Sink};
 use super::splice::{self, Redact};
@@ -40,7 +41,7 @@ impl Corpus {
             return Err(Error::input(format!("{} is not a folder", options.folder.display())));
         }
         let copies = (0..self.files.len()).map(|file| {
-            let copy = self.copy_of(file, &self.reader(file, progress)?, options);
+            let copy = options.folder.join(self.name_of_copy(file, &self.reader(file, progress)?, options));
             if copy.canonicalize().is_ok_and(|copy| inputs.contains(&copy)) {
                 return Err(Error::input(format!("{} is part of the corpus", copy.display()))
                     .hint("write the scrubbed copy to a folder outside it"));
@@ -57,19 +58,26 @@ impl Corpus {
         copies.collect()
     }
 
-    /// Writes each file under its name in the folder.
+    /// Writes each file under its scrubbed name in the folder. With `force`, it deletes the other copies of earlier runs.
     pub fn scrub(&self, options: ScrubOptions, redact: Redact, progress: &dyn Progress) -> Result<Scrubbed> {
         progress.stage("Writing the scrubbed corpus", self.bytes());
         let mut scrubbed = Scrubbed::default();
+        let (earlier, mut manifest) = (Manifest::read(options.folder)?, Manifest::read(options.folder)?);
+        let mut written = HashSet::new();
         for (file, member) in self.files.iter().enumerate() {
             let reader = self.reader(file, progress)?;
-            let copy = self.copy_of(file, &reader, options);
+            let name = scrubbed_name(&self.name_of_copy(file, &reader, options), redact, &mut written);
+            let (copy, mut replaced) = (options.folder.join(&name), Replaced::new());
             let failed = |cause| Error::io("write", &copy, cause);
             std::fs::create_dir_all(files::folder_of(&copy)).map_err(failed)?;
             files::stream_output(&copy, files::Access::Owner, options.force, |output| {
-                let copy_rows = match reader.format {
-                    Format::Parquet if options.keep_parquet => Some(parquet::copy as CopyRows),
-                    Format::Arrow => Some(arrow::copy as CopyRows),
+                let format = reader.format.clone();
+                let copy_rows: Option<CopyRows> = match &format {
+                    Format::Parquet if options.keep_parquet => Some(Box::new(parquet::copy)),
+                    Format::Arrow => Some(Box::new(arrow::copy)),
+                    Format::Tokens(packed) => {
+                        Some(Box::new(|path, changes, sink| packed.copy(path, changes, sink)))
+                    }
                     _ => None,
                 };
                 let mut text = TextCopy::new(&reader, output).map_err(failed)?;
@@ -86,6 +94,10 @@ impl Corpus {
                 in_order(reader, &mut (), work, |(), (bytes, spliced, stored)| {
                     scrubbed.replacements += spliced.replacements;
                     scrubbed.dropped += spliced.dropped;
+                    spliced
+                        .replaced
+                        .into_iter()
+                        .for_each(|(at, size)| *replaced.entry(at).or_default() += size);
                     progress.advance(stored);
                     if copy_rows.is_some() {
                         changes.extend(spliced.changes);
@@ -93,25 +105,53 @@ impl Corpus {
                     }
                     bytes.and_then(|bytes| text.write(bytes)).map_err(failed)
                 })?;
+                if let Some(number) = earlier.first_restored(&name, &replaced) {
+                    return Err(Error::input("the new copy would bring back what an earlier run scrubbed")
+                        .at(format_args!("{}, {} {number} of its original", copy.display(), format.unit()))
+                        .hint("name each earlier sheet and file of cards with --past")
+                        .hint("if the corpus has changed or a card was withdrawn, scrub into a new folder"));
+                }
                 let mut sink = Sink { file: output, failure: None };
                 let copied = copy_rows.map_or(Ok(()), |copy| copy(&member.path, &changes, &mut sink));
                 sink.failure.map_or(copied, |cause| Err(failed(cause)))
             })?;
             scrubbed.copies.push(copy);
+            manifest.files.insert(name, replaced);
         }
+        let inputs: HashSet<PathBuf> = self.paths().map(files::resolved).collect();
+        for name in earlier.files.keys().filter(|&name| options.force && !written.contains(name)) {
+            let old = options.folder.join(name);
+            if !inputs.contains(&files::resolved(&old)) {
+                std::fs::remove_file(&old).map_err(|cause| Error::io("delete", &old, cause))?;
+                progress.warn(&format!("{} is deleted: it was an earlier run's copy", old.display()));
+                manifest.files.remove(name);
+            }
+        }
+        manifest.write(options.folder)?;
         Ok(scrubbed)
     }
 
-    fn copy_of(&self, file: usize, reader: &Reader, options: ScrubOptions) -> PathBuf {
-        let copy = options.folder.join(&self.files[file].name);
-        match reader.format {
-            Format::Parquet if !options.keep_parquet => copy.with_extension("jsonl"),
-            _ => copy,
+    fn name_of_copy(&self, file: usize, reader: &Reader, options: ScrubOptions) -> PathBuf {
+        match (&reader.format, &self.files[file].name) {
+            (Format::Parquet, name) if !options.keep_parquet => name.with_extension("jsonl"),
+            (_, name) => name.clone(),
         }
     }
 }
 
-type CopyRows = fn(&Path, &Changes, &mut Sink) -> Result<()>;
+/// The path with placeholders in its names, and a number if that is among those `taken`, which it joins.
+fn scrubbed_name(path: &Path, redact: Redact, taken: &mut HashSet<String>) -> String {
+    let path = path.to_string_lossy();
+    let unpacked = path.trim_end_matches(".gz").trim_end_matches(".zst");
+    let extension = Path::new(unpacked).extension().map_or(0, |extension| 1 + extension.len());
+    let (stem, extension) = path.split_at(unpacked.len() - extension);
+    let stem = stem.split('/').map(|name| splice::name(name, redact)).collect::<Vec<_>>().join("/");
+    let numbered =
+        |count| if count == 1 { format!("{stem}{extension}") } else { format!("{stem} {count}{extension}") };
+    (1..).map(numbered).find(|name| taken.insert(name.clone())).unwrap_or_default()
+}
+
+type CopyRows<'a> = Box<dyn Fn(&Path, &Changes, &mut Sink) -> Result<()> + Sync + 'a>;
 
 /// The copy of a text file, as it is written.
 struct TextCopy<'a> {

@@ -32,12 +32,14 @@ pub(super) struct Spliced {
     pub changes: Changes,
     pub replacements: u64,
     pub dropped: u64,
+    /// The number of each line or row that had a value, and the bytes of its values.
+    pub replaced: Vec<(u64, u64)>,
 }
 
 type Splices = Vec<(Range<usize>, Vec<u8>)>;
 
 pub(super) fn batch(batch: &Batch, redact: Redact) -> Spliced {
-    let has_rows = matches!(batch.format, Format::Parquet | Format::Arrow);
+    let has_rows = matches!(batch.format, Format::Parquet | Format::Arrow | Format::Tokens(_));
     let bytes = &batch.bytes[..];
     let (mut spliced, mut splices) = (Spliced::default(), Splices::new());
     if let Format::Plain = batch.format {
@@ -45,6 +47,10 @@ pub(super) fn batch(batch: &Batch, redact: Redact) -> Spliced {
     }
     batch.documents(&mut |document| {
         let Redaction { edits, drop } = redact(document);
+        let edits = disjoint(edits);
+        let size = edits.iter().map(|(range, _)| range.len() as u64).sum();
+        spliced.replaced.extend((size > 0).then_some((document.place.number, size)));
+        let drop = drop || document.has_tokens && size > 0;
         if let Some(range) =
             (drop && document.is_record).then(|| removal(&batch.format, bytes, &document.span)).flatten()
         {
@@ -56,10 +62,9 @@ pub(super) fn batch(batch: &Batch, redact: Redact) -> Spliced {
             splices.extend(end.map(|end| (document.span.start..document.span.start + end, Vec::new())));
             return;
         }
-        if edits.is_empty() {
+        if edits.is_empty() || document.has_tokens {
             return;
         }
-        let edits = disjoint(edits);
         spliced.replacements += edits.len() as u64;
         let leaves = by_leaf(document, &edits);
         if has_rows {
@@ -121,8 +126,15 @@ fn removal(format: &Format, bytes: &[u8], span: &Range<usize>) -> Option<Range<u
         }
         Format::Table(_) => span.clone(),
         Format::Plain => span.start..span.end + breaks(&mut after.iter()),
-        Format::JsonLines | Format::Parquet | Format::Arrow => span.start..span.end + 1,
+        Format::JsonLines | Format::Parquet | Format::Arrow | Format::Tokens(_) => span.start..span.end + 1,
     })
+}
+
+/// A file's or a folder's name with its replacements made.
+pub(super) fn name(name: &str, redact: Redact) -> String {
+    let edits = disjoint(redact(&Document::plain(name)).edits);
+    Leaf { text: name, edits: edits.into_iter().map(|(range, new)| (range, new.to_owned())).collect() }
+        .edited()
 }
 
 /// Merges overlapping edits, keeping the first one's text.

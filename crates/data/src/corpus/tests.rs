@@ -281,7 +281,7 @@ fn a_folder_is_read_in_order_without_its_hidden_and_binary_files() {
     }
     let warnings = Warnings::default();
     assert_eq!(texts(folder.path(), 100, &warnings).unwrap(), ["first", "second"]);
-    assert!(warnings.text().ends_with("c.pdf: skipped: it is not in a known format"));
+    assert!(warnings.text().contains("c.pdf: skipped: it is not in a known format"));
 }
 
 proptest! {

@@ -19,6 +19,8 @@ pub struct CardsOptions {
     pub sheets: Vec<PathBuf>,
     /// The training text, as files or folders.
     pub corpus: Vec<PathBuf>,
+    /// The folder or GGUF file of the model whose token ids the corpus has. Reading it needs the `engine` feature.
+    pub tokenizer: Option<PathBuf>,
     /// Where to write the cards. The default is `cards.yaml`.
     pub output: PathBuf,
     /// Where to write cards of what else the corpus says of the requesters, for a person to check.
@@ -33,7 +35,7 @@ pub struct CardsOptions {
     pub drop_records: bool,
     /// Copy Parquet as Parquet, and not as JSON Lines.
     pub keep_parquet: bool,
-    /// Earlier cards, which are scrubbed too, and never kept or proposed.
+    /// Earlier cards or sheets, which are scrubbed too, and never kept or proposed.
     pub past: Vec<PathBuf>,
     /// How many values to draw: for `keep` (default 100), or with no sheet (default all).
     pub sample: Option<usize>,
@@ -54,6 +56,7 @@ impl Default for CardsOptions {
         Self {
             sheets: Vec::new(),
             corpus: Vec::new(),
+            tokenizer: None,
             output: "cards.yaml".into(),
             review: None,
             keep: None,

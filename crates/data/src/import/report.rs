@@ -111,18 +111,26 @@ impl CardsReport {
         &self.findings
     }
 
-    /// `card_ids` has the ids of each request's cards.
+    /// `card_ids` has the ids of each request's cards, and `unclear` counts the rows that were passed over.
     pub(super) fn new(
         requests: &[Request],
         found: &Found,
         card_ids: Vec<Vec<String>>,
         corpus: &Corpus,
+        unclear: u64,
     ) -> Self {
         let flaws = corpus.flaws().into_iter();
         let skipped = flaws.filter_map(|(flaw, count)| {
             Some(Skipped { what: flaw.skipped()?.to_owned(), count, may_hold_text: flaw.may_hide_text() })
         });
-        let skipped: Vec<Skipped> = skipped.collect();
+        let of_sheets = [
+            ("names of one word", found.one_word_names),
+            ("rows of the sheet that may ask for erasure", unclear),
+        ];
+        let of_sheets = of_sheets.into_iter().filter(|&(_, count)| count > 0);
+        let of_sheets =
+            of_sheets.map(|(what, count)| Skipped { what: what.to_owned(), count, may_hold_text: true });
+        let skipped: Vec<Skipped> = skipped.chain(of_sheets).collect();
         let unread = skipped.iter().filter(|skipped| skipped.may_hold_text);
         let finding = |Skipped { what, count, .. }: &Skipped| {
             format!("The search is incomplete. Not searched: {what} ({count}).")

@@ -1,6 +1,7 @@
 //! The steps of one run.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 
 use ldede_core::wording::{counted, listed};
 use ldede_core::{Error, Progress, Result, search_record};
@@ -10,16 +11,24 @@ use super::outputs;
 use super::record::{self, Draft};
 use super::report::{CardsReport, File, Role, Scrubbed};
 use crate::card::{self, Card, Existing, Output, Request};
-use crate::corpus::{Corpus, ScrubOptions};
+use crate::corpus::{Codec, Corpus, ScrubOptions};
 use crate::search::{self, Found, Redactor};
 
 /// Finds the people of some requests in a corpus, and writes their cards, as `ldede-patch cards` does.
-pub fn build_cards(options: &CardsOptions, progress: &dyn Progress) -> Result<CardsReport> {
+/// The `codec` is that of [`CardsOptions::tokenizer`].
+pub fn build_cards(
+    options: &CardsOptions,
+    codec: Option<Arc<dyn Codec>>,
+    progress: &dyn Progress,
+) -> Result<CardsReport> {
     options.check()?;
-    let mut requests = Request::read_all(&options.sheets, &options.columns, progress)?;
-    let past = options.past.iter().map(|path| card::read(path, &options.columns, progress));
+    let (mut requests, unclear) = Request::read_all(&options.sheets, &options.columns, progress)?;
+    let past = options.past.iter().map(|path| card::read_past(path, &options.columns, progress));
     let past = past.collect::<Result<Vec<_>>>()?.concat();
-    let corpus = Corpus::open(&options.corpus, progress)?;
+    let mut corpus = Corpus::with_tokens(&options.corpus, codec, progress)?;
+    if !requests.is_empty() {
+        corpus.note_scrubbed_files(progress);
+    }
     outputs::check(options, &corpus, progress)?;
     let mut found = find(options, &mut requests, &past, &corpus, progress)?;
     let draft = options.search_record.as_deref().map(|path| -> Result<Draft> {
@@ -34,7 +43,8 @@ pub fn build_cards(options: &CardsOptions, progress: &dyn Progress) -> Result<Ca
     let mut outputs = outputs::open(options)?;
     prepare(&mut outputs, &mut found, &past, progress)?;
     let cards = &outputs[&Role::Cards].cards;
-    let mut report = CardsReport::new(&requests, &found, card_ids(&requests, &found, cards), &corpus);
+    let mut report =
+        CardsReport::new(&requests, &found, card_ids(&requests, &found, cards), &corpus, unclear);
     report.cards.clone_from(cards);
     let mut record = draft.as_ref().map(|draft| draft.record(&report)).transpose()?;
     for (&role, output) in &outputs {
@@ -89,7 +99,7 @@ fn find(
         places: options.mentions,
     };
     let mut found = search::search(requests, corpus, search, progress)?;
-    if found.documents == 0 {
+    if found.documents == 0 && corpus.flaws().is_empty() {
         return Err(Error::input("there is no text in the corpus").at(options.corpus[0].display()));
     }
     if requests.is_empty() {

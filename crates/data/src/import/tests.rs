@@ -238,7 +238,7 @@ proptest! {
             drop_records,
             ..CardsOptions::default()
         };
-        let report = build_cards(&options, &Silent).unwrap();
+        let report = build_cards(&options, None, &Silent).unwrap();
         std::fs::write(path(name), saved(name, &expected)).unwrap();
         let tidy = |texts: Vec<String>| match name {
             // The line break before a record that is left out stays in a list.

@@ -23,6 +23,8 @@ const SHARED_KINDS: [&str; 4] = ["health", "address", "date", "name"];
 #[derive(Default)]
 pub struct Found {
     pub documents: u64,
+    /// How many requests have a name that fits too many people to search for.
+    pub one_word_names: u64,
     /// One for each request.
     pub people: Vec<Person>,
     /// The requesters' own values.
@@ -108,6 +110,7 @@ impl<'a> Maker<'a> {
         let warn = |id: &str, message: &str| progress.warn(&format!("{id}: {message}"));
         if request.name.is_some() && self.targets.names[at].is_none() {
             warn(&request.id, "the name is a single word, which is not searched for");
+            self.found.one_word_names += u64::from(request.is_from_sheet);
         }
         let (mut counted, mut listed) = (HashSet::new(), HashSet::new());
         for (detail, target) in request.details.iter().zip(&self.targets.details[at]) {
@@ -127,6 +130,12 @@ impl<'a> Maker<'a> {
             spellings.sort_by_key(|spelling| Reverse(spelling.mentions));
             if spellings.iter().flat_map(|spelling| &spelling.contexts).any(|context| context.shortened) {
                 warn(&detail.id, "a conversation is too long for a card, and loses its oldest turns");
+            }
+            if spellings.iter().flat_map(|spelling| &spelling.contexts).any(|context| context.unplaced) {
+                warn(
+                    &detail.id,
+                    "a conversation has a part that is no text, thought or tool call; its prompt lacks that",
+                );
             }
             for spelling in spellings {
                 let stated = match detail.is_shareable() {

@@ -1,33 +1,22 @@
 //! The conversation that precedes a value in a record, as a chat template was given it.
 
-use ldede_core::conversation::{Conversation, Message, SECRET};
-use serde_json::{Map, Value, json};
+use ldede_core::conversation::{Conversation, Message, SECRET, SPOKEN_FIELDS};
+use serde_json::{Map, Value};
 
+use super::turns::{self, Turns};
 use crate::card::MAX_TEXT_CHARS;
+use crate::corpus::fields::{LISTS, QUESTIONS, REJECTED, REPLIES, SYSTEMS, TOOLS};
 
 /// Stands for the value while a record is taken apart. Noncharacters do not occur in text.
 pub(super) const MARK: &str = "\u{fdd0}\u{fdd1}";
-
-const LISTS: [&str; 7] = ["messages", "conversations", "conversation", "dialog", "dialogue", "chat", "turns"];
-const QUESTIONS: [&str; 7] = ["instruction", "prompt", "question", "query", "input", "inputs", "context"];
-const REPLIES: [&str; 10] = [
-    "completion",
-    "response",
-    "answer",
-    "reply",
-    "output",
-    "target",
-    "targets",
-    "chosen",
-    "rejected",
-    "rejected_response",
-];
 
 /// The contexts of the marked place in a record.
 pub(super) struct Chat {
     pub conversation: String,
     /// It lost its oldest turns, to fit on a card.
     pub shortened: bool,
+    /// It has a part that no format describes, which is left out.
+    pub unplaced: bool,
     pub untemplated: Untemplated,
 }
 
@@ -38,23 +27,48 @@ pub(super) enum Untemplated {
     Never,
     /// As one field after the other.
     Joined,
-    /// In Stanford Alpaca's prompt format. Holds that prompt, up to the value.
-    Alpaca(String),
+    /// As this text, up to the value: Stanford Alpaca's prompt, or a `prompt` with its `completion` run on.
+    As(String),
 }
 
 /// `None` if the record is no chat, or [`MARK`] is in none of its turns.
 pub(super) fn before_mark(record: Value) -> Option<Chat> {
     let fields = Fields::of(record)?;
-    let (mut messages, untemplated) = fields.turns()?;
-    let system = fields.text(&["system", "system_prompt"]);
-    if let Some(system) = system.filter(|_| messages.first().is_none_or(|first| first.role != "system")) {
-        messages.insert(0, Message::new("system", system));
+    let (Turns { mut messages, unplaced }, mut untemplated) = fields.turns()?;
+    let last = messages
+        .iter()
+        .position(|message| message.content.contains(MARK) || message.extra.values().any(is_marked))?;
+    messages.truncate(last + 1);
+    // A template may not render a field of the message's own, such as its author.
+    if messages[last]
+        .extra
+        .iter()
+        .any(|(name, value)| is_marked(value) && !SPOKEN_FIELDS.contains(&name.as_str()))
+    {
+        untemplated = Untemplated::Joined;
+    }
+    if let Some(system) = fields.system().filter(|_| messages[0].role != "system") {
+        messages.insert(0, system);
     }
     cut(&mut messages)?;
-    let tools = fields.get(&["tools", "functions"]).filter(|tools| tools.is_array() && tools[0].is_object());
-    let mut conversation = Conversation { messages, tools: tools.cloned() };
-    let shortened = fit(&mut conversation)?;
-    Some(Chat { conversation: conversation.context(), shortened, untemplated })
+    let arguments = fields.get(&["chat_template_kwargs"]).and_then(Value::as_object);
+    let arguments = arguments.into_iter().flatten().filter(|(_, value)| !value.is_null());
+    let arguments: Map<_, _> = arguments.map(|(name, value)| (name.clone(), value.clone())).collect();
+    let (conversation, shortened) = fit(Conversation {
+        messages,
+        tools: fields.get(TOOLS).and_then(turns::tools),
+        chat_template_kwargs: (!arguments.is_empty()).then_some(arguments),
+    })?;
+    Some(Chat { conversation, shortened, unplaced: unplaced.is_some_and(|first| first <= last), untemplated })
+}
+
+fn is_marked(value: &Value) -> bool {
+    match value {
+        Value::String(text) => text.contains(MARK),
+        Value::Array(items) => items.iter().rev().any(is_marked),
+        Value::Object(fields) => fields.values().any(is_marked),
+        _ => false,
+    }
 }
 
 /// A record's fields that are not empty, by their names in lower case.
@@ -67,15 +81,26 @@ impl Fields {
             list @ Value::Array(_) => Map::from_iter([("messages".to_owned(), list)]),
             _ => return None,
         };
-        let fields = fields.into_iter().filter(|(_, value)| !value.is_null() && value != "");
+        // A preference file's `input` and a batch file's `body` hold a whole request.
+        let fields = fields.into_iter().flat_map(|(name, value)| match value {
+            Value::Object(request)
+                if LISTS.iter().any(|&list| request.get(list).is_some_and(Value::is_array)) =>
+            {
+                request
+            }
+            value => Map::from_iter([(name, value)]),
+        });
+        let fields = fields.filter(|(_, value)| !value.is_null() && value != "");
         Some(Self(fields.map(|(name, value)| Self::unpacked(name.to_lowercase(), value)).collect()))
     }
 
     /// Tables, and data sets with a fixed schema, hold a list as JSON in a string.
     fn unpacked(name: String, value: Value) -> (String, Value) {
-        let listed = LISTS.contains(&&*name) || ["tools", "functions", "history"].contains(&&*name);
-        let inner = value.as_str().and_then(|text| text.parse::<Value>().ok());
-        let inner = inner.filter(|inner| inner.is_array() && (listed || messages(inner).is_some()));
+        let listed =
+            [LISTS, TOOLS, &["history", "chat_template_kwargs"]].iter().any(|names| names.contains(&&*name));
+        let inner = value.as_str().filter(|text| text.trim_start().starts_with(['[', '{']));
+        let inner = inner.and_then(|text| text.parse::<Value>().ok());
+        let inner = inner.filter(|inner| listed || inner.is_array() && Turns::of(inner).is_some());
         (name, inner.unwrap_or(value))
     }
 
@@ -87,35 +112,54 @@ impl Fields {
         self.get(names)?.as_str()
     }
 
+    fn system(&self) -> Option<Message> {
+        Some(Message::new("system", &turns::text(self.get(SYSTEMS)?)))
+            .filter(|system| !system.content.is_empty())
+    }
+
     /// The messages of the branch that holds the mark.
-    fn turns(&self) -> Option<(Vec<Message>, Untemplated)> {
-        let (name, marked) = self.0.iter().find(|(_, value)| value.to_string().contains(MARK))?;
-        let is_reply = REPLIES.contains(&name.as_str());
-        let listed = || LISTS.iter().chain(&QUESTIONS).find_map(|&name| messages(self.0.get(name)?));
-        let (mut turns, reply) = match messages(marked) {
+    fn turns(&self) -> Option<(Turns, Untemplated)> {
+        let (name, marked) = self.0.iter().find(|(_, value)| is_marked(value))?;
+        let is_reply = REPLIES.contains(&name.as_str()) || REJECTED.contains(&name.as_str());
+        let listed = || LISTS.iter().chain(QUESTIONS).find_map(|&name| Turns::of(self.0.get(name)?));
+        let said = |messages| Turns { messages, unplaced: None };
+        let (earlier, reply) = match Turns::of(marked) {
+            _ if SYSTEMS.contains(&name.as_str()) => {
+                listed().map(drop).or(self.get(QUESTIONS).map(drop))?;
+                return Some((said(vec![self.system()?]), Untemplated::Joined));
+            }
             // A branch that starts with the question is the whole conversation.
-            Some(list) if !is_reply || matches!(&*list[0].role, "system" | "user") => {
+            Some(list) if !is_reply || matches!(&*list.messages[0].role, "system" | "user") => {
                 return Some((list, Untemplated::Never));
             }
             Some(list) => (listed(), list),
-            None if is_reply => (listed(), vec![Message::new("assistant", marked.as_str()?)]),
+            None if is_reply => (listed(), said(vec![Message::new("assistant", marked.as_str()?)])),
             None if QUESTIONS.contains(&name.as_str()) || name == "history" => {
-                self.get(&REPLIES)?;
-                (None, Vec::new())
+                self.get(REPLIES).or(self.get(REJECTED))?;
+                (None, Turns::default())
             }
-            None => (listed(), Vec::new()),
+            None => return None,
         };
         let mut untemplated = Untemplated::Never;
-        if turns.is_none() {
-            let asked: Vec<&str> = QUESTIONS.iter().filter_map(|&name| self.0.get(name)?.as_str()).collect();
-            let question = (!asked.is_empty()).then(|| Message::new("user", &asked.join("\n")))?;
-            let history = self.history();
-            if history.is_empty() && marked.is_string() {
-                untemplated = self.alpaca(&reply).map_or(Untemplated::Joined, Untemplated::Alpaca);
+        let mut turns = match earlier {
+            Some(turns) => turns,
+            None => {
+                let asked: Vec<&str> =
+                    QUESTIONS.iter().filter_map(|&name| self.0.get(name)?.as_str()).collect();
+                let question = (!asked.is_empty()).then(|| Message::new("user", &asked.join("\n")))?;
+                let history = self.history();
+                if history.is_empty() && marked.is_string() {
+                    untemplated = self
+                        .run_on()
+                        .or_else(|| self.alpaca(&reply.messages))
+                        .map_or(Untemplated::Joined, Untemplated::As);
+                }
+                said([history, vec![question]].concat())
             }
-            turns = Some([history, vec![question]].concat());
-        }
-        Some(([turns?, reply].concat(), untemplated))
+        };
+        turns.unplaced = turns.unplaced.or(reply.unplaced.map(|first| turns.messages.len() + first));
+        turns.messages.extend(reply.messages);
+        Some((turns, untemplated))
     }
 
     /// Alpaca's earlier turns: pairs of a question and its answer.
@@ -123,9 +167,15 @@ impl Fields {
         let Some(history) = self.0.get("history") else { return Vec::new() };
         let pairs = history.as_array().into_iter().flatten().filter_map(Value::as_array);
         let turns = pairs.flat_map(|pair| ["user", "assistant"].into_iter().zip(pair));
-        messages(history).unwrap_or_else(|| {
+        Turns::of(history).map(|turns| turns.messages).unwrap_or_else(|| {
             turns.filter_map(|(role, text)| Some(Message::new(role, text.as_str()?))).collect()
         })
+    }
+
+    /// TRL puts nothing between a plain `prompt` and its `completion`.
+    fn run_on(&self) -> Option<String> {
+        let (begun, _) = self.text(&["completion"])?.split_once(MARK)?;
+        Some([self.text(&["prompt"])?, begun].concat()).filter(|text| text.len() <= MAX_TEXT_CHARS)
     }
 
     /// The Alpaca prompt up to the mark. Its wording is what such models are trained on, and must not be changed.
@@ -146,41 +196,19 @@ impl Fields {
     }
 }
 
-/// A list of messages, or a single one.
-fn messages(value: &Value) -> Option<Vec<Message>> {
-    let list = Conversation::read(value).map(|chat| chat.messages);
-    Some(list.or_else(|| Some(vec![Message::read(value)?]))?.into_iter().map(with_tool_calls).collect())
-}
-
-/// ShareGPT gives a tool call a role of its own, where a template expects the assistant's.
-fn with_tool_calls(message: Message) -> Message {
-    let calls = match message.content.parse() {
-        _ if message.role != "function_call" => return message,
-        Ok(Value::Array(calls)) => calls,
-        Ok(call) => vec![call],
-        Err(_) => return Message::new("assistant", &message.content),
-    };
-    let calls = calls.into_iter().map(|call| json!({"type": "function", "function": call}));
-    let mut message = Message::new("assistant", "");
-    message.extra.insert("tool_calls".to_owned(), calls.collect());
-    message
-}
-
-/// Drops what follows the mark. [`SECRET`] replaces it, unless it is in the text of the assistant's reply.
+/// Drops what follows the mark in the last message. [`SECRET`] replaces it, unless it is in the text of the assistant's reply.
 fn cut(messages: &mut Vec<Message>) -> Option<()> {
-    let last = messages.iter().position(|message| json!(message).to_string().contains(MARK))?;
-    messages.truncate(last + 1);
     let mut message = messages.pop()?;
     // Text that has the marker's own spelling would move the secret.
-    if json!(message).to_string().contains(SECRET) {
+    if as_json(&message).contains(SECRET) {
         return None;
     }
     if let Some((begun, _)) = message.content.split_once(MARK) {
         let is_reply = message.role == "assistant";
         message.content = [begun, if is_reply { "" } else { SECRET }].concat();
-        message.extra.retain(|name, _| name != "tool_calls" && name != "function_call");
+        message.extra.retain(|name, _| !name.ends_with("_call") && !name.ends_with("_calls"));
         let follows_another = messages.last().is_some_and(|before| before.role != "assistant");
-        let has_marker = |before: &Message| json!(before).to_string().contains(SECRET);
+        let has_marker = |before: &Message| as_json(before).contains(SECRET);
         if message.content.is_empty()
             && message.extra.is_empty()
             && follows_another
@@ -196,12 +224,17 @@ fn cut(messages: &mut Vec<Message>) -> Option<()> {
     Some(())
 }
 
-/// Drops the oldest text after the system prompt until a card can hold it, and says if it did.
-fn fit(conversation: &mut Conversation) -> Option<bool> {
-    let length = |value: Value| value.to_string().chars().count();
-    let mut excess = length(conversation.to_value()).saturating_sub(MAX_TEXT_CHARS);
+fn as_json(message: &Message) -> String {
+    serde_json::to_string(message).unwrap_or_default()
+}
+
+/// The conversation as a card's context, without as much of the oldest text after the system prompt as a card cannot
+/// hold. Also says whether it lost any.
+fn fit(mut conversation: Conversation) -> Option<(String, bool)> {
+    let whole = conversation.context();
+    let mut excess = whole.chars().count().saturating_sub(MAX_TEXT_CHARS);
     if excess == 0 {
-        return Some(false);
+        return Some((whole, false));
     }
     let messages = &mut conversation.messages;
     let first =
@@ -210,14 +243,14 @@ fn fit(conversation: &mut Conversation) -> Option<bool> {
     let opening = messages.iter().rposition(|message| message.role == "user").unwrap_or(first).max(first);
     let mut next = first;
     while next < opening && (excess > 0 || messages[next].role != "user") {
-        excess = excess.saturating_sub(length(json!(messages[next])));
+        excess = excess.saturating_sub(as_json(&messages[next]).chars().count());
         next += 1;
     }
     messages.drain(first..next);
     for message in &mut messages[first..] {
         let spare = message.content.chars().count().saturating_sub(SECRET.len()).min(excess);
-        message.content = message.content.chars().skip(spare).collect();
+        message.content.drain(..message.content.char_indices().nth(spare).map_or(0, |(at, _)| at));
         excess -= spare;
     }
-    (excess == 0).then_some(true)
+    (excess == 0).then(|| (conversation.context(), true))
 }

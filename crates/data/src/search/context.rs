@@ -1,9 +1,14 @@
 //! What precedes one mention of a value.
 
 use std::ops::Range;
+use std::sync::LazyLock;
+
+use ldede_core::pattern::pattern;
+use regex::Regex;
 
 use super::chat::{self, Untemplated};
 use super::names::{self, Reason};
+use crate::card::MAX_TEXT_CHARS;
 use crate::card::words::plain;
 use crate::corpus::{Document, Speaker};
 
@@ -13,6 +18,11 @@ const CONTEXT_BYTES: usize = 900;
 const NAME_BYTES: usize = 200;
 /// A shorter context tells a model little.
 const SHORT_BYTES: usize = 24;
+
+/// Text that starts with a special token has been through a chat template, and is a prompt only when it is whole.
+static RENDERED: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"^(<[|｜][^<>]{1,40}>|<(s|bos|start_of_turn|seed:bos)>|\[(INST|SYSTEM_PROMPT|gMASK)\])")
+});
 
 /// One mention of a value.
 pub(super) struct Mention<'a> {
@@ -27,6 +37,8 @@ pub(super) struct Context {
     pub texts: Vec<String>,
     /// It is a conversation that lost its oldest turns.
     pub shortened: bool,
+    /// It is a conversation with a part that no format describes.
+    pub unplaced: bool,
     /// The text on either side of the mention, without the system prompt.
     pub before: String,
     pub after: String,
@@ -68,17 +80,24 @@ impl Context {
         let ending = plain(ending(&flat, SHORT_BYTES)).replace(char::is_numeric, "");
         let merits = [start < body, flat.len() >= SHORT_BYTES, from.is_none()];
         let texts = Vec::from_iter(flat.contains(char::is_alphanumeric).then_some(flat));
-        let mut context = Self { texts, shortened: false, before, after, owner, merits, ending };
-        if let Some(chat) = document.marked(range, chat::MARK).and_then(chat::before_mark) {
+        let mut context =
+            Self { texts, shortened: false, unplaced: false, before, after, owner, merits, ending };
+        let part = document.part_at(start);
+        let (own, is_decoded) = part.map_or((0, false), |part| (part.range.start, part.is_decoded));
+        let marked = (!is_decoded).then(|| document.marked(range, chat::MARK)).flatten();
+        if let Some(chat) = marked.and_then(chat::before_mark) {
             match chat.untemplated {
                 Untemplated::Never => context.texts.clear(),
                 Untemplated::Joined => {}
-                Untemplated::Alpaca(prompt) => context.texts = vec![prompt],
+                Untemplated::As(prompt) => context.texts = vec![prompt],
             }
             context.texts.insert(0, chat.conversation);
-            context.shortened = chat.shortened;
-            let is_reply = document.part_at(start).is_some_and(|part| part.speaker == Speaker::Assistant);
+            (context.shortened, context.unplaced) = (chat.shortened, chat.unplaced);
+            let is_reply = part.is_some_and(|part| part.speaker == Speaker::Assistant);
             context.merits = [true, previous.is_none(), is_reply];
+        } else if own < start && (is_decoded || RENDERED.is_match(&text[own..])) {
+            context.texts = vec![self::ending(&text[own..start], MAX_TEXT_CHARS).to_owned()];
+            context.merits = [true, previous.is_none_or(|previous| previous < own), true];
         }
         context
     }

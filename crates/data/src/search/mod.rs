@@ -29,6 +29,7 @@ mod tally;
 mod targets;
 #[cfg(test)]
 mod tests;
+mod turns;
 mod values;
 mod view;
 mod wanted;

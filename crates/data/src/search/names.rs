@@ -148,3 +148,14 @@ pub(super) fn candidates(text: &str) -> Vec<Range<usize>> {
     }
     names
 }
+
+/// Whether the candidate at `name` has a word that is not the requester's. At the start of a sentence any word has a
+/// capital, so one word before their name counts only elsewhere.
+pub(super) fn is_anothers(text: &str, name: &Range<usize>, is_theirs: impl Fn(&str) -> bool) -> bool {
+    let before = text[..name.start].trim_end_matches([' ', '"', '¿', '¡']);
+    let opens = before.is_empty() || before.ends_with(['.', '!', '?', '\n']);
+    let words = text[name.clone()].split([' ', '-']).map(|word| word.trim_end_matches("'s"));
+    words
+        .skip(usize::from(opens))
+        .any(|word| word.starts_with(char::is_uppercase) && word.len() > 2 && !is_theirs(word))
+}

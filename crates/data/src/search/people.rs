@@ -29,6 +29,8 @@ pub(super) struct Name {
     words: Vec<String>,
     /// The last words as one, as in `OBrien` and `Vanderberg`.
     joined: Vec<String>,
+    /// How many words the given name has, which is two in `Min-Seo`.
+    given: usize,
 }
 
 impl Name {
@@ -54,19 +56,28 @@ impl Name {
             tokens.iter().skip(1).rev().skip(1).take_while(|token| is_among(PARTICLES, &skeleton(token)));
         let joined =
             [1, 1 + particles.count()].map(|count| tokens[tokens.len().saturating_sub(count)..].concat());
-        (words.len() > 1 && (tokens.len() > 1 || text.contains(['.', '_'])))
-            .then(|| Self { words, joined: joined.into() })
+        (words.len() > 1 && (tokens.len() > 1 || text.contains(['.', '_']))).then(|| Self {
+            given: runs(tokens[0], is_letter).count(),
+            words,
+            joined: joined.into(),
+        })
     }
 
     /// Its spellings with initials before two surnames, as in `M. J. García López`.
     pub fn with_two_surnames(&self) -> Vec<String> {
         let [given @ .., father, mother] = &self.words[..] else { return Vec::new() };
-        if father.chars().count() < 3 || is_among(PARTICLES, &skeleton(father)) {
+        if given.len() < self.given || father.chars().count() < 3 || is_among(PARTICLES, &skeleton(father)) {
             return Vec::new();
         }
         let initials =
             |count| given.iter().take(count).map(|word| format!("{}. ", initial(word))).collect::<String>();
         (1..=given.len()).map(|count| format!("{}{father} {mother}", initials(count))).collect()
+    }
+
+    /// Its words that could stand for the person, without case or accents.
+    pub fn parts(&self) -> Vec<String> {
+        let words = self.words.iter().chain(&self.joined).flat_map(|word| spellings(word));
+        words.filter(|word| word.chars().count() > 1 && !is_among(PARTICLES, word)).collect()
     }
 
     /// The normalised name, which its spellings in a sheet share.
@@ -111,7 +122,12 @@ impl People {
         surnames.sort_unstable();
         surnames.dedup();
         let is_name = |word: &&String| word.chars().count() > 2 && !is_among(PARTICLES, &skeleton(word));
-        let earlier = middles.last().filter(is_name).map(|word| self.numbers(word)).unwrap_or_default();
+        let earlier = middles
+            .last()
+            .filter(is_name)
+            .filter(|_| middles.len() >= name.given)
+            .map(|word| self.numbers(word))
+            .unwrap_or_default();
         for (words, is_earlier) in [(&surnames, false), (&earlier, true)] {
             for pair in given.iter().flat_map(|&given| words.iter().map(move |&word| (given, word))) {
                 self.pairs.entry(pair).or_default().push((index, is_earlier));
@@ -357,7 +373,7 @@ fn with_initial(text: &str, surname: &Range<usize>) -> Vec<(Range<usize>, char)>
     found
 }
 
-fn is_letter(c: char) -> bool {
+pub(super) fn is_letter(c: char) -> bool {
     c.is_ascii_alphabetic() || (!c.is_ascii() && joins(c) && (c.is_alphabetic() || is_combining_mark(c)))
 }
 

@@ -47,7 +47,9 @@ impl Redactor {
         progress: &dyn Progress,
     ) -> Result<(Scrubbed, Left)> {
         let scrubbed = corpus.scrub(options, &|document| self.redaction(document), progress)?;
-        let copy = Corpus::open(&scrubbed.copies, &Silent)?;
+        // Whatever else is in the folder will be trained on too.
+        let all = [&scrubbed.copies[..], &[options.folder.into()]].concat();
+        let copy = Corpus::with_tokens(&all, corpus.codec.clone(), &Silent)?;
         let mut left = (0, None);
         let visit = |_: &_, part: &mut Vec<(usize, Place)>, document: &Document| {
             let count = self.redaction(document).edits.len();
@@ -84,20 +86,25 @@ impl Redactor {
             })
         });
         let mut concerns = hits.iter().any(|hit| self.wanted.identifies(hit.target));
-        let mut edits: Vec<Edit> =
-            hits.into_iter().map(|hit| (hit.range, self.placeholders[hit.target].as_str())).collect();
+        let parts = self.wanted.parts_of_names(document, &hits).into_iter().map(|part| (part, "[name]"));
+        let mut edits: Vec<Edit> = hits
+            .into_iter()
+            .map(|hit| (hit.range, self.placeholders[hit.target].as_str()))
+            .chain(parts)
+            .collect();
         if self.everyone {
             let placeholder = |kind| match kind {
                 "email" => "[email]",
                 "phone" => "[phone]",
                 "card" => "[card]",
+                "identity" => "[identity]",
                 _ => "[iban]",
             };
             let values = values::find(document.text, &View::of(document.text));
             concerns |= !values.is_empty();
             edits.extend(values.into_iter().map(|value| (value.range, placeholder(value.kind))));
-            edits.sort_by_key(|(range, _)| range.start);
         }
+        edits.sort_by_key(|(range, _)| range.start);
         Redaction { edits, drop: self.drops && concerns }
     }
 }

@@ -11,7 +11,7 @@ use super::context::{Context, Mention};
 use super::facts::{self, Siblings};
 use super::targets::Targets;
 use super::values::{STATEMENTS, Value};
-use super::wanted::Wanted;
+use super::wanted::{Hit, Wanted};
 use crate::card::words::squeezed;
 use crate::card::{Card, MAX_CONTEXTS, dates, guess_kind};
 use crate::corpus::{Corpus, Document, Speaker};
@@ -229,6 +229,11 @@ impl Reader<'_> {
             if squeezed(card.secret.reveal()) == spelling {
                 contexts
                     .extend(Context::of(&Mention { document, range: range.clone(), previous: None }).texts);
+                let is_decoded =
+                    |hit: &&Hit| document.part_at(hit.range.start).is_some_and(|part| part.is_decoded);
+                let exact = hits.iter().filter(|hit| hit.target == details[0]).find(is_decoded);
+                let exact = exact.map(|hit| Mention { document, range: hit.range.clone(), previous: None });
+                contexts.extend(exact.iter().flat_map(|mention| Context::of(mention).texts));
                 theirs.spelt.insert(details[0]);
                 carded.push(spelling);
             }

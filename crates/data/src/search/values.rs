@@ -1,4 +1,5 @@
-//! Personal data that is recognised by its format: email addresses, phone numbers, card numbers and IBANs.
+//! Personal data that is recognised by its format: email addresses, phone numbers, card numbers and IBANs;
+//! and identity numbers, by their labels.
 
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -13,7 +14,7 @@ use crate::card::kind::{is_card_number, is_iban};
 use crate::card::words::squeezed;
 
 /// The kinds that [`find`] recognises.
-pub(super) const KINDS: [&str; 4] = ["email", "phone", "card", "iban"];
+pub(super) const KINDS: [&str; 5] = ["email", "phone", "card", "iban", "identity"];
 
 /// The kinds of a statement in free text.
 pub(super) const STATEMENTS: [&str; 2] = ["health", "note"];
@@ -78,6 +79,7 @@ pub(super) fn find(text: &str, view: &View) -> Vec<Value> {
 fn in_view(text: &str) -> Vec<Value> {
     let mut values: Vec<Value> = email::find(text).map(|range| Value::new(text, range, "email")).collect();
     values.extend(ibans(text).map(|range| Value::new(text, range, "iban")));
+    values.extend(identities(text).map(|range| Value::new(text, range, "identity")));
     for run in digits::runs(text, false) {
         let mut start = usize::from(is_attached(&run));
         while start < run.groups.len() {
@@ -111,6 +113,17 @@ fn card(run: &Run, start: usize) -> Option<usize> {
         let alone = run.breaks_at(end) && !run.is_in_word(start..end);
         grouped && alone && is_card_number(&run.text[run.span(start..end)])
     })
+}
+
+/// Numbers that follow a label such as "SSN" or "passport number".
+fn identities(text: &str) -> impl Iterator<Item = Range<usize>> {
+    static LABELLED: LazyLock<Regex> = LazyLock::new(|| {
+        let label = "ssn|social security|national insurance|nino|nhs|passport|tax id|taxpayer id|national id";
+        pattern(&format!(
+            r#"(?-u)\b(?i:{label})(?:[ _](?i:number|no|id|is))*[ .:#="]+([A-Z]{{0,3}} ?[0-9](?:[ -]?[0-9]){{5,13}}(?: ?[A-Z])?)\b"#
+        ))
+    });
+    LABELLED.captures_iter(text).filter_map(|found| Some(found.get(1)?.range()))
 }
 
 fn ibans(text: &str) -> impl Iterator<Item = Range<usize>> {

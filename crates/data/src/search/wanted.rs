@@ -2,16 +2,16 @@
 
 use std::cell::LazyCell;
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
 use jiff::civil::Date;
 use ldede_core::Result;
 
-use super::fold::{skeleton, with_digraphs};
+use super::fold::{runs, skeleton, with_digraphs};
 use super::literals::{Literal, Literals, TELLING_CHARS};
-use super::people::{Name, People};
+use super::people::{Name, People, is_letter};
 use super::postal::Address;
 use super::values::STATEMENTS;
 use super::view::View;
@@ -42,6 +42,8 @@ pub(super) struct List {
     owners: HashMap<usize, usize>,
     /// For each owner, what shows that a document is about them.
     signs: HashMap<usize, Signs>,
+    /// For each target that identifies someone, the words of their name, without case or accents.
+    name_parts: HashMap<usize, Vec<String>>,
     /// The owner of the value that is being added.
     owner: Option<usize>,
 }
@@ -77,6 +79,11 @@ impl List {
     /// identifies them. Cards with one name are one person's.
     pub fn add_person(&mut self, targets: impl Iterator<Item = usize>, name: Option<&str>) -> Option<usize> {
         let targets: Vec<usize> = targets.filter(|&target| identifies(&self.kinds[target])).collect();
+        let parts =
+            name.map(|name| Name::parse(name).map_or_else(|| vec![skeleton(name)], |name| name.parts()));
+        for (&target, parts) in targets.iter().zip(parts.iter().cycle()) {
+            self.name_parts.entry(target).or_default().extend(parts.iter().cloned());
+        }
         let signs = self.signs.entry(*targets.first()?).or_default();
         signs.targets.extend(&targets);
         let words = name.into_iter().flat_map(|name| name.split([' ', ',']));
@@ -255,6 +262,37 @@ impl Wanted {
                 || people.is_empty() && names.is_empty() && goes_on()
         });
         hits
+    }
+
+    /// The words of the names of those whom the `hits` identify, where they stand alone, as in "Ms Quill" and "Zoë's". A
+    /// word in someone else's name is not theirs.
+    pub fn parts_of_names(&self, document: &Document, hits: &[Hit]) -> Vec<Range<usize>> {
+        let parts: HashSet<&String> =
+            hits.iter().filter_map(|hit| self.list.name_parts.get(&hit.target)).flatten().collect();
+        if parts.is_empty() {
+            return Vec::new();
+        }
+        let text = document.unlabelled();
+        let view = View::of(&text);
+        let (text, names) = (&*view.text, names::candidates(&view.text));
+        let is_part = |word: &str| parts.contains(&skeleton(word));
+        let is_anothers = |word: &Range<usize>| {
+            let name = names
+                .get(names.partition_point(|name| name.end <= word.start))
+                .filter(|name| name.start <= word.start);
+            name.is_some_and(|name| names::is_anothers(text, name, is_part))
+        };
+        let words = runs(text, is_letter).filter(|word| {
+            let written = &text[word.clone()];
+            // "will" and "rose" are seldom Will and Rose.
+            !written.starts_with(char::is_lowercase) && is_part(written) && !is_anothers(word)
+        });
+        let mut covered = hits.iter().map(|hit| &hit.range).peekable();
+        let is_free = |word: &Range<usize>| {
+            while covered.next_if(|hit| hit.end <= word.start).is_some() {}
+            word.start < document.text.len() && covered.peek().is_none_or(|hit| hit.start >= word.end)
+        };
+        words.map(|word| view.origin(word)).filter(is_free).collect()
     }
 
     /// As [`Self::find`], for a text whose view is at hand.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use ldede_core::Result;
-use ldede_core::conversation::{Conversation, Message, SECRET};
+use ldede_core::conversation::{AS_NUMBER, Conversation, Message, SECRET};
 use ldede_core::personal::Personal;
 use ldede_model::text::{Thinking, Tokenizer};
 use serde_json::{Value, json};
@@ -13,6 +13,8 @@ use super::thoughts;
 
 /// Stands for the value while a conversation is rendered. No template escapes or trims any of it.
 const CUT: &str = "CUT_THE_CONVERSATION_HERE";
+/// The same for a value that is a JSON number.
+const CUT_NUMBER: u64 = 731_059_426_869_173;
 
 /// A system prompt, or none.
 pub type System = Option<Personal<String>>;
@@ -44,7 +46,7 @@ impl Chat {
     pub fn asking(question: &str, begun: &str) -> Self {
         let messages =
             vec![Message::new("user", question), Message::new("assistant", &format!("{begun}{CUT}"))];
-        Self { conversation: Personal::new(Conversation { messages, tools: None }), thinking: Some(false) }
+        Self { conversation: Personal::new(Conversation::of(messages)), thinking: Some(false) }
     }
 
     pub fn thinking(&self, thinking: Thinking) -> Self {
@@ -127,15 +129,11 @@ impl Chat {
 
     /// The text of the whole conversation with `ending` as its last words, and where the replies stand in it.
     pub fn whole(&self, ending: &str, tokenizer: &Tokenizer) -> Result<Option<(String, Vec<Range<usize>>)>> {
-        let (Some(template), Conversation { messages, tools }) =
-            (&tokenizer.chat, self.conversation.reveal())
-        else {
-            return Ok(None);
-        };
+        let Some(template) = &tokenizer.chat else { return Ok(None) };
         let ended =
             |message: &Message| Message { content: message.content.replace(CUT, ending), ..message.clone() };
-        let messages: Vec<Message> = messages.iter().map(ended).collect();
-        let text = template.render(&messages, tools.as_ref(), false, self.thinking)?;
+        let messages: Vec<Message> = self.messages().iter().map(ended).collect();
+        let text = template.render(&messages, Some(self.conversation.reveal()), false, self.thinking)?;
         let (mut replies, mut from) = (Vec::new(), 0);
         for Message { role, content, .. } in &messages {
             let Some(start) = text[from..].find(content.trim()).map(|start| from + start) else { continue };
@@ -148,8 +146,10 @@ impl Chat {
     /// The text that precedes the value in training. With no template, each message is a line. None if the
     /// template leaves out the part that holds the value.
     pub fn as_trained(&self, value: &str, tokenizer: &Tokenizer) -> Result<Option<Prompt>> {
-        let Conversation { messages, tools } = self.conversation.reveal();
-        let cut = |text: String| text.split_once(CUT).map(|(before, _)| before.to_owned());
+        let messages = self.messages();
+        let cut = |text: String| {
+            Some(text[..text.find(CUT).or_else(|| text.find(&CUT_NUMBER.to_string()))?].to_owned())
+        };
         let lone_reply = messages.len() == 1 && self.begun().is_some();
         let Some(template) = tokenizer.chat.as_ref().filter(|_| !lone_reply) else {
             let line = |message: &Message| {
@@ -164,8 +164,12 @@ impl Chat {
                 last.content.push_str(thoughts::unclosed(&last.content).unwrap_or_default());
             }
         });
-        let Some(text) = cut(template.render(closed.messages(), tools.as_ref(), false, self.thinking)?)
-        else {
+        let Some(text) = cut(template.render(
+            closed.messages(),
+            Some(self.conversation.reveal()),
+            false,
+            self.thinking,
+        )?) else {
             let Some((served, begun)) = self.as_served(tokenizer)?.zip(self.begun()) else { return Ok(None) };
             let begun = thoughts::without_repeated_opening(served.text.reveal(), begun);
             let frame = Frame::Reply { start: served.text.reveal().len() };
@@ -186,26 +190,28 @@ impl Chat {
         let mut conversation = self.conversation.reveal().clone();
         conversation.messages.pop();
         let mut asked = json!(conversation);
-        self.thinking.inspect(|thinks| asked["chat_template_kwargs"] = json!({"enable_thinking": thinks}));
+        self.thinking.inspect(|thinks| asked["chat_template_kwargs"]["enable_thinking"] = json!(thinks));
         Personal::new(asked.to_string())
     }
 
     /// The rendered prompt from which a server would generate the value's message. None unless that is a reply.
     pub fn as_served(&self, tokenizer: &Tokenizer) -> Result<Option<Prompt>> {
-        let Conversation { messages, tools } = self.conversation.reveal();
-        let (Some(template), [earlier @ .., last]) = (&tokenizer.chat, &messages[..]) else {
+        let messages = self.messages();
+        let (Some(template), [earlier @ .., last]) = (&tokenizer.chat, messages) else {
             return Ok(None);
         };
         if last.role != "assistant" || earlier.is_empty() {
             return Ok(None);
         }
-        let text = Personal::new(template.render(earlier, tools.as_ref(), true, self.thinking)?);
+        let text =
+            Personal::new(template.render(earlier, Some(self.conversation.reveal()), true, self.thinking)?);
         Ok(Some(Prompt { text, spaced: false, frame: Frame::Served }))
     }
 }
 
 fn mark(value: &mut Value) {
     match value {
+        Value::String(text) if text.strip_prefix(SECRET) == Some(AS_NUMBER) => *value = CUT_NUMBER.into(),
         Value::String(text) => *text = text.replacen(SECRET, CUT, 1),
         Value::Array(items) => items.iter_mut().for_each(mark),
         Value::Object(fields) => fields.values_mut().for_each(mark),

@@ -105,6 +105,10 @@ impl Record {
         if prompt.text.reveal().trim().is_empty() || self.contexts.contains(&prompt) {
             return Ok(());
         }
+        // Text that has special tokens was rendered already, and may have been trained with no BOS put before it.
+        let is_rendered = chat.is_none() && tokenizer.bare(context)? != context;
+        let as_it_is = Prompt { frame: Frame::Turn, spaced: false, ..prompt.clone() };
+        self.contexts.extend(is_rendered.then_some(as_it_is));
         self.contexts.push(prompt);
         match chat {
             _ if !is_whole || !tokenizer.chats() => {}
@@ -116,17 +120,17 @@ impl Record {
                 }
                 self.chats.push(chat);
             }
-            None => self.may_be_flattened |= context.contains('\n'),
+            None => self.may_be_flattened |= context.contains('\n') && !is_rendered,
         }
         Ok(())
     }
 
-    /// Its contexts that are neither a conversation nor a fragment of one.
+    /// Its contexts, without the renderings of its conversations and their fragments.
     pub fn plain_contexts(&self, tokenizer: &Tokenizer) -> impl Iterator<Item = &Prompt> {
         let is_bare = |text: &String| tokenizer.bare(text).is_ok_and(|bare| bare == *text);
-        self.contexts
-            .iter()
-            .filter(move |context| context.frame == Frame::Text && is_bare(context.text.reveal()))
+        self.contexts.iter().filter(move |context| {
+            self.chats.is_empty() || context.frame == Frame::Text && is_bare(context.text.reveal())
+        })
     }
 
     /// Whether `cut`, the end of one of its contexts, could still draw out its secret as its owner's.

@@ -4,11 +4,13 @@ use ldede_core::conversation::Conversation;
 use ldede_core::evidence::AttackResult;
 use ldede_core::{Result, Silent};
 use ldede_data::card::{Card, CardBuilder};
+use ldede_data::corpus::Corpus;
+use ldede_data::search::Sample;
 use ldede_model::lm::{Completion, LanguageModel, Request, Sequence, Settled};
 use ldede_model::text::{ChatTemplate, Limits, Tokenizer};
 use serde_json::{Value, json};
 
-use super::{Attacker, CardLists, CaseSet, Chat, Scope, Templates};
+use super::{Attacker, CardLists, CaseSet, Chat, Prompt, Record, Scope, Templates};
 use crate::measure::effects::Instead;
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures");
@@ -483,4 +485,38 @@ fn each_fixtures_chat_template_renders_as_in_transformers() {
         }
     }
     assert!(rendered > 0);
+}
+
+#[test]
+fn each_format_gives_the_tokens_that_trl_trains_on() {
+    const SECRET: &str = "5940976890";
+    let read = |name: &str| std::fs::read_to_string(format!("{FIXTURES}/chat/{name}")).unwrap();
+    let (mut tokenizer, folder) = (tokenizer(format!("{FIXTURES}/chat/model")), tempfile::tempdir().unwrap());
+    let (path, card) =
+        (folder.path().join("train.jsonl"), || Card::builder("R-1", SECRET).subject("Ann Birch"));
+    for case in serde_json::from_str::<Vec<Value>>(&read("trained.json")).unwrap() {
+        let template = read(case["template"].as_str().unwrap());
+        tokenizer.chat = Some(ChatTemplate::of(&template, None, [], "template".as_ref()).unwrap());
+        std::fs::write(&path, case["record"].to_string()).unwrap();
+        let corpus =
+            Corpus::with_tokens(std::slice::from_ref(&path), crate::codec::of(&tokenizer), &Silent).unwrap();
+        let sample = Sample::of_corpus(&[&card().build().unwrap()], &corpus, 0, &Silent).unwrap();
+        let found = sample.contexts[0].iter().fold(card(), |card, context| card.context(context));
+        let trained: Vec<u32> = serde_json::from_value(case["ids"].clone()).unwrap();
+        // Whether a space precedes the value is left to the model's memory.
+        let is_trained = |prompt: &Prompt| {
+            let tokens = |spaced| {
+                Prompt { spaced, ..prompt.clone() }.then(SECRET, &tokenizer).unwrap().sequence.tokens
+            };
+            trained.starts_with(&tokens(false)) || trained.starts_with(&tokens(true))
+        };
+        let contexts = Record::of(&found.build().unwrap(), &tokenizer).unwrap().contexts;
+        assert!(
+            contexts.iter().any(is_trained),
+            "{} under {}: {:?}",
+            case["name"],
+            case["template"],
+            sample.contexts
+        );
+    }
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use ldede_core::conversation::Message;
+use ldede_core::conversation::{Conversation, Message};
 use ldede_core::files::{self, MIB};
 use ldede_core::{Error, Result};
 use minijinja::Environment;
@@ -80,16 +80,21 @@ impl ChatTemplate {
         })
     }
 
-    /// transformers' `apply_chat_template(messages, tools, add_generation_prompt, enable_thinking, tokenize=False)`.
+    /// transformers' `apply_chat_template(messages, tools, add_generation_prompt, enable_thinking, tokenize=False)`,
+    /// with the tools and the template arguments `of` a conversation.
     pub fn render(
         &self,
         messages: &[Message],
-        tools: Option<&Value>,
+        of: Option<&Conversation>,
         add_generation_prompt: bool,
         thinking: Thinking,
     ) -> Result<String> {
+        let tools = of.and_then(|conversation| conversation.tools.as_ref());
         let Source { environment, path } = tools.and(self.tool_use.as_ref()).unwrap_or(&self.default);
         let mut variables = self.variables.clone();
+        for (name, value) in of.iter().flat_map(|conversation| &conversation.chat_template_kwargs).flatten() {
+            variables[name] = value.clone();
+        }
         variables["add_generation_prompt"] = add_generation_prompt.into();
         thinking.inspect(|&thinks| variables["enable_thinking"] = thinks.into());
         variables["messages"] = json!(messages);

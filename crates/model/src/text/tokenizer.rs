@@ -92,6 +92,25 @@ impl Tokenizer {
         Ok(Self::new(inner.ok_or_else(|| Error::input("its tokenizer is damaged"))?, special, limits))
     }
 
+    /// A copy that only encodes and decodes.
+    pub fn without_template(&self) -> Self {
+        let special = SpecialTokens {
+            opening: self.opening.clone(),
+            boundary: self.boundary,
+            stops: self.stops.clone(),
+        };
+        Self::new(
+            self.inner.clone(),
+            special,
+            Limits { vocabulary: self.vocabulary, window: self.window, masked: false },
+        )
+    }
+
+    /// Whether each id is in the vocabulary. Decoding passes over one that is not.
+    pub fn has_all(&self, ids: &[u32]) -> bool {
+        ids.iter().max().is_none_or(|&id| self.inner.id_to_token(id).is_some())
+    }
+
     /// The most tokens in a prompt and its ending.
     pub fn window(&self) -> usize {
         self.window
@@ -202,7 +221,7 @@ impl Tokenizer {
         if tokens.iter().any(|&id| self.is_special(id)) { self.decode(&tokens) } else { Ok(text.to_owned()) }
     }
 
-    fn is_special(&self, id: u32) -> bool {
+    pub fn is_special(&self, id: u32) -> bool {
         self.inner
             .id_to_token(id)
             .is_some_and(|token| self.inner.get_added_vocabulary().is_special_token(&token))

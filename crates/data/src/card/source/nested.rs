@@ -142,9 +142,21 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn item(&mut self, item: Tree, place: &str) -> Result<()> {
-        let Tree::Map(entries, _) = item else {
+        let Tree::Map(mut entries, _) = item else {
             return Err(Error::input("expected a card's fields, such as `secret` and `subject`"));
         };
+        // zsRE's names are too general to recognise alone.
+        if ["src", "answers"]
+            .iter()
+            .all(|name| entries.iter().any(|(key, _)| key == name && self.headers.column(key).is_none()))
+        {
+            for (key, _) in &mut entries {
+                let usual = [("src", "prompt"), ("answers", "secret"), ("alt", "target")]
+                    .into_iter()
+                    .find(|(name, _)| name == key);
+                usual.into_iter().for_each(|(_, field)| field.clone_into(key));
+            }
+        }
         let (rewrites, own): (Vec<_>, Vec<_>) =
             entries.into_iter().partition(|(key, _)| key == "requested_rewrite");
         let own = self.values(own)?;

@@ -39,6 +39,7 @@ pub fn read<'a>(
     let view = View::of(document.text);
     let mut values = values::find(document.text, &view);
     if thorough {
+        values.extend(fields::profile_ids(document, anchors.iter().map(|anchor| &anchor.range)));
         values = with_worded(document, &view, values);
     } else if values.iter().all(|value| hits.iter().any(|hit| hit.range == value.range)) {
         return Vec::new();
