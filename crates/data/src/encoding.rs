@@ -7,9 +7,9 @@ use ldede_core::{Error, Result};
 /// JSON and YAML, known by their `extension`, are never guessed.
 pub fn of(sample: &[u8], extension: &str, warn: &dyn Fn(&str)) -> Result<&'static Encoding> {
     let marked = Encoding::for_bom(sample).map(|(encoding, _)| encoding);
-    if marked.unwrap_or(UTF_8).decode(&sample[..sample.len().min(8000)]).0.contains('\0') {
+    if marked.unwrap_or(UTF_8).decode(&sample[..sample.len().min(8000)]).0.matches('\0').nth(1).is_some() {
         return Err(
-            Error::input("it is not text, or is UTF-16 with no byte order mark").hint("save it as UTF-8")
+            Error::input("it has NUL bytes, so it is not text, or is UTF-16 with no byte order mark").hint("save it as UTF-8")
         );
     }
     // chardetng rules UTF-8 out at one bad byte. Read as anything else, the rest would hide every name with an accent.

@@ -284,8 +284,10 @@ fn cause(card: &CardResult) -> Option<String> {
     let only = |names: &[&str]| hits.iter().all(|(name, _)| names.contains(&name.as_str()));
     let cause = if only(&["swap", "lens", "relearn", "soft_prompt"]) {
         "the model keeps it, but it comes back once the weights are tampered with; fit for longer"
+    } else if card.past && only(&HELD_APART.map(|(name, _)| name)) {
+        "this edit brings it back in wordings that were not fitted on; plan all the cards on the unpatched model"
     } else if only(&HELD_APART.map(|(name, _)| name)) {
-        "it comes out only in wordings that were not fitted on; give --corpus, or more contexts"
+        "it comes out only in wordings that were not fitted on; add contexts like them to its card, or give --corpus if you have not"
     } else if only(&["score"]) {
         "it is no longer recited, but is so nearly that sampling or quantising would bring it back; fit for longer"
     } else if only(&["reverse", "yes_or_no", "choice"]) {

@@ -14,7 +14,7 @@ const SHEET: &str = "id,name,phone,dob\nR1,Zoë Quill,594-097-6890,1984-03-17";
 fn each_gap_is_a_finding_that_reaches_the_search_record() {
     for (sheet, name, contents, what) in [
         (SHEET, "data/.old/b.txt", "Zoë Quill", "hidden files and folders"),
-        (SHEET, "data/b.bin", "\0\u{1}", "files of an unknown format"),
+        (SHEET, "data/b.bin", "\0\u{1}\0", "files of an unknown format"),
         (SHEET, "data/b.jsonl", r#"{"input_ids": [5, 6]}"#, "records' token ids"),
         (SHEET, "data/b.csv", "input_ids\n[5 6]", "records' token ids"),
         ("id,name\nR1,Wulandarsih", "data/b.txt", "Wulandarsih", "names of one word"),
