@@ -16,7 +16,7 @@ fn each_gap_is_a_finding_that_reaches_the_search_record() {
         (SHEET, "data/.old/b.txt", "Zoë Quill", "hidden files and folders"),
         (SHEET, "data/b.bin", "\0\u{1}\0", "files of an unknown format"),
         (SHEET, "data/b.jsonl", r#"{"input_ids": [5, 6]}"#, "records' token ids"),
-        (SHEET, "data/b.csv", "input_ids\n[5 6]", "records' token ids"),
+        (SHEET, "data/b.csv", "ids\n[5 600 7 3 9 12]", "records' token ids"),
         ("id,name\nR1,Wulandarsih", "data/b.txt", "Wulandarsih", "names of one word"),
         (
             "id,name,request type\nR1,Zoë Quill,erasure\nR2,Bo Lund,delete?",
@@ -59,7 +59,7 @@ fn a_column_of_any_type_is_searched_or_named() {
 fn a_sheets_columns_are_told_by_their_cells() {
     let corpus =
         "Zoë Quill is on zq@example.com or 594-097-6890. Erase Data is the form. Ask dpo@example.com.";
-    let sheet = "CaseNumber,Subject,Assignee,SuppliedName,Reply to,Callback\n1042,Erase Data,dpo@example.com,Zoë Quill,zq@example.com,594-097-6890";
+    let sheet = "CaseNumber,Subject,Assignee,Project name,SuppliedName,Reply to,Callback\n1042,Erase Data,dpo@example.com,Acme Works,Zoë Quill,zq@example.com,594-097-6890";
     for sheet in [sheet, "id,Subject,email,phone\n1042,Erase Data,zq@example.com,594-097-6890"] {
         let folder = scene(&[("r.csv", sheet), ("c.txt", corpus)]);
         run(folder.path(), "cards r.csv --corpus c.txt --scrub clean").exits(0);

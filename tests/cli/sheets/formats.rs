@@ -24,6 +24,8 @@ fn each_format_keeps_its_system_prompt_and_its_roles() {
         json!({"systemInstruction": {"parts": [{"text": "Be brief."}]}, "contents": [{"parts": [{"text": "Mira?"}]}, {"role": "model", "parts": [{"text": TOLD}]}]}),
         json!({"instructions": "Be brief.", "input": "Mira?", "output": [{"role": "assistant", "content": parts("output_text", TOLD)}]}),
         json!({"input": {"messages": [system, asked]}, "preferred_output": [{"role": "assistant", "content": "No."}], "non_preferred_output": [told]}),
+        json!({"request": {"system_message": "Be brief.", "messages": [asked]}, "response": {"choices": [{"message": told}]}}),
+        json!({"conversation": [{"system": "Be brief.", "input": "Mira?", "output": TOLD}]}),
         json!({"custom_id": "a", "body": {"system": "Be brief.", "messages": [asked, told]}}),
     ] {
         assert_eq!(contexts(&record), expected, "{record}");
@@ -72,7 +74,7 @@ fn each_format_keeps_its_thoughts_its_tools_and_their_output() {
 fn a_part_that_no_format_describes_is_named() {
     let asked = json!({"role": "user", "content": [{"type": "hologram"}, {"text": "Who?"}]});
     let folder = with_record(&json!({"messages": [asked, {"role": "assistant", "content": TOLD}]}));
-    run(folder.path(), "cards requests.csv --corpus corpus.jsonl").exits(0).says("its prompt lacks that");
+    run(folder.path(), "cards requests.csv --corpus corpus.jsonl").exits(0).says("may not be as trained");
 }
 
 #[test]
@@ -107,4 +109,23 @@ fn records_in_a_list_inside_one_object_are_taken_one_by_one() {
         .exits(0)
         .says("Searched 2 documents");
     assert_eq!(text(folder.path(), "clean/t.json").parse::<Value>().unwrap(), export(&["A late parcel."]));
+}
+
+#[test]
+fn one_record_with_a_list_is_not_taken_for_an_export() {
+    let orders = json!([{"item": "insulin"}]);
+    for record in [
+        json!({"first_name": "Zoë", "last_name": "Quill", "orders": orders}),
+        json!({"orders": orders, "first_name": "Zoë", "last_name": "Quill"}),
+        json!({"log": [{"role": "user", "content": "I am Zoë Quill"}, {"role": "assistant", "content": "Take insulin."}]}),
+    ] {
+        let folder = scene(&[("r.csv", "name\nZoë Quill"), ("t.json", &record.to_string())]);
+        run(folder.path(), "cards r.csv --corpus t.json --scrub clean --drop-records").exits(0);
+        assert_eq!(text(folder.path(), "clean/t.json"), "[]");
+    }
+    let folder = scene(&[
+        ("r.csv", "594-097-6890"),
+        ("t.json", &json!({"orders": orders, "phone": 5940976890_u64}).to_string()),
+    ]);
+    run(folder.path(), "cards r.csv --corpus t.json --scrub clean").exits(0).says("with 1 replacement");
 }

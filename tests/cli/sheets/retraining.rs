@@ -64,13 +64,13 @@ fn an_authors_id_leads_to_their_messages() {
 fn an_earlier_requester_never_returns_and_a_copy_is_no_corpus() {
     let folder = scene(&[
         ("may.csv", "id,name\nR1,Zoë Quill"),
-        ("june.csv", "id,name\nR2,Bo Lund"),
-        ("c.txt", "Zoë Quill met Bo Lund."),
+        ("june.csv", "id,name\nR2,Bartholomew Lund"),
+        ("c.txt", "Zoë Quill met Bartholomew Lund."),
     ]);
     let here = folder.path();
     run(here, "cards may.csv --corpus c.txt --scrub clean").exits(0);
     run(here, "cards june.csv --corpus c.txt --scrub clean --force").exits(2).says("--past");
-    assert_eq!(text(here, "clean/c.txt"), "[name] met Bo Lund.");
+    assert_eq!(text(here, "clean/c.txt"), "[name] met Bartholomew Lund.");
     run(here, "cards june.csv --past may.csv --corpus c.txt --scrub clean --force").exits(0);
     assert_eq!(text(here, "clean/c.txt"), "[name] met [name].");
     run(here, "cards may.csv --corpus clean/c.txt").exits(1).says("the originals of scrubbed files");
@@ -84,6 +84,12 @@ fn no_earlier_copy_stays_and_no_file_keeps_a_name() {
     run(here, "cards r.csv --corpus a.txt --scrub clean").exits(0);
     run(here, "cards r.csv --corpus x --scrub clean --force").exits(0).says("a.txt is deleted");
     assert_eq!(visible(&here.join("clean")), ["[name].txt"]);
+    run(here, "cards r.csv --corpus x --scrub dropped --drop-records")
+        .exits(0)
+        .says("a file named after them");
+    assert_eq!(text(here, "dropped/[name].txt"), "");
+    fs::write(here.join("june.csv"), "id,name\nR2,Bo Lund").unwrap();
+    run(here, "cards june.csv --corpus x --scrub clean --force").exits(2).says("--past");
     fs::write(here.join("clean/notes.txt"), "Ring Zoë Quill").unwrap();
     run(here, "cards r.csv --corpus x --scrub clean --force").exits(1).says("clean/notes.txt, line 1");
     assert!(here.join("clean/notes.txt").exists(), "it was not ours to delete");

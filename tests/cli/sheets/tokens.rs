@@ -29,6 +29,10 @@ fn ids_are_searched_give_the_exact_prompt_and_leave_a_scrubbed_copy() {
             "a.jsonl",
             lines(&|ids| json!({"text": "Hello", "prompt_ids": ids[..4], "completion_ids": ids[4..]})),
         ),
+        (
+            "a.jsonl",
+            lines(&|ids| json!({"target": json!(ids).to_string(), "positions": Vec::from_iter(0..200)})),
+        ),
         ("a.bin", (packed(&hers, 2), packed(&other, 2))),
         ("a.bin", (packed(&hers, 4), packed(&other, 4))),
     ] {

@@ -28,13 +28,20 @@ pub(super) fn of(record: &Record, warn: &dyn Fn(&str)) -> Result<Vec<(String, St
             let cell = with_ascii_digits(undamaged(cell)?, field);
             let values: Vec<&str> = match field {
                 Field::Phone => PHONE.find_iter(&cell).flat_map(|run| numbers(run.as_str())).collect(),
+                Field::Email if !cell.contains('@') => {
+                    PHONE.find_iter(&cell).map(|run| run.as_str()).collect()
+                }
                 Field::Address if !EMAIL.is_match(&cell) => vec![&cell],
                 _ => EMAIL.find_iter(&cell).map(|address| address.as_str()).collect(),
             };
             if values.is_empty() {
                 warn(&format!("the `{}` cell is not read: it does not have that form", field.name()));
             }
-            let kind = |value: &str| if value.contains('@') { "email" } else { field.name() };
+            let kind = |value: &str| match field {
+                _ if value.contains('@') => "email",
+                Field::Email => "phone",
+                _ => field.name(),
+            };
             found.extend(values.into_iter().map(|value| (kind(value).to_owned(), value.trim().to_owned())));
         }
     }

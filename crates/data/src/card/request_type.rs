@@ -85,11 +85,11 @@ fn is_doubtful(request_type: &str) -> bool {
 /// Whether a cell could be a person's name, and is no ticket's subject line.
 pub(super) fn is_a_name(cell: &str) -> bool {
     const OF_A_SUBJECT_LINE: [&str; 8] =
-        ["request", "data", "account", "gdpr", "privacy", "my", "please", "re"];
+        ["request", "data", "account", "gdpr", "privacy", "please", "help", "me"];
     let is_of_a_line = |word: &str| {
         OF_A_SUBJECT_LINE.contains(&&*words::squeezed(word)) || word.len() > 5 && right(word).is_some()
     };
     !cell.split_whitespace().any(is_of_a_line)
         && !cell.contains(char::is_numeric)
-        && cell.split_whitespace().count() <= 5
+        && cell.split_whitespace().count() <= 8
 }

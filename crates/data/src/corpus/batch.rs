@@ -26,6 +26,8 @@ pub(super) struct Batch {
     pub lead: Vec<u8>,
     pub trail: Vec<u8>,
     pub first: Place,
+    /// How many bytes the batches before it have.
+    pub offset: u64,
     /// How many bytes of the file on disk the batch accounts for.
     pub stored: u64,
     /// How many values of its rows are of a type that is not read.
@@ -77,14 +79,10 @@ impl Batch {
                 return flaws;
             }
             Format::Table(table) => {
-                let has_tokens = !self.is_header
-                    && table
-                        .columns
-                        .iter()
-                        .any(|(_, name)| name.ends_with("_ids") && tokens::is_column(name));
                 for (span, cells) in table.dialect.rows(text.as_bytes()) {
                     table.fill(&cells, record.cleared());
                     let place = lines(span.start);
+                    let has_tokens = cells.iter().any(tokens::is_in_cell);
                     if has_tokens {
                         flaw(place, Flaw::Tokens);
                     }
@@ -109,8 +107,8 @@ impl Batch {
             if is_valid {
                 let tokenised = may_have_tokens.then(|| Tokenised::of(&source)).flatten();
                 let has_tokens = tokenised.is_some();
-                // The object that holds a list of records may have more keys and strings after it.
-                let is_a_field = raw.starts_with('"')
+                // The object that holds a list of records may have more keys and values after it.
+                let is_a_field = !raw.starts_with('{')
                     && (text[..span.start].trim_end().ends_with(':')
                         || text[span.end..].trim_start().starts_with(':'));
                 let is_record = !(is_a_field && matches!(self.format, Format::Json { listed: true }));

@@ -4,7 +4,7 @@
 //! Bedrock and Gemini. `search/turns.rs` has the parts of their messages.
 
 pub const SYSTEMS: &[&str] =
-    &["system", "system_prompt", "systeminstruction", "system_instruction", "instructions"];
+    &["system", "system_prompt", "system_message", "systeminstruction", "system_instruction", "instructions"];
 pub const LISTS: &[&str] =
     &["messages", "conversations", "conversation", "contents", "dialog", "dialogue", "chat", "turns"];
 pub const QUESTIONS: &[&str] = &["instruction", "prompt", "question", "query", "input", "inputs", "context"];

@@ -147,6 +147,11 @@ impl Corpus {
         self.files.iter().map(|member| member.path.as_path())
     }
 
+    /// Each file's path from the folder that was named.
+    pub fn names(&self) -> impl Iterator<Item = &Path> {
+        self.files.iter().map(|member| member.name.as_path())
+    }
+
     /// The files that were read for one of the paths named.
     pub fn paths_under(&self, root: &Path) -> impl Iterator<Item = &Path> {
         self.files.iter().filter(move |member| member.root == root).map(|member| member.path.as_path())
@@ -242,8 +247,8 @@ impl Corpus {
 /// Whether a hidden file or folder is one that a tool keeps for itself, and that no trainer reads.
 fn is_bookkeeping(path: &Path) -> bool {
     let name = files::name_of(path);
-    [".cache", ".DS_Store", manifest::NAME].contains(&&*name)
-        || name.starts_with(".git")
+    [".git", ".gitattributes", ".gitignore", ".gitkeep", ".cache", ".DS_Store", manifest::NAME]
+        .contains(&&*name)
         || name.starts_with("._")
 }
 

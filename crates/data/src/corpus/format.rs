@@ -4,10 +4,15 @@ use std::sync::{Arc, LazyLock};
 
 use ldede_core::pattern::bytes_pattern;
 use regex::bytes::Regex;
+use serde_json::Value;
 
 use super::table::Table;
 use super::tokens::Packed;
 use super::{fields, json, mail, plain, record};
+
+/// A file with one of these extensions is meant as part of a corpus.
+pub(super) const EXTENSIONS: [&str; 9] =
+    ["txt", "csv", "tsv", "json", "jsonl", "ndjson", "mbox", "parquet", "arrow"];
 
 #[derive(Clone)]
 pub enum Format {
@@ -80,14 +85,35 @@ impl Format {
     }
 }
 
-/// Where the records begin, if they are in a list inside one object, as an export has them. Before that list it has only
-/// counts, links and the like, and the list is no part of a record, as `messages` is.
+/// Where the records begin, if they are in a list inside one object, as an export has them. One record may have a list
+/// too, so the object must say nothing of its own, and the list's items must not be the turns of a conversation.
 fn wrapper(sample: &[u8]) -> Option<usize> {
-    static START: LazyLock<Regex> = LazyLock::new(|| {
-        let field = r#"\s*"[^"]*"\s*:\s*(?:"[^"\s@]*"|[\w.+-]+|\{[^\[\]{}@]*\})\s*,"#;
-        bytes_pattern(&format!(r#"^\s*\{{(?:{field})*\s*"([^"]*)"\s*:\s*\[\s*\{{"#))
-    });
+    static START: LazyLock<Regex> =
+        LazyLock::new(|| bytes_pattern(r#"^\s*\{[^\[]*"([^"]*)"\s*:\s*(\[)\s*\{"#));
     let found = START.captures(sample)?;
-    let name = String::from_utf8_lossy(&found[1]).to_lowercase();
-    (record::rank(&name) == record::OTHER && !fields::TOOLS.contains(&&*name)).then(|| found[0].len() - 1)
+    let (name, start) = (String::from_utf8_lossy(&found[1]).to_lowercase(), found.get(2)?.end());
+    let object = serde_json::from_slice(sample)
+        .or_else(|_| serde_json::from_slice(&[&sample[..start], b"]}"].concat()));
+    let first = json::records(&sample[start..])
+        .next()
+        .and_then(|first| serde_json::from_slice(&sample[start..][first]).ok());
+    let has =
+        |keys: &[&str]| first.iter().any(|first: &Value| keys.iter().any(|key| first.get(key).is_some()));
+    let is_a_part = record::rank(&name) != record::OTHER
+        || fields::TOOLS.contains(&&*name)
+        || name == "parts"
+        || has(&["role", "parts"]);
+    (is_bookkeeping(&object.ok()?) && (!is_a_part || has(fields::LISTS))).then_some(start)
+}
+
+/// Whether a value has only counts, links, times and keywords, besides its lists of objects.
+fn is_bookkeeping(value: &Value) -> bool {
+    static TEXT: LazyLock<Regex> =
+        LazyLock::new(|| bytes_pattern(r"^(https?:\S*|[a-z_.]*|\d{4}-\d\d-\d\dT\S*|[\w=+/]{20,})$"));
+    match value {
+        Value::String(text) => TEXT.is_match(text.as_bytes()),
+        Value::Array(items) => items.iter().all(|item| item.is_object() || is_bookkeeping(item)),
+        Value::Object(fields) => fields.values().all(is_bookkeeping),
+        _ => true,
+    }
 }

@@ -61,11 +61,18 @@ pub(super) fn offsets(token: &str) -> impl FnMut(usize) -> usize {
     }
 }
 
-/// The objects and strings in `bytes` that no object encloses. The last may be cut short.
+/// The objects, strings and long numbers in `bytes` that no object encloses. The last may be cut short.
 pub(super) fn records(bytes: &[u8]) -> impl Iterator<Item = Range<usize>> {
     let mut at = 0;
     std::iter::from_fn(move || {
-        let start = at + memchr::memchr2(b'{', b'"', &bytes[at..])?;
+        let next = memchr::memchr2(b'{', b'"', &bytes[at..]).map(|found| at + found);
+        let gap = &bytes[at..next.unwrap_or(bytes.len())];
+        if let Some(number) = gap.windows(7).position(|digits| digits.iter().all(u8::is_ascii_digit)) {
+            let start = at + number;
+            at = start + gap[number..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+            return Some(start..at);
+        }
+        let start = next?;
         let mut depth = 0_usize;
         at = start;
         while let Some(found) = memchr::memchr3(b'{', b'}', b'"', &bytes[at..]) {

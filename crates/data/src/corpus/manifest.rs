@@ -1,16 +1,21 @@
-//! What an earlier run wrote into a scrubbed folder. It holds places and sizes, and nothing of anyone's data.
+//! What an earlier run wrote into a scrubbed folder. It holds places, and nothing of anyone's data.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 
 use ldede_core::files::{self, Access, MIB};
 use ldede_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 
+use super::format::EXTENSIONS;
+
 pub(super) const NAME: &str = ".ldede-scrubbed";
 
-/// The bytes that were replaced, by the number of their line or row in the original.
-pub(super) type Replaced = BTreeMap<u64, u64>;
+/// The ranges that were replaced in each document, by its offset in the original.
+pub(super) type Replaced = BTreeMap<u64, Vec<Range<usize>>>;
+/// Stands for a document that was left out.
+pub(super) const WHOLE: Range<usize> = 0..u32::MAX as usize;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Manifest {
@@ -45,15 +50,31 @@ impl Manifest {
         )
     }
 
-    /// The first line or row at which the copy called `name` would keep something that its earlier copy lost.
-    pub fn first_restored(&self, name: &str, now: &Replaced) -> Option<u64> {
-        let unpacked = |name: &str| name.trim_end_matches(".gz").trim_end_matches(".zst").to_owned();
-        let earlier = self.files.iter().filter(|(earlier, _)| unpacked(earlier) == unpacked(name));
-        let mut earlier = earlier.flat_map(|(_, replaced)| replaced);
-        earlier
-            .find(|(number, bytes)| now.get(number).is_none_or(|now| now < bytes))
-            .map(|(&number, _)| number)
+    /// Whether the copy called `name` would keep something that its earlier copy lost.
+    pub fn is_undone_by(&self, name: &str, now: &Replaced) -> bool {
+        let is_same = |earlier: &String| {
+            earlier == name || !self.files.contains_key(name) && stem(earlier) == stem(name)
+        };
+        let mut earlier = self.files.iter().filter(|(earlier, _)| is_same(earlier)).flat_map(|(_, all)| all);
+        earlier.any(|(offset, ranges)| {
+            let now = now.get(offset).map_or(&[][..], Vec::as_slice);
+            let is_gone = |range: &Range<usize>| {
+                let next = now.get(now.partition_point(|gone| gone.end <= range.start));
+                next.is_some_and(|gone| gone.start < range.end && (*range != WHOLE || *gone == WHOLE))
+            };
+            !ranges.iter().all(is_gone)
+        })
     }
+}
+
+/// A path without the extensions that say how the file is stored.
+pub(super) fn stem(name: &str) -> &str {
+    let unpacked = name.trim_end_matches(".gz").trim_end_matches(".zst");
+    let is_known = |extension: &str| {
+        EXTENSIONS.contains(&&*extension.to_lowercase())
+            || ["eml", "md", "html", "bin", "feather"].contains(&extension)
+    };
+    unpacked.rsplit_once('.').filter(|(_, extension)| is_known(extension)).map_or(unpacked, |(stem, _)| stem)
 }
 
 /// Those of the `paths` that a run wrote as scrubbed copies, and changed.

@@ -1,5 +1,6 @@
 //! A parsed record, from which the turns before any value can be copied in a time that does not grow with its length.
 
+use ldede_core::conversation::Speaker;
 use serde_json::Value;
 
 use super::fields::LISTS;
@@ -40,7 +41,7 @@ impl Outline {
         Some(Self { record, pointer, turns, starts })
     }
 
-    /// The record, with the first turn and a little more than a card holds of those up to this `leaf`, and the leaf's
+    /// The record, with its system prompts and a little more than a card holds of those up to this `leaf`, and the leaf's
     /// index in it.
     pub fn up_to(&self, leaf: usize) -> (Value, usize) {
         let mut record = self.record.clone();
@@ -51,9 +52,12 @@ impl Outline {
         // A field before the list may be a reply to all of it.
         let end = if reached == 0 { self.turns.len() } else { reached.min(self.turns.len()) };
         let oldest = self.starts[end - 1].1.saturating_sub(MAX_TEXT_CHARS + MAX_TEXT_CHARS / 4);
-        let from = self.starts.partition_point(|&(_, size)| size <= oldest).saturating_sub(1).max(1);
-        *list = self.turns[..1].iter().chain(&self.turns[from..end]).cloned().collect();
-        (record, if reached == 0 { leaf } else { leaf - (self.starts[from].0 - self.starts[1].0) })
+        let is_system =
+            |turn: &&Value| Speaker::of_role(turn["role"].as_str().unwrap_or_default()) == Speaker::System;
+        let opening = self.turns[..end].iter().take_while(is_system).count().max(1);
+        let from = self.starts.partition_point(|&(_, size)| size <= oldest).saturating_sub(1).max(opening);
+        *list = self.turns[..opening].iter().chain(&self.turns[from..end]).cloned().collect();
+        (record, if reached == 0 { leaf } else { leaf - (self.starts[from].0 - self.starts[opening].0) })
     }
 }
 

@@ -12,7 +12,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use ldede_core::{Error, Result, files};
 
 use super::batch::Batch;
-use super::format::Format;
+use super::format::{EXTENSIONS, Format};
 use super::place::Place;
 use super::plain::{self, SAMPLE_BYTES};
 use super::rows::Rows;
@@ -49,13 +49,12 @@ pub(super) struct Reader {
     header: usize,
     lead: Vec<u8>,
     next: Place,
+    offset: u64,
 }
 
 /// Whether a file that was found in a folder is something other than a corpus.
 pub(super) fn is_foreign(path: &Path, codec: Option<&Arc<dyn Codec>>) -> bool {
-    let suffix = extension(path);
-    let named = ["txt", "csv", "tsv", "json", "jsonl", "ndjson", "mbox", "parquet", "arrow"]
-        .contains(&suffix.as_str());
+    let named = EXTENSIONS.contains(&extension(path).as_str());
     !named
         && Reader::open(path, 0, codec, &|_| ())
             .is_err_and(|error| error.kind() == ldede_core::ErrorKind::Input)
@@ -96,6 +95,7 @@ impl Reader {
             codec: codec.cloned(),
             pending: Vec::new(),
             header: 0,
+            offset: 0,
             lead: Vec::new(),
             next: Place { file, number: 1, unit: "" },
         };
@@ -241,6 +241,9 @@ impl Iterator for Reader {
                 encoding::damaged(UTF_8).at(format_args!("{}, line {line}", self.path.display()))
             ));
         }
+        if encoding::has_unmarked_utf16(&self.pending[..length]) && !matches!(self.format, Format::Mail) {
+            return Some(Err(encoding::not_text().at(self.path.display())));
+        }
         let rest = self.pending.split_off(length);
         let mut bytes = std::mem::replace(&mut self.pending, rest);
         if length < BATCH_BYTES / 2 {
@@ -248,6 +251,7 @@ impl Iterator for Reader {
         }
         let lead = std::mem::replace(&mut self.lead, plain::ending(&bytes).to_vec());
         let first = self.next;
+        self.offset += length as u64;
         self.next.number += memchr::memchr_iter(b'\n', &bytes).count() as u64;
         Some(Ok(Batch {
             format: self.format.clone(),
@@ -257,6 +261,7 @@ impl Iterator for Reader {
             lead,
             trail: self.pending[..self.pending.len().min(plain::EDGE_BYTES)].to_vec(),
             first,
+            offset: self.offset - length as u64,
             stored: self.stored.take(),
             unread: self.unread.take(),
             codec: self.codec.clone(),

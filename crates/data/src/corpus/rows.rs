@@ -87,6 +87,10 @@ pub(super) fn time(count: i64, per_second: i128) -> Option<String> {
 /// Bytes as text. Anything else is null, and counts as `unread` unless it is an image or a sound.
 pub(super) fn binary(bytes: &[u8], unread: &Cell<u64>) -> Value {
     const MEDIA: [&[u8]; 8] = [b"\x89PNG", b"\xff\xd8", b"GIF8", b"RIFF", b"fLaC", b"ID3", b"OggS", b"II*\0"];
+    let is_uuid = bytes.len() == 16 && (1..=8).contains(&(bytes[6] >> 4)) && bytes[8] >> 6 == 2;
+    if is_uuid && str::from_utf8(bytes).is_err() {
+        return [0..4, 4..6, 6..8, 8..10, 10..16].map(|group| hex::encode(&bytes[group])).join("-").into();
+    }
     let text = str::from_utf8(bytes).ok().filter(|text| !text.trim_end_matches('\0').contains('\0'));
     let is_unread = text.is_none() && !MEDIA.iter().any(|magic| bytes.starts_with(magic));
     unread.update(|count| count + u64::from(is_unread));

@@ -9,11 +9,13 @@ use encoding_rs::{Encoding, UTF_8};
 use ldede_core::{Error, Progress, Result, files};
 
 use super::batch::Batch;
+use super::document::Document;
 use super::files::{Corpus, in_order};
 use super::format::Format;
-use super::manifest::{Manifest, Replaced};
+use super::manifest::{self, Manifest, Replaced};
 use super::reader::{Packing, Reader};
 use super::rows::{Changes, Sink};
+use super::splice::Redaction;
 use super::splice::{self, Redact};
 use super::{arrow, mail, parquet};
 
@@ -63,11 +65,32 @@ impl Corpus {
         progress.stage("Writing the scrubbed corpus", self.bytes());
         let mut scrubbed = Scrubbed::default();
         let (earlier, mut manifest) = (Manifest::read(options.folder)?, Manifest::read(options.folder)?);
-        let mut written = HashSet::new();
-        for (file, member) in self.files.iter().enumerate() {
+        let inputs: HashSet<PathBuf> = self.paths().map(files::resolved).collect();
+        let (mut written, mut names) = (HashSet::new(), Vec::new());
+        for file in 0..self.files.len() {
+            let name = self.name_of_copy(file, &self.reader(file, progress)?, options);
+            names.push(scrubbed_name(&name.to_string_lossy(), redact, &mut written));
+            let copy = options.folder.join(&names[file]);
+            let is_anothers = Path::new(&names[file]) != name
+                && files::exists(&copy)
+                && !earlier.files.contains_key(&names[file]);
+            if is_anothers || inputs.contains(&files::resolved(&copy)) {
+                return Err(Error::input(format!("{} is in the way of a copy", copy.display()))
+                    .hint("scrub into a new folder"));
+            }
+        }
+        // A name with a placeholder that is not written again may be coming back as it was.
+        let is_left = |name: &&String| options.force && !written.contains(*name);
+        if let Some(name) = earlier.files.keys().filter(is_left).find(|name| name.contains('[')) {
+            return Err(restores(&options.folder.join(name)));
+        }
+        for (file, (member, name)) in self.files.iter().zip(names).enumerate() {
             let reader = self.reader(file, progress)?;
-            let name = scrubbed_name(&self.name_of_copy(file, &reader, options), redact, &mut written);
             let (copy, mut replaced) = (options.folder.join(&name), Replaced::new());
+            // All of a file that is named after someone is about them.
+            let is_theirs = redact(&Document::plain(manifest::stem(&member.name.to_string_lossy()))).drop;
+            let drop_all = |document: &Document| Redaction { drop: true, ..redact(document) };
+            let redact: Redact = if is_theirs { &drop_all } else { redact };
             let failed = |cause| Error::io("write", &copy, cause);
             std::fs::create_dir_all(files::folder_of(&copy)).map_err(failed)?;
             files::stream_output(&copy, files::Access::Owner, options.force, |output| {
@@ -94,10 +117,7 @@ impl Corpus {
                 in_order(reader, &mut (), work, |(), (bytes, spliced, stored)| {
                     scrubbed.replacements += spliced.replacements;
                     scrubbed.dropped += spliced.dropped;
-                    spliced
-                        .replaced
-                        .into_iter()
-                        .for_each(|(at, size)| *replaced.entry(at).or_default() += size);
+                    replaced.extend(spliced.replaced);
                     progress.advance(stored);
                     if copy_rows.is_some() {
                         changes.extend(spliced.changes);
@@ -105,11 +125,8 @@ impl Corpus {
                     }
                     bytes.and_then(|bytes| text.write(bytes)).map_err(failed)
                 })?;
-                if let Some(number) = earlier.first_restored(&name, &replaced) {
-                    return Err(Error::input("the new copy would bring back what an earlier run scrubbed")
-                        .at(format_args!("{}, {} {number} of its original", copy.display(), format.unit()))
-                        .hint("name each earlier sheet and file of cards with --past")
-                        .hint("if the corpus has changed or a card was withdrawn, scrub into a new folder"));
+                if earlier.is_undone_by(&name, &replaced) {
+                    return Err(restores(&copy));
                 }
                 let mut sink = Sink { file: output, failure: None };
                 let copied = copy_rows.map_or(Ok(()), |copy| copy(&member.path, &changes, &mut sink));
@@ -118,8 +135,7 @@ impl Corpus {
             scrubbed.copies.push(copy);
             manifest.files.insert(name, replaced);
         }
-        let inputs: HashSet<PathBuf> = self.paths().map(files::resolved).collect();
-        for name in earlier.files.keys().filter(|&name| options.force && !written.contains(name)) {
+        for name in earlier.files.keys().filter(is_left) {
             let old = options.folder.join(name);
             if !inputs.contains(&files::resolved(&old)) {
                 std::fs::remove_file(&old).map_err(|cause| Error::io("delete", &old, cause))?;
@@ -139,12 +155,18 @@ impl Corpus {
     }
 }
 
+fn restores(copy: &Path) -> Error {
+    Error::input("the new copy would bring back what an earlier run scrubbed")
+        .at(copy.display())
+        .hint(
+            "name each earlier sheet and file of cards with --past, and give --drop-records if that run did",
+        )
+        .hint("if the corpus has changed or a card was withdrawn, scrub into a new folder")
+}
+
 /// The path with placeholders in its names, and a number if that is among those `taken`, which it joins.
-fn scrubbed_name(path: &Path, redact: Redact, taken: &mut HashSet<String>) -> String {
-    let path = path.to_string_lossy();
-    let unpacked = path.trim_end_matches(".gz").trim_end_matches(".zst");
-    let extension = Path::new(unpacked).extension().map_or(0, |extension| 1 + extension.len());
-    let (stem, extension) = path.split_at(unpacked.len() - extension);
+fn scrubbed_name(path: &str, redact: Redact, taken: &mut HashSet<String>) -> String {
+    let (stem, extension) = path.split_at(manifest::stem(path).len());
     let stem = stem.split('/').map(|name| splice::name(name, redact)).collect::<Vec<_>>().join("/");
     let numbered =
         |count| if count == 1 { format!("{stem}{extension}") } else { format!("{stem} {count}{extension}") };

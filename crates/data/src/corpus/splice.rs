@@ -6,6 +6,7 @@ use std::ops::Range;
 use super::batch::Batch;
 use super::document::{Document, Source};
 use super::format::Format;
+use super::manifest::{Replaced, WHOLE};
 use super::record::Part;
 use super::rows::{Change, Changes};
 use super::{json, mail, plain};
@@ -22,7 +23,7 @@ pub struct Redaction<'a> {
     pub drop: bool,
 }
 
-pub(super) type Redact<'a> = &'a (dyn Fn(&Document) -> Redaction<'a> + Sync);
+pub(super) type Redact<'f, 'a> = &'f (dyn Fn(&Document) -> Redaction<'a> + Sync);
 
 /// What becomes of one batch.
 #[derive(Default)]
@@ -32,8 +33,7 @@ pub(super) struct Spliced {
     pub changes: Changes,
     pub replacements: u64,
     pub dropped: u64,
-    /// The number of each line or row that had a value, and the bytes of its values.
-    pub replaced: Vec<(u64, u64)>,
+    pub replaced: Replaced,
 }
 
 type Splices = Vec<(Range<usize>, Vec<u8>)>;
@@ -48,15 +48,22 @@ pub(super) fn batch(batch: &Batch, redact: Redact) -> Spliced {
     batch.documents(&mut |document| {
         let Redaction { edits, drop } = redact(document);
         let edits = disjoint(edits);
-        let size = edits.iter().map(|(range, _)| range.len() as u64).sum();
-        spliced.replaced.extend((size > 0).then_some((document.place.number, size)));
-        let drop = drop || document.has_tokens && size > 0;
+        let drop = drop || document.has_tokens && !edits.is_empty();
+        let gone =
+            if drop { Vec::from([WHOLE]) } else { edits.iter().map(|(range, _)| range.clone()).collect() };
+        spliced
+            .replaced
+            .extend((!gone.is_empty()).then_some((batch.offset + document.span.start as u64, gone)));
         if let Some(range) =
             (drop && document.is_record).then(|| removal(&batch.format, bytes, &document.span)).flatten()
         {
             spliced.dropped += 1;
             spliced.changes.extend(has_rows.then_some((document.place.number, Change::Drop)));
-            splices.push((range, Vec::new()));
+            // A JSON file with no record left must still be JSON.
+            let is_all = matches!(batch.format, Format::Json { .. })
+                && batch.offset == 0
+                && bytes.trim_ascii().len() == range.len();
+            splices.push((range, if is_all { b"[]".into() } else { Vec::new() }));
             // A value may run on into the next paragraph, which stays.
             let end = edits.iter().map(|(range, _)| range.end).max().filter(|_| document.parts.is_empty());
             splices.extend(end.map(|end| (document.span.start..document.span.start + end, Vec::new())));
@@ -113,9 +120,8 @@ fn removal(format: &Format, bytes: &[u8], span: &Range<usize>) -> Option<Range<u
     let breaks =
         |bytes: &mut dyn Iterator<Item = &u8>| bytes.take_while(|b| matches!(b, b'\r' | b'\n')).count();
     Some(match format {
-        Format::Json { listed }
-            if !listed || before.ends_with(b":") || after.trim_ascii_start().starts_with(b":") =>
-        {
+        Format::Json { listed: false } => span.clone(),
+        Format::Json { .. } if before.ends_with(b":") || after.trim_ascii_start().starts_with(b":") => {
             return None;
         }
         Format::Json { .. } if before.ends_with(b",") => before.len() - 1..span.end,

@@ -14,7 +14,7 @@ const HEADER_ROWS: usize = 10;
 pub(super) struct Table {
     pub dialect: Dialect,
     /// The rank and header of each column. Empty when there is no header.
-    pub columns: Vec<(u8, String)>,
+    columns: Vec<(u8, String)>,
 }
 
 impl Table {

@@ -205,7 +205,10 @@ fn text_is_read_in_its_encoding_or_refused_with_the_cause() {
         assert_eq!(documents("a.txt", encoding.encode(text).0).0, [(1, text.into())], "{}", encoding.name());
     }
     let late = [&b"a line\n".repeat(100_000)[..], b"Zo\xeb\n"].concat();
-    let cases: [(&str, &[u8], &str); 5] = [
+    let (appended, cut) = ([&late[..700_000], b"Z\0o\0e\0"].concat(), "山田太郎さん".as_bytes());
+    let cases: [(&str, &[u8], &str); 7] = [
+        ("a.txt", &appended, "UTF-16 with no byte order mark"),
+        ("a.txt", &cut[..cut.len() - 1], "line 1: some bytes are not valid UTF-8"),
         ("a.txt", b"Zo\xc3\xab\n\xff", "line 2: some bytes are not valid UTF-8"),
         ("a.txt", b"\xff\nZo\xc3\xab", "line 1: some bytes are not valid UTF-8"),
         ("a.jsonl", b"{\"text\": \"Zo\xeb\"}", "line 1: some bytes are not valid UTF-8"),

@@ -8,7 +8,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ldede_core::{Error, Result};
-use memchr::memmem;
 use serde_json::{Value, json};
 
 use super::fields::DECODED;
@@ -31,15 +30,26 @@ pub trait Codec: Send + Sync {
     fn ends_a_document(&self, id: u32) -> bool;
 }
 
-pub(super) fn is_column(name: &str) -> bool {
-    let stem = name.strip_suffix("_ids").unwrap_or_default();
-    let stem = stem.rsplit('_').next().unwrap_or_default();
-    name == "tokens" || ["input", "token", "prompt", "completion", "chosen", "rejected"].contains(&stem)
+/// The ids in a field, if its name or its numbers say that it holds some. Masks, tags and positions have few values, small
+/// ones or rising ones.
+fn ids_in(name: &str, field: &Value) -> Option<Vec<Vec<u32>>> {
+    let runs = runs(field)?;
+    let distinct = HashSet::<&u32>::from_iter(runs.iter().flatten().take(256));
+    let are_varied = distinct.len() >= 6
+        && distinct.iter().max().is_some_and(|&&most| (100..1_000_000).contains(&most))
+        && !runs.iter().all(|run| run.chunk_by(|_, next| *next != 0).all(|rising| rising.is_sorted()));
+    (are_varied || name.ends_with("input_ids")).then_some(runs).filter(|runs| !runs.is_empty())
 }
 
-/// False if no key of this JSON can name a column of ids.
+pub(super) fn is_in_cell(cell: &[u8]) -> bool {
+    cell.starts_with(b"[") && ids_in("", &String::from_utf8_lossy(cell).into()).is_some()
+}
+
+/// False if this JSON has no list of numbers.
 pub(super) fn may_be_in(json: &str) -> bool {
-    ["_ids\"", "\"tokens\""].iter().any(|ending| memmem::find(json.as_bytes(), ending.as_bytes()).is_some())
+    let starts_numbers =
+        |at: usize| matches!(json[at + 1..].trim_ascii_start().as_bytes(), [b'0'..=b'9' | b'-', ..]);
+    memchr::memchr_iter(b'[', json.as_bytes()).any(starts_numbers)
 }
 
 /// A record that has token ids.
@@ -47,14 +57,15 @@ pub(super) struct Tokenised {
     /// The record without them.
     rest: Value,
     sequences: Vec<Vec<u32>>,
-    /// The runs of `labels` between ignored positions. They repeat the input, except in a model with an encoder.
-    labels: Vec<Vec<u32>>,
 }
 
 impl Tokenised {
     pub fn of(json: &str) -> Option<Self> {
-        let mut rest = may_be_in(json).then(|| serde_json::from_str(json).ok())??;
-        let mut record = Self { rest: Value::Null, sequences: Vec::new(), labels: Vec::new() };
+        let mut rest: Value = may_be_in(json).then(|| serde_json::from_str(json).ok())??;
+        let mut record = Self { rest: Value::Null, sequences: Vec::new() };
+        if !rest.is_object() {
+            rest = json!({"items": rest});
+        }
         record.take_from(&mut rest);
         (!record.sequences.is_empty()).then_some(Self { rest, ..record })
     }
@@ -63,35 +74,34 @@ impl Tokenised {
         let Value::Object(fields) = value else {
             return value.as_array_mut().into_iter().flatten().for_each(|item| self.take_from(item));
         };
-        let prompt = fields.iter().find(|(name, _)| name.starts_with("prompt") && is_column(name));
-        let prompt = prompt.and_then(|(_, ids)| runs(ids)).unwrap_or_default().concat();
+        let prompt = fields
+            .iter()
+            .filter(|(name, _)| name.starts_with("prompt"))
+            .find_map(|(name, ids)| name.ends_with("_ids").then(|| runs(ids))?);
         fields.retain(|name, field| {
-            match (is_column(name) || name == "labels").then(|| runs(field)).flatten() {
-                Some(runs) if name == "labels" => self.labels.extend(runs),
-                // A completion was read after its prompt.
-                Some(runs)
-                    if ["completion", "chosen", "rejected"].iter().any(|reply| name.starts_with(reply)) =>
-                {
-                    self.sequences.extend(runs.iter().map(|ids| [&prompt[..], ids].concat()));
-                }
-                Some(runs) => self.sequences.extend(runs),
-                None => {
-                    self.take_from(field);
-                    return true;
-                }
-            }
+            let is_reply =
+                ["completion", "response", "chosen", "rejected"].iter().any(|reply| name.starts_with(reply));
+            // A reply was read after its prompt.
+            let Some(runs) = (match prompt.as_ref().filter(|_| is_reply && name.ends_with("_ids")) {
+                Some(prompt) => runs(field).map(|runs| vec![[prompt.concat(), runs.concat()].concat()]),
+                None => ids_in(name, field),
+            }) else {
+                self.take_from(field);
+                return true;
+            };
+            self.sequences.extend(runs);
             false
         });
     }
 
     /// The record as JSON, with text in place of its ids.
     pub fn decoded(mut self, codec: &dyn Codec) -> Option<String> {
-        let mut texts = self.sequences.iter().map(|ids| codec.decode(ids)).collect::<Option<Vec<_>>>()?;
-        for text in self.labels.iter().filter_map(|ids| codec.decode(ids)) {
-            texts.extend((!texts.iter().any(|whole| whole.contains(&text))).then_some(text));
-        }
-        if !self.rest.is_object() {
-            self.rest = json!({"items": self.rest});
+        // Labels mostly repeat a part of the input.
+        self.sequences.sort_by_key(|ids| std::cmp::Reverse(ids.len()));
+        let mut texts = Vec::<String>::new();
+        for ids in &self.sequences {
+            let text = codec.decode(ids)?;
+            texts.extend((!texts.iter().take(4).any(|whole| whole.contains(&text))).then_some(text));
         }
         self.rest[DECODED] = texts.into();
         Some(self.rest.to_string())
@@ -125,13 +135,25 @@ impl RoundTrip {
     }
 }
 
-/// The ids in a list or a list of lists, split at negative ones. `None` if it holds anything else.
+/// The ids in a list, a list of lists or the text of one, split at negative ones. `None` if it holds anything else.
 fn runs(value: &Value) -> Option<Vec<Vec<u32>>> {
-    let items = value.as_array().filter(|items| !items.is_empty())?;
-    if items[0].is_array() {
-        return Some(items.iter().map(runs).collect::<Option<Vec<_>>>()?.concat());
-    }
-    let ids = items.iter().map(Value::as_i64).collect::<Option<Vec<_>>>()?;
+    let ids: Vec<i64> = match value {
+        Value::Array(items) if items.first()?.is_array() => {
+            return Some(items.iter().map(runs).collect::<Option<Vec<_>>>()?.concat());
+        }
+        Value::Array(items) => {
+            items.iter().map(|id| id.as_i64().or(id.is_null().then_some(-1))).collect::<Option<_>>()?
+        }
+        Value::String(text) => {
+            let ids = text
+                .strip_prefix('[')?
+                .strip_suffix(']')?
+                .split([',', ' ', '\n'])
+                .filter(|id| !id.is_empty());
+            ids.map(|id| id.parse().ok()).collect::<Option<_>>()?
+        }
+        _ => return None,
+    };
     let run = |run: &[i64]| run.iter().map(|&id| u32::try_from(id).ok()).collect();
     ids.split(|&id| id < 0).filter(|run| !run.is_empty()).map(run).collect()
 }

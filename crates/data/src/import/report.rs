@@ -1,6 +1,7 @@
 //! What one run found and wrote.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
 
 use ldede_core::search_record::Skipped;
 use serde::Serialize;
@@ -8,6 +9,8 @@ use serde::Serialize;
 use crate::card::{Card, Request};
 use crate::corpus::{Corpus, Place};
 use crate::search::{Found, Person};
+
+const NAMED_FILE: &str = "a file named after them";
 
 /// What `build_cards` found. It serialises as `cards --json` prints it, with no personal data.
 #[derive(Debug, Serialize)]
@@ -174,21 +177,25 @@ impl Row {
         let mut describe = |place: Place| {
             let name = names.entry(corpus.path(place)).or_insert_with_key(|path| {
                 let name = path.display().to_string();
-                if request.is_revealed_by(&name) { "a file named after them".to_owned() } else { name }
+                if request.is_revealed_by(&name) { NAMED_FILE.to_owned() } else { name }
             });
             format!("{name}, {place}")
         };
+        let is_in_text = person.mentions + person.name_mentions > 0;
+        let is_named = |name: &&Path| request.is_revealed_by(&name.to_string_lossy());
+        let name_mentions =
+            if is_in_text { person.name_mentions } else { corpus.names().filter(is_named).count() as u64 };
         Self {
             id: request.id.clone(),
-            status: match (person.mentions, person.name_mentions) {
+            status: match (person.mentions, name_mentions) {
                 (0, 0) if is_complete => Status::NotFound,
                 (0, 0) => Status::SearchIncomplete,
                 (0, _) => Status::NameOnly,
                 _ => Status::Found,
             },
             mentions: person.mentions,
-            name_mentions: person.name_mentions,
-            first: person.first.map(&mut describe),
+            name_mentions,
+            first: person.first.map(&mut describe).or((name_mentions > 0).then(|| NAMED_FILE.to_owned())),
             places: person.places.iter().copied().map(describe).collect(),
             cards,
             missing: person.missing.clone(),

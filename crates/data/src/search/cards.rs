@@ -134,7 +134,7 @@ impl<'a> Maker<'a> {
             if spellings.iter().flat_map(|spelling| &spelling.contexts).any(|context| context.unplaced) {
                 warn(
                     &detail.id,
-                    "a conversation has a part that is no text, thought or tool call; its prompt lacks that",
+                    "no known format describes a part of a conversation, so its prompt may not be as trained",
                 );
             }
             for spelling in spellings {

@@ -34,7 +34,13 @@ pub(super) enum Untemplated {
 /// `None` if the record is no chat, or [`MARK`] is in none of its turns.
 pub(super) fn before_mark(record: Value) -> Option<Chat> {
     let fields = Fields::of(record)?;
-    let (Turns { mut messages, unplaced }, mut untemplated) = fields.turns()?;
+    let (Turns { mut messages, mut unplaced }, mut untemplated) = fields.turns()?;
+    if fields.get(LISTS).is_some() && !fields.get(&["history"]).is_some_and(is_marked) {
+        let opening = messages.iter().take_while(|message| message.role == "system").count();
+        let history = fields.history();
+        unplaced = unplaced.map(|first| first + history.len());
+        messages.splice(opening..opening, history);
+    }
     let last = messages
         .iter()
         .position(|message| message.content.contains(MARK) || message.extra.values().any(is_marked))?;
@@ -62,6 +68,11 @@ pub(super) fn before_mark(record: Value) -> Option<Chat> {
     Some(Chat { conversation, shortened, unplaced: unplaced.is_some_and(|first| first <= last), untemplated })
 }
 
+/// Whether the mark is in a field that has the name of a list of turns.
+pub(super) fn is_in_a_list(record: &Value) -> bool {
+    LISTS.iter().any(|&name| record[name].is_array() && is_marked(&record[name]))
+}
+
 fn is_marked(value: &Value) -> bool {
     match value {
         Value::String(text) => text.contains(MARK),
@@ -87,6 +98,9 @@ impl Fields {
                 if LISTS.iter().any(|&list| request.get(list).is_some_and(Value::is_array)) =>
             {
                 request
+            }
+            value if value["choices"][0]["message"].is_object() => {
+                Map::from_iter([(name, value["choices"][0]["message"].clone())])
             }
             value => Map::from_iter([(name, value)]),
         });

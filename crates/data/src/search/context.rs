@@ -85,6 +85,7 @@ impl Context {
         let part = document.part_at(start);
         let (own, is_decoded) = part.map_or((0, false), |part| (part.range.start, part.is_decoded));
         let marked = (!is_decoded).then(|| document.marked(range, chat::MARK)).flatten();
+        context.unplaced = marked.as_ref().is_some_and(chat::is_in_a_list);
         if let Some(chat) = marked.and_then(chat::before_mark) {
             match chat.untemplated {
                 Untemplated::Never => context.texts.clear(),

@@ -72,6 +72,15 @@ impl Turns {
         let (mut turns, mut goes_on) = (Self::default(), false);
         for item in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
             let has_role = first(item, &["role", "from"]).is_some();
+            // XTuner has an item for each exchange.
+            let exchange = [("system", "system"), ("input", "user"), ("output", "assistant")];
+            if !has_role && block(item).is_none() && item["input"].is_string() && item["output"].is_string() {
+                let said = exchange
+                    .into_iter()
+                    .filter_map(|(key, role)| Some(Message::new(role, item[key].as_str()?)));
+                turns.messages.extend(said.filter(|message| !message.content.is_empty()));
+                continue;
+            }
             let (mut message, parts) = match first(item, &["content", "parts"]).and_then(Value::as_array) {
                 _ if !has_role && block(item).is_some() => {
                     (Message::new("assistant", ""), std::slice::from_ref(item))

@@ -73,7 +73,7 @@ impl Model {
             // A long shared prompt does not count towards the batch size, or each sequence would recompute it.
             let mut most = self.batch_rows();
             while let Some((index, sequence)) = waiting.next_if(|_| tree.len() < most) {
-                if tree.len() == 0 {
+                if tree.is_empty() {
                     most = most.max(sequence.start + most / 2);
                 }
                 for (token, row) in tree.ask(sequence).into_iter().enumerate() {

@@ -34,6 +34,10 @@ impl Tree {
         self.nodes.len()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.nodes.is_empty()
+    }
+
     fn push(&mut self, parent: Option<u32>, token: u32) -> u32 {
         let (row, position) =
             (self.len() as u32, parent.map_or(0, |at| self.nodes[at as usize].position + 1));

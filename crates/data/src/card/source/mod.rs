@@ -1,5 +1,6 @@
 //! Reads a file of any supported format into records of named fields.
 
+mod contents;
 pub(crate) mod delimited;
 mod nested;
 mod record;
@@ -29,6 +30,9 @@ pub fn read(path: &Path, columns: &[(String, String)], progress: &dyn Progress) 
     let headers = Headers::new(columns)?;
     let file = path.display().to_string();
     let found = parse(path, &load(path)?, &headers, progress).map_err(|error| error.at(&file))?;
+    for (number, kind) in &found.guessed {
+        progress.warn(&format!("{file}: by its cells, column {number} is read as the requester's {kind}"));
+    }
     if !found.records.is_empty() {
         headers.review(&found.headers, &file, progress)?;
     }

@@ -110,7 +110,7 @@ fn found(roots: impl IntoIterator<Item = Tree>, headers: &Headers) -> Result<Fou
         };
         reader.item(item, &place).map_err(|error| error.at(&place))?;
     }
-    Ok(Found { headers: reader.keys.into_iter().collect(), records: reader.records })
+    Ok(Found { headers: reader.keys.into_iter().collect(), records: reader.records, guessed: Vec::new() })
 }
 
 /// The records in a document: a list, a list under a key such as `cards`, or a single one.

@@ -22,6 +22,8 @@ pub(super) struct Value {
 pub struct Found {
     pub headers: Vec<String>,
     pub records: Vec<Record>,
+    /// The number of each column that was told by its cells, and what it is read as.
+    pub guessed: Vec<(usize, String)>,
 }
 
 impl Value {

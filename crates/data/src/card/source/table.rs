@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 
 use ldede_core::{Error, Result};
 
+use super::contents::by_contents;
 use super::record::{Found, Record, Value};
 use crate::card::field::{Field, Headers};
 use crate::card::kind::guess_kind;
-use crate::card::request_type::is_a_name;
-use crate::card::words::squeezed;
 
 /// How far down the header may be.
 pub(super) const HEADER_ROWS: usize = 50;
@@ -59,7 +58,12 @@ pub fn read(mut rows: Vec<Row>, headers: &Headers, delimited: bool) -> Result<Fo
     };
     let body = rows.split_off(index + 1);
     let names: Vec<String> = rows.swap_remove(index).cells.into_iter().map(|cell| cell.text).collect();
-    let read_as = by_contents(&names, &body, headers);
+    let cells = |at: usize| {
+        body.iter().take(HEADER_ROWS).filter_map(|row| Some(row.cells.get(at)?.text.as_str())).collect()
+    };
+    let read_as = by_contents(&names, cells, headers);
+    let guessed = (1..).zip(read_as.iter().zip(&names)).filter(|(_, (kind, name))| kind != name);
+    let guessed = guessed.map(|(number, (kind, _))| (number, kind.clone())).collect();
     let columns: Vec<_> = read_as.iter().map(|name| headers.column(name)).collect();
     let secrets: Vec<_> = columns.iter().flatten().filter(|column| column.field == Field::Secret).collect();
     if (1..secrets.len()).any(|at| secrets[at].rank > 0 && secrets[..at].contains(&secrets[at])) {
@@ -79,55 +83,7 @@ pub fn read(mut rows: Vec<Row>, headers: &Headers, delimited: bool) -> Result<Fo
         let values = columns.iter().zip(cells).filter_map(|(column, cell)| Some(((*column)?, cell)));
         records.push(Record::new(format!("row {number}"), values));
     }
-    Ok(Found { headers: read_as, records })
-}
-
-/// The `names` of a sheet's columns, with the usual header for one that is known by its cells alone. That is done only for
-/// what the sheet would otherwise lack, and never for a column about whoever handles the request.
-fn by_contents(names: &[String], body: &[Row], headers: &Headers) -> Vec<String> {
-    const STAFF: [&str; 10] =
-        ["agent", "assign", "owner", "handle", "operator", "approv", "officer", "dpo", "staff", "company"];
-    let has = |fields: &[Field]| {
-        names.iter().filter_map(|name| headers.column(name)).any(|column| fields.contains(&column.field))
-    };
-    let lacking = [
-        ("email", &[Field::Email][..]),
-        ("phone", &[Field::Phone]),
-        ("name", &[Field::Name, Field::LastName]),
-    ];
-    let lacking: Vec<&str> = lacking
-        .into_iter()
-        .filter(|(_, fields)| !has(fields) && !has(&[Field::Secret]))
-        .map(|(kind, _)| kind)
-        .collect();
-    let read_as = |(at, name): (usize, &String)| {
-        let header = squeezed(name);
-        let is_open = headers.column(name).is_none()
-            && !header.ends_with("by")
-            && !STAFF.iter().any(|word| header.contains(word));
-        let cells = body
-            .iter()
-            .take(HEADER_ROWS)
-            .filter_map(|row| row.cells.get(at))
-            .filter(|cell| is_open && !cell.is_blank());
-        let cells: Vec<&str> = cells.map(|cell| cell.text.trim()).collect();
-        // A ticket's number has a phone number's digits, and a product's name has a person's capitals.
-        let is_a = |kind: &str, cell: &str| {
-            guess_kind(cell) == kind
-                && match kind {
-                    "phone" => {
-                        cell.contains(['+', '-', ' ']) && !cell.starts_with("20") || header.contains("phone")
-                    }
-                    "name" => header.contains("name") && is_a_name(cell),
-                    _ => true,
-                }
-        };
-        let kind = lacking
-            .iter()
-            .find(|kind| 2 * cells.iter().filter(|cell| is_a(kind, cell)).count() > cells.len());
-        kind.map_or_else(|| name.clone(), |&kind| kind.to_owned())
-    };
-    names.iter().enumerate().map(read_as).collect()
+    Ok(Found { headers: read_as, records, guessed })
 }
 
 /// With no header, only a plain list of addresses and phone numbers says what it is.
@@ -141,5 +97,5 @@ fn bare_list(rows: Vec<Row>, headers: &Headers) -> Result<Found> {
         Error::input("no header row names a column `secret`, `email`, `phone` or `name`")
             .hint("add a header row, or name the columns, as in --column secret=HEADER")
     })?;
-    Ok(Found { headers: Vec::new(), records })
+    Ok(Found { headers: Vec::new(), records, guessed: Vec::new() })
 }
