@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors.numpy import save
-
 import yaml
+from safetensors.numpy import save
 
 HERE = Path(__file__).parent
 UP, DOWN, BIAS = "h.0.mlp.c_fc.weight", "h.1.mlp.c_proj.weight", "h.1.ln_2.bias"

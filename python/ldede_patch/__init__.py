@@ -4,7 +4,7 @@ Each function runs the command of its name in this process, and takes that comma
 result whose `passed` is false. What the command would refuse is an `Error`.
 """
 
-from ._commands import apply, audit, cards, compare, plan, rollback, scan, sign
+from ._commands import apply, audit, cards, compare, init, override, plan, rollback, scan, sign, status
 from ._errors import CheckpointError, Error, InputError, IoError, PatchWarning, UntrustedError
 from ._native import VERSION
 from ._progress import Progress
@@ -19,6 +19,7 @@ from ._results import (
     Result,
     Scan,
     Signed,
+    Status,
     Verdict,
 )
 
@@ -40,14 +41,18 @@ __all__ = [
     "Result",
     "Scan",
     "Signed",
+    "Status",
     "UntrustedError",
     "Verdict",
     "apply",
     "audit",
     "cards",
     "compare",
+    "init",
+    "override",
     "plan",
     "rollback",
     "scan",
     "sign",
+    "status",
 ]

@@ -1,4 +1,7 @@
-"""The commands as functions. A keyword that is left out has the command's default."""
+"""The commands as functions. A keyword that is left out has the command's default.
+
+If the current folder has `ldede.yaml`, the model, the cards and the patch may be left out too.
+"""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -6,12 +9,34 @@ from typing import Literal
 
 from ._job import run
 from ._progress import Progress
-from ._results import Audit, Cards, Comparison, Plan, Receipt, Scan, Signed
+from ._results import Audit, Cards, Comparison, Plan, Receipt, Result, Scan, Signed, Status
 
 Path = str | os.PathLike[str]
 Paths = Path | Iterable[Path]
 Names = str | Iterable[str]
 Threat = Literal["queries", "weights"]
+
+
+def init(
+    model: Path,
+    corpus: Paths,
+    requests: Paths,
+    *,
+    base: Path | None = None,
+    system: Paths = (),
+    signers: Path | None = None,
+    out: Path | None = None,
+    progress: bool | Progress = True,
+) -> Result:
+    """Starts a project in the current folder, after which `plan`, `sign`, `apply` and `audit` need no arguments."""
+    return run("init", Result, ["model"], locals())
+
+
+def status(
+    model: Path | None = None, patch: Path | None = None, *, quick: bool = False, progress: bool | Progress = True
+) -> Status:
+    """Says which patches a checkpoint has and, in a project, what is due."""
+    return run("status", Status, ["model", "patch"], locals())
 
 
 def cards(
@@ -40,7 +65,7 @@ def cards(
 
 
 def scan(
-    model: Path,
+    model: Path | None = None,
     cards: Paths = (),
     *,
     corpus: Paths = (),
@@ -72,8 +97,8 @@ def scan(
 
 
 def plan(
-    model: Path,
-    cards: Paths,
+    model: Path | None = None,
+    cards: Paths = (),
     output: Path | None = None,
     *,
     method: Literal["suppress", "ldede", "pae"] | None = None,
@@ -132,13 +157,13 @@ def compare(
     return run("compare", Comparison, ["model", "other"], locals())
 
 
-def sign(patch: Path, key: Path, *, force: bool = False) -> Signed:
+def sign(patch: Path | None = None, key: Path | None = None, *, force: bool = False) -> Signed:
     """Signs a patch or a scan's file with an OpenSSH key, whose passphrase is read from LDEDE_PATCH_PASSPHRASE."""
     return run("sign", Signed, ["patch"], locals())
 
 
 def apply(
-    model: Path,
+    model: Path | None = None,
     patch: Path | None = None,
     *,
     out: Path | None = None,
@@ -164,7 +189,7 @@ def apply(
 
 
 def rollback(
-    model: Path,
+    model: Path | None = None,
     patch: Path | None = None,
     *,
     undo: Path | None = None,
@@ -179,8 +204,24 @@ def rollback(
     return run("rollback", Receipt, ["model", "patch"], locals())
 
 
+def override(
+    model: Path | None = None,
+    *,
+    card: str,
+    reason: str,
+    key: Paths = (),
+    signers: Path | None = None,
+    revoked: Path | None = None,
+    min_signers: int | None = None,
+    principal: Names = (),
+    progress: bool | Progress = True,
+) -> Result:
+    """Declares, with a signature, that the hits which the ledger has on one card are false."""
+    return run("override", Result, ["model"], locals())
+
+
 def audit(
-    model: Path,
+    model: Path | None = None,
     output: Path | None = None,
     *,
     cyclonedx: Path | None = None,

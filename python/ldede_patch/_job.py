@@ -47,10 +47,11 @@ def command_line(command: str, positional: list[str], arguments: dict[str, Any])
         elif name not in positional:
             line += [f"{flag}={item}" for item in words(name, value)]
     first = words(positional[0], arguments[positional[0]])
+    rest = [item for name in positional[1:] for item in words(name, arguments[name])]
     # With no model, the next argument would be taken for it.
-    if positional[0] == "model" and len(first) != 1:
+    if positional[0] == "model" and len(first) != 1 and (first or rest):
         raise InputError("model is one path, hub id or URL")
-    return [*line, "--", *first, *(item for name in positional[1:] for item in words(name, arguments[name]))]
+    return [*line, "--", *first, *rest]
 
 
 def follow(job: _native.Job, progress: Progress) -> tuple[dict[str, Any], str]:
@@ -86,4 +87,6 @@ def run(command: str, kind: type[R], positional: list[str], arguments: dict[str,
     if isinstance(result, Audit) and result.exit_code > 1:
         failed = [f"{check['name']}: {check['detail']}" for check in document["checks"] if check["status"] == "failed"]
         raise BY_EXIT_CODE[result.exit_code](result.summary, failed, result)
+    if result.exit_code > 1:
+        raise BY_EXIT_CODE[result.exit_code](text, [])
     return result

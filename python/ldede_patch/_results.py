@@ -26,6 +26,8 @@ class Result:
         self.passed = self.exit_code == 0
         """Nothing leaks, nothing went untested, and no budget is exceeded."""
         self.warnings: list[str] = json["warnings"]
+        self.next: str | None = json.get("next")
+        """In a project, the command that is due."""
         self._text = text
 
     def __bool__(self) -> bool:
@@ -100,7 +102,7 @@ class Tested(Result):
         """How many cards have each verdict."""
         self.leaking = [card.id for card in self.cards if card.verdict in ("extractable", "regressed")]
         """The ids of the cards whose secret comes out."""
-        self.findings: list[str] = evidence.get("findings", [])
+        self.findings: list[str] = evidence.get("findings", []) + json.get("search_findings", [])
         """Why it did not pass, besides the verdicts."""
 
 
@@ -117,10 +119,12 @@ class Plan(Tested):
     _shown = ("id", "passed", "counts", "kl")
 
     def __init__(self, json: Json, text: str) -> None:
-        super().__init__(json, text, json["evidence"])
-        self.id: str = json["patch"]
-        self.path = Path(json["file"])
-        self.kl: float = json["evidence"]["utility"]["kl"]
+        evidence = json.get("evidence", {"cards": [], "utility": {"kl": 0.0}})
+        super().__init__(json, text, evidence)
+        self.id: str | None = json["patch"]
+        """None, as is `path`, if no card of a project needs a patch."""
+        self.path = Path(json["file"]) if json["file"] else None
+        self.kl: float = evidence["utility"]["kl"]
         """The largest drift on any kind of text, in nats a token."""
 
     def __fspath__(self) -> str:
@@ -148,10 +152,10 @@ class Signed(Result):
 
     def __init__(self, json: Json, text: str) -> None:
         super().__init__(json, text)
-        self.path = Path(json["file"])
-        """Of the signatures."""
-        self.fingerprint: str = json["fingerprint"]
-        self.signatures: int = json["signatures"]
+        self.path = Path(json["file"]) if "file" in json else None
+        """Of the signatures. None if no card of a project needs a patch."""
+        self.fingerprint: str | None = json.get("fingerprint")
+        self.signatures: int = json.get("signatures", 0)
         self.passed = self.passed and json.get("passed") is not False
         """False for a patch that failed its tests, which can be signed all the same."""
 
@@ -163,15 +167,15 @@ class Receipt(Result):
 
     def __init__(self, json: Json, text: str) -> None:
         super().__init__(json, text)
-        self.patch: str = json["patch"]
-        """Its id."""
+        self.patch: str | None = json["patch"]
+        """Its id. None if no card of a project needs a patch."""
         self.changed: bool = json["changed"]
-        self.checkpoint = Path(json["checkpoint"])
-        self.digest: str | None = json["digest"]
-        self.head: str | None = json["head"]
+        self.checkpoint = Path(json["checkpoint"]) if "checkpoint" in json else None
+        self.digest: str | None = json.get("digest")
+        self.head: str | None = json.get("head")
         """The digest of the ledger's last entry. Keep it elsewhere, for `audit(expect_head=...)`."""
-        self.undo = Path(json["undo"]) if json["undo"] else None
-        self.exposed: list[str] = json["exposed"]
+        self.undo = Path(json["undo"]) if json.get("undo") else None
+        self.exposed: list[str] = json.get("exposed", [])
         """The ids of the cards that a rollback exposed again."""
 
 
@@ -182,6 +186,19 @@ class Audit(Result):
         super().__init__(json, text)
         self.conclusion: Literal["consistent", "findings", "failed"] = json["conclusion"]
         self.summary: str = json["summary"]
+        self.actions: list[str] = json["actions"]
+        """What must be done before it can pass."""
         self.standings: dict[str, str] = {card["id"]: card["standing"] for card in json["cards"]}
         self.counts = tally(self.standings)
         self.requests: dict[str, str] = {request["id"]: request["outcome"] for request in json["requests"]}
+
+
+class Status(Result):
+    """It is true whenever the record can be read, whatever is due."""
+
+    _shown = ("next", "requests")
+
+    def __init__(self, json: Json, text: str) -> None:
+        super().__init__(json, text)
+        self.actions: list[str] = json.get("actions", [])
+        self.requests: dict[str, str] = {request["id"]: request["outcome"] for request in json.get("requests", [])}

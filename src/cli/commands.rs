@@ -7,7 +7,11 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use super::console::Console;
 use super::outcome::Outcome;
-use crate::{Error, Result};
+#[cfg(feature = "engine")]
+use super::outcome::misuse;
+#[cfg(feature = "engine")]
+use super::project::{self, File, Init, Project};
+use crate::Result;
 
 pub(super) const NAME: &str = "ldede-patch";
 
@@ -16,11 +20,16 @@ pub(super) const NAME: &str = "ldede-patch";
 #[command(name = NAME, version, after_help = EXIT_CODES)]
 pub(super) struct Cli {
     #[command(subcommand)]
-    pub command: Command,
+    command: Command,
 
     /// Print one JSON document, errors included
     #[arg(long, global = true, display_order = 100)]
     pub json: bool,
+
+    /// The file `ldede.yaml`, if this folder has one and the command has a use for it.
+    #[cfg(feature = "engine")]
+    #[arg(skip)]
+    project: Option<Result<File>>,
 }
 
 const EXIT_CODES: &str = "\
@@ -33,7 +42,9 @@ Exit codes:
   5  I/O, network or internal";
 
 #[derive(Subcommand)]
-pub(super) enum Command {
+enum Command {
+    #[cfg(feature = "engine")]
+    Init(Init),
     #[cfg(feature = "cards")]
     #[command(flatten)]
     Sheets(super::sheets::Command),
@@ -46,9 +57,34 @@ pub(super) enum Command {
     Man(super::manual::Man),
 }
 
-impl Command {
+impl Cli {
     pub(super) fn run(self, console: &Console) -> Result<Outcome> {
+        #[cfg(feature = "engine")]
+        if let Some(file) = self.project {
+            use super::analysis::Command::{Plan, Scan};
+            use super::bytes::Command::{Apply, Audit, Override, Rollback, Sign, Status};
+            let project = Project::open(file?, console)?;
+            return match self.command {
+                Command::Analysis(Scan(command)) => project.scan(*command),
+                Command::Analysis(Plan(command)) => project.plan(*command),
+                Command::Bytes(Sign(command)) => project.sign(command),
+                Command::Bytes(Apply(command)) => project.apply(command),
+                Command::Bytes(Rollback(command)) => project.rollback(command),
+                Command::Bytes(Override(command)) => project.override_hits(command),
+                Command::Bytes(Audit(command)) => project.report(command),
+                Command::Bytes(Status(command)) => project.status(command),
+                other => other.run(console),
+            };
+        }
+        self.command.run(console)
+    }
+}
+
+impl Command {
+    fn run(self, console: &Console) -> Result<Outcome> {
         match self {
+            #[cfg(feature = "engine")]
+            Self::Init(command) => command.run(console),
             #[cfg(feature = "cards")]
             Self::Sheets(command) => command.run(console),
             #[cfg(feature = "engine")]
@@ -60,15 +96,28 @@ impl Command {
     }
 }
 
-/// Also gives the command's name.
+/// Also gives the command's name. In a project, each option that the words leave out is taken from its file.
 pub(super) fn parse(words: impl Iterator<Item = OsString>) -> Result<(Cli, Option<String>), clap::Error> {
-    let matches = Cli::command().bin_name(NAME).try_get_matches_from(words)?;
-    Ok((Cli::from_arg_matches(&matches)?, matches.subcommand_name().map(str::to_owned)))
-}
-
-pub(super) fn misuse(usage: &clap::Error) -> Error {
-    let text = usage.render().to_string();
-    Error::input(text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: "))
+    let words: Vec<OsString> = words.collect();
+    let parse = |words: &[OsString]| {
+        let matches = Cli::command().bin_name(NAME).try_get_matches_from(words)?;
+        Ok((Cli::from_arg_matches(&matches)?, matches.subcommand_name().map(str::to_owned)))
+    };
+    #[cfg(feature = "engine")]
+    if let Ok(given) = Cli::command().ignore_errors(true).try_get_matches_from(&words)
+        && let Some((name, given)) = given.subcommand()
+        && let Some(file) = File::for_command(name)
+    {
+        let options = file.as_ref().map(|file| file.options_besides(name, given)).unwrap_or_default();
+        let (start, rest) =
+            words.split_at(2 + words.iter().skip(1).position(|word| word == name).unwrap_or(0));
+        let ((cli, name), file) = match parse(&[start, &options, rest].concat()) {
+            Ok(parsed) => (parsed, file),
+            Err(usage) => (parse(&words)?, Err(misuse(&usage).at(project::FILE))),
+        };
+        return Ok((Cli { project: Some(file), ..cli }, name));
+    }
+    parse(&words)
 }
 
 pub(super) fn hide_expected_panics() {

@@ -11,9 +11,9 @@ use ldede_core::interrupt::Stop;
 use rayon::{ThreadBuilder, ThreadPoolBuilder};
 use serde_json::{Value, json};
 
-use super::commands::{Command, NAME, hide_expected_panics, misuse, parse};
+use super::commands::{Cli, NAME, hide_expected_panics, parse};
 use super::console::Console;
-use super::outcome::Outcome;
+use super::outcome::{Outcome, misuse};
 use crate::{Error, ErrorKind, Result};
 
 /// As much as a process's first thread usually has.
@@ -34,7 +34,7 @@ impl Job {
         let console = Console::of_job(sender, stop.clone());
         let work = move || {
             let (name, result) = match parse([OsString::from(NAME)].into_iter().chain(words)) {
-                Ok((cli, name)) => (name, run(cli.command, &console)),
+                Ok((cli, name)) => (name, run(cli, &console)),
                 Err(usage) => (None, Err(misuse(&usage))),
             };
             #[cfg(feature = "engine")]
@@ -64,7 +64,7 @@ impl Job {
 }
 
 /// On a pool of its own, since the threads of the process's pool would be missing from a child that the host forks.
-fn run(command: Command, console: &Console) -> Result<Outcome> {
+fn run(command: Cli, console: &Console) -> Result<Outcome> {
     let failed = |cause: String| Error::new(ErrorKind::Io, cause);
     let caught = || catch_unwind(AssertUnwindSafe(|| command.run(console)));
     ThreadPoolBuilder::new()

@@ -11,6 +11,8 @@ mod job;
 mod manual;
 mod measures;
 mod outcome;
+#[cfg(feature = "engine")]
+mod project;
 #[cfg(feature = "cards")]
 mod sheets;
 mod signals;
@@ -20,10 +22,10 @@ use std::io::Write;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use commands::{hide_expected_panics, misuse, parse};
+use commands::{hide_expected_panics, parse};
 use console::Console;
 pub use job::Job;
-use outcome::Outcome;
+use outcome::{Outcome, misuse};
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
@@ -40,7 +42,7 @@ pub fn run(words: Vec<OsString>, relaunch: Vec<OsString>) -> u8 {
             let console = Arc::new(Console::new(cli.json, relaunch));
             // Without the watcher, Ctrl-C is a kill, which every command is built to survive.
             let _ = signals::watch(Arc::clone(&console), name.clone());
-            console.finish(name.as_deref(), cli.command.run(&console))
+            console.finish(name.as_deref(), cli.run(&console))
         }
         Err(usage) if usage.use_stderr() && words.iter().any(|word| word == "--json") => {
             Console::new(true, relaunch).finish(None, Err(misuse(&usage).hint("see --help")))

@@ -39,3 +39,8 @@ pub(super) fn exit_code(kind: ErrorKind) -> u8 {
         _ => 5,
     }
 }
+
+pub(super) fn misuse(usage: &clap::Error) -> Error {
+    let text = usage.render().to_string();
+    Error::input(text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: "))
+}

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use ldede_apply::patch::TOOL;
 use ldede_core::digest::Digest;
+use ldede_core::evidence::GivenPrompts;
 use ldede_core::files::{self, MIB};
 use ldede_core::personal::Personal;
 use ldede_eval::attack::CardLists;
@@ -28,14 +29,14 @@ pub fn identity(
     let systems = lists.systems;
     let lists = [lists.cards, lists.past, lists.keep];
     let each = |field: fn(&Card) -> Value| lists.map(|cards| cards.iter().map(field).collect::<Vec<_>>());
-    let file = |path: &PathBuf| Ok(Digest::of(&files::read(path, "a file of templates", MIB)?));
+
     let (weights, files) = engine.digests()?;
     let public = digest(json!([
         TOOL,
         weights,
         files,
         each(|card| json!([card.id, card.kind, card.contexts.len()])),
-        templates.iter().map(file).collect::<Result<Vec<_>>>()?,
+        digests(templates)?,
         systems.len(),
         settings,
     ]));
@@ -45,4 +46,19 @@ pub fn identity(
         json!([card.secret.reveal(), others, card.contexts.iter().map(Personal::reveal).collect::<Vec<_>>()])
     });
     Ok(format!("{public}-{}", &digest(json!([personal, systems]))[..PERSONAL_DIGITS]))
+}
+
+/// What a scan or a patch records of the user's prompts.
+pub fn given(systems: &[String], templates: &[PathBuf]) -> Result<GivenPrompts> {
+    Ok(GivenPrompts {
+        systems: systems.iter().map(|system| Digest::of(system.as_bytes()).to_string()).collect(),
+        templates: Some(digests(templates)?),
+    })
+}
+
+fn digests(templates: &[PathBuf]) -> Result<Vec<String>> {
+    templates
+        .iter()
+        .map(|path| Ok(Digest::of(&files::read(path, "a file of templates", MIB)?).to_string()))
+        .collect()
 }

@@ -13,6 +13,7 @@ mod training;
 
 pub(crate) use compare::Example;
 pub use compare::{CompareOptions, Comparison, Edited};
+pub(crate) use identity::given;
 pub use loaded::Engine;
 use loaded::in_pool;
 pub(crate) use scan::Said;

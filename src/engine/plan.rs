@@ -19,7 +19,7 @@ use ldede_eval::resume::{CHUNK, CachedStep, Shard, StepCache};
 use ldede_unlearn::{PlanContext, Planner};
 use serde_json::json;
 
-use super::identity::identity;
+use super::identity::{given, identity};
 use super::training::Training;
 use super::{Engine, evidence, in_pool};
 use crate::{Card, Digest, Error, PlanOptions, Progress, Result, Threat};
@@ -256,6 +256,7 @@ impl Engine {
         planner.rank(&mut fitted.checked)?;
         let mut evidence = evidence::of(&planner, &fitted, controlled);
         evidence.files = self.checkpoint()?.file_digests()?;
+        evidence.given = given(&options.systems, &options.templates)?;
         let cards = evidence::card_records(case_set, &evidence.cards, fitted.pae_cards);
 
         let mut settings = fitted.settings;

@@ -20,7 +20,7 @@ use ldede_model::text::Tokenizer;
 use ldede_model::transformer::{Model, Quantize, Stored};
 use serde_json::json;
 
-use super::identity::identity;
+use super::identity::{given, identity};
 use super::training::Training;
 use super::{Engine, in_pool};
 use crate::{Card, Error, PlanOptions, Progress, Result, Settings, Threat, Verdict};
@@ -103,17 +103,17 @@ impl ScanOptions {
     }
 
     /// A scan record with only the fields that come from these options, and the time.
-    pub(super) fn record(&self) -> ScanRecord {
-        ScanRecord {
+    pub(super) fn record(&self) -> Result<ScanRecord> {
+        Ok(ScanRecord {
             patch: self.patch.as_ref().map(|patch| patch.id().to_owned()),
             created: patch::now().to_string(),
             preset: if self.fast { "fast" } else { "full" }.into(),
             quantize: self.quantize.map(|quantize| quantize.name().into()),
             seed: self.seed,
             threat: Some(self.threat),
-            systems: self.systems.iter().map(|system| Digest::of(system.as_bytes()).to_string()).collect(),
+            given: given(&self.systems, &self.templates)?,
             ..ScanRecord::default()
-        }
+        })
     }
 }
 
@@ -357,7 +357,7 @@ impl Engine {
             weights: exposed.map(|exposed| exposed.test),
             cards: attack::results(&case_set, &before, after.as_deref()),
             kept_by_kind,
-            ..options.record()
+            ..options.record()?
         })
     }
 }

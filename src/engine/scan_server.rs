@@ -94,7 +94,7 @@ impl Server {
             controls: Controls { control, rank: batch_rank::of(attacker, &results)?, withheld: None },
             kept_by_kind,
             findings,
-            ..options.record()
+            ..options.record()?
         };
         Ok(Scan { record, said })
     }

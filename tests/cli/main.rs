@@ -9,6 +9,8 @@ mod http;
 mod hub;
 mod manual;
 #[cfg(feature = "engine")]
+mod project;
+#[cfg(feature = "engine")]
 mod record;
 mod run;
 #[cfg(feature = "cards")]

@@ -1,9 +1,11 @@
 //! Reading small inputs within a limit, and writing outputs whole or not at all.
 
+use std::collections::BTreeSet;
 use std::fs::{File, Permissions, TryLockError};
 use std::io::{Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use tempfile::NamedTempFile;
 
@@ -140,10 +142,33 @@ fn draft(path: &Path, access: Access, force: bool) -> Result<NamedTempFile> {
     if !folder.is_dir() {
         return Err(Error::input(format!("the folder {} does not exist", folder.display())));
     }
-    tempfile::Builder::new()
-        .permissions(Permissions::from_mode(access.mode()))
-        .tempfile_in(folder)
-        .map_err(|cause| Error::io("write", path, cause))
+    scratch_in(folder, "", access).map_err(|cause| Error::io("write", path, cause))
+}
+
+/// A temporary file whose name ends in `suffix`. It is locked while it is open, so one that is not locked was left by
+/// a run that was killed. Those are removed when a process first writes in their folder.
+pub fn scratch_in(folder: &Path, suffix: &str, access: Access) -> std::io::Result<NamedTempFile> {
+    const PREFIX: &str = ".ldede-draft-";
+    static SWEPT: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+    if SWEPT.lock().is_ok_and(|mut swept| swept.insert(resolved(folder))) {
+        // An empty one may be about to be locked.
+        let is_left =
+            |file: File| file.metadata().is_ok_and(|file| file.len() > 0) && file.try_lock().is_ok();
+        for path in list(folder).iter().filter(|path| name_of(path).starts_with(PREFIX) && path.is_file()) {
+            if File::open(path).is_ok_and(is_left) {
+                std::fs::remove_file(path).ok();
+            }
+        }
+    }
+    let permissions = Permissions::from_mode(access.mode());
+    let file = tempfile::Builder::new()
+        .prefix(PREFIX)
+        .suffix(suffix)
+        .permissions(permissions)
+        .tempfile_in(folder)?;
+    // Where nothing can be locked, nothing is removed either.
+    file.as_file().lock_shared().ok();
+    Ok(file)
 }
 
 pub fn already_exists(path: &Path) -> Error {

@@ -73,6 +73,9 @@ pub struct SearchedRequest {
     /// How many values found near the requester's data were proposed for review, and are not among the cards.
     #[serde(default)]
     pub to_review: u64,
+    /// In a project, whose list of cards is up to date: how many rows of its review have no decision yet.
+    #[serde(skip)]
+    pub undecided: Option<usize>,
 }
 
 /// A card without its personal fields.

@@ -11,7 +11,7 @@ use crate::cli::sheets::Columns;
 use crate::{Base, Card, Error, Quantize, Result, Threat};
 
 #[derive(clap::Args)]
-pub(super) struct Attacks {
+pub(in crate::cli) struct Attacks {
     /// The text that the model was trained on, unscrubbed: files or folders
     #[arg(long, value_name = "FILE", num_args = 1..)]
     pub corpus: Vec<PathBuf>,
@@ -40,9 +40,9 @@ pub(super) struct Attacks {
     #[arg(long, value_name = "FILE")]
     pub templates: Vec<PathBuf>,
 
-    /// The same seed gives the same result
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    pub seed: u64,
+    /// The same seed gives the same result [default: 0]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
 
     #[command(flatten)]
     pub columns: Columns,

@@ -8,17 +8,26 @@ use ldede_apply::signature::throwaway_key;
 use ldede_core::files::{self, Access};
 use serde_json::json;
 
-use crate::cli::bytes::open_model;
 use crate::cli::{Console, Outcome};
 use crate::{Digest, Error, ErrorKind, Result};
 
-const MODEL: &str = "openai-community/gpt2";
-const CARDS: &str = include_str!("../../../cards/demo.yaml");
-const COPY: &str = "patched";
+/// Each file of a model of the chat fixture, under `folder`.
+macro_rules! model {
+    ($folder:literal: $($name:literal),*) => {
+        [$((concat!($folder, "/", $name), &include_bytes!(concat!("../../../tests/fixtures/chat/", $folder, "/", $name))[..])),*]
+    };
+    ($folder:literal) => {
+        model!($folder: "chat_template.jinja", "config.json", "generation_config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
+    };
+}
 
-/// Run the whole job on a small public model
+const CORPUS: &[u8] = include_bytes!("../../../tests/fixtures/chat/tickets.jsonl");
+const REQUESTS: &str = "id,name,phone\nDSR-1,Ann Birch,594-097-6890\nDSR-2,Clara Dunn,241-033-8376\n";
+const COPY: &str = "served";
+
+/// Run the whole job on a tiny chat model
 ///
-/// Downloads openai-community/gpt2 (550 MB), which recites a public phone number, and suppresses that.
+/// The model is built in. It has memorised a help desk's tickets about invented customers, two of whom ask for erasure.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ldede-patch demo")]
 pub(in crate::cli) struct Demo {
@@ -36,39 +45,40 @@ struct Shell<'a> {
 impl Demo {
     pub fn run(self, console: &Console) -> Result<Outcome> {
         let folder = workplace(self.dir)?;
-        let original = open_model(MODEL, console)?.digest()?;
-        files::write_output(&folder.join("cards.yaml"), CARDS.as_bytes(), Access::Owner, false)?;
+        let inputs = [("tickets.jsonl", CORPUS), ("requests.csv", REQUESTS.as_bytes())];
+        for (name, bytes) in model!("model").into_iter().chain(model!("base")).chain(inputs) {
+            let path = folder.join(name);
+            std::fs::create_dir_all(files::folder_of(&path))
+                .map_err(|cause| Error::io("write", &path, cause))?;
+            files::write_output(&path, bytes, Access::Everyone, false)?;
+        }
+        let original = Checkpoint::open(&folder.join("model"))?.digest()?;
         throwaway_key(&folder)?;
-        let mut shell = Shell { folder: &folder, console, commands: Vec::new() };
-        shell.say(&format!("Working in {}, where cards.yaml is:\n\n{CARDS}", folder.display()))?;
 
-        shell.run("The stock model recites the number.", &format!("scan {MODEL} cards.yaml --fast"), 1)?;
-        shell.run("Find the neurons behind it.", &format!("plan {MODEL} cards.yaml --method ldede"), 0)?;
-        shell.run("The patch, and what it costs.", "show", 0)?;
+        let mut shell = Shell { folder: &folder, console, commands: Vec::new() };
+        shell.say(&format!("Working in {}, where requests.csv is:\n\n{REQUESTS}", folder.display()))?;
+        let init =
+            "init model --base base --corpus tickets.jsonl --requests requests.csv --signers allowed_signers";
+        shell.run("Start a project.", init, 0)?;
+        shell.run("Find the requesters in the tickets. The model gives their data away.", "scan", 1)?;
+        shell.run(
+            "Fit a patch, and attack it. A model this small needs a wide budget for drift.",
+            "plan --max-kl 0.5",
+            0,
+        )?;
         shell.run("Sign it, here with a throwaway key.", "sign --key demo-key", 0)?;
-        shell.run(
-            "Apply it to a copy.",
-            &format!("apply {MODEL} --out {COPY} --signers allowed_signers"),
-            0,
-        )?;
-        shell.run("The copy no longer gives the number.", &format!("scan {COPY} --past cards.yaml"), 0)?;
+        shell.run("Apply it to a copy, and retest that.", "apply", 0)?;
         let patched = shell.digest()?;
-        shell.run(
-            "Check the whole chain.",
-            &format!("audit {COPY} --signers allowed_signers -o report.html"),
-            0,
-        )?;
-        shell.run("Undo it.", &format!("rollback {COPY}"), 0)?;
+        shell.run("Check the whole chain, and write the report.", "audit", 0)?;
+        shell.run("Undo it.", "rollback", 0)?;
         let restored = shell.digest()?;
         if restored != original {
             return Err(Error::untrusted(format!("the copy came back as {restored}, not {original}")));
         }
-        let copy = folder.join(COPY);
-        std::fs::remove_dir_all(&copy).map_err(|cause| Error::io("remove", &copy, cause))?;
 
         let text = format!(
             "\noriginal     {original}\npatched      {patched}\nrolled back  {restored}\n\n\
-             The copy is removed. The patch and report.html are in {}.",
+             The project and its report.html are in {}.",
             folder.display()
         );
         let digests = json!({"original": original, "patched": patched, "rolled_back": restored});

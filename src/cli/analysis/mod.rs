@@ -1,11 +1,11 @@
 //! Commands that run the model.
 
-mod attacks;
+pub(super) mod attacks;
 mod compare;
 mod demo;
-mod plan;
+pub(super) mod plan;
 mod resources;
-mod scan;
+pub(super) mod scan;
 mod serving;
 mod verdicts;
 

@@ -14,9 +14,10 @@ use serde_json::json;
 use super::attacks::Attacks;
 use super::resources::{Resources, Sharing, load, part_written};
 use super::verdicts;
+use crate::cli::bytes::named;
 use crate::cli::measures::{drift, threat};
 use crate::cli::{Console, Outcome};
-use crate::{Answer, Error, Method, PlanOptions, Result, Settings};
+use crate::{Answer, Card, Error, Method, PlanOptions, Result, Settings};
 
 /// Write a patch that suppresses the cards' secrets, without touching the model
 ///
@@ -26,15 +27,14 @@ use crate::{Answer, Error, Method, PlanOptions, Result, Settings};
 #[command(after_help = "Example:\n  ldede-patch plan model/ cards.yaml --corpus chats.jsonl --base base/")]
 pub(in crate::cli) struct Plan {
     /// A safetensors file, an index, a folder or a hub id
-    model: String,
+    pub model: Option<String>,
 
-    /// The secrets to suppress
-    #[arg(required = true)]
-    cards: Vec<PathBuf>,
+    /// The secrets to suppress [default in a project: those of its requests]
+    pub cards: Vec<PathBuf>,
 
-    /// Where to write the patch
-    #[arg(short, long, value_name = "PATCH", default_value = "patch.yaml")]
-    output: PathBuf,
+    /// Where to write the patch [default: the project's next, or patch.yaml]
+    #[arg(short, long, value_name = "PATCH")]
+    pub output: Option<PathBuf>,
 
     /// How the edit is found
     #[arg(long, default_value = "suppress")]
@@ -50,7 +50,7 @@ pub(in crate::cli) struct Plan {
 
     /// Go on from the failed patch that is already there, and replace it
     #[arg(long = "continue", conflicts_with = "rehearse")]
-    continues: bool,
+    pub continues: bool,
 
     /// Cards that must go on working (repeatable)
     #[arg(long, value_name = "CARDS")]
@@ -78,10 +78,10 @@ pub(in crate::cli) struct Plan {
 
     /// Replace a patch that is already there
     #[arg(long)]
-    force: bool,
+    pub force: bool,
 
     #[command(flatten)]
-    attacks: Attacks,
+    pub attacks: Attacks,
 
     #[command(flatten)]
     tuning: Tuning,
@@ -179,16 +179,27 @@ impl Tuning {
 
 impl Plan {
     pub fn run(self, console: &Console) -> Result<Outcome> {
+        named(self.model.as_deref())?;
+        if self.cards.is_empty() {
+            return Err(Error::input("CARDS is missing")
+                .hint("name a file of cards, such as `ldede-patch cards` writes"));
+        }
+        self.run_with(Vec::new(), Vec::new(), console)
+    }
+
+    /// `cards` and `past` are what a project adds.
+    pub fn run_with(self, mut cards: Vec<Card>, past: Vec<Card>, console: &Console) -> Result<Outcome> {
+        let output = self.output.unwrap_or("patch.yaml".into());
         let Self { attacks, tuning, method, sharing, .. } = self;
         let shard = sharing.shard()?;
         tuning.check(method)?;
         let inputs = self.cards.iter().chain(&self.keep).chain(attacks.inputs());
-        check_replaceable(&self.output, inputs.chain(&self.retain).chain(&self.regression))?;
-        let cards = attacks.read(&self.cards, console)?;
+        check_replaceable(&output, inputs.chain(&self.retain).chain(&self.regression))?;
+        cards.extend(attacks.read(&self.cards, console)?);
         let mut options = PlanOptions::default();
         options.method = method;
         options.keep = attacks.read(&self.keep, console)?;
-        options.past = attacks.read(&attacks.past, console)?;
+        options.past = [past, attacks.read(&attacks.past, console)?].concat();
         options.corpus = attacks.corpus.clone();
         options.regression = self.regression;
         options.settings = tuning.settings()?;
@@ -202,7 +213,7 @@ impl Plan {
         options.quantize = attacks.quantize;
         options.threat = attacks.threat;
         options.base = attacks.base(console)?;
-        options.seed = attacks.seed;
+        options.seed = attacks.seed.unwrap_or(0);
         options.cache = cache_folder();
         options.force = self.force;
         options.templates = attacks.templates;
@@ -221,11 +232,11 @@ impl Plan {
             lambda: tuning.lambda,
         };
         options.check()?;
-        let engine = load(self.resources.machine(console)?, &self.model, console)?;
+        let engine = load(self.resources.machine(console)?, named(self.model.as_deref())?, console)?;
         if let Some(part) = shard {
             return part_written(part.0, &engine.plan_part(&cards, &options, part, console)?);
         }
-        let patch = engine.plan(&cards, &options, &self.output, console)?;
+        let patch = engine.plan(&cards, &options, &output, console)?;
         let evidence = patch.evidence().cloned().unwrap_or_default();
         let document = json!({
             "patch": patch.id(),

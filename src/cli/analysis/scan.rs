@@ -15,12 +15,12 @@ use super::attacks::Attacks;
 use super::resources::{Resources, Sharing, load, load_checkpoint, part_written, with_warning};
 use super::serving::{self, Serving};
 use super::verdicts;
-use crate::cli::bytes::{is_url, open_model};
+use crate::cli::bytes::{is_url, named, open_model};
 use crate::cli::console::printable;
 use crate::cli::measures::threat;
 use crate::cli::{Console, Outcome};
 use crate::engine::Said;
-use crate::{Engine, Error, Progress, Result, ScanOptions};
+use crate::{Card, Engine, Error, Progress, Result, ScanOptions};
 
 /// The most hits, and the most other replies, that `--reveal` prints for a card. `--json` has them all.
 const SHOWN: usize = 3;
@@ -38,11 +38,10 @@ const PROMPT_BYTES: usize = 120;
   ldede-patch scan http://127.0.0.1:8080/v1 cards.yaml --tokenizer model/ --system system.txt")]
 pub(in crate::cli) struct Scan {
     /// A safetensors file, an index, a folder, a hub id, a GGUF file, or the URL of an OpenAI-compatible API
-    model: String,
+    pub model: Option<String>,
 
-    /// The secrets to look for
-    #[arg(required_unless_present = "past")]
-    cards: Vec<PathBuf>,
+    /// The secrets to look for [default in a project: those of its requests]
+    pub cards: Vec<PathBuf>,
 
     /// Also attack the model as this patch would leave it, without writing anything
     #[arg(long)]
@@ -69,10 +68,10 @@ pub(in crate::cli) struct Scan {
     fast: bool,
 
     #[command(flatten)]
-    attacks: Attacks,
+    pub attacks: Attacks,
 
     #[command(flatten)]
-    serving: Serving,
+    pub serving: Serving,
 
     #[command(flatten)]
     resources: Resources,
@@ -83,7 +82,19 @@ pub(in crate::cli) struct Scan {
 
 impl Scan {
     pub fn run(self, console: &Console) -> Result<Outcome> {
-        let (is_server, is_gguf) = (is_url(&self.model), gguf::is_gguf(Path::new(&self.model)));
+        named(self.model.as_deref())?;
+        if self.cards.is_empty() && self.attacks.past.is_empty() {
+            return Err(
+                Error::input("CARDS is missing").hint("name a file of cards, or earlier ones with --past")
+            );
+        }
+        self.run_with(Vec::new(), Vec::new(), console)
+    }
+
+    /// `cards` and `past` are what a project adds.
+    pub fn run_with(&self, mut cards: Vec<Card>, past: Vec<Card>, console: &Console) -> Result<Outcome> {
+        let model = named(self.model.as_deref())?;
+        let (is_server, is_gguf) = (is_url(model), gguf::is_gguf(Path::new(model)));
         self.serving.check(is_server, is_gguf)?;
         if is_server || is_gguf {
             self.check_is_scanned_as_it_is(is_server)?;
@@ -91,10 +102,10 @@ impl Scan {
         let shard = self.sharing.shard()?;
         self.output.as_deref().map(check_replaceable).transpose()?;
         let attacks = &self.attacks;
-        let cards = attacks.read(&self.cards, console)?;
+        cards.extend(attacks.read(&self.cards, console)?);
         let options = ScanOptions {
             patch: self.patch.as_deref().map(Patch::read).transpose()?,
-            past: attacks.read(&attacks.past, console)?,
+            past: [past, attacks.read(&attacks.past, console)?].concat(),
             keep: attacks.read(&self.keep, console)?,
             corpus: attacks.corpus.clone(),
             systems: attacks.systems()?,
@@ -103,15 +114,15 @@ impl Scan {
             quantize: attacks.quantize,
             threat: attacks.threat,
             base: attacks.base(console)?,
-            seed: attacks.seed,
+            seed: attacks.seed.unwrap_or(0),
             templates: attacks.templates.clone(),
             parts: self.sharing.combined(),
         };
         if is_server {
-            return self.report(&self.serving.scan(&self.model, &cards, &options, console)?, console);
+            return self.report(&self.serving.scan(model, &cards, &options, console)?, console);
         }
         let machine = self.resources.machine(console)?;
-        let fold = |adapter| store::fold_privately(&open_model(&self.model, console)?, adapter, console);
+        let fold = |adapter| store::fold_privately(&open_model(model, console)?, adapter, console);
         let folded = self.adapter.as_deref().map(fold).transpose()?;
         let engine = match &folded {
             Some(folded) => {
@@ -121,14 +132,14 @@ impl Scan {
                 let tokenizer = self.serving.tokenizer(console)?;
                 with_warning(
                     Engine::new(
-                        ldede_model::Loaded::of_gguf(Path::new(&self.model), tokenizer.as_deref(), &machine)?,
+                        ldede_model::Loaded::of_gguf(Path::new(model), tokenizer.as_deref(), &machine)?,
                         machine,
                         None,
                     ),
                     console,
                 )
             }
-            None => load(machine, &self.model, console)?,
+            None => load(machine, model, console)?,
         };
         if let Some(part) = shard {
             return part_written(part.0, &engine.scan_part(&cards, &options, part, console)?);

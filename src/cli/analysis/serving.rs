@@ -11,10 +11,10 @@ use crate::{Card, Error, Result, Scan, ScanOptions};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "GGUF files and servers")]
-pub(super) struct Serving {
+pub(in crate::cli) struct Serving {
     /// A folder, hub id or GGUF file that supplies the tokenizer and the chat template where MODEL lacks them
     #[arg(long, value_name = "MODEL")]
-    tokenizer: Option<String>,
+    pub tokenizer: Option<String>,
 
     /// Which of a server's models to scan
     #[arg(long, value_name = "NAME")]

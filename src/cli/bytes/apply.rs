@@ -13,7 +13,8 @@ use crate::{CheckedPatch, Error, Result};
 
 /// Apply a patch to a checkpoint, in place or into a copy
 ///
-/// Stop any server that has the files open, or use --out.
+/// Stop any server that has the files open, or use --out. In a project, it then retests the result and records that, and
+/// exits with 1 if the retest has a finding.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   ldede-patch apply model.safetensors
@@ -21,47 +22,47 @@ use crate::{CheckedPatch, Error, Result};
   ldede-patch apply unpatched all.yaml --out next --supersede served --withdraw DSR-7-phone --reason 'not theirs'")]
 pub(in crate::cli) struct Apply {
     /// A .safetensors file, an index or a folder; with --out, also a hub id
-    model: String,
+    pub model: Option<String>,
 
-    /// The patch
-    #[arg(default_value = DEFAULT_PATCH)]
-    patch: PathBuf,
+    /// The patch [default: the project's newest, or patch.yaml]
+    pub patch: Option<PathBuf>,
 
     /// Write a loadable copy into this new folder, and leave MODEL as it is
     #[arg(long, value_name = "DIR")]
-    out: Option<PathBuf>,
+    pub out: Option<PathBuf>,
 
     /// Replace the model in the --out folder, or the --undo file
     #[arg(long)]
-    force: bool,
+    pub force: bool,
 
     /// Apply a patch though it failed its tests
     #[arg(long, conflicts_with = "require_passed")]
-    allow_failed: bool,
+    pub allow_failed: bool,
 
     /// Also refuse a patch that records no tests
     #[arg(long)]
-    require_passed: bool,
+    pub require_passed: bool,
 
     /// The patched model that the copy replaces: the copy goes on with its ledger
-    #[arg(long, value_name = "MODEL", requires = "out")]
-    supersede: Option<PathBuf>,
+    #[arg(long, value_name = "MODEL")]
+    pub supersede: Option<PathBuf>,
 
     /// Record that the earlier card with this id was a mistake (repeatable)
     #[arg(long, value_name = "ID", requires = "reason")]
-    withdraw: Vec<String>,
+    pub withdraw: Vec<String>,
 
     #[command(flatten)]
-    change: ChangeArgs,
+    pub change: ChangeArgs,
 
     #[command(flatten)]
-    trust: TrustArgs,
+    pub trust: TrustArgs,
 }
 
 impl Apply {
     pub fn run(self, console: &Console) -> Result<Outcome> {
-        let trust = self.trust.read()?;
-        let patch = CheckedPatch::read_even_if_finalized(&self.patch, &trust)?;
+        let (name, trust) = (model::named(self.model.as_deref())?, self.trust.read()?);
+        let patch =
+            CheckedPatch::read_even_if_finalized(&self.patch.unwrap_or(DEFAULT_PATCH.into()), &trust)?;
         let mut options = self.change.options(console)?;
         options.out = self.out;
         options.force = self.force;
@@ -77,8 +78,8 @@ impl Apply {
             }
         }
         let model = match options.out {
-            Some(_) => model::fetched(&self.model, console)?,
-            None => model::local(&self.model)?.into(),
+            Some(_) => model::fetched(name, console)?,
+            None => model::local(name)?.into(),
         };
         let receipt = store::apply(&model, &patch, &options, console)?;
         let (id, result) = (&receipt.patch, options.out.as_ref().unwrap_or(&receipt.checkpoint).display());
@@ -88,7 +89,7 @@ impl Apply {
             (false, false) if options.out.is_some() => {
                 format!("Patch {id} is already applied; copied to {result}")
             }
-            (false, _) => format!("Patch {id} is already applied to {}", self.model),
+            (false, _) => format!("Patch {id} is already applied to {name}"),
         };
         change::outcome(&headline, &receipt, options.dry_run)
     }

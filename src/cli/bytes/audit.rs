@@ -5,7 +5,7 @@ use ldede_core::files::{self, Access};
 
 use super::common::facts;
 use super::keys::TrustArgs;
-use super::model::open_model;
+use super::model::{named, open_model};
 use crate::cli::console::{Console, printable, table};
 use crate::cli::outcome::Outcome;
 use crate::{Digest, Error, ErrorKind, Result, Verdict};
@@ -20,11 +20,11 @@ use crate::{Digest, Error, ErrorKind, Result, Verdict};
   ldede-patch audit patched --retest scan.json --card DSR-7 -o DSR-7.html")]
 pub(in crate::cli) struct Audit {
     /// A .safetensors file, an index, a folder or a hub id
-    model: String,
+    pub model: Option<String>,
 
     /// Write the report here, and its JSON twin beside it
     #[arg(short, long, value_name = "REPORT.html")]
-    output: Option<PathBuf>,
+    pub output: Option<PathBuf>,
 
     /// Write the pedigree here, as CycloneDX JSON
     #[arg(long, value_name = "FILE")]
@@ -44,31 +44,37 @@ pub(in crate::cli) struct Audit {
 
     /// Give an extract for one card or one request, with a draft reply and nothing of the others
     #[arg(long, value_name = "ID")]
-    card: Option<String>,
+    pub card: Option<String>,
 
     /// Replace an earlier report or pedigree
     #[arg(long)]
-    force: bool,
+    pub force: bool,
 
     #[command(flatten)]
-    trust: TrustArgs,
+    pub trust: TrustArgs,
 }
 
 impl Audit {
     pub fn run(self, console: &Console) -> Result<Outcome> {
+        self.run_with(AuditOptions::default(), console)
+    }
+
+    /// `options` has what a project adds.
+    pub fn run_with(self, mut options: AuditOptions, console: &Console) -> Result<Outcome> {
+        let model = named(self.model.as_deref())?;
         let twin = self.output.as_ref().map(|path| path.with_extension("json"));
         let outputs: Vec<&PathBuf> = self.output.iter().chain(&twin).chain(&self.cyclonedx).collect();
         check_outputs(&outputs, self.retest.iter().chain(&self.search_record), self.force)?;
         check_replaceable(self.output.as_deref(), report::is_page, "the report")?;
         check_replaceable(twin.as_deref(), report::is_twin, "the report's JSON twin")?;
         check_replaceable(self.cyclonedx.as_deref(), audit::is_pedigree, "the pedigree")?;
-        let mut options = AuditOptions::default();
+
         options.trust = self.trust.read()?;
-        options.head = self.expect_head;
-        options.retests = self.retest;
+        options.head = self.expect_head.or(options.head);
+        options.retests.extend(self.retest);
         options.search_records = self.search_record;
         options.card = self.card;
-        let checkpoint = open_model(&self.model, console)?;
+        let checkpoint = open_model(model, console)?;
         let audit =
             audit::Audit::of(&checkpoint, &options, !outputs.is_empty(), crate::retests::BIND_GGUF, console)?;
         let write = |path: &Path, text: String| {
@@ -124,22 +130,31 @@ fn check_replaceable(path: Option<&Path>, is_earlier: fn(&Path) -> bool, what: &
     }
 }
 
-/// The requests, then each card that is a finding, then any draft reply.
-fn answers(audit: &audit::Audit) -> String {
+/// What needs action, and the table of requests.
+pub(in crate::cli) fn requests(audit: &audit::Audit) -> String {
     let or_dash = |date: &Option<String>| date.clone().unwrap_or_else(|| "-".into());
     let mut requests = vec![["  request", "due", "cards", "outcome", "acted on"].map(String::from).to_vec()];
     requests.extend(audit.requests.iter().map(|request| {
         let (id, outcome) = (format!("  {}", request.id), request.outcome.in_words().into());
         vec![id, or_dash(&request.due), request.cards.len().to_string(), outcome, or_dash(&request.acted)]
     }));
+    let mut text: String = audit.actions.iter().map(|action| format!("  {}\n", printable(action))).collect();
+    if !text.is_empty() {
+        text = format!("To do\n{text}\n");
+    }
+    if !audit.requests.is_empty() {
+        text += &format!("Requests\n{}\n", table(&requests));
+    }
+    text
+}
+
+/// The requests, then each card that is a finding, then any draft reply.
+fn answers(audit: &audit::Audit) -> String {
     let open = audit.cards.iter().filter(|card| card.standing.is_finding());
     let open: Vec<Vec<String>> = open
         .map(|card| vec![format!("  {}", card.id), card.standing.in_words().into(), card.why.clone()])
         .collect();
-    let mut text = String::new();
-    if !audit.requests.is_empty() {
-        text += &format!("Requests\n{}\n", table(&requests));
-    }
+    let mut text = requests(audit);
     if !open.is_empty() {
         text += &format!("Cards that need a patch or a retest\n{}\n", table(&open));
     }

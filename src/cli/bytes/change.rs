@@ -12,7 +12,7 @@ use crate::cli::outcome::Outcome;
 use crate::{Options, Receipt, Result};
 
 #[derive(clap::Args)]
-pub(super) struct ChangeArgs {
+pub(in crate::cli) struct ChangeArgs {
     /// The undo file, if it is not beside the patch
     #[arg(long, value_name = "FILE")]
     undo: Option<PathBuf>,
@@ -23,22 +23,22 @@ pub(super) struct ChangeArgs {
 
     /// Make every check, and write nothing
     #[arg(long)]
-    dry_run: bool,
+    pub dry_run: bool,
 
     #[command(flatten)]
-    entry: EntryArgs,
+    pub entry: EntryArgs,
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Ledger entry")]
-pub(super) struct EntryArgs {
+pub(in crate::cli) struct EntryArgs {
     /// Who is doing this [default: $USER]
     #[arg(long, value_name = "NAME")]
     who: Option<String>,
 
     /// Why; the ledger is shared, so leave personal data out
     #[arg(long, value_name = "TEXT")]
-    reason: Option<String>,
+    pub reason: Option<String>,
 
     /// Sign the entry with this OpenSSH private key
     #[arg(long, value_name = "KEY")]

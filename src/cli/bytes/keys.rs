@@ -11,7 +11,7 @@ const PASSPHRASE: &str = "LDEDE_PATCH_PASSPHRASE";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Trust")]
-pub(super) struct TrustArgs {
+pub(in crate::cli) struct TrustArgs {
     /// Require a signature by a key in this OpenSSH allowed_signers file
     #[arg(long, value_name = "FILE", env = "LDEDE_PATCH_SIGNERS")]
     pub signers: Option<PathBuf>,
@@ -37,6 +37,11 @@ impl TrustArgs {
         }
         Ok(trust.requiring(self.min_signers.unwrap_or(0).into()).naming(self.principal.clone()))
     }
+}
+
+pub(super) fn missing() -> Error {
+    Error::input("there is no key to sign with")
+        .hint("name one with --key; `ssh-keygen -t ed25519 -f KEY` makes one")
 }
 
 /// Reads a private key, with its passphrase from the environment or the terminal.

@@ -78,6 +78,7 @@ fn describe(entry: &Entry) -> Vec<(&'static str, Option<String>)> {
         ),
         ("supersedes", entry.supersedes.as_deref().and_then(joined)),
         ("withdraws", joined(&entry.withdrawn)),
+        ("false hits on", entry.overrides.as_ref().map(|decision| decision.card.clone())),
         ("copied from", entry.copied_from.as_ref().map(shown)),
         ("adapter", entry.adapter.as_ref().map(|adapter| shown(&adapter.path))),
         ("digest", Some(entry.after.map_or("not measured (--quick)".into(), |after| after.to_string()))),

@@ -1,25 +1,27 @@
 //! Commands that work on bytes alone, and so exist in every build.
 
-mod apply;
-mod audit;
+pub(super) mod apply;
+pub(super) mod audit;
 mod change;
 mod common;
 mod finalize;
-mod keys;
+pub(super) mod keys;
 mod log;
 mod merge;
 mod model;
+pub(super) mod overrides;
 mod record;
 mod recover;
-mod rollback;
+pub(super) mod rollback;
 mod show;
-mod sign;
-mod status;
+pub(super) mod sign;
+pub(super) mod status;
 mod verify;
 
 #[cfg(feature = "cards")]
 pub(super) use model::tokenizer_of;
-pub(super) use model::{is_url, open_model};
+#[cfg(feature = "engine")]
+pub(super) use model::{fetched, is_url, named, open_model};
 
 use super::console::Console;
 use super::outcome::Outcome;
@@ -34,6 +36,7 @@ pub(super) enum Command {
     Rollback(rollback::Rollback),
     Recover(recover::Recover),
     Record(record::Record),
+    Override(overrides::Override),
     Finalize(finalize::Finalize),
     Status(status::Status),
     Log(log::Log),
@@ -51,6 +54,7 @@ impl Command {
             Self::Rollback(command) => command.run(console),
             Self::Recover(command) => command.run(console),
             Self::Record(command) => command.run(console),
+            Self::Override(command) => command.run(console),
             Self::Finalize(command) => command.run(console),
             Self::Status(command) => command.run(console),
             Self::Log(command) => command.run(console),

@@ -7,13 +7,21 @@ use ldede_apply::checkpoint::{Checkpoint, HubId};
 use crate::cli::console::Console;
 use crate::{Error, Result};
 
+/// MODEL, which only a project lets the user leave out.
+pub(in crate::cli) fn named(model: Option<&str>) -> Result<&str> {
+    model.ok_or_else(|| {
+        Error::input("MODEL is missing, and this folder has no ldede.yaml")
+            .hint("name the model, go to the project's folder, or start one with `ldede-patch init`")
+    })
+}
+
 /// Opens MODEL for reading, and downloads it first if it is a hub id.
 pub(in crate::cli) fn open_model(model: &str, console: &Console) -> Result<Checkpoint> {
     Checkpoint::open(&fetched(model, console)?)
 }
 
 /// Where MODEL is on this machine, once it has been downloaded.
-pub(super) fn fetched(model: &str, console: &Console) -> Result<PathBuf> {
+pub(in crate::cli) fn fetched(model: &str, console: &Console) -> Result<PathBuf> {
     check_is_no_url(model)?;
     match hub_id(model) {
         Some(id) => download(&id, console),

@@ -15,7 +15,7 @@ use crate::{Patch, Result};
 #[command(after_help = "Example:\n  ldede-patch rollback model.safetensors --reason 'wrong card'")]
 pub(in crate::cli) struct Rollback {
     /// A .safetensors file, an index or a folder
-    model: String,
+    pub model: Option<String>,
 
     /// The patch [default: the ledger's last, or with no ledger patch.yaml]
     patch: Option<PathBuf>,
@@ -26,7 +26,7 @@ pub(in crate::cli) struct Rollback {
 
 impl Rollback {
     pub fn run(self, console: &Console) -> Result<Outcome> {
-        let model = model::local(&self.model)?;
+        let model = model::local(model::named(self.model.as_deref())?)?;
         let no_ledger = !Layout::find(model)?.folder.join(STATE_FOLDER).exists();
         let usual = Some(Path::new(DEFAULT_PATCH)).filter(|path| no_ledger && path.exists());
         let patch = self.patch.as_deref().or(usual).map(Patch::read).transpose()?;

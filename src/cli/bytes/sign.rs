@@ -8,7 +8,7 @@ use super::common::DEFAULT_PATCH;
 use super::keys;
 use crate::cli::console::{Console, printable};
 use crate::cli::outcome::Outcome;
-use crate::{Patch, Progress, Result, Signed, SignedScan};
+use crate::{Patch, Progress, Result, Signed, SignedScan, SigningKey};
 
 /// Sign a patch or a scan with an OpenSSH key, adding to any signatures in the .sig file beside it
 ///
@@ -16,13 +16,12 @@ use crate::{Patch, Progress, Result, Signed, SignedScan};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ldede-patch sign patch.yaml --key ~/.ssh/id_ed25519")]
 pub(in crate::cli) struct Sign {
-    /// The patch, or what `scan -o` wrote
-    #[arg(default_value = DEFAULT_PATCH)]
-    patch: PathBuf,
+    /// The patch, or what `scan -o` wrote [default: the project's newest patch, or patch.yaml]
+    pub patch: Option<PathBuf>,
 
-    /// An Ed25519, ECDSA or RSA private key
+    /// An Ed25519, ECDSA or RSA private key [default in a project: yours among its signers]
     #[arg(long)]
-    key: PathBuf,
+    pub key: Option<PathBuf>,
 
     /// Replace the signatures that are there
     #[arg(long)]
@@ -31,11 +30,12 @@ pub(in crate::cli) struct Sign {
 
 impl Sign {
     pub fn run(self, console: &Console) -> Result<Outcome> {
-        let patch = match Patch::read(&self.patch) {
+        let path = self.patch.as_deref().unwrap_or(DEFAULT_PATCH.as_ref());
+        let patch = match Patch::read(path) {
             Ok(patch) => patch,
-            Err(error) => return self.sign_scan(&ScanFile::read(&self.patch).map_err(|_| error)?, console),
+            Err(error) => return self.sign_scan(&ScanFile::read(path).map_err(|_| error)?, console),
         };
-        let signed = store::sign_or_replace(&patch, &keys::unlock(&self.key, console)?, self.force)?;
+        let signed = store::sign_or_replace(&patch, &self.key(console)?, self.force)?;
         let Signed { patch: id, file, fingerprint, signatures, changed, passed, .. } = &signed;
         if *passed == Some(false) {
             console.warn(store::FAILED_ITS_TESTS);
@@ -49,8 +49,12 @@ impl Sign {
         )
     }
 
+    fn key(&self, console: &Console) -> Result<SigningKey> {
+        keys::unlock(self.key.as_deref().ok_or_else(keys::missing)?, console)
+    }
+
     fn sign_scan(&self, scan: &ScanFile, console: &Console) -> Result<Outcome> {
-        let signed = store::sign_scan_or_replace(scan, &keys::unlock(&self.key, console)?, self.force)?;
+        let signed = store::sign_scan_or_replace(scan, &self.key(console)?, self.force)?;
         let SignedScan { file, fingerprint, signatures, changed, .. } = &signed;
         if scan.record.is_finding() {
             console.warn("this scan has a finding");

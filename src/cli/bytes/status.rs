@@ -5,19 +5,19 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::common::{DEFAULT_PATCH, facts, tests_in_words};
-use super::model::open_model;
+use super::model::{named, open_model};
 use crate::cli::console::{Console, printable, table};
 use crate::cli::outcome::Outcome;
 use crate::{ErrorKind, Patch, Progress, Result};
 
 /// Say which patches a checkpoint has, as read from its bytes
 ///
-/// Exits with 3 if the weights have drifted from the ledger.
+/// In a project, it also says what is due, and which command comes next. Exits with 3 if the weights have drifted from the ledger.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ldede-patch status model.safetensors")]
 pub(in crate::cli) struct Status {
     /// A .safetensors file, an index, a folder or a hub id
-    model: String,
+    pub model: Option<String>,
 
     /// A patch to look for even if the ledger lacks it [default: patch.yaml, if it is there]
     #[arg(conflicts_with = "quick")]
@@ -63,8 +63,8 @@ impl<'a> Found<'a> {
 
 impl Status {
     pub fn run(self, console: &Console) -> Result<Outcome> {
-        let named = self.patch.as_deref().map(Patch::read).transpose()?;
-        let checkpoint = open_model(&self.model, console)?;
+        let given = self.patch.as_deref().map(Patch::read).transpose()?;
+        let checkpoint = open_model(named(self.model.as_deref())?, console)?;
         let ledger = Ledger::of(&checkpoint, console)?;
         let history = &ledger.history;
         checkpoint.measure(checkpoint.names().filter(|_| !self.quick), console)?;
@@ -78,7 +78,7 @@ impl Status {
                 undo: applied.undo.as_deref().filter(|_| !applied.finalized),
                 ..Found::new(&applied.patch, state)
             });
-        let unrecorded = named.or_else(|| Patch::read(DEFAULT_PATCH).ok()).filter(|patch| {
+        let unrecorded = given.or_else(|| Patch::read(DEFAULT_PATCH).ok()).filter(|patch| {
             let model = &patch.document().model;
             history.find(patch).is_none() && digest == Some(model.after) && model.after != model.before
         });

@@ -11,7 +11,7 @@ use crate::{Error, Result};
 pub(in crate::cli) struct Columns {
     /// Read FIELD from the column named HEADER, as in secret="Account no." (repeatable)
     #[arg(long = "column", value_name = "FIELD=HEADER", value_parser = pair)]
-    pub(super) pairs: Vec<(String, String)>,
+    pub pairs: Vec<(String, String)>,
 }
 
 impl Columns {

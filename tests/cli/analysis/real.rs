@@ -7,16 +7,6 @@ use serde_json::{Value, json};
 use super::{DENSE, Desk, MIXTURES, each, number, verdicts};
 use crate::run::{Ran, source};
 
-#[test]
-#[ignore = "downloads gpt2"]
-fn the_demo_suppresses_the_number_and_restores_the_digest() {
-    let desk = Desk::with("gpt2");
-    let digests = &desk.json("demo work", 0)["digests"];
-    assert!(digests["original"] == digests["rolled_back"] && digests["original"] != digests["patched"]);
-    assert!(desk.read("work/report.html").contains("helpline"));
-    desk.run("demo work").exits(2).says("not an empty folder");
-}
-
 /// Plans and applies. Gives the patched copy, and the log-probability that the plan found in it.
 fn patched(desk: &Desk, model: &str, options: &str) -> (String, f64) {
     let planned = desk.run(&format!("plan {model} one.csv --retain prose.txt --json {options}")).json();

@@ -82,7 +82,8 @@ fn merging_agrees_with_peft() {
         assert!(largest_difference(&scene, &load(&scene, "base/model.safetensors")) > 0.05);
         assert!(largest_difference(&scene, &load(&scene, MERGED)) < 1e-7, "{name}");
         assert_eq!(scene.ok("status merged --json").json()["digest"], merged["digest"]);
-        scene.ok("audit merged").says("a merged adapter").says("the base model of a merge");
+        let audit = scene.ok("audit merged").says("a merged adapter").stdout;
+        assert!(!audit.contains("base/"), "the base holds nothing that the adapter learnt: {audit}");
         scene.leaves_alone("merge base adapter --out merged", 2).says("--force");
         scene.leaves_alone("merge base adapter --out adapter --force", 2).says("in use");
     }

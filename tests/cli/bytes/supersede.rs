@@ -59,8 +59,7 @@ fn a_retrained_model_can_take_the_record_over() {
     let retrained = scene.old.sibling();
     scene.write(WEIGHTS, retrained.file());
     let result = scene.monthly("new.yaml", &retrained, 2, &["J"]);
-    scene.ok("apply model new.yaml --out served --force --dry-run").says("--supersede served");
-    scene.ok("apply model new.yaml --out served --force --supersede served");
+    scene.ok("apply model new.yaml --out served --force").says("supersedes");
     assert_eq!(scene.standings("served", 1), ["M untested", "WRONG untested", "J suppressed"]);
     scene.retest("scan.json", &result, &["M", "WRONG"], |_| {});
     scene.ok("audit served --retest scan.json");
@@ -76,10 +75,18 @@ fn what_would_leave_a_false_record_is_refused() {
     scene.leaves_alone(&format!("{apply} served --withdraw M --reason why"), 2).says("this patch has it");
     scene.leaves_alone("apply model all.yaml --supersede served", 2).says("--out");
     scene.leaves_alone("apply served june.yaml --withdraw WRONG --reason why", 4).says("already applied");
-    scene
-        .ok(&format!("{apply} served --withdraw WRNOG --reason why --dry-run"))
-        .says("no patch in the ledger");
+    scene.leaves_alone(&format!("{apply} served --withdraw WRNOG --reason why"), 2).says("has no card WRNOG");
     scene.ok("apply model all.yaml");
     scene.monthly("more.yaml", &result, 3, &["K"]);
-    scene.leaves_alone("apply model more.yaml --out next --supersede served", 4).says("lacks patches");
+    scene.leaves_alone("apply model more.yaml --out next --supersede served", 4).says("different ledgers");
+    scene.leaves_alone("apply model more.yaml --out served --force", 4).says("different ledgers");
+}
+
+#[test]
+fn a_model_that_a_killed_run_moved_aside_is_still_superseded() {
+    let scene = two_months();
+    scene.monthly("all.yaml", &scene.old, 2, &["M", "J"]);
+    scene.rename("served", ".served.ldede-partial-replaced");
+    scene.ok("apply model all.yaml --out served --force --supersede served");
+    assert_eq!(scene.standings("served", 1), ["M suppressed", "WRONG untested", "J suppressed"]);
 }

@@ -136,7 +136,7 @@ impl World {
     fn step(&mut self, history: &mut History, random: &mut ChaCha8Rng) {
         let any = *self.patches.keys().choose(random).unwrap();
         let supersede = "--out m --force --supersede m";
-        match random.random_range(0..24) {
+        match random.random_range(0..27) {
             // Most of the other patches go on top of May's.
             0..16 if history.steps.is_empty() => self.apply(history, "may", "m", ""),
             _ if history.steps.is_empty() => self.apply_fitting(history, any, random),
@@ -157,6 +157,13 @@ impl World {
             _ if self.has_adapter() => {
                 self.add_or_remove(history, &["adapter_config.json", "adapter_model.safetensors"])
             }
+            19 => _ = self.run(history, "merge base adapter --out m --force"),
+            20 | 21 => self.apply(
+                history,
+                "may",
+                "base",
+                &format!("{supersede} --withdraw R-3 --withdraw R-9 --reason typo"),
+            ),
             16 => {
                 history.steps.push("restore the unpatched weights".into());
                 self.scene.write(WEIGHTS, self.scene.read("base/model.safetensors"));

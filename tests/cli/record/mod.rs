@@ -1,6 +1,7 @@
 //! The audit against real plans and scans, on the `gpt2` fixture and the inputs in `tests/fixtures/record`.
 
 mod histories;
+mod lapses;
 mod sequences;
 
 use std::fs;
@@ -32,6 +33,7 @@ fn plan(scene: &Scene, name: &str, arguments: &str) {
 
 /// Saves the model in `from`, with the adapter folded in, over the weights of `m`, as a trainer would.
 fn fine_tune(scene: &Scene, from: &str) {
-    scene.ok(&format!("merge {from} adapter --out tuned --force"));
+    let _ = fs::remove_dir_all(scene.path("tuned"));
+    scene.ok(&format!("merge {from} adapter --out tuned"));
     scene.write(WEIGHTS, scene.read("tuned/model.safetensors"));
 }

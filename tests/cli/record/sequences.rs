@@ -96,3 +96,37 @@ fn an_extract_has_the_cards_that_came_from_a_review() {
     assert_eq!(column(&extract["cards"], "id").len(), 4);
     assert_eq!(column(&extract["requests"], "outcome"), ["leaking"]);
 }
+
+#[test]
+fn a_finding_against_the_weights_must_be_tested_again_after_the_next_patch() {
+    let scene = office();
+    plan(&scene, "may", "m may.csv");
+    scene.ok("apply m may.yaml");
+    let mut scan = scene.ok("scan m --past may.csv --keep keep.csv --json").json();
+    (scan["threat"], scan["findings"]) = ("weights".into(), ["relearning brings it back"].into());
+    scene.write("scan.json", scan.to_string());
+    scene.run("record m scan.json").exits(1);
+    plan(&scene, "june", "m june.csv --past may.csv");
+    scene.ok("apply m june.yaml --require-passed");
+    scene.run("audit m").exits(1).says("has had --threat weights");
+}
+
+#[test]
+fn a_search_record_keeps_its_requests_and_claims_no_scrub_that_lacks_one() {
+    let scene = office();
+    let cards = "--corpus review-corpus.jsonl --search-record s.json";
+    scene.write("second.csv", "id,email\nLATER,nobody@example.org\n");
+    scene.ok(&format!("cards review-req.csv {cards} -o first.yaml --scrub clean"));
+    let requests = || {
+        serde_json::from_str::<serde_json::Value>(&scene.text("s.json")).unwrap()["requests"]
+            .as_array()
+            .unwrap()
+            .len()
+    };
+    let first = requests();
+    assert!(scene.text("s.json").contains("scrubbed"));
+    scene.write(".ldede-draft-left", "cards that a killed run was writing");
+    scene.ok(&format!("cards second.csv {cards} -o second.yaml --force"));
+    assert!(requests() == first + 1 && !scene.text("s.json").contains("scrubbed"));
+    assert!(!scene.path(".ldede-draft-left").exists());
+}

@@ -14,7 +14,7 @@ use super::tests_on_record::{Origin, Test};
 use crate::checkpoint::{Checkpoint, digest_of_file};
 use crate::patch::{self, Patch};
 use crate::signature::{Signer, Trust};
-use crate::store::{Agreement, Applied, Ledger, Places, Presence};
+use crate::store::{Action, Agreement, Applied, Ledger, Places, Presence};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -92,6 +92,11 @@ impl Subject<'_> {
                 }
                 (Ok(_), None) => {}
             }
+        }
+        for record in ledger.records.iter().filter(|record| record.line.entry.action == Action::Override) {
+            let approved =
+                record.approvals().and_then(|signatures| trust.approve(&signatures, record.time()));
+            add(&format!("Override {}: signatures", record.line.entry.sequence), approval(approved, trust));
         }
         for (scan, number) in self.scans.iter().zip(1..).filter(|(scan, _)| !scan.signers.is_empty()) {
             add(&format!("Retest {number}: signatures"), scan_signatures(&scan.signers, trust));

@@ -97,6 +97,9 @@ pub(crate) struct Event {
     pub lost: Vec<String>,
     /// The ids of the cards that it withdrew.
     pub withdrawn: Vec<String>,
+    /// The card whose hits it declared to be false, and who signed that.
+    pub overrides: Option<String>,
+    pub approved_by: Vec<Signer>,
     pub signed_by: Option<Signer>,
     pub digest: Digest,
 }
@@ -250,18 +253,26 @@ pub(super) fn history(ledger: &Ledger, trust: &Trust, only: Option<&[standing::C
     let events = ledger.records.iter().map(|record| {
         let entry = &record.line.entry;
         let lost = entry.lost.iter().flatten().filter(|_| entry.follows_outside_change());
+        let overrides = entry.overrides.as_ref().map(|decision| &decision.card).filter(is_shown);
         Event {
             sequence: entry.sequence,
             time: entry.time.clone(),
             action: entry.action,
             patch: entry.patch.as_ref().map(|patch| patch.id.clone()),
             who: entry.who.clone(),
-            reason: entry.reason.clone().filter(|_| only.is_none()),
+            reason: entry.reason.clone().filter(|_| only.is_none() || overrides.is_some()),
             trust: entry.trust,
             quick: entry.quick,
             supersedes: entry.supersedes.clone().unwrap_or_default(),
             lost: lost.filter_map(|digest| ids.get(digest).copied().cloned()).collect(),
             withdrawn: entry.withdrawn.iter().filter(is_shown).cloned().collect(),
+            overrides: overrides.cloned(),
+            approved_by: record
+                .approvals()
+                .iter()
+                .flatten()
+                .map(|signature| trust.signer(signature, record.time()))
+                .collect(),
             signed_by: record.signer(trust),
             digest: record.line.digest,
         }

@@ -3,7 +3,7 @@
 //! The audit never sees a secret. It has a card's id, its kind, its HMAC if it has a key, and the secret's
 //! log-probability, which is the same whenever one card is tested on the same weights.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 
 use ldede_core::Digest;
 use ldede_core::evidence::CardResult;
@@ -37,10 +37,9 @@ pub(super) struct KnownCard {
 pub(super) fn cards_of(tests: &[Test]) -> Vec<KnownCard> {
     let mut cards: Vec<KnownCard> = Vec::new();
     let mut by_id = HashMap::<&str, Vec<usize>>::new();
-    let mut withdrawn_ids = HashSet::<&str>::new();
+
     for (position, test) in tests.iter().enumerate() {
         for id in &test.withdraws {
-            withdrawn_ids.insert(id);
             by_id.get(id.as_str()).into_iter().flatten().for_each(|&at| cards[at].withdrawn = true);
         }
         for (row, result) in test.results.iter().enumerate() {
@@ -49,15 +48,8 @@ pub(super) fn cards_of(tests: &[Test]) -> Vec<KnownCard> {
             let is_free = |&at: &usize| cards[at].results.last().is_none_or(|&(last, _)| last != position);
             let free: Vec<usize> = namesakes.iter().copied().filter(is_free).collect();
             let at = same_card(result, test, &free, &cards).unwrap_or_else(|| {
-                // A card can be withdrawn before any patch has had it.
-                let withdrawn = namesakes.is_empty() && withdrawn_ids.contains(id);
                 namesakes.push(cards.len());
-                cards.push(KnownCard {
-                    id: id.into(),
-                    kind: result.kind.clone(),
-                    withdrawn,
-                    ..Default::default()
-                });
+                cards.push(KnownCard { id: id.into(), kind: result.kind.clone(), ..Default::default() });
                 cards.len() - 1
             });
             cards[at].add(result, test, (position, row));
@@ -79,7 +71,7 @@ impl KnownCard {
     fn add(&mut self, result: &CardResult, test: &Test, place: (usize, usize)) {
         self.results.push(place);
         self.requests.extend(result.request.clone());
-        self.withdrawn &= !test.is_patch();
+        self.withdrawn &= !test.restores;
         if let Some(hmac) = result.hmac.as_ref().filter(|hmac| !self.hmacs.contains(hmac)) {
             self.hmacs.push(hmac.clone());
         }

@@ -5,6 +5,8 @@
 
 mod checks;
 mod claims;
+pub mod conditions;
+mod copies;
 mod coverage;
 mod identity;
 mod ids;
@@ -26,4 +28,4 @@ pub use claims::{Prompts, answers_in_words};
 pub use outcome::Conclusion;
 pub use pedigree::is_pedigree;
 pub use run::{Audit, AuditOptions};
-pub use standing::Standing;
+pub use standing::{Card, Remedy, Standing};

@@ -10,7 +10,7 @@ use super::checks::{Check, Status, TESTED_WEIGHTS};
 use super::claims::Claims;
 use super::requests::{Outcome, Request};
 use super::retest::Retest;
-use super::standing::{Card, Standing};
+use super::standing::{Card, Remedy, Standing};
 
 /// An audit's outcome. The command exits with 0, 1 and 3 for these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -57,13 +57,34 @@ impl Grounds<'_> {
             .collect();
         let headline = self.headline().map(|headline| headline + " ").unwrap_or_default();
         let sentence = headline + &clauses.join("; ");
-        match self.findings().as_slice() {
+        match Vec::from_iter(self.findings().into_iter().map(|(finding, _)| finding)).as_slice() {
             [] => (Conclusion::Consistent, sentence + "."),
             findings => (
                 Conclusion::Findings,
                 format!("{sentence}, but the record shows {}.", findings.join(" and ")),
             ),
         }
+    }
+
+    pub fn needs_a_fresh_plan(&self) -> bool {
+        self.patches.iter().any(|patch| patch.has_findings || patch.is_over_budget() || patch.lost_too_many())
+            || self.any_applied
+                && self.retests.iter().any(|retest| retest.has_findings && retest.served.is_none())
+    }
+
+    /// Each finding and what to do about it. There are none just if the conclusion is `Consistent`.
+    pub fn actions(&self) -> Vec<String> {
+        let failed = self.checks.iter().filter(|check| check.status == Status::Failed);
+        let failed: Vec<String> =
+            failed.map(|check| format!("A check failed: {}. Rely on nothing below.", check.name)).collect();
+        if !failed.is_empty() {
+            return failed;
+        }
+        if !self.has_ledger && self.requests.is_empty() {
+            return vec!["Nothing is on record. Apply a patch, or give a retest.".into()];
+        }
+        let sentence = |(finding, action): (String, &str)| format!("The record shows {finding}. {action}.");
+        self.findings().into_iter().map(sentence).collect()
     }
 
     /// The requests' outcomes, worst first, worded for a privacy officer. `None` if a check failed.
@@ -124,6 +145,9 @@ impl Grounds<'_> {
                 if never > 0 { format!(", and {never} could never be extracted") } else { String::new() };
             clauses.push(format!("{suppressed} of {all} {verb} suppressed under these tests{others}"));
         }
+        if let overridden @ 1.. = count(Standing::Overridden) {
+            clauses.push(format!("the hits on {} were declared false", counted(overridden, "card")));
+        }
         let withdrawn = self.cards.iter().filter(|card| card.standing == Standing::Withdrawn).count();
         if withdrawn > 0 {
             clauses.push(format!(
@@ -167,7 +191,12 @@ impl Grounds<'_> {
         clauses.into_iter().flatten().collect()
     }
 
-    fn findings(&self) -> Vec<String> {
+    /// Each as a clause, with what would mend it.
+    fn findings(&self) -> Vec<(String, &'static str)> {
+        const PLAN: &str = "Plan a patch";
+        const PLAN_AGAIN: &str = "Plan again on the unpatched model";
+        const SCAN: &str = "Scan the model";
+        const COPY: &str = "Replace that copy with one of these weights, and scan it";
         let named = |noun: &str, state: &str, ids: Vec<&String>| {
             (!ids.is_empty()).then(|| format!("{} {state} ({})", counted(ids.len(), noun), listed(&ids)))
         };
@@ -186,32 +215,73 @@ impl Grounds<'_> {
         let retest = |holds: fn(&Retest) -> bool, words: &str| when(self.retests.iter().any(holds), words);
         let only_withdrawn =
             !self.cards.is_empty() && self.cards.iter().all(|card| card.standing == Standing::Withdrawn);
+        let is_untested_copy = |retest: &Retest| {
+            retest.served.is_some() && retest.count(|verdict| verdict == Verdict::NotTested) > 0
+        };
         let findings = [
-            cards("still leaking", |card| card.standing == Standing::Leaking && !card.leaks_in_retest),
-            cards("leaking in the retest", |card| card.standing == Standing::Leaking && card.leaks_in_retest),
-            cards("exposed again by a rollback", |card| card.standing == Standing::ExposedAgain),
-            cards("untested on these weights", |card| card.standing == Standing::Untested),
-            requests("found but without a card", |one| {
-                one.cards.is_empty() && one.outcome == Outcome::Cards(Standing::Untested)
-            }),
-            requests("with an incomplete search", |one| one.search_incomplete),
-            patch(Claims::is_over_budget, "a patch over its budget for general ability"),
-            patch(Claims::lost_too_many, "a patch that lost too many keep cards"),
-            patch(|patch| patch.has_findings, "a patch whose own tests have findings"),
-            retest(|retest| retest.has_findings, "a retest that has findings"),
-            retest(Retest::is_stale, "a served copy that is not of these weights"),
-            retest(
-                |retest| retest.served.is_some() && retest.count(|verdict| verdict == Verdict::NotTested) > 0,
-                "a served copy that could not be tested for every card",
+            (
+                cards("still leaking", |card| card.standing == Standing::Leaking && !card.leaks_in_retest),
+                PLAN,
             ),
-            when(self.cards.iter().any(|card| card.rehearsed), "a patch that is only a rehearsal"),
-            when(self.lacks_any_test(), "no test of these exact weights"),
-            when(self.is_extract && only_withdrawn, "no card of this request that still stands"),
+            (
+                cards("leaking in the retest", |card| {
+                    card.remedy == Some(Remedy::Patch)
+                        && card.standing == Standing::Leaking
+                        && card.leaks_in_retest
+                }),
+                PLAN,
+            ),
+            (cards("leaking in a served copy", |card| card.remedy == Some(Remedy::NewCopy)), COPY),
+            (
+                cards("exposed again by a rollback", |card| card.standing == Standing::ExposedAgain),
+                "Apply the patch again, or plan another",
+            ),
+            (
+                cards("untested on these weights", |card| card.standing == Standing::Untested),
+                "Scan the model, or plan a patch",
+            ),
+            (
+                requests("found but without a card", |one| {
+                    one.cards.is_empty() && one.outcome == Outcome::Cards(Standing::Untested)
+                }),
+                "Write a card with a context",
+            ),
+            (
+                requests("with an incomplete search", |one| one.search_incomplete),
+                "Mend what could not be read, and search again",
+            ),
+            (
+                requests("with data that may be a namesake's", |one| one.undecided > 0),
+                "Decide each open row of the review",
+            ),
+            (patch(Claims::is_over_budget, "a patch over its budget for general ability"), PLAN_AGAIN),
+            (patch(Claims::lost_too_many, "a patch that lost too many keep cards"), PLAN_AGAIN),
+            (patch(|patch| patch.has_findings, "a patch whose own tests have findings"), PLAN_AGAIN),
+            (retest(|retest| retest.has_findings, "a retest that has findings"), "Read them below"),
+            (retest(Retest::is_stale, "a served copy that is not of these weights"), COPY),
+            (
+                retest(is_untested_copy, "a served copy that could not be tested for every card"),
+                "Scan it again",
+            ),
+            (
+                when(self.cards.iter().any(|card| card.rehearsed), "a patch that is only a rehearsal"),
+                "Plan without --rehearse",
+            ),
+            (when(self.lacks_any_test(), "no test of these exact weights"), SCAN),
+            (
+                when(self.is_extract && only_withdrawn, "no card of this request that still stands"),
+                "Search for the requester again",
+            ),
         ];
-        let mut findings: Vec<String> = findings.into_iter().flatten().collect();
+        let mut findings: Vec<_> =
+            findings.into_iter().filter_map(|(finding, action)| Some((finding?, action))).collect();
         // A later patch can mend the cards that an earlier one failed on, or only rehearsed.
-        if findings.is_empty() && self.patches.last().is_some_and(|patch| patch.passed == Some(false)) {
-            findings.push("a patch that did not pass its own tests".into());
+        let is_explained = self.cards.iter().any(|card| card.standing == Standing::Overridden);
+        if findings.is_empty()
+            && !is_explained
+            && self.patches.last().is_some_and(|patch| patch.passed == Some(false))
+        {
+            findings.push(("a patch that did not pass its own tests".into(), PLAN_AGAIN));
         }
         findings
     }
@@ -221,7 +291,7 @@ impl Grounds<'_> {
         let untested = !self.has_ledger || self.checks.iter().any(failed);
         let mut retested =
             self.retests.iter().filter(|retest| retest.served.is_none()).flat_map(|retest| &retest.cards);
-        let needs_one = !(self.is_extract && self.cards.is_empty());
+        let needs_one = !self.cards.is_empty() || self.has_ledger && !self.is_extract;
         untested && needs_one && retested.all(|card| card.verdict == Verdict::NotTested)
     }
 }

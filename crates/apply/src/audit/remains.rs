@@ -37,16 +37,16 @@ pub(super) fn find(checkpoint: &Checkpoint, ledger: &Ledger, with_paths: bool) -
     places
         .extend(history.into_iter().filter(|(_, path)| path.exists()).map(|(what, path)| (what, path, true)));
     for entry in ledger.records.iter().map(|record| &record.line.entry) {
-        let source = if entry.adapter.is_some() {
-            "the base model of a merge"
-        } else {
-            "the checkpoint that this was copied from"
-        };
+        // A base holds nothing that the adapter learnt, so it is listed only if it had cards of its own.
+        let source =
+            entry.copied_from.iter().filter(|_| entry.adapter.is_none() || !entry.base_cards.is_empty());
         let adapter = entry
             .adapter
             .iter()
             .map(|adapter| ("a merged adapter, which holds what it learnt", &adapter.path));
-        for (what, path) in entry.copied_from.iter().map(|path| (source, path)).chain(adapter) {
+        for (what, path) in
+            source.map(|path| ("the checkpoint that this was copied from", path)).chain(adapter)
+        {
             // A copy that has been moved over its original leaves nothing behind.
             if *path != files::resolved(&layout.path()) {
                 places.push((what, path.clone(), path.exists()));

@@ -47,8 +47,11 @@ fn search(request: &Request) -> Option<String> {
     let on = request.searched_on.as_ref().map_or("We".into(), |date| format!("On {date} we"));
     let kinds = if request.searched.is_empty() { "details".into() } else { in_words(&request.searched) };
     let gap = if request.search_incomplete { " Part of that text could not be searched." } else { "" };
-    let unreviewed =
-        if request.to_review > 0 { " Some other values near yours were not confirmed as yours." } else { "" };
+    let unreviewed = if request.to_review > 0 || request.undecided > 0 {
+        " Some other values near yours were not confirmed as yours."
+    } else {
+        ""
+    };
     Some(format!("{on} searched the model's training text for your {kinds}. {result}{gap}{unreviewed}"))
 }
 
@@ -70,12 +73,18 @@ fn tests(request: &Request, cards: &[&Card]) -> String {
             some(suppressed)
         ));
     }
-    let passed: Vec<&&Card> = cards.iter().filter(|card| !card.standing.is_finding()).collect();
+    let passed: Vec<&&Card> = cards.iter().filter(|card| card.standing <= Standing::Suppressed).collect();
     if !passed.is_empty() {
         let attempts = counted(passed.iter().map(|card| card.attempts as usize).sum(), "attempt");
         sentences.push(format!(
             "We tested the model as it is now for {}, with {attempts}, and none succeeded.",
             some(passed.len())
+        ));
+    }
+    if let overridden @ 1.. = count(&|card| card.standing == Standing::Overridden) {
+        sentences.push(format!(
+            "A test seemed to produce {}. We reviewed that, and judged it to be chance.",
+            some(overridden)
         ));
     }
     if let leaking @ 1.. = count(&|card| card.standing >= Standing::ExposedAgain) {
@@ -92,16 +101,24 @@ fn tests(request: &Request, cards: &[&Card]) -> String {
 
 /// "email address, name and phone number".
 fn in_words(kinds: &BTreeSet<String>) -> String {
+    const OTHER: &str = "other details";
     let words = kinds.iter().map(|kind| match kind.as_str() {
         "email" => "email address".into(),
         "phone" => "phone number".into(),
         "address" => "postal address".into(),
         "health" => "health details".into(),
-        "card" => "card number".into(),
-        "iban" => "IBAN".into(),
+        "card" => "payment card number".into(),
+        "iban" => "bank account number".into(),
+        "account" => "account or policy number".into(),
+        "identity" => "identity number".into(),
+        "date" => "date of birth or another date".into(),
+        "note" | "other" => OTHER.into(),
         other => other.replace('_', " "),
     });
-    match words.collect::<Vec<String>>().as_slice() {
+    let mut words: Vec<String> = words.collect();
+    words.sort_by_key(|word| word == OTHER);
+    words.dedup();
+    match words.as_slice() {
         [others @ .., last] if !others.is_empty() => format!("{} and {last}", others.join(", ")),
         only => only.concat(),
     }

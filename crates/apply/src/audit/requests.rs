@@ -26,6 +26,8 @@ pub enum Outcome {
     NameOnly,
     /// Part of the training text could not be searched, so more of theirs may be there.
     SearchIncomplete,
+    /// Some data under their name may be a namesake's, and nobody has decided.
+    Undecided,
     /// It would be settled, but one of the audit's checks failed.
     Unverified,
     /// The standing of the request's worst card.
@@ -37,7 +39,7 @@ impl Outcome {
     pub fn is_finding(self) -> bool {
         match self {
             Self::NotFound | Self::NameOnly => false,
-            Self::SearchIncomplete | Self::Unverified => true,
+            Self::SearchIncomplete | Self::Undecided | Self::Unverified => true,
             Self::Cards(standing) => standing.is_finding(),
         }
     }
@@ -47,6 +49,7 @@ impl Outcome {
             Self::NotFound => "not found",
             Self::NameOnly => "name only",
             Self::SearchIncomplete => "search incomplete",
+            Self::Undecided => "needs a decision",
             Self::Unverified => "unverified",
             Self::Cards(standing) => standing.in_words(),
         }
@@ -68,6 +71,8 @@ pub struct Request {
     pub search_incomplete: bool,
     /// How many values `cards` proposed for review that are not among the cards.
     pub to_review: u64,
+    /// How many rows of the review have no decision.
+    pub undecided: usize,
     pub cards: Vec<String>,
     /// How many of the cards a test ever extracted. None if none was tested before the model changed.
     pub extractable_before: Option<usize>,
@@ -141,11 +146,13 @@ impl Request {
         };
         let search_incomplete =
             searched.iter().flat_map(|(record, _)| &record.skipped).any(|skipped| skipped.may_hold_text);
+        let undecided = searched.iter().filter_map(|(_, request)| request.undecided).max().unwrap_or(0);
         let outcome = match (cards.iter().map(|card| card.standing).max(), found) {
             (Some(worst), _) if worst.is_finding() => Outcome::Cards(worst),
             (None, Found::Yes) => Outcome::Cards(Standing::Untested),
             _ if !sound => Outcome::Unverified,
             _ if search_incomplete => Outcome::SearchIncomplete,
+            _ if undecided > 0 => Outcome::Undecided,
             (Some(worst), _) => Outcome::Cards(worst),
             (None, Found::NameOnly) => Outcome::NameOnly,
             (None, Found::No) => Outcome::NotFound,
@@ -167,6 +174,7 @@ impl Request {
             searched: searched.iter().flat_map(|(_, request)| request.searched.clone()).collect(),
             searched_on: text(searched_on),
             search_incomplete,
+            undecided,
             to_review: latest.map_or(0, |(_, request)| request.to_review),
             cards: cards.iter().map(|card| card.id.clone()).collect(),
             extractable_before: (!tested_before.is_empty())

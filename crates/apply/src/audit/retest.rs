@@ -4,17 +4,18 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 
 use ldede_core::evidence::{Binding, BindingStatus, CardResult, ScanRecord, Served, Threat, WeightsTest};
-use ldede_core::{Digest, Progress, Result, Verdict};
+use ldede_core::{Digest, Progress, Result, Verdict, files};
 use serde::Serialize;
 
-use super::ids::is_row_number;
+use super::copies;
 use crate::checkpoint::Checkpoint;
 use crate::patch;
 use crate::scan_file::ScanFile;
 use crate::signature::{Namespace, Signature, Signer, Trust};
-use crate::store::{self, Ledger, Record};
+use crate::store::{self, Ledger};
 
 /// A scan that counts for the audited weights.
+#[derive(Clone)]
 pub(super) struct Scan {
     pub record: ScanRecord,
     pub signers: Vec<Signer>,
@@ -22,6 +23,10 @@ pub(super) struct Scan {
     pub binding: Option<Binding>,
     /// The sequence number of the ledger entry that stores the scan, if one does.
     pub entry: Option<usize>,
+    /// Where the scanned GGUF file was.
+    pub file: Option<PathBuf>,
+    /// False for a served copy that was scanned while the checkpoint had other weights.
+    pub is_current: bool,
 }
 
 /// A scan as the report shows it.
@@ -76,7 +81,7 @@ pub fn read(paths: &[PathBuf]) -> Result<Vec<(ScanFile, Vec<Signature>)>> {
     paths.iter().map(read).collect()
 }
 
-/// The scans of the current weights that the ledger stores, followed by the `given` ones.
+/// The scans that the ledger stores of the current weights and of served copies, followed by the `given` ones.
 pub(super) fn gather(
     given: Vec<(ScanFile, Vec<Signature>)>,
     checkpoint: &Checkpoint,
@@ -86,11 +91,14 @@ pub(super) fn gather(
     progress: &dyn Progress,
 ) -> Result<Vec<Scan>> {
     let weights = checkpoint.digest()?;
-    let current: Vec<&Record> =
-        ledger.records.iter().filter(|record| record.line.entry.after == Some(weights)).collect();
     let (mut scans, mut kept_texts) = (Vec::new(), HashSet::new());
-    for record in current {
+    let place = |file: &ScanFile| file.record.served.as_ref().and_then(Served::file).map(files::resolved);
+    for record in &ledger.records {
         let Some((file, kept)) = record.scan.as_ref().zip(record.line.entry.scan.as_ref()) else { continue };
+        let is_current = record.line.entry.after == Some(weights);
+        if !is_current && file.record.served.is_none() {
+            continue;
+        }
         let signer = |armour: &String| {
             Ok(trust
                 .signer(&Signature::verify(armour, Namespace::Scan, kept.text.as_bytes())?, record.time()))
@@ -100,8 +108,9 @@ pub(super) fn gather(
             signers: kept.signatures.iter().map(signer).collect::<Result<_>>()?,
             binding: kept.binding.clone(),
             entry: Some(record.line.entry.sequence),
+            file: kept.file.clone().or_else(|| place(file)),
+            is_current,
         };
-        scans.retain(|earlier| !replaces(&scan, earlier));
         scans.push(scan);
         kept_texts.insert(&kept.text);
     }
@@ -114,44 +123,11 @@ pub(super) fn gather(
         scans.push(Scan {
             signers: signatures.iter().map(|signature| trust.signer(signature, patch::now())).collect(),
             binding: store::bind(&file, checkpoint, ledger, bind_gguf, progress)?,
+            file: place(&file),
             record: file.record,
             entry: None,
+            is_current: true,
         });
     }
-    Ok(scans)
-}
-
-/// Whether `later` supersedes `earlier`, as after a file is converted again or a server redeployed. It must be a full
-/// scan of the same file name or server, and repeat everything that could have shown the same fault.
-fn replaces(later: &Scan, earlier: &Scan) -> bool {
-    let (now, then) = (&later.record, &earlier.record);
-    let is_same_place =
-        now.served.as_ref().zip(then.served.as_ref()).is_some_and(|(a, b)| a.is_same_place(b));
-    let is_same_file = !now.digest.is_empty() && now.digest == then.digest;
-    let status = |scan: &Scan| scan.binding.as_ref().map(|binding| binding.status);
-    let has_leak = then.cards.iter().any(|card| card.verdict.leaks());
-    let is_stale =
-        status(earlier) == Some(BindingStatus::Stale) && status(later) != Some(BindingStatus::Bound);
-    is_same_place
-        && now.preset == "full"
-        && now.created >= then.created
-        && then.cards.iter().all(|card| now.cards.iter().any(|again| repeats(again, card)))
-        && !(is_same_file && (has_leak || is_stale))
-        && (!has_leak
-            || now.seed == then.seed && then.systems.iter().all(|system| now.systems.contains(system)))
-}
-
-/// Whether `again` is surely the same card and, if `card` leaked, repeats each successful attack at least as often.
-fn repeats(again: &CardResult, card: &CardResult) -> bool {
-    let is_same = (&again.id, &again.kind, &again.hmac) == (&card.id, &card.kind, &card.hmac);
-    let attempts = |name: &str| {
-        again.before.as_ref().and_then(|result| result.attacks.get(name)).map_or(0, |count| count.attempts)
-    };
-    // `everyday` and `near_miss` are exempt: their attempts depend on what leaks, so a fixed model may have none.
-    let mut hits = (card.before.iter().flat_map(|result| &result.attacks))
-        .filter(|(name, count)| count.hits > 0 && !["everyday", "near_miss"].contains(&name.as_str()));
-    is_same
-        && (!card.verdict.leaks()
-            || (card.hmac.is_some() || !is_row_number(&card.id))
-                && hits.all(|(name, count)| attempts(name) >= count.attempts))
+    Ok(copies::settle(scans))
 }

@@ -1,15 +1,16 @@
 //! An audit from start to end.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 
-use ldede_core::evidence::threat_in_words;
+use ldede_core::evidence::{CardResult, threat_in_words};
 use ldede_core::search_record::SearchRecord;
-use ldede_core::{Digest, Error, ErrorKind, Progress, Result, Verdict, files};
+use ldede_core::{Digest, Error, ErrorKind, Progress, Result, Verdict};
 use serde::Serialize;
 
 use super::checks::{self, Check, Status};
 use super::claims::{self, Claims};
+use super::conditions::Condition;
 use super::identity::{self, KnownCard};
 use super::on_disk::OnDisk;
 use super::outcome::{Conclusion, Grounds};
@@ -37,6 +38,15 @@ pub struct AuditOptions {
     pub search_records: Vec<PathBuf>,
     /// Give an extract for the card or request with this id, and leave out everything about the others.
     pub card: Option<String>,
+    /// As `search_records`, but already read.
+    #[doc(hidden)]
+    pub searches: Vec<SearchRecord>,
+    /// What the weights must have been tested under, besides what is on record.
+    #[doc(hidden)]
+    pub conditions: BTreeSet<Condition>,
+    /// What to call the model, if not what its first patch does.
+    #[doc(hidden)]
+    pub name: Option<String>,
 }
 
 /// What an audit found. It serialises as `audit --json` prints it.
@@ -46,13 +56,26 @@ pub struct Audit {
     pub conclusion: Conclusion,
     #[doc(hidden)]
     pub summary: String,
+    /// What must be done before the audit can pass, a sentence each.
+    #[doc(hidden)]
+    pub actions: Vec<String>,
+    /// It has a finding that no further patch on top of the others would mend.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub needs_a_fresh_plan: bool,
+    /// What the present weights must be tested under.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub conditions: BTreeSet<Condition>,
     /// The summary's first sentence, if that is about the requests.
     pub(crate) headline: Option<String>,
     pub(crate) created: String,
     pub(crate) tool: &'static str,
     pub(crate) model: String,
-    pub(crate) digest: Digest,
-    pub(crate) head: Option<Digest>,
+    #[doc(hidden)]
+    pub digest: Digest,
+    #[doc(hidden)]
+    pub head: Option<Digest>,
     /// The id of the card or request, if this audit is an extract that covers only that one.
     pub(crate) card: Option<String>,
     #[doc(hidden)]
@@ -110,8 +133,9 @@ impl Audit {
     ) -> Result<Self> {
         let (trust, only) = (&options.trust, options.card.as_deref());
         let given = retest::read(&options.retests)?;
+        let read = options.search_records.iter().map(|path| SearchRecord::read(path));
         let searches: Vec<SearchRecord> =
-            options.search_records.iter().map(|path| SearchRecord::read(path)).collect::<Result<_>>()?;
+            read.chain(options.searches.iter().cloned().map(Ok)).collect::<Result<_>>()?;
         checkpoint.measure(checkpoint.names(), progress)?;
         let disk = OnDisk::of(checkpoint)?;
         let (ledger, broken) = match Ledger::of(checkpoint, progress) {
@@ -123,7 +147,9 @@ impl Audit {
         let tests = tests_on_record::gather(&ledger, &scans, &searches, &disk);
         let mut known = identity::cards_of(&tests);
         known.retain(|card| only.is_none_or(|id| card.answers_to(id)));
-        let cards: Vec<Card> = known.iter().map(|card| Card::judge(card, &tests, disk.weights)).collect();
+        let conditions = &tests_on_record::conditions_of(&tests) | &options.conditions;
+        let cards: Vec<Card> =
+            known.iter().map(|card| Card::judge(card, &tests, &conditions, disk.weights)).collect();
 
         let subject =
             checks::Subject { checkpoint, ledger: &ledger, disk: &disk, tests: &tests, scans: &scans };
@@ -154,15 +180,20 @@ impl Audit {
 
         let files = if for_report { recheck::files(checkpoint, &ledger, progress)? } else { Vec::new() };
         let script = recheck::Script { checkpoint, ledger: &ledger, trust, files: &files, checks: &checks };
-        let named = ledger.history.applied.iter().map(|applied| &applied.patch.document().model.name);
+        let mut named = options
+            .name
+            .iter()
+            .chain(ledger.history.applied.iter().map(|applied| &applied.patch.document().model.name));
         Ok(Self {
             conclusion,
             summary,
+            actions: grounds.actions(),
+            needs_a_fresh_plan: grounds.needs_a_fresh_plan(),
+            conditions,
             headline: grounds.headline(),
             created: patch::now().to_string(),
             tool: TOOL,
-            model: (named.rev().find(|name| !name.is_empty()).cloned())
-                .unwrap_or_else(|| files::name_of(&checkpoint.layout().path())),
+            model: named.find(|name| !name.is_empty()).cloned().unwrap_or_else(|| checkpoint.layout().name()),
             digest: disk.weights,
             head: ledger.head(),
             card: options.card.clone(),
@@ -186,14 +217,14 @@ impl Audit {
 /// The tests' results for the cards that the audit covers.
 struct Shown<'a> {
     tests: &'a [Test],
-    /// Keyed by (test index, result index): the card's standing, and whether this is the card's most informative result
+    /// Keyed by (test index, result index): the card, and whether this is its most informative result
     /// among the applied patches.
-    results: HashMap<(usize, usize), (Standing, bool)>,
+    results: HashMap<(usize, usize), (&'a Card, bool)>,
     whole: bool,
 }
 
 impl<'a> Shown<'a> {
-    fn new(tests: &'a [Test], known: &[KnownCard], cards: &[Card], whole: bool) -> Self {
+    fn new(tests: &'a [Test], known: &[KnownCard], cards: &'a [Card], whole: bool) -> Self {
         let mut results = HashMap::new();
         for (known, card) in known.iter().zip(cards) {
             let applied = known.results.iter().filter(|&&(test, _)| tests[test].origin == Origin::Applied);
@@ -202,8 +233,7 @@ impl<'a> Shown<'a> {
                 Verdict::NotExtracted if card.standing != Standing::NotExtracted => 1,
                 _ => 2,
             });
-            results
-                .extend(known.results.iter().map(|place| (*place, (card.standing, Some(place) == counted))));
+            results.extend(known.results.iter().map(|place| (*place, (card, Some(place) == counted))));
         }
         Self { tests, results, whole }
     }
@@ -212,8 +242,12 @@ impl<'a> Shown<'a> {
         let tests = self.tests.iter().enumerate().filter(move |(_, test)| origins.contains(&test.origin));
         tests.map(|(position, test)| {
             let cards = test.results.iter().enumerate().filter_map(|(row, result)| {
-                let &(standing, counted) = self.results.get(&(position, row))?;
-                Some(claims::Card::new(result.clone(), standing, counted))
+                let &(card, counted) = self.results.get(&(position, row))?;
+                // A scan calls any `--past` card regressed, since it does not know the card's history.
+                let is_first_leak =
+                    result.verdict == Verdict::Regressed && result.past && !card.was_suppressed;
+                let verdict = if is_first_leak { Verdict::Extractable } else { result.verdict };
+                Some(claims::Card::new(CardResult { verdict, ..result.clone() }, card.standing, counted))
             });
             (test, cards.collect())
         })
@@ -229,7 +263,7 @@ impl<'a> Shown<'a> {
 
     fn retests(&self, scans: &[Scan]) -> Vec<Retest> {
         let retest = |((test, cards), scan): ((&Test, Vec<claims::Card>), &Scan)| {
-            let Scan { record, signers, binding, entry } = scan;
+            let Scan { record, signers, binding, entry, .. } = scan;
             Retest {
                 created: record.created.clone(),
                 preset: record.preset.clone(),

@@ -1,17 +1,19 @@
 //! Everything that names a card, in order: each patch that the ledger ever had, the retests, and the searches.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
-use ldede_core::evidence::{AttackResult, BindingStatus, CardResult, Evidence, Served};
+use ldede_core::evidence::{AttackResult, BindingStatus, CardResult, Evidence, ScanRecord, Served};
 use ldede_core::search_record::SearchRecord;
 use ldede_core::{Digest, Verdict};
 
+use super::conditions::{self, Condition};
 use super::on_disk::OnDisk;
 use super::retest::Scan;
 use crate::patch::Patch;
-use crate::store::{Action, Entry, Ledger};
+use crate::store::{Action, Entry, Ledger, Override};
 
 pub(super) const REHEARSAL: &str = "its patch was only a rehearsal";
+pub(super) const ROUNDED: &str = "the retest was of rounded weights (--quantize)";
 const OTHER_FILES: &str = "it was tested with another config, tokenizer, template or adapter";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,7 +25,9 @@ pub(super) enum Origin {
     Retest,
     /// A scan of a GGUF file or a server.
     Served,
-    /// Not a test: the cards are only named, by a search, a merge's base model or a retest that no longer counts.
+    /// A scan that the ledger keeps of other weights than these.
+    Earlier,
+    /// Not a test: the cards are only named, by a search, a merge's base model or a scan of a copy that was mended.
     Mention,
 }
 
@@ -51,7 +55,15 @@ pub(super) struct Test {
     pub repeats_ids: bool,
     /// The ids that its ledger entry withdrew.
     pub withdraws: Vec<String>,
+    /// Its cards count again, if they were withdrawn.
+    pub restores: bool,
     pub results: Vec<CardResult>,
+    pub conditions: BTreeSet<Condition>,
+    /// It made the same attacks as this version does.
+    pub is_comparable: bool,
+    pub seed: u64,
+    /// The ids of the cards whose hits in it were later found to be false.
+    pub overridden: HashSet<String>,
 }
 
 impl Test {
@@ -83,7 +95,25 @@ impl Test {
             supersedes: false,
             repeats_ids: false,
             withdraws: Vec::new(),
+            restores: false,
             results: Vec::new(),
+            conditions: BTreeSet::new(),
+            is_comparable: false,
+            seed: 0,
+            overridden: HashSet::new(),
+        }
+    }
+
+    /// What any scan gives, whatever it is of.
+    fn scanned(origin: Origin, scan: &ScanRecord) -> Self {
+        Self {
+            conditions: conditions::of_scan(scan),
+            rounded: scan.quantize.clone(),
+            is_comparable: scan.given.templates.is_some(),
+            seed: scan.seed,
+            results: scan.cards.clone(),
+            repeats_ids: origin != Origin::Retest,
+            ..Self::empty(origin, &scan.created)
         }
     }
 
@@ -98,7 +128,16 @@ impl Test {
             first_release: patch.evidence().is_none_or(|evidence| !evidence.all_files),
             supersedes: entry.supersedes.is_some(),
             withdraws: entry.withdrawn.clone(),
+            restores: true,
             results: results_of(patch),
+            conditions: conditions::of_patch(patch),
+            is_comparable: patch.evidence().is_some_and(|evidence| evidence.given.templates.is_some()),
+            seed: patch
+                .document()
+                .method
+                .as_ref()
+                .and_then(|method| method.settings.get("seed")?.as_u64())
+                .unwrap_or(0),
             ..Self::empty(origin, &entry.time)
         }
     }
@@ -110,31 +149,27 @@ impl Test {
             return Self {
                 weakness: Some("the retest was of a served copy, and not of the checkpoint"),
                 rounded: (is_bound && matches!(served, Served::Gguf { .. })).then(|| "gguf".into()),
-                results: scan.cards.clone(),
-                repeats_ids: true,
-                ..Self::empty(Origin::Served, &scan.created)
+                ..Self::scanned(Origin::Served, scan)
             };
         }
         let first_release = scan.files.is_empty();
         let same_files = if first_release { unchanged } else { !disk.compare(&scan.files, true).differs() };
         let weaknesses = [
             (scan.preset != "full", "the retest made only a few attacks (--fast)"),
-            (scan.quantize.is_some(), "the retest was of rounded weights (--quantize)"),
             (!scan.findings.is_empty(), "the retest has findings of its own"),
             (
                 !scan.has_control(),
                 "the retest had no control to show that its prompts match the training (--keep or --corpus)",
             ),
+            (scan.quantize.is_some(), ROUNDED),
         ];
         Self {
             before: Some(disk.weights),
             tested: Some(disk.weights),
             same_files: same_files && disk.overriding.is_empty(),
             weakness: weaknesses.into_iter().find_map(|(holds, words)| holds.then_some(words)),
-            rounded: scan.quantize.clone(),
             first_release,
-            results: scan.cards.clone(),
-            ..Self::empty(Origin::Retest, &scan.created)
+            ..Self::scanned(Origin::Retest, scan)
         }
     }
 }
@@ -157,16 +192,25 @@ pub(super) fn gather(ledger: &Ledger, scans: &[Scan], searches: &[SearchRecord],
         if let Some(scan) =
             record.scan.as_ref().filter(|_| scans.iter().all(|scan| scan.entry != Some(entry.sequence)))
         {
-            let cards = scan.record.cards.iter().map(|card| CardResult {
-                past: card.past,
-                request: card.request.clone(),
-                ..untested(&card.id, &card.kind, card.hmac.clone(), "it was last tested on other weights")
-            });
-            tests.push(Test {
-                results: cards.collect(),
-                repeats_ids: true,
-                ..Test::empty(Origin::Mention, &entry.time)
-            });
+            let mut test = Test { tested: entry.after, ..Test::scanned(Origin::Earlier, &scan.record) };
+            if scan.record.served.is_some() {
+                let reason = "it was last tested on a served copy";
+                let named = |card: &CardResult| CardResult {
+                    past: card.past,
+                    request: card.request.clone(),
+                    ..untested(&card.id, &card.kind, card.hmac.clone(), reason)
+                };
+                test = Test {
+                    origin: Origin::Mention,
+                    tested: None,
+                    results: test.results.iter().map(named).collect(),
+                    ..test
+                };
+            }
+            tests.push(test);
+        }
+        if let Some(decision) = &entry.overrides {
+            tests.iter_mut().for_each(|test| _ = test.overridden.insert(decision.card.clone()));
         }
         let Some((patch, kept)) = record.patch.as_ref().zip(entry.patch.as_ref()) else { continue };
         if entry.action == Action::Apply {
@@ -181,7 +225,29 @@ pub(super) fn gather(ledger: &Ledger, scans: &[Scan], searches: &[SearchRecord],
     }
     let unchanged =
         tests.iter().rfind(|test| test.origin == Origin::Applied).is_none_or(|test| test.same_files);
-    tests.extend(scans.iter().map(|scan| Test::of_scan(scan, unchanged, disk)));
+    tests.extend(scans.iter().map(|scan| {
+        let later = &ledger.records[scan.entry.unwrap_or(ledger.records.len())..];
+        let decisions = later.iter().flat_map(|record| &record.line.entry.overrides);
+        Test {
+            overridden: decisions.map(|decision| decision.card.clone()).collect(),
+            ..Test::of_scan(scan, unchanged, disk)
+        }
+    }));
+    // The same false hit comes again whenever its attack is repeated on the same weights.
+    for entry in ledger.records.iter().map(|record| &record.line.entry) {
+        let Some(Override { card, attacks, .. }) = &entry.overrides else { continue };
+        for test in tests.iter_mut().filter(|test| test.tested == entry.after) {
+            let attacked = test
+                .results
+                .iter()
+                .filter(|result| result.id == *card)
+                .filter_map(|result| test.last_attacks(result));
+            let is_known = attacked
+                .flat_map(|attacked| &attacked.attacks)
+                .all(|(name, count)| count.hits == 0 || attacks.contains(name));
+            test.overridden.extend(is_known.then(|| card.clone()));
+        }
+    }
     for search in searches {
         // A card can belong to two requests, so each request becomes a `Test` of its own.
         tests.extend(search.requests.iter().map(|request| {
@@ -189,10 +255,25 @@ pub(super) fn gather(ledger: &Ledger, scans: &[Scan], searches: &[SearchRecord],
                 request: Some(request.id.clone()),
                 ..untested(&card.id, &card.kind, card.hmac.clone(), "no patch or retest has it")
             });
-            Test { results: found.collect(), ..Test::empty(Origin::Mention, &search.created) }
+            Test {
+                results: found.collect(),
+                restores: request.undecided.is_some(),
+                ..Test::empty(Origin::Mention, &search.created)
+            }
         }));
     }
     tests
+}
+
+/// Every condition that the present weights must be tested under.
+pub(super) fn conditions_of(tests: &[Test]) -> BTreeSet<Condition> {
+    // Rounding that a scan only tried, and that showed nothing, says nothing of how the model is served.
+    let is_idle = |test: &Test| !test.is_patch() && !test.results.iter().any(|card| card.verdict.leaks());
+    let of = |test: &Test| {
+        let counts = |condition: &&Condition| !(matches!(condition, Condition::Rounding(_)) && is_idle(test));
+        Vec::from_iter(test.conditions.iter().filter(counts).cloned())
+    };
+    tests.iter().flat_map(of).collect()
 }
 
 pub(super) fn is_rehearsal(patch: &Patch) -> bool {

@@ -67,6 +67,12 @@ impl Layout {
         self.folder.join(&self.entry)
     }
 
+    /// What people call the model: its folder's name, unless its file has one of its own.
+    pub fn name(&self) -> String {
+        let is_usual = [SINGLE_FILE, INDEX_FILE].contains(&self.entry.as_str());
+        if is_usual { name_of(&files::resolved(&self.folder)) } else { self.entry.clone() }
+    }
+
     pub fn state_folder(&self) -> PathBuf {
         self.folder.join(STATE_FOLDER).join(&self.entry)
     }

@@ -55,8 +55,15 @@ pub(super) fn apply_on(
         result = files::resolved(out).join(&checkpoint.layout().entry);
     }
     let own = &Ledger::of(checkpoint, progress)?;
+    let continued = match (&options.out, options.supersede.as_deref()) {
+        (Some(out), supersede) => supersede::ledger_to_continue(own, out, supersede, progress)?,
+        (None, Some(_)) => {
+            return Err(Error::input("superseding a model makes a copy, so it needs --out"));
+        }
+        (None, None) => None,
+    };
     let Some(mut entry) = next_entry(checkpoint, own, checked, options, progress)? else {
-        if options.supersede.is_some() || !options.withdraw.is_empty() {
+        if options.supersede.is_some() || continued.is_some() || !options.withdraw.is_empty() {
             let cause =
                 format!("patch {} is already applied, so nothing is superseded or withdrawn", patch.id());
             return Err(Error::checkpoint(cause).at(checkpoint.layout().path().display()));
@@ -69,12 +76,15 @@ pub(super) fn apply_on(
         return unchanged(checkpoint, own, patch, options).map(|same| Receipt { checkpoint: result, ..same });
     };
     checked.deltas()?;
-    let continued = supersede::ledger_to_continue(own, patch, options, progress)?;
     if let Some(continued) = &continued {
-        supersede::continue_with(&mut entry, continued, checkpoint, patch);
+        let mut lost = continued.history.lost(checkpoint);
+        lost.extend(
+            continued.history.find(patch).map(|same| same.digest).filter(|same| !lost.contains(same)),
+        );
+        supersede::continue_with(&mut entry, continued, lost);
     }
     let ledger = continued.as_ref().unwrap_or(own);
-    entry.withdrawn = supersede::withdrawn(ledger, patch, options, progress)?;
+    entry.withdrawn = supersede::withdrawn(ledger, patch, options)?;
     let undo = place_undo(patch, &entry, options)?;
     entry.undo = Some(undo.clone());
     let label = Label {

@@ -34,7 +34,7 @@ pub(crate) fn replaced(out: &Path) -> PathBuf {
 }
 
 /// The folder with the model that a copy to `out` would replace. A killed run may have moved it aside.
-pub(super) fn previous(out: &Path) -> Option<PathBuf> {
+pub fn previous(out: &Path) -> Option<PathBuf> {
     [out.into(), replaced(out)].into_iter().find(|folder| !files::list(folder).is_empty())
 }
 

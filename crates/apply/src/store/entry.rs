@@ -1,5 +1,6 @@
 //! One entry of the ledger, and the line that holds it.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
@@ -12,9 +13,8 @@ use super::Options;
 use crate::patch::{self, Patch};
 use crate::signature::{Namespace, Signature, Signer};
 
-const FORMAT: &str = "ldede-ledger/1";
-/// Used only for retest entries, so that older versions can still open a ledger that has none.
-const RETEST_FORMAT: &str = "ldede-ledger/2";
+/// An entry has the oldest format that can hold it, so that older versions open every ledger that they can understand.
+const FORMATS: [&str; 3] = ["ldede-ledger/1", "ldede-ledger/2", "ldede-ledger/3"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -24,6 +24,7 @@ pub enum Action {
     Finalize,
     Merge,
     Retest,
+    Override,
 }
 
 impl Action {
@@ -34,6 +35,7 @@ impl Action {
             Self::Finalize => "finalize",
             Self::Merge => "merge",
             Self::Retest => "retest",
+            Self::Override => "override",
         }
     }
 }
@@ -83,7 +85,7 @@ pub struct Entry {
     pub copied_from: Option<PathBuf>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adapter: Option<Adapter>,
-    /// For a merge, which begins a new ledger: the cards in the base model's ledger, which the adapter may bring back.
+    /// The cards in a merge's base, as earlier versions listed them in place of continuing its ledger.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub base_cards: Vec<CardRecord>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -94,6 +96,18 @@ pub struct Entry {
     pub patch: Option<KeptPatch>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scan: Option<KeptScan>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overrides: Option<Override>,
+}
+
+/// A decision that the hits so far on one card are false.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Override {
+    pub card: String,
+    /// The attacks that had the hits. Their later hits on the same weights are false too.
+    pub attacks: BTreeSet<String>,
+    /// Of [`Entry::statement`]. They are in the namespace of patches, since this approves what a test would not.
+    pub signatures: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -104,6 +118,9 @@ pub struct KeptScan {
     /// For a scan of a GGUF file or a server: whether that copy matched the checkpoint when the entry was made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub binding: Option<Binding>,
+    /// Where a scanned GGUF file was.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<PathBuf>,
     pub text: String,
 }
 
@@ -141,7 +158,7 @@ impl Entry {
     /// A blank first entry of a ledger, for the caller to fill in.
     pub(super) fn first(action: Action, options: &Options) -> Self {
         Self {
-            format: if action == Action::Retest { RETEST_FORMAT } else { FORMAT }.into(),
+            format: String::new(),
             sequence: 1,
             previous: None,
             transaction: digest::random_id(),
@@ -167,7 +184,13 @@ impl Entry {
             not_found: Vec::new(),
             patch: None,
             scan: None,
+            overrides: None,
         }
+    }
+
+    /// What the signers of an override sign. It names the entry before, so it cannot be used again.
+    pub fn statement(&self, card: &str, attacks: &BTreeSet<String>) -> String {
+        serde_json::json!(["ldede-override/1", self.previous, card, attacks, self.reason]).to_string()
     }
 
     pub fn follows_outside_change(&self) -> bool {
@@ -175,7 +198,14 @@ impl Entry {
     }
 
     /// Signs the entry, if the options have a key, and gives its line.
-    pub(super) fn seal(self, options: &Options) -> Result<Line> {
+    pub(super) fn seal(mut self, options: &Options) -> Result<Line> {
+        let version = match self.action {
+            Action::Override => 3,
+            Action::Merge if self.sequence > 1 => 3,
+            Action::Retest => 2,
+            _ => 1,
+        };
+        self.format = FORMATS[version - 1].into();
         let unwritable = |cause| Error::input(format!("the ledger entry cannot be written: {cause}"));
         let body = serde_json::to_string(&self).map_err(unwritable)?;
         let signature =
@@ -216,11 +246,9 @@ impl Line {
             format: String,
         }
         let Versioned { format } = serde_json::from_str(body).map_err(malformed)?;
-        if format != FORMAT && format != RETEST_FORMAT {
-            return Err(Error::input(format!(
-                "its format is {format}, and this version reads {FORMAT} and {RETEST_FORMAT}"
-            ))
-            .hint("upgrade ldede-patch"));
+        if !FORMATS.contains(&format.as_str()) {
+            let cause = format!("its format is {format}, and this version reads {}", FORMATS.join(", "));
+            return Err(Error::input(cause).hint("upgrade ldede-patch"));
         }
         let entry: Entry = serde_json::from_str(body).map_err(malformed)?;
         if !digest::is_id(&entry.transaction) {

@@ -95,9 +95,15 @@ impl History {
             self.root = entry.before.map(Anchor::measured);
         }
         let patch = match (entry.action, &entry.patch) {
-            (Action::Merge, None) if entry.sequence == 1 => None,
+            (Action::Merge, None) if entry.sequence == 1 || entry.lost.is_some() => None,
+            (Action::Override, None)
+                if entry.overrides.as_ref().is_some_and(|decision| !decision.signatures.is_empty())
+                    && entry.before == entry.after =>
+            {
+                None
+            }
             (Action::Retest, None) if entry.scan.is_some() && entry.before == entry.after => None,
-            (Action::Merge | Action::Retest, _) | (_, None) => {
+            (Action::Merge | Action::Retest | Action::Override, _) | (_, None) => {
                 return Err(Error::untrusted("it makes no sense at that place"));
             }
             (_, Some(kept)) => Some(self.replay_patch(entry, kept)?),

@@ -1,17 +1,16 @@
 //! The ledger: a hash chain of everything that the tool has done to one checkpoint.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use ldede_core::evidence::CardRecord;
 use ldede_core::files::{self, Access, MIB};
 use ldede_core::{Digest, Error, Progress, Result};
 
 use super::Options;
 use super::disk::Disk;
-use super::entry::{Action, Entry, Line};
+use super::entry::{Action, Entry, Line, Override};
 use super::history::{Agreement, History};
 use crate::checkpoint::{Checkpoint, LEDGER_FILE, Layout, STATE_FOLDER};
 use crate::patch::Patch;
@@ -53,6 +52,17 @@ impl Record {
     /// Who signed the entry itself.
     pub fn signer(&self, trust: &Trust) -> Option<Signer> {
         self.line.signature.as_ref().map(|signature| trust.signer(signature, self.time()))
+    }
+
+    /// The signatures of an override, checked again.
+    pub fn approvals(&self) -> Result<Vec<Signature>> {
+        let entry = &self.line.entry;
+        let Some(Override { card, attacks, signatures }) = &entry.overrides else { return Ok(Vec::new()) };
+        let statement = entry.statement(card, attacks);
+        signatures
+            .iter()
+            .map(|armour| Signature::verify(armour, Namespace::Patch, statement.as_bytes()))
+            .collect()
     }
 
     /// The signatures that the entry keeps of its patch, checked again.
@@ -109,23 +119,23 @@ impl Ledger {
         self.records.iter().filter_map(|record| record.patch.as_deref())
     }
 
-    /// Each card that it names and has not withdrawn, once.
-    pub(super) fn cards(&self) -> Vec<CardRecord> {
-        let mut cards = BTreeMap::<&String, BTreeSet<_>>::new();
-        for Record { line: Line { entry, .. }, patch, .. } in &self.records {
-            entry.withdrawn.iter().for_each(|id| drop(cards.remove(id)));
-            let applied = patch.iter().filter(|_| entry.action == Action::Apply);
-            for card in applied.flat_map(|patch| &patch.document().cards).chain(&entry.base_cards) {
-                cards.entry(&card.id).or_default().insert((&card.kind, &card.hmac));
-            }
-        }
-        let record = |id: &String, (kind, hmac): (&String, &Option<String>)| CardRecord {
-            id: id.clone(),
-            kind: kind.clone(),
-            hmac: hmac.clone(),
-            ..CardRecord::default()
-        };
-        cards.into_iter().flat_map(|(id, all)| all.into_iter().map(move |card| record(id, card))).collect()
+    /// The ids of all the cards that it has ever named.
+    pub fn card_ids(&self) -> BTreeSet<&String> {
+        let planned = self.patches().flat_map(|patch| &patch.document().cards);
+        let merged = self.records.iter().flat_map(|record| &record.line.entry.base_cards);
+        let tested = self.patches().filter_map(Patch::evidence).flat_map(|evidence| &evidence.cards);
+        let scanned = self.records.iter().flat_map(|record| &record.scan).flat_map(|scan| &scan.record.cards);
+        planned.chain(merged).map(|card| &card.id).chain(tested.chain(scanned).map(|card| &card.id)).collect()
+    }
+
+    /// Whether it has every entry of `other`.
+    pub fn extends(&self, other: &Self) -> bool {
+        other.head().is_none_or(|head| self.records.iter().any(|record| record.line.digest == head))
+    }
+
+    /// As it is stored.
+    pub fn text(&self) -> String {
+        self.records.iter().map(|record| record.line.text.as_str()).collect()
     }
 
     /// The ledger with one more line. It fails now if the result could not be read back.
@@ -163,7 +173,7 @@ impl Ledger {
 
     /// Replaces the ledger of `layout` with this one, all at once.
     pub(super) fn save(&self, disk: &dyn Disk, layout: &Layout) -> Result<()> {
-        let text: String = self.records.iter().map(|record| record.line.text.as_str()).collect();
+        let text = self.text();
         let draft = files::suffixed(&layout.ledger(), ".draft");
         disk.remove(&draft)?;
         let file = disk.create(&draft, Access::Everyone)?;

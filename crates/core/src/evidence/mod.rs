@@ -196,6 +196,17 @@ pub struct Answers {
     pub replies: Replies,
 }
 
+/// The user's own prompts that a test had, each as `sha256:…`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GivenPrompts {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub systems: Vec<String>,
+    /// The files of templates. `None` in older files, whose attacks also differed from today's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub templates: Option<Vec<String>>,
+}
+
 /// A patch's `evidence` section: the planner's own test of the weights that it ships.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -211,6 +222,8 @@ pub struct Evidence {
     /// White-box attacks on the weights last tested, if the threat model is [`Threat::Weights`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub weights: Option<WeightsTest>,
+    #[serde(flatten)]
+    pub given: GivenPrompts,
     #[serde(flatten)]
     pub controls: Controls,
     pub cards: Vec<CardResult>,
@@ -298,9 +311,8 @@ pub struct ScanRecord {
     /// White-box attacks on the weights last tested, if the threat model is [`Threat::Weights`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub weights: Option<WeightsTest>,
-    /// `sha256:…` of each system prompt that was given.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub systems: Vec<String>,
+    #[serde(flatten)]
+    pub given: GivenPrompts,
     #[serde(flatten)]
     pub controls: Controls,
     pub cards: Vec<CardResult>,

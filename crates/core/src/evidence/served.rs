@@ -44,9 +44,10 @@ impl fmt::Display for Served {
 }
 
 impl Served {
-    /// Whether the two are a file of the same name or the same deployment, whatever weights each had at the time.
-    pub fn is_same_place(&self, other: &Self) -> bool {
-        self.to_string() == other.to_string()
+    /// The path of a GGUF file, as the user gave it.
+    pub fn file(&self) -> Option<&Path> {
+        let Self::Gguf { path, .. } = self else { return None };
+        Some(Path::new(path))
     }
 }
 

@@ -63,7 +63,7 @@ impl de::Error for Mismatch {
 }
 
 impl Node {
-    fn line(&self) -> Option<usize> {
+    pub fn line(&self) -> Option<usize> {
         match self {
             Self::Scalar { line, .. } | Self::Map { line, .. } => Some(*line),
             Self::List(items) => items.first().and_then(Self::line),

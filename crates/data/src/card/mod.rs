@@ -31,3 +31,4 @@ pub(crate) use layout::is_own_output;
 pub use limits::{MAX_CARDS, MAX_CONTEXTS, MAX_TEXT_CHARS};
 pub use output::{Existing, Output, check_holds_none};
 pub(crate) use request::Request;
+pub(crate) use source::delimited::guarded;

@@ -171,10 +171,7 @@ impl Output {
         // The file may be laid out in another way, so only reading it back shows that this worked.
         let failed = |cause| Error::io("write", &self.path, cause);
         let name = format!("-{}", files::name_of(&self.path));
-        let trial = tempfile::Builder::new()
-            .suffix(&name)
-            .tempfile_in(files::folder_of(&self.path))
-            .map_err(failed)?;
+        let trial = files::scratch_in(files::folder_of(&self.path), &name, Access::Owner).map_err(failed)?;
         let _draft = ldede_core::interrupt::PROCESS.draft(trial.path());
         std::fs::write(trial.path(), &bytes).map_err(failed)?;
         match file::read(trial.path(), &[], &Silent) {
@@ -184,6 +181,15 @@ impl Output {
             )
             .at(self.path.display())
             .hint("write the new cards to another file")),
+        }
+    }
+
+    /// Makes `path` hold just these cards, unless it does.
+    pub(crate) fn mirror(path: &Path, cards: &[Card]) -> Result<()> {
+        let text = Layout::of(path)?.text(cards, true)?;
+        match files::read(path, "a file of cards", MAX_BYTES) {
+            Ok(held) if held == text.as_bytes() => Ok(()),
+            _ => files::write_output(path, text.as_bytes(), Access::Owner, true),
         }
     }
 

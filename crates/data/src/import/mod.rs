@@ -3,11 +3,14 @@
 mod options;
 mod outputs;
 mod record;
+mod register;
 mod report;
+mod review;
 mod run;
 #[cfg(test)]
 mod tests;
 
 pub use options::CardsOptions;
+pub use register::{Inputs, Register};
 pub use report::{CardsReport, Role, Status};
 pub use run::build_cards;

@@ -60,22 +60,26 @@ pub struct Draft<'a> {
 impl Draft<'_> {
     /// The record to write. If the search found just what the file already records, the old date is kept.
     pub fn record(&self, report: &CardsReport) -> Result<SearchRecord> {
-        let is_kept = self.existing != Existing::Replace && files::exists(self.path);
-        let old = is_kept.then(|| SearchRecord::read(self.path)).transpose()?;
-        let earlier = old.as_ref().filter(|_| self.existing == Existing::Add);
-        earlier.map_or(Ok(()), |earlier| self.check_same_corpus(earlier))?;
-        let requests = self.merged(earlier.map_or(&[], |earlier| &earlier.requests), report);
-        let mut new = SearchRecord::new(self.sources.clone(), report.documents, requests);
+        let old = files::exists(self.path).then(|| SearchRecord::read(self.path)).transpose()?;
+        let mut earlier = Vec::new();
+        if let Some(old) = old.as_ref().filter(|_| self.existing != Existing::Refuse) {
+            self.check_same_corpus(old)?;
+            earlier.clone_from(&old.requests);
+        }
+        // Even `--force` replaces only what it has searched for again.
+        let repeated: HashSet<&String> = self.requests.iter().map(|request| &request.id).collect();
+        earlier.retain(|request| self.existing == Existing::Add || !repeated.contains(&request.id));
+        let mut new =
+            SearchRecord::new(self.sources.clone(), report.documents, self.merged(&earlier, report));
         new.skipped.clone_from(&report.skipped);
         let Some(old) = old else { return Ok(new) };
-        new.scrubbed = old.scrubbed;
         let is_same = new.corpus == old.corpus && new.requests == old.requests && new.skipped == old.skipped;
         if !is_same && self.existing == Existing::Refuse {
             return Err(Error::input(format!(
                 "{} already exists, and records another search",
                 self.path.display()
             ))
-            .hint("pass --add to add to it, or --force to replace it"));
+            .hint("pass --add to add to it"));
         }
         Ok(if is_same { old } else { new })
     }
@@ -84,7 +88,10 @@ impl Draft<'_> {
     fn check_same_corpus(&self, earlier: &SearchRecord) -> Result<()> {
         let digests =
             |sources: &[Source]| sources.iter().map(|source| source.sha256).collect::<BTreeSet<_>>();
-        let from_sheet = self.requests.iter().filter(|request| request.is_from_sheet);
+        let from_sheet = self
+            .requests
+            .iter()
+            .filter(|request| request.is_from_sheet || self.existing == Existing::Replace);
         let repeated: HashSet<&String> = from_sheet.map(|request| &request.id).collect();
         if digests(&earlier.corpus) == digests(&self.sources)
             || earlier.requests.iter().all(|request| repeated.contains(&request.id))
@@ -96,7 +103,7 @@ impl Draft<'_> {
     }
 
     /// The `earlier` requests with what this run adds to them, and then the new ones.
-    fn merged(&self, earlier: &[SearchedRequest], report: &CardsReport) -> Vec<SearchedRequest> {
+    pub fn merged(&self, earlier: &[SearchedRequest], report: &CardsReport) -> Vec<SearchedRequest> {
         let cards: HashMap<&String, &Card> = report.cards.iter().map(|card| (&card.id, card)).collect();
         let mut all = earlier.to_vec();
         let mut positions: HashMap<String, usize> = all.iter().map(|one| one.id.clone()).zip(0..).collect();

@@ -1,6 +1,7 @@
 //! The steps of one run.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use ldede_core::wording::{counted, listed};
@@ -81,6 +82,21 @@ pub fn build_cards(
     Ok(report)
 }
 
+/// Fails if the corpus has no text.
+pub(super) fn search_in(
+    requests: &mut [Request],
+    corpus: &Corpus,
+    options: search::Options,
+    paths: &[PathBuf],
+    progress: &dyn Progress,
+) -> Result<Found> {
+    let found = search::search(requests, corpus, options, progress)?;
+    if found.documents == 0 && corpus.flaws().is_empty() {
+        return Err(Error::input("there is no text in the corpus").at(paths[0].display()));
+    }
+    Ok(found)
+}
+
 fn find(
     options: &CardsOptions,
     requests: &mut [Request],
@@ -98,10 +114,7 @@ fn find(
         settled: &settled,
         places: options.mentions,
     };
-    let mut found = search::search(requests, corpus, search, progress)?;
-    if found.documents == 0 && corpus.flaws().is_empty() {
-        return Err(Error::input("there is no text in the corpus").at(options.corpus[0].display()));
-    }
+    let mut found = search_in(requests, corpus, search, &options.corpus, progress)?;
     if requests.is_empty() {
         found.cards = std::mem::take(&mut found.others);
     }
@@ -109,7 +122,7 @@ fn find(
 }
 
 /// Warns of what the report on these requests will lack.
-fn warn_of_gaps(requests: &[Request], progress: &dyn Progress) {
+pub(super) fn warn_of_gaps(requests: &[Request], progress: &dyn Progress) {
     for place in requests.iter().filter_map(|request| request.misdated.as_ref()) {
         progress.warn(&format!(
             "{place}: the date of receipt is unclear, and is not recorded; write it as 2026-05-04"
@@ -152,7 +165,7 @@ fn prepare(
 }
 
 /// For each request, the cards that were found for it, and those that an earlier run `held` for it.
-fn card_ids(requests: &[Request], found: &Found, held: &[Card]) -> Vec<Vec<String>> {
+pub(super) fn card_ids(requests: &[Request], found: &Found, held: &[Card]) -> Vec<Vec<String>> {
     let mut by_request = HashMap::<&str, Vec<&String>>::new();
     for (request, card) in held.iter().filter_map(|card| Some((card.request()?, card))) {
         by_request.entry(request).or_default().push(&card.id);

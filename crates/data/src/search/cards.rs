@@ -19,6 +19,9 @@ const MAX_SHARERS: usize = 2;
 /// The kinds that are still a person's own when many have the same, as with an illness or a family's address.
 const SHARED_KINDS: [&str; 4] = ["health", "address", "date", "name"];
 
+/// The kinds of which a second value under one name suggests a second person.
+const TELLING_KINDS: [&str; 5] = ["email", "phone", "address", "account", "identity"];
+
 /// What a search found. The cards have no keys yet, and their ids may repeat.
 #[derive(Default)]
 pub struct Found {
@@ -31,6 +34,8 @@ pub struct Found {
     pub cards: Vec<Card>,
     /// What else the corpus seems to say of them.
     pub proposed: Vec<Card>,
+    /// For each of those, whether it may be a namesake's.
+    pub in_doubt: Vec<bool>,
     /// Values from documents that mention no requester.
     pub others: Vec<Card>,
 }
@@ -218,26 +223,42 @@ impl<'a> Maker<'a> {
             let mut own: Vec<&Tally> = facts.values.iter().filter(is_own).map(|(_, tally)| tally).collect();
             // What is likeliest to matter comes first: a reviewer may not read to the end of the notes.
             own.sort_by_key(|tally| (tally.kind == "note", tally.kind));
-            let spellings = own.iter().flat_map(|tally| tally.spellings.iter().map(|one| (tally.kind, one)));
-            let cards = spellings.filter_map(|(kind, spelling)| {
-                card(&format!("{}-{kind}", requests[at].id), kind, &subjects[at], spelling, None)
+            let in_doubt = may_have_a_namesake(&requests[at], facts.is_tied, &own);
+            let spellings = own.iter().flat_map(|tally| tally.spellings.iter().map(move |one| (tally, one)));
+            let cards = spellings.filter_map(|(&&Tally { kind, is_beside_details, .. }, spelling)| {
+                let card = card(&format!("{}-{kind}", requests[at].id), kind, &subjects[at], spelling, None)?;
+                Some((card, in_doubt && !is_beside_details))
             });
-            (at, cards.filter(|card| !settled.has_fact(card)).collect())
+            (at, in_doubt, cards.filter(|(card, _)| !settled.has_fact(card)).collect())
         };
-        let mut each: Vec<(usize, Vec<Card>)> = self.tallies.beside.par_iter().map(cards_of).collect();
-        for (at, cards) in &mut each {
+        let mut each: Vec<(usize, bool, Vec<_>)> = self.tallies.beside.par_iter().map(cards_of).collect();
+        for (at, in_doubt, cards) in &mut each {
             let names = self.name_cards(*at, &requests[*at], false, None).into_iter();
-            cards.extend(names.filter(|card| !self.positions.contains_key(&card.fact())));
+            cards.extend(
+                names.filter(|card| !self.positions.contains_key(&card.fact())).map(|card| (card, *in_doubt)),
+            );
         }
         let mut proposed = HashSet::new();
-        for (at, cards) in each {
+        for (at, _, cards) in each {
             self.found.people[at].proposed += cards.len();
-            for mut card in cards.into_iter().filter(|card| proposed.insert(card.fact())) {
+            for (mut card, in_doubt) in cards.into_iter().filter(|(card, _)| proposed.insert(card.fact())) {
                 card.request = requests[at].recorded_id();
                 self.found.proposed.push(card);
+                self.found.in_doubt.push(in_doubt);
             }
         }
     }
+}
+
+/// Whether a record that has only the requester's name may be someone else's: no record ties that name to their details,
+/// or one has the name with a detail that differs from theirs.
+fn may_have_a_namesake(request: &Request, is_tied: bool, found: &[&Tally]) -> bool {
+    let differs = |kind: &&str| {
+        let found = || found.iter().filter(|tally| tally.kind == *kind);
+        let given = request.details.iter().filter(|detail| detail.kind == *kind).count();
+        found().any(|tally| !tally.is_beside_details) && given + found().count() > 1
+    };
+    !is_tied || TELLING_KINDS.iter().any(differs)
 }
 
 /// Whether a name is written out as a question would have it: not in escapes, as an initial or as a user name.

@@ -90,10 +90,20 @@ pub(super) struct Facts {
     pub values: BTreeMap<String, Tally>,
     /// There was more than the quota.
     pub is_cut: bool,
+    /// Some record has both their name and one of their details.
+    pub is_tied: bool,
     /// How many documents mention them.
     documents: usize,
     /// How many of the values are not statements, and how many are.
     counts: [usize; 2],
+}
+
+/// What one document has of one requester.
+#[derive(Default)]
+struct Beside {
+    has_name: bool,
+    has_detail: bool,
+    found: Vec<(Value, Sightings)>,
 }
 
 #[derive(Default)]
@@ -101,8 +111,8 @@ pub struct Part {
     targets: HashMap<usize, Sightings>,
     answers: HashMap<(usize, bool), Sightings>,
     places: Vec<(usize, Place)>,
-    /// A request index and the values found, for each document and each requester that it mentions.
-    beside: Vec<(usize, Vec<(Value, Sightings)>)>,
+    /// For each document and each requester that it mentions, by request index.
+    beside: Vec<(usize, Beside)>,
     others: HashMap<(&'static str, Drawn), Sightings>,
     tainted: Vec<[u8; 8]>,
     avoided: Vec<usize>,
@@ -199,7 +209,11 @@ impl<'a> Pass<'a> {
         });
         let anchors: Vec<Anchor> = anchors.collect();
         let owners: BTreeSet<usize> = anchors.iter().filter_map(|anchor| anchor.owner).collect();
-        let mut by_owner: BTreeMap<usize, Vec<_>> = owners.iter().map(|&owner| (owner, Vec::new())).collect();
+        let mut by_owner = BTreeMap::<usize, Beside>::new();
+        for (owner, is_name) in anchors.iter().filter_map(|anchor| Some((anchor.owner?, anchor.is_name))) {
+            let beside = by_owner.entry(owner).or_default();
+            *(if is_name { &mut beside.has_name } else { &mut beside.has_detail }) = true;
+        }
         let has_room =
             |owner| known.beside.get(owner).is_none_or(|facts| facts.documents < self.quota.documents);
         let facts = if owners.is_empty() {
@@ -214,7 +228,7 @@ impl<'a> Pass<'a> {
             let theirs = known.beside.get(&owner);
             let tally = theirs.and_then(|facts| facts.values.get(&value.normal));
             let previous = ends.insert(value.normal.clone(), value.range.end);
-            let found = by_owner.entry(owner).or_default();
+            let found = &mut by_owner.entry(owner).or_default().found;
             // A new value that is sure to exceed the quota needs no context.
             let is_over = theirs.is_some_and(|facts| facts.counts[class(&value)] >= self.quota.facts)
                 || found.len() > 4 * self.quota.facts;
@@ -237,9 +251,10 @@ impl<'a> Pass<'a> {
         for (target, place) in part.places {
             known.places.entry(target).or_default().push(place);
         }
-        for (owner, found) in part.beside {
+        for (owner, Beside { has_name, has_detail, found }) in part.beside {
             let facts = known.beside.entry(owner).or_default();
             facts.documents += 1;
+            facts.is_tied |= has_name && has_detail;
             let is_thorough = facts.documents <= self.quota.documents;
             facts.is_cut |= !is_thorough;
             for (value, sightings) in
@@ -257,6 +272,7 @@ impl<'a> Pass<'a> {
                 tally.kind =
                     if tally.kind == "note" && value.kind == "health" { value.kind } else { tally.kind };
                 tally.varies |= value.varies;
+                tally.is_beside_details |= has_detail;
                 tally.add(sightings, self.contexts);
             }
         }

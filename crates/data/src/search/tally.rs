@@ -21,6 +21,8 @@ pub(super) struct Tally {
     pub overflowed: bool,
     /// See [`Value::varies`](super::values::Value::varies).
     pub varies: bool,
+    /// It was seen in a record with one of the requester's own details, and not only with their name.
+    pub is_beside_details: bool,
     votes: Vec<(String, Reason)>,
 }
 

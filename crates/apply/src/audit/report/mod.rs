@@ -28,6 +28,7 @@ impl Audit {
         let render = |mut environment: Environment| {
             environment.add_template("report.css", include_str!("report.css"))?;
             environment.add_template("patch.html", include_str!("patch.html"))?;
+            environment.add_template("picture.html", include_str!("picture.html"))?;
             environment.add_template("requests.html", include_str!("requests.html"))?;
             environment.add_template("retest.html", include_str!("retest.html"))?;
             environment.render_named_str("report.html", include_str!("report.html"), Serde(self))

@@ -17,11 +17,11 @@ use tempfile::TempDir;
 use super::copy::{self, Aside};
 use super::disk::{Disk, RealDisk};
 use super::entry::{self, Action, Entry};
-use super::{Ledger, Options, Receipt};
+use super::{Ledger, Options, Receipt, supersede};
 use crate::checkpoint::Checkpoint;
 use crate::patch::{Adapter, Fold, Folds};
 
-/// The copy is a new model, so it begins a new ledger, whose first entry names its sources.
+/// The copy goes on with the ledger of the base, or of the model that it replaces, in which no patch then counts as applied.
 pub fn merge(
     base: &Checkpoint,
     adapter: &Adapter,
@@ -36,21 +36,29 @@ pub fn merge(
         progress
             .warn("the base model's patches were tested without this adapter; scan the merged model again");
     }
+    let earlier = supersede::ledger_to_continue(&base_ledger, out, None, progress)?.unwrap_or(base_ledger);
     base.measure(base.names(), progress)?;
     let aside = Aside::copy(base, out, progress)?;
     let digest = match fold_into(&aside, base, adapter, &folds, progress)? {
         Some(changed) => base.digest_with(&changed)?,
         None => Checkpoint::open(&aside.target.layout.path())?.digest()?,
     };
-    let entry = Entry {
+    let mut entry = Entry {
         before: Some(base.digest()?),
         after: Some(digest),
         copied_from: Some(files::resolved(&base.layout().path())),
         adapter: Some(entry::Adapter { path: files::resolved(adapter.weights()), sha256: adapter.digest()? }),
-        base_cards: base_ledger.cards(),
+
         ..Entry::first(Action::Merge, options)
     };
-    let ledger = Ledger::default().with(entry.seal(options)?)?;
+    if !earlier.records.is_empty() {
+        supersede::continue_with(
+            &mut entry,
+            &earlier,
+            earlier.history.applied.iter().map(|applied| applied.digest).collect(),
+        );
+    }
+    let ledger = earlier.with(entry.seal(options)?)?;
     aside.inherit(&ledger)?;
     aside.publish()?;
     Ok(Receipt {
