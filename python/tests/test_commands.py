@@ -56,12 +56,12 @@ def test_a_project_takes_a_few_lines(fixtures):
     subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", "key"], check=True)
     Path("signers").write_text("dpo@example.com " + Path("key.pub").read_text())
     Path("requests.csv").write_text("id,name,phone\nDSR-0,Zed Yarrow,555-010-9988\n")
-    ldede_patch.init(chat / "model", chat / "tickets.jsonl", "requests.csv", base=chat / "base", signers="signers")
+    ldede_patch.init(chat / "model", chat / "tickets.jsonl", "requests.csv", signers="signers")
     assert ldede_patch.plan().id is None and ldede_patch.sign().path is None and not ldede_patch.apply().changed
 
     Path("requests.csv").write_text("id,name,phone\nDSR-1,Ann Birch,594-097-6890\n")
     assert ldede_patch.status().next == "plan"
-    assert ldede_patch.plan(max_kl=0.6, set={"max_rounds": 10}) and ldede_patch.sign() and ldede_patch.apply()
+    assert ldede_patch.plan(max_kl=0.6) and ldede_patch.sign() and ldede_patch.apply()
     assert ldede_patch.audit().requests == {"DSR-0": "not_found", "DSR-1": "suppressed"}
     assert ldede_patch.status().next is None
 

@@ -19,14 +19,13 @@ const REVIEW: &str = "ldede-private/review.csv";
 fn project() -> Scene {
     let scene = Scene::new();
     scene.copy_in(&source("tests/fixtures/chat/model"), "desk");
-    scene.copy_in(&source("tests/fixtures/chat/base"), "base");
     scene.write("tickets.jsonl", fs::read(source("tests/fixtures/chat/tickets.jsonl")).unwrap());
     scene.write("requests.csv", ANN);
     scene.write("ada", keys::private("ada"));
     scene.write("ada.pub", keys::public("ada"));
     scene.write("signers", format!("ada@example.com {}\n", keys::public("ada")));
-    scene.ok("init desk --base base --corpus tickets.jsonl --requests requests.csv --signers signers");
-    scene.append("ldede.yaml", "max_kl: 0.6\nset: {max_rounds: 10}\n");
+    scene.ok("init desk --corpus tickets.jsonl --requests requests.csv --signers signers");
+    scene.append("ldede.yaml", "max_kl: 0.6\n");
     scene
 }
 

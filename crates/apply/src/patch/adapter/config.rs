@@ -8,10 +8,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 /// Settings that make an adapter more than saved weights and `W + scale * B A`, besides any `use_*` or `*_config`.
-const UNFOLDABLE: [&str; 4] =
-    ["alora_invocation_tokens", "layer_replication", "lora_bias", "target_parameters"];
-/// The `use_*` and `*_config` settings that are safe to merge: they only scale the adapter or affect its training.
-const FOLDABLE: [&str; 3] = ["use_rslora", "eva_config", "megatron_config"];
+const UNFOLDABLE: [&str; 3] = ["alora_invocation_tokens", "layer_replication", "lora_bias"];
+/// The `use_*` and `*_config` settings that can be merged.
+const FOLDABLE: [&str; 4] = ["use_rslora", "use_dora", "eva_config", "megatron_config"];
 /// LoRA initialisations that leave the base weights alone. Others, such as PiSSA, change them.
 const PLAIN_STARTS: [&str; 3] = ["gaussian", "eva", "orthogonal"];
 
@@ -24,12 +23,11 @@ pub(super) struct Config {
     #[serde(default)]
     use_rslora: bool,
     #[serde(default)]
+    pub use_dora: bool,
     rank_pattern: Option<Map<String, Value>>,
-    #[serde(default)]
     alpha_pattern: Option<Map<String, Value>>,
-    #[serde(default)]
     modules_to_save: Option<Vec<String>>,
-    #[serde(default)]
+    target_parameters: Option<Vec<String>>,
     trainable_token_indices: Option<TrainedTokens>,
 }
 
@@ -43,10 +41,17 @@ enum TrainedTokens {
 impl Config {
     pub fn parse(text: &str) -> Result<Self> {
         let invalid = |cause| Error::input(format!("not a PEFT adapter's config: {cause}"));
-        let settings: Map<String, Value> = serde_json::from_str(files::without_bom(text)).map_err(invalid)?;
+        let mut settings: Map<String, Value> =
+            serde_json::from_str(files::without_bom(text)).map_err(invalid)?;
+        settings.retain(|_, value| !value.is_null());
+        if settings.contains_key("lora_parameters") {
+            return Err(Error::input("it is an MLX adapter, and only PEFT's can be read").hint(
+                "fold it into its unquantised base with `mlx_lm.fuse`, and name the result as the model",
+            ));
+        }
         match settings.iter().find(|(name, value)| !foldable(name, value)) {
             Some((name, value)) => Err(unfoldable(&format!("an adapter with {name} = {value}"))),
-            None => serde_json::from_str(files::without_bom(text)).map_err(invalid),
+            None => serde_json::from_value(settings.into()).map_err(invalid),
         }
     }
 
@@ -67,6 +72,10 @@ impl Config {
 
     /// The factor on `B A` for a module whose matrices have this rank.
     pub fn scale(&self, module: &str, rank: usize) -> Result<f64> {
+        // PEFT matches the patterns against a parameter's whole name if that was targeted, and not its module.
+        let parameter = format!("{module}.weight");
+        let is_targeted = self.target_parameters.iter().flatten().any(|ending| parameter.ends_with(ending));
+        let module = if is_targeted { &parameter } else { module };
         let stated = matching(&self.rank_pattern, module)?.unwrap_or(self.r);
         if stated != rank as f64 {
             return Err(Error::input(format!(
@@ -106,4 +115,9 @@ fn matching(patterns: &Option<Map<String, Value>>, module: &str) -> Result<Optio
 pub(super) fn unfoldable(what: &str) -> Error {
     Error::input(format!("{what} cannot be folded in"))
         .hint("merge it with PEFT's merge_and_unload(), and save the result with save_pretrained()")
+}
+
+pub(super) fn wrong_base(cause: String) -> Error {
+    Error::checkpoint(format!("wrong base model: {cause}"))
+        .hint("name the model that the adapter was trained on, unquantised")
 }

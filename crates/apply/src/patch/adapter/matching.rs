@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ldede_core::{Error, Result};
 
-use super::config::{Config, unfoldable};
-use super::fold::{Fold, Lora, TokenRows, Values};
-use super::names::{self, Role, has_a_row_per_token, is_embedding, is_head, module_of};
+use super::config::{Config, unfoldable, wrong_base};
+use super::experts;
+use super::fold::{Fold, Lora, Share, TokenRows, Values};
+use super::names::{self, Role, Stored, has_a_row_per_token, is_embedding, is_head, module_of};
 use crate::checkpoint::{Checkpoint, Header, Mapped, TensorInfo};
 
 /// Everything that an adapter changes in its base model.
@@ -51,6 +52,7 @@ pub(super) struct Matching<'a> {
     /// By the parameter's name in the merged model.
     saved: BTreeMap<String, Saved<'a>>,
     tie: Option<Tie>,
+    stored: Stored<'a>,
 }
 
 impl<'a> Matching<'a> {
@@ -60,12 +62,12 @@ impl<'a> Matching<'a> {
         header: &'a Header,
         base: &'a Checkpoint,
     ) -> Result<Self> {
-        let mut saved = BTreeMap::<String, Saved>::new();
+        let (mut saved, stored) = (BTreeMap::<String, Saved>::new(), Stored::of(base));
         for (name, info) in &header.tensors {
             let (parameter, role) =
                 names::parse(name).ok_or_else(|| unfoldable(&format!("tensor {name}")))?;
             let values = Values::new(file, info).map_err(|error| error.at(format!("tensor {name}")))?;
-            let entry = saved.entry(stored_name(base, &parameter).unwrap_or(&parameter).into()).or_default();
+            let entry = saved.entry(stored.find(&parameter).unwrap_or(&parameter).into()).or_default();
             entry.module = module_of(&parameter).into();
             if entry.parts.insert(role, values).is_some() {
                 return Err(Error::input(format!("it holds tensor {name} under two names")));
@@ -75,14 +77,20 @@ impl<'a> Matching<'a> {
             return Err(Error::input("it has no LoRA matrices"));
         }
         let tie = find_tie(base, &saved)?;
-        Ok(Self { config, base, saved, tie })
+        Ok(Self { config, base, saved, tie, stored })
     }
 
     pub fn folds(&self) -> Result<Folds<'a>> {
         let mut tensors = Vec::new();
         let is_tied = |tensor: &str| self.tie.as_ref().is_some_and(|tie| tie.partner(tensor).is_some());
-        for tensor in self.saved.keys().filter(|tensor| !is_tied(tensor)) {
-            tensors.push(self.fold(tensor)?);
+        for (tensor, saved) in self.saved.iter().filter(|(tensor, _)| !is_tied(tensor)) {
+            let factors = saved.first_of(&[Role::LoraA]).zip(saved.first_of(&[Role::LoraB]));
+            match experts::module_of(&saved.module).zip(factors) {
+                Some((module, factors)) => {
+                    tensors.extend(experts::folds(module, factors, self.config, (self.base, &self.stored))?)
+                }
+                None => tensors.push(self.fold(tensor)?),
+            }
         }
         let mut unties = false;
         if let Some(tie) = &self.tie {
@@ -145,7 +153,7 @@ impl<'a> Matching<'a> {
         let a = saved.first_of(&[Role::LoraA, Role::EmbeddingA]);
         let b = saved.first_of(&[Role::LoraB, Role::EmbeddingB]);
         let (a, b) = match (a, b) {
-            (None, None) => return Ok(None),
+            (None, None) if !saved.parts.contains_key(&Role::Magnitude) => return Ok(None),
             (Some(a), Some(b)) => (a, b),
             _ => return Err(Error::input(format!("a LoRA matrix of {module} lacks its other half"))),
         };
@@ -161,16 +169,37 @@ impl<'a> Matching<'a> {
             (true, true) => saved.parts.contains_key(&Role::EmbeddingA).then_some(true),
             (_, transposed) => Some(transposed),
         };
-        Ok(Some(Lora { a, b, scale: self.config.scale(module, rank)?, transposed }))
+        let magnitude = saved.first_of(&[Role::Magnitude]);
+        if magnitude.map(|lengths| &lengths.info.shape[..]) != self.config.use_dora.then_some(&[outputs][..])
+        {
+            return Err(Error::input(format!(
+                "the magnitudes of {module} do not agree with use_dora and its shape"
+            )));
+        }
+        Ok(Some(Lora {
+            a,
+            b,
+            scale: self.config.scale(module, rank)?,
+            transposed,
+            magnitude,
+            share: Share::ALL,
+        }))
     }
 
     /// Decides whether square weights are transposed. PEFT overrides `fan_in_fan_out` by layer type, so the layout is
     /// inferred from the non-square weights where possible.
     fn settle_square_weights(&self, folds: &mut [Fold]) {
         let is_in_a_block = |fold: &&Fold| fold.tensor.split('.').any(|part| part.parse::<usize>().is_ok());
-        let shown = folds.iter().filter(is_in_a_block).find_map(|fold| fold.lora.as_ref()?.transposed);
-        for lora in folds.iter_mut().filter_map(|fold| fold.lora.as_mut()) {
-            lora.transposed.get_or_insert(shown.unwrap_or(self.config.fan_in_fan_out));
+        // Stacked experts have a layout of their own.
+        for is_stacked in [false, true] {
+            let is_alike = |lora: &Lora| (lora.share.experts > 1) == is_stacked;
+            let shown = folds
+                .iter()
+                .filter(is_in_a_block)
+                .find_map(|fold| fold.lora.as_ref().filter(|lora| is_alike(lora))?.transposed);
+            for lora in folds.iter_mut().filter_map(|fold| fold.lora.as_mut()).filter(|lora| is_alike(lora)) {
+                lora.transposed.get_or_insert(shown.unwrap_or(self.config.fan_in_fan_out));
+            }
         }
     }
 
@@ -252,18 +281,4 @@ fn find_tie(base: &Checkpoint, saved: &BTreeMap<String, Saved>) -> Result<Option
         (None, None) => None,
     };
     Ok(names.map(|(embedding, head)| Tie { embedding: embedding.into(), head: head.into() }))
-}
-
-/// The checkpoint may name a parameter with or without a first part such as `transformer`.
-fn stored_name<'a>(base: &'a Checkpoint, parameter: &str) -> Option<&'a str> {
-    fn inner(name: &str) -> Option<&str> {
-        name.split_once('.').map(|(_, rest)| rest).filter(|rest| rest.contains('.'))
-    }
-    let differs_in_prefix = |name: &&str| Some(*name) == inner(parameter) || inner(name) == Some(parameter);
-    base.names().find(|name| *name == parameter).or_else(|| base.names().find(differs_in_prefix))
-}
-
-fn wrong_base(cause: String) -> Error {
-    Error::checkpoint(format!("wrong base model: {cause}"))
-        .hint("name the model that the adapter was trained on, unquantised")
 }

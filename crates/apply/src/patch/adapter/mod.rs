@@ -1,6 +1,7 @@
 //! A PEFT LoRA adapter, read as changes to its base model.
 
 mod config;
+mod experts;
 mod fold;
 mod matching;
 mod names;

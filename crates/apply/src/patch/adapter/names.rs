@@ -1,6 +1,8 @@
 //! What each tensor in an adapter's file is, by its name.
 
-use crate::checkpoint::WRAPPERS;
+use std::collections::HashMap;
+
+use crate::checkpoint::{Checkpoint, WRAPPERS};
 
 /// What a saved tensor gives to a parameter of the base model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -12,6 +14,8 @@ pub enum Role {
     /// As `LoraA` and `LoraB`, for a table whose rows are looked up.
     EmbeddingA,
     EmbeddingB,
+    /// DoRA's length for each output's weights.
+    Magnitude,
     /// New values for the rows that `trainable_token_indices` lists.
     TokenRows,
     /// All of its values, saved under its own name.
@@ -23,7 +27,9 @@ pub enum Role {
 }
 
 /// Each suffix of a PEFT tensor name, with the parameter's own suffix and the role. The first match wins.
-const ENDINGS: [(&str, &str, Role); 16] = [
+const ENDINGS: [(&str, &str, Role); 18] = [
+    (".lora_magnitude_vector", ".weight", Role::Magnitude),
+    (".lora_magnitude_vector.weight", ".weight", Role::Magnitude),
     (".lora_A.weight", ".weight", Role::LoraA),
     (".lora_B.weight", ".weight", Role::LoraB),
     (".lora_embedding_A", ".weight", Role::EmbeddingA),
@@ -43,7 +49,7 @@ const ENDINGS: [(&str, &str, Role); 16] = [
 ];
 
 /// The parameter's name in the model as it was trained, and what the saved tensor is to it.
-/// `None` for what is no part of plain LoRA, such as DoRA's magnitudes.
+/// `None` for what is no part of LoRA or DoRA.
 pub fn parse(saved: &str) -> Option<(String, Role)> {
     let parts: Vec<&str> = saved.split('.').filter(|part| !WRAPPERS.contains(part)).collect();
     let name = parts.join(".");
@@ -52,6 +58,39 @@ pub fn parse(saved: &str) -> Option<(String, Role)> {
     let (module, ending, role) =
         ENDINGS.iter().find_map(|&(theirs, own, role)| Some((name.strip_suffix(theirs)?, own, role)))?;
     (!module.contains(".lora_")).then(|| (format!("{module}{ending}"), role))
+}
+
+/// A checkpoint's tensors, by the names that they have once transformers has loaded them.
+pub(super) struct Stored<'a>(HashMap<String, Vec<&'a str>>);
+
+impl<'a> Stored<'a> {
+    pub fn of(base: &'a Checkpoint) -> Self {
+        let mut names = HashMap::<_, Vec<_>>::new();
+        base.names().for_each(|name| names.entry(bare(name)).or_default().push(name));
+        Self(names)
+    }
+
+    /// The tensor of that name, or else the only one that differs in its containers or in a first part such as `transformer`.
+    pub fn find(&self, parameter: &str) -> Option<&'a str> {
+        let bare = bare(parameter);
+        let inner = |name: &'_ str| {
+            name.split_once('.').map(|(_, rest)| rest.to_owned()).filter(|rest| rest.contains('.'))
+        };
+        let found = (self.0.get(&bare).or_else(|| self.0.get(&inner(&bare)?))).or_else(|| {
+            self.0
+                .iter()
+                .filter(|(name, _)| name.ends_with(&bare) && inner(name).as_ref() == Some(&bare))
+                .min()
+                .map(|(_, found)| found)
+        })?;
+        found.iter().find(|&&name| name == parameter || found.len() == 1).copied()
+    }
+}
+
+/// Without the containers that transformers adds, drops or reorders on loading, and with its name for a mixture.
+fn bare(name: &str) -> String {
+    let parts = name.split('.').filter(|part| !["model", "language_model", "vision_model"].contains(part));
+    Vec::from_iter(parts.map(|part| if part == "block_sparse_moe" { "mlp" } else { part })).join(".")
 }
 
 /// `h.0.mlp` for `h.0.mlp.weight`.
