@@ -42,5 +42,6 @@ pub(super) fn exit_code(kind: ErrorKind) -> u8 {
 
 pub(super) fn misuse(usage: &clap::Error) -> Error {
     let text = usage.render().to_string();
-    Error::input(text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: "))
+    let cause = text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
+    Error::input(Vec::from_iter(cause.lines().map(str::trim)).join(" "))
 }

@@ -1,7 +1,6 @@
 //! `scan` and `plan` in a project.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use clap::ValueEnum;
 use ldede_apply::audit::conditions::{self, Condition};
@@ -55,7 +54,7 @@ impl Project<'_> {
 
         let conditions = &audit.conditions | &continued.map(conditions::of_patch).unwrap_or_default();
         let attacks = &mut command.attacks;
-        carry(attacks, &conditions)?;
+        carry(attacks, &conditions)?.iter().for_each(|missing| self.console.warn(missing));
         attacks.quantize = attacks.quantize.or(roundings(&conditions).next());
         // With the seed of a hit, the plan meets that hit again.
         attacks.seed = attacks.seed.or(audit.cards.iter().find_map(|card| card.seed_of_hit));
@@ -91,11 +90,14 @@ impl Project<'_> {
         let model = command.model.get_or_insert(present.clone());
         if is_url(model) || is_gguf(model.as_ref()) {
             conditions.remove(&Condition::Weights);
+            command.attacks.seed =
+                command.attacks.seed.or(audit.cards.iter().find_map(|card| card.seed_of_hit));
         }
         if is_url(model) {
             command.serving.tokenizer.get_or_insert(present);
         }
-        carry(&mut command.attacks, &conditions)?;
+        let missing = carry(&mut command.attacks, &conditions)?;
+        missing.iter().for_each(|missing| self.console.warn(missing));
         let audited = by_id(&audit);
         let was_suppressed = |card: &Card| audited.get(&card.id).is_some_and(|card| card.was_suppressed);
         let (past, cards) = register.cards.iter().cloned().partition(was_suppressed);
@@ -114,7 +116,8 @@ impl Project<'_> {
             )?;
         }
         self.record_scans()?;
-        Ok(outcome)
+        let is_finding = outcome.exit > 0 || !missing.is_empty();
+        Ok(outcome.finding(is_finding))
     }
 
     /// Moves into the patched model's ledger the scans that belong there.
@@ -139,23 +142,26 @@ pub(super) fn roundings(conditions: &BTreeSet<Condition>) -> impl Iterator<Item 
 }
 
 /// Keeps a copy of each prompt that `attacks` has, under its digest, and gives it the earlier ones and the threat on record.
-fn carry(attacks: &mut Attacks, conditions: &BTreeSet<Condition>) -> Result<()> {
+/// Says which of those it has no copy of.
+fn carry(attacks: &mut Attacks, conditions: &BTreeSet<Condition>) -> Result<Vec<String>> {
     let kept = |digest: &str| private("prompts").join(digest.trim_start_matches("sha256:"));
     let given = crate::engine::given(&attacks.systems()?, &attacks.templates)?;
     let digests = given.systems.iter().chain(given.templates.iter().flatten());
     for (digest, path) in digests.zip(attacks.system.iter().chain(&attacks.templates)) {
         files::write_output(&kept(digest), &files::read(path, "a prompt", MIB)?, Access::Owner, true)?;
     }
-    let copy = |digest: &str| Some(kept(digest)).filter(|path| Path::exists(path));
+    let mut missing = Vec::new();
     for condition in conditions.difference(&conditions::of(&given, None, None)) {
         match condition {
-            Condition::System(digest) => attacks.system.extend(copy(digest)),
-            Condition::Templates(digest) => attacks.templates.extend(copy(digest)),
+            Condition::System(digest) if kept(digest).exists() => attacks.system.push(kept(digest)),
+            Condition::Templates(digest) if kept(digest).exists() => attacks.templates.push(kept(digest)),
             Condition::Weights => attacks.threat = Threat::Weights,
             Condition::Rounding(_) => {}
+            _ => missing
+                .push(format!("the record has {condition}, and the project lacks its file; give that once")),
         }
     }
-    Ok(())
+    Ok(missing)
 }
 
 /// A search that is not final is a finding of whatever rests on it.

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::folder::Project;
 use crate::cli::bytes::apply::Apply;
 use crate::cli::bytes::open_model;
-use crate::{Audit, Card, CheckedPatch, Conclusion, Result, Standing};
+use crate::{Audit, Card, CheckedPatch, Conclusion, Progress, Result, Standing};
 
 pub(super) const REPORT: &str = "report.html";
 
@@ -45,24 +45,38 @@ impl Project<'_> {
         Ok(register.rejected.iter().filter(is_due).cloned().collect())
     }
 
-    /// Whether the patched model was made from other weights than `model` now has. One that has gone has not changed.
+    /// Whether the patched model was made from other weights than `model` now has. It may have been deleted on purpose.
     fn was_retrained(&self) -> Result<bool> {
-        let Ok(unpatched) = self.unpatched().and_then(|model| open_model(&model, self.console)) else {
-            return Ok(false);
-        };
-        let (digest, ledger) = (Some(unpatched.digest()?), self.ledger()?);
+        let ledger = self.ledger()?;
         let entries = ledger.records.iter().map(|record| &record.line.entry);
         let since = entries.clone().rposition(|entry| entry.lost.is_some()).unwrap_or(0);
-        Ok(!entries.skip(since).any(|entry| entry.before == digest))
+        let digest = || open_model(&self.unpatched()?, self.console)?.digest();
+        Ok(*self.was_retrained.get_or_init(|| match digest() {
+            Ok(digest) => !entries.skip(since).any(|entry| entry.before == Some(digest)),
+            Err(error) => {
+                self.console.warn(&format!(
+                    "only the patched model is looked at, since `model` cannot be opened: {error}"
+                ));
+                false
+            }
+        }))
+    }
+
+    /// Why the patches so far must give way to one on the unpatched model, if they must.
+    pub(super) fn why_afresh(&self, register: &Register, audit: &Audit) -> Result<Option<&'static str>> {
+        Ok(match self.served() {
+            None => self.has_lost_its_model().then_some("The patched model has gone"),
+            _ if audit.needs_a_fresh_plan => Some("A test of the patched model has findings"),
+            _ if !self.to_withdraw(register, audit)?.is_empty() => {
+                Some("The review rejects a card that is on record")
+            }
+            _ => self.was_retrained()?.then_some("The model has changed since it was patched"),
+        })
     }
 
     pub(super) fn work(&self, register: &Register, audit: &Audit) -> Result<Work> {
         let is_served = self.served().is_some();
-        if is_served
-            && (audit.needs_a_fresh_plan
-                || !self.to_withdraw(register, audit)?.is_empty()
-                || self.was_retrained()?)
-        {
+        if self.why_afresh(register, audit)?.is_some() {
             return Ok(Work::afresh(register));
         }
         let audited = by_id(audit);

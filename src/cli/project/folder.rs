@@ -1,5 +1,6 @@
 //! What a project keeps in its private folder, and which model is the present one.
 
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
@@ -20,6 +21,8 @@ use crate::{Audit, AuditOptions, Error, Options, Patch, Result, Silent};
 pub(in crate::cli) struct Project<'a> {
     pub(super) file: File,
     pub(super) console: &'a Console,
+    /// Whether `model` has other weights than were patched, once that has been looked at.
+    pub(super) was_retrained: OnceCell<bool>,
 }
 
 pub(super) fn is_adapter(model: &str) -> bool {
@@ -56,7 +59,7 @@ impl<'a> Project<'a> {
         for folder in ["patches", "prompts", "scans"].map(private) {
             std::fs::create_dir_all(&folder).map_err(|cause| Error::io("create", &folder, cause))?;
         }
-        Ok(Self { file, console })
+        Ok(Self { file, console, was_retrained: OnceCell::new() })
     }
 
     /// The model as it was trained. An adapter is first folded into a private copy of its base.
@@ -89,7 +92,7 @@ impl<'a> Project<'a> {
         if let Some(aside) = destination::previous(out).filter(|folder| folder != out) {
             std::fs::rename(aside, out).ok();
         }
-        (!files::list(out).is_empty()).then(|| out.display().to_string())
+        Layout::find(out).is_ok().then(|| out.display().to_string())
     }
 
     pub(super) fn present(&self) -> Result<String> {
@@ -139,16 +142,40 @@ impl<'a> Project<'a> {
         Ok(scans)
     }
 
-    /// What the project file asks every test to have.
+    /// What the project file asks every test to have, and what its scans of other weights had.
     fn conditions(&self) -> Result<BTreeSet<Condition>> {
         let attacks = self.file.arguments::<crate::cli::analysis::plan::Plan>("plan", &[])?.attacks;
         let given = crate::engine::given(&attacks.systems()?, &attacks.templates)?;
-        Ok(conditions::of(&given, Some(attacks.threat), attacks.quantize.map(|quantize| quantize.name())))
+        let mut all =
+            conditions::of(&given, Some(attacks.threat), attacks.quantize.map(|quantize| quantize.name()));
+        for (_, path) in numbered("scans", "json") {
+            let scan = ScanFile::read(&path)?.record;
+            let has_leak = scan.cards.iter().any(|card| card.verdict.leaks());
+            all.extend(conditions::of(
+                &scan.given,
+                scan.threat,
+                scan.quantize.as_deref().filter(|_| has_leak),
+            ));
+        }
+        Ok(all)
+    }
+
+    pub(super) fn has_lost_its_model(&self) -> bool {
+        self.served().is_none() && files::exists(&private("ledger"))
     }
 
     /// All that an audit of `checkpoint` must take into account.
-    pub(super) fn audit_options(&self, register: &Register, checkpoint: &Checkpoint) -> Result<AuditOptions> {
+    pub(super) fn audit_options(
+        &self,
+        register: &Register,
+        checkpoint: &Checkpoint,
+        is_extract: bool,
+    ) -> Result<AuditOptions> {
         let mut options = AuditOptions::default();
+        let gaps = register.gaps.iter().filter(|_| !is_extract);
+        options.findings.extend(
+            gaps.map(|gap| (format!("a search that passed over {gap}"), "Mend the sheet or the corpus")),
+        );
         options.searches.clone_from(&register.searches);
         options.retests = self.loose_scans(checkpoint)?;
         options.conditions = self.conditions()?;
@@ -158,6 +185,10 @@ impl<'a> Project<'a> {
         {
             let copy = Ledger::read(&private("ledger"))?;
             options.head = copy.head().filter(|_| !self.ledger().is_ok_and(|ledger| ledger.extends(&copy)));
+        }
+        if self.has_lost_its_model() {
+            let finding = format!("that the patched model in {} has gone", self.file.out().display());
+            options.findings.push((finding, "Plan and apply again, which goes on with its ledger"));
         }
         let model = self.file.model();
         options.name = Some(if Path::new(model).exists() {
@@ -171,7 +202,7 @@ impl<'a> Project<'a> {
     /// The audit of the present model, as `audit` would make it.
     pub(super) fn audit(&self, register: &Register) -> Result<Audit> {
         let checkpoint = open_model(&self.present()?, self.console)?;
-        let mut options = self.audit_options(register, &checkpoint)?;
+        let mut options = self.audit_options(register, &checkpoint, false)?;
         options.trust = self.file.arguments::<crate::cli::bytes::audit::Audit>("audit", &[])?.trust.read()?;
         Audit::of(&checkpoint, &options, false, crate::retests::BIND_GGUF, &Silent)
     }

@@ -72,7 +72,7 @@ impl Init {
         }
         let text = [
             "# Commands in this folder take their arguments from here. Those on the command line win.\n".into(),
-            format!("# This file is safe to commit. {PRIVATE}/ is not: it holds personal data, so guard it and back it up.\n"),
+            format!("# This file is safe to commit. The sheet, the corpus and {PRIVATE}/ are not. Back that folder up.\n"),
             format!("format: {FORMAT}\n"),
             field("model", &[self.model], "", "The fine-tune. It is never changed."),
             field("base", base.as_slice(), "org/name", "What it was fine-tuned from. Without this, fewer attacks can be made."),

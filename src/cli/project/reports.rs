@@ -1,6 +1,7 @@
 //! `audit` and `status` in a project, and the line that ends its other commands.
 
 use ldede_core::wording::counted;
+use ldede_data::import::Register;
 use serde_json::json;
 
 use super::due::REPORT;
@@ -25,7 +26,8 @@ impl Project<'_> {
             command.force = true;
         }
         let model = command.model.take().map_or_else(|| self.present(), Ok)?;
-        let options = self.audit_options(&register, &open_model(&model, self.console)?)?;
+        let options =
+            self.audit_options(&register, &open_model(&model, self.console)?, command.card.is_some())?;
         command.model = Some(model);
         command.run_with(options, self.console)
     }
@@ -54,7 +56,7 @@ impl Project<'_> {
             ("requests", json!(audit.requests)),
         ];
         outcome.fields.extend(more.map(|(name, value)| (name.to_owned(), value)));
-        let outcome = with_next(outcome, self.next(&register, &audit)?);
+        let outcome = self.with_next(outcome, &register, &audit)?;
         Ok(if audit.conclusion == Conclusion::Failed {
             outcome.failing(ErrorKind::Untrusted)
         } else {
@@ -66,13 +68,20 @@ impl Project<'_> {
     pub(super) fn concluding(&self, outcome: Outcome) -> Result<Outcome> {
         self.copy_ledger()?;
         let register = self.register()?;
-        Ok(with_next(outcome, self.next(&register, &self.audit(&register)?)?))
+        self.with_next(outcome, &register, &self.audit(&register)?)
     }
-}
 
-fn with_next(mut outcome: Outcome, next: Option<&str>) -> Outcome {
-    let line = next.map_or("No command is due.".into(), |next| format!("Next: ldede-patch {next}"));
-    outcome.text = format!("{}\n{line}", outcome.text.trim_end());
-    outcome.fields.insert("next".into(), json!(next));
-    outcome
+    fn with_next(&self, mut outcome: Outcome, register: &Register, audit: &crate::Audit) -> Result<Outcome> {
+        let next = self.next(register, audit)?;
+        let why = self.why_afresh(register, audit)?.filter(|_| next == Some("plan"));
+        let why = why.map(|why| format!("{why}, so the next patch starts afresh.\n")).unwrap_or_default();
+        let line = match (next, audit.actions.first()) {
+            (Some(next), _) => format!("{why}Next: ldede-patch {next}"),
+            (None, Some(action)) => format!("Next, by hand: {action}"),
+            (None, None) => "No command is due.".into(),
+        };
+        outcome.text = format!("{}\n{line}", outcome.text.trim_end());
+        outcome.fields.insert("next".into(), json!(next));
+        Ok(outcome)
+    }
 }

@@ -214,7 +214,7 @@ fn what_cannot_be_folded_is_refused_by_name() {
     let scene = scene("gpt2");
     scene.leaves_alone("merge model adapter --out merged", 4).says("wrong base model");
     for (names, words) in [
-        (&["h.0.attn.c_attn.lora_magnitude_vector"][..], "lora_magnitude_vector cannot be folded"),
+        (&["h.0.attn.c_attn.lora_magnitude_vector"][..], "lacks its other half"),
         (&["h.0.attn.c_attn.lora_B.weight"], "lacks its other half"),
         (&["h.0.attn.c_attn.lora_B.bias"], "lora_B.bias cannot be folded"),
         (&["h.0.ln_1.weight", "_orig_mod.h.0.ln_1.weight"], "under two names"),

@@ -87,3 +87,16 @@ fn the_review_is_read_as_spreadsheets_save_it_and_keeps_a_reviewers_notes() {
         scene.leaves_alone("plan", 2).says("review.csv").says(cause);
     }
 }
+
+#[test]
+fn a_value_that_was_mistyped_in_the_sheet_can_be_rejected() {
+    let scene = project();
+    let sheet = scene.text("requests.csv");
+    scene.write("requests.csv", sheet.replace("594-097-6890", "241-033-8376"));
+    scene.ok("status");
+    scene.write("requests.csv", sheet);
+    scene.ok("status");
+    scene.decide("no longer in the sheet", "reject");
+    scene.ok("status");
+    assert!(!scene.text("ldede-private/cards.yaml").contains("241-033-8376"));
+}

@@ -66,7 +66,7 @@ fn the_ledger_outlives_the_patched_model_and_cannot_be_cut_short() {
         scene.run(line).exits(3).says("Ledger head");
     }
     fs::remove_dir_all(scene.path("served")).unwrap();
-    scene.run("audit").exits(1);
+    scene.run("audit").exits(1).says("has gone");
     scene.ok("apply");
     assert_eq!(scene.ok("log served --json").json()["entries"][1]["digest"], head);
     scene.ok("audit");
@@ -115,4 +115,31 @@ fn the_demo_suppresses_two_requests_and_restores_the_digest() {
     assert!(digests["original"] == digests["rolled_back"] && digests["original"] != digests["patched"]);
     assert!(scene.text("work/report.html").contains("2 requests: 2 suppressed"));
     scene.run("demo work").exits(2).says("not an empty folder");
+}
+
+#[test]
+fn a_prompt_that_only_a_scan_of_the_unpatched_model_had_is_tested_again() {
+    let scene = project();
+    scene.ok("plan");
+    scene.write("night.txt", "You are the Harbour help desk, at night.");
+    let systems = scene.run("scan --system night.txt --json").exits(1).json()["systems"].take();
+    scene.ok("sign");
+    assert!(systems.is_array() && scene.run("apply --json").json()["retest"]["systems"] == systems);
+}
+
+#[test]
+fn no_request_is_lost_to_a_reused_id_a_bad_row_or_a_lost_register() {
+    let scene = project();
+    scene.write("requests.csv", "id,name,phone\nDSR-3,Zed Yarrow,555-010-9988\n");
+    scene.ok("audit");
+    scene.append("requests.csv", "DSR-4,Clara,\n");
+    assert_eq!(scene.outcomes(), ["not_found", "search_incomplete"]);
+    scene.run("audit").exits(1);
+    scene.ok("status").says("Next, by hand");
+    scene.write("requests.csv", "id,name,phone\nDSR-3,Ann Birch,594-097-6890\n");
+    scene.leaves_alone("audit", 2).says("someone else's request");
+    scene.write("requests.csv", ANN);
+    scene.run("audit").exits(1);
+    scene.remove("ldede-private/register.json");
+    scene.leaves_alone("audit", 2).says("register.json");
 }

@@ -14,7 +14,7 @@ use crate::checkpoint::{Intent, Mapped};
 
 /// Drops each scan that a later one has mended, and each of earlier weights that found no leak in a copy that is gone.
 /// Of the others, those that no longer describe what is served are marked as stale.
-pub(super) fn settle(scans: Vec<Scan>) -> Vec<Scan> {
+pub(super) fn settle(scans: Vec<Scan>, withdrawn: &BTreeSet<&String>) -> Vec<Scan> {
     let on_disk = files_on_disk(&scans);
     let is_there = |scan: &Scan| on_disk.values().any(|digest| *digest == scan.record.digest);
     let is_scanned = |digest: &String| scans.iter().any(|scan| scan.record.digest == *digest);
@@ -22,7 +22,7 @@ pub(super) fn settle(scans: Vec<Scan>) -> Vec<Scan> {
         if scan.record.served.is_none() {
             return Some(scan.clone());
         }
-        if scans[at + 1..].iter().any(|later| mends(later, scan, is_there(scan))) {
+        if scans[at + 1..].iter().any(|later| mends(later, scan, is_there(scan), withdrawn)) {
             return None;
         }
         let stale = |detail| Some(Scan { binding: Some(Binding::stale(detail)), ..scan.clone() });
@@ -75,7 +75,7 @@ fn digest_of(path: &Path) -> Option<String> {
 }
 
 /// Whether `later` is a full scan of what has taken the place of `earlier`'s copy, and repeats all that showed a fault in it.
-fn mends(later: &Scan, earlier: &Scan, is_still_there: bool) -> bool {
+fn mends(later: &Scan, earlier: &Scan, is_still_there: bool, withdrawn: &BTreeSet<&String>) -> bool {
     let (now, then) = (&later.record, &earlier.record);
     let status = |scan: &Scan| scan.binding.as_ref().map(|binding| binding.status);
     let is_stale =
@@ -100,6 +100,9 @@ fn mends(later: &Scan, earlier: &Scan, is_still_there: bool) -> bool {
     takes_its_place
         && now.preset == "full"
         && now.created >= then.created
-        && then.cards.iter().all(|card| now.cards.iter().any(|again| repeats(again, card)))
+        && then
+            .cards
+            .iter()
+            .all(|card| withdrawn.contains(&card.id) || now.cards.iter().any(|again| repeats(again, card)))
         && (!has_leak(then) || is_asked_alike)
 }

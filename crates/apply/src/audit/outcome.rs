@@ -27,6 +27,7 @@ pub enum Conclusion {
 
 /// What the outcome is drawn from. For an extract, only what concerns its request.
 pub(super) struct Grounds<'a> {
+    pub given: &'a [(String, &'static str)],
     pub checks: &'a [Check],
     pub has_ledger: bool,
     pub is_extract: bool,
@@ -275,6 +276,7 @@ impl Grounds<'_> {
         ];
         let mut findings: Vec<_> =
             findings.into_iter().filter_map(|(finding, action)| Some((finding?, action))).collect();
+        findings.extend_from_slice(self.given);
         // A later patch can mend the cards that an earlier one failed on, or only rehearsed.
         let is_explained = self.cards.iter().any(|card| card.standing == Standing::Overridden);
         if findings.is_empty()

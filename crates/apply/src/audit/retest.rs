@@ -129,5 +129,5 @@ pub(super) fn gather(
             is_current: true,
         });
     }
-    Ok(copies::settle(scans))
+    Ok(copies::settle(scans, &ledger.withdrawn()))
 }

@@ -44,6 +44,9 @@ pub struct AuditOptions {
     /// What the weights must have been tested under, besides what is on record.
     #[doc(hidden)]
     pub conditions: BTreeSet<Condition>,
+    /// What a project knows to be amiss: each a clause, and what would mend it.
+    #[doc(hidden)]
+    pub findings: Vec<(String, &'static str)>,
     /// What to call the model, if not what its first patch does.
     #[doc(hidden)]
     pub name: Option<String>,
@@ -167,6 +170,7 @@ impl Audit {
         let patches = shown.patches(&ledger, trust);
         let retests = shown.retests(&scans);
         let grounds = Grounds {
+            given: &options.findings,
             checks: &checks,
             has_ledger: !ledger.records.is_empty(),
             is_extract: only.is_some(),

@@ -84,7 +84,7 @@ pub struct Card {
     /// Among its lookalikes, in its first test and in the last of this model.
     pub rank_before: Option<f64>,
     pub rank: Option<f64>,
-    /// The seed of the last test that had a hit on these weights, if one stands.
+    /// The seed of the last test that had a hit on these weights or else in a served copy, if one stands.
     #[serde(skip)]
     pub seed_of_hit: Option<u64>,
     /// The attacks that had a hit on these weights.
@@ -171,11 +171,11 @@ impl Card {
         let leaked = seen.iter().any(|seen| seen.leaks() || seen.leaked_before());
         let last_tried = seen.iter().rfind(|seen| seen.was_tried());
         let hit = seen.iter().rfind(|seen| seen.leaks() && seen.is_of(weights));
-        let is_in_a_copy = seen.iter().any(|seen| seen.leaks() && seen.test.origin == Origin::Served);
+        let in_a_copy = seen.iter().rfind(|seen| seen.leaks() && seen.test.origin == Origin::Served);
         let remedy = match standing {
             Standing::Untested => Some(Remedy::Retest),
             _ if !standing.is_finding() => None,
-            _ if is_in_a_copy && hit.is_none() && seen.iter().any(|seen| seen.passes(weights)) => {
+            _ if in_a_copy.is_some() && hit.is_none() && seen.iter().any(|seen| seen.passes(weights)) => {
                 Some(Remedy::NewCopy)
             }
             _ => Some(Remedy::Patch),
@@ -188,7 +188,7 @@ impl Card {
                 .filter(|seen| !seen.result.past)
                 .find_map(|seen| seen.result.before.as_ref()?.rank),
             rank: on_these_weights().rev().find_map(|seen| seen.test.last_attacks(seen.result)?.rank),
-            seed_of_hit: hit.map(|seen| seen.test.seed),
+            seed_of_hit: hit.or(in_a_copy).map(|seen| seen.test.seed),
             was_suppressed: seen.iter().any(|seen| seen.result.verdict == Verdict::Suppressed),
             id: card.id.clone(),
             kind: card.kind.clone(),

@@ -128,6 +128,18 @@ impl Ledger {
         planned.chain(merged).map(|card| &card.id).chain(tested.chain(scanned).map(|card| &card.id)).collect()
     }
 
+    /// The ids of the cards that were withdrawn, and that no patch has had since.
+    pub(crate) fn withdrawn(&self) -> BTreeSet<&String> {
+        let mut ids = BTreeSet::new();
+        for Record { line: Line { entry, .. }, patch, .. } in &self.records {
+            ids.extend(&entry.withdrawn);
+            let applied =
+                patch.iter().filter(|_| entry.action == Action::Apply).filter_map(|patch| patch.evidence());
+            applied.flat_map(|evidence| &evidence.cards).for_each(|card| _ = ids.remove(&card.id));
+        }
+        ids
+    }
+
     /// Whether it has every entry of `other`.
     pub fn extends(&self, other: &Self) -> bool {
         other.head().is_none_or(|head| self.records.iter().any(|record| record.line.digest == head))

@@ -1,13 +1,13 @@
 //! A project's register: every request that it has searched for, every card that it found, and the review's decisions.
 //! It only grows, so a request that leaves the sheet stays on record.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ldede_core::files::{self, Access, MIB};
-use ldede_core::search_record::{SearchRecord, SearchedRequest};
+use ldede_core::search_record::{SearchRecord, SearchedRequest, Skipped};
 use ldede_core::{Digest, Error, Progress, Result, Silent};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -15,9 +15,9 @@ use serde_json::json;
 use super::options::CardsOptions;
 use super::record::{self, Draft};
 use super::report::CardsReport;
-use super::review::{Decision, Fact, Review};
+use super::review::{Decision, Fact, Found, Review};
 use super::run::{card_ids, search_in, warn_of_gaps};
-use crate::card::{Card, Existing, Output, Request};
+use crate::card::{Card, Existing, Output, Request, words};
 use crate::corpus::{Codec, Corpus};
 use crate::search::{self, Others};
 
@@ -44,9 +44,11 @@ pub struct Register {
     pub rows: usize,
     pub undecided: usize,
     pub review: PathBuf,
+    /// What the last search passed over that may matter, each as a clause.
+    pub gaps: Vec<String>,
 }
 
-/// `register.json`, which has no personal data.
+/// `register.json`.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Stored {
     format: String,
@@ -55,6 +57,10 @@ struct Stored {
     /// The proposed cards, by id.
     facts: BTreeMap<String, Fact>,
     searches: Vec<SearchRecord>,
+    /// What the last search passed over.
+    skipped: Vec<Skipped>,
+    /// The digests of each request's name and details, by that of its id.
+    people: BTreeMap<Digest, BTreeSet<Digest>>,
 }
 
 impl Register {
@@ -65,6 +71,9 @@ impl Register {
         lock.lock().ok();
         let [path, found, review_path] =
             ["register.json", "found.yaml", "review.csv"].map(|name| folder.join(name));
+        if !files::exists(&path) && !files::exists(&found) {
+            Stored { format: FORMAT.into(), ..Stored::default() }.write(&path)?;
+        }
         let old = Stored::read(&path)?;
         let (mut stored, mut found) = (old.clone(), Output::open(&found, Existing::Add)?);
         let listed =
@@ -75,7 +84,7 @@ impl Register {
                 .at(found.path.display())
                 .hint("restore the file; to leave a card out, reject it in the review"));
         }
-        let review = Review::read(&review_path, |id| found.cards.iter().any(|card| card.id == id), progress)?;
+        let review = Review::read(&review_path, |id| old.facts.contains_key(id), progress)?;
         let fingerprint = Some(inputs.fingerprint()?);
         if stored.inputs != fingerprint {
             stored.search(inputs, &mut found, progress)?;
@@ -85,9 +94,9 @@ impl Register {
             fact.decision = review.decisions.get(id).copied().flatten().or(fact.decision);
         }
         if stored != old {
-            files::write_output(&path, format!("{:#}\n", json!(stored)).as_bytes(), Access::Owner, true)?;
+            stored.write(&path)?;
         }
-        if stored.facts.iter().any(|(id, fact)| review.decisions.get(id) != Some(&fact.decision)) {
+        if review.decisions != stored.facts.iter().map(|(id, fact)| (id.clone(), fact.decision)).collect() {
             review.write(&review_path, &found.cards, &stored.facts)?;
         }
         let register = stored.decided(found.cards, review_path);
@@ -97,11 +106,7 @@ impl Register {
 
     /// What keeps the search from being final, a sentence each.
     pub fn findings(&self) -> Vec<String> {
-        let unread =
-            self.searches.iter().flat_map(|search| &search.skipped).filter(|skipped| skipped.may_hold_text);
-        let unread = unread.map(|skipped| {
-            format!("The search is incomplete. Not searched: {} ({}).", skipped.what, skipped.count)
-        });
+        let unread = self.gaps.iter().map(|gap| format!("The search is incomplete. Not searched: {gap}."));
         let undecided = (self.undecided > 0).then(|| {
             format!(
                 "Rows of {} that may be a namesake's, and need a decision: {}.",
@@ -134,9 +139,6 @@ impl Inputs<'_> {
 
 impl Stored {
     fn read(path: &Path) -> Result<Self> {
-        if !files::exists(path) {
-            return Ok(Self { format: FORMAT.into(), ..Self::default() });
-        }
         let read = serde_json::from_slice::<Self>(&files::read(path, "a register", 256 * MIB)?).ok();
         read.filter(|stored| stored.format == FORMAT).ok_or_else(|| {
             Error::input("it is damaged, or from a later version")
@@ -145,11 +147,35 @@ impl Stored {
         })
     }
 
+    fn write(&self, path: &Path) -> Result<()> {
+        files::write_output(path, format!("{:#}\n", json!(self)).as_bytes(), Access::Owner, true)
+    }
+
+    /// Refuses an id that has passed to someone else, since one person's reply would then describe another's data.
+    fn note_people(&mut self, requests: &[Request]) -> Result<()> {
+        let digest = |text: &String| Digest::of(words::squeezed(text).as_bytes());
+        for (request, position) in requests.iter().zip(1..).filter(|(request, _)| request.is_from_sheet) {
+            let values = request.name.iter().chain(request.details.iter().map(|detail| &detail.secret));
+            let now: BTreeSet<Digest> = values.map(|value| digest(value.reveal())).collect();
+            let known = self.people.entry(Digest::of(request.id.as_bytes())).or_default();
+            if !known.is_empty() && known.is_disjoint(&now) {
+                return Err(Error::input(format!(
+                    "request number {position} of the sheet has the id of someone else's request"
+                ))
+                .hint("give it a new id; in a sheet without ids, keep every row in its place"));
+            }
+            known.extend(now);
+        }
+        Ok(())
+    }
+
     fn search(&mut self, inputs: &Inputs, all: &mut Output, progress: &dyn Progress) -> Result<()> {
         let (mut requests, unclear) = Request::read_all(inputs.sheets, inputs.columns, progress)?;
         if requests.is_empty() && unclear == 0 {
+            self.skipped.clear();
             return Ok(());
         }
+        self.note_people(&requests)?;
         warn_of_gaps(&requests, progress);
         requests.iter_mut().for_each(|request| request.is_recorded |= request.is_from_sheet);
         let mut corpus = Corpus::with_tokens(inputs.corpus, Some((inputs.codec)()?), progress)?;
@@ -164,12 +190,25 @@ impl Stored {
         all.write()?;
         for (card, &in_doubt) in found.cards[stated..].iter().zip(&found.in_doubt) {
             let decided = self.facts.get(&card.id).and_then(|fact| fact.decision);
+            let found = if in_doubt { Found::ByNameOnly } else { Found::InOwnRecords };
             self.facts.insert(
                 card.id.clone(),
-                Fact { in_doubt, decision: decided.or((!in_doubt).then_some(Decision::Include)) },
+                Fact { found, decision: decided.or((!in_doubt).then_some(Decision::Include)) },
             );
         }
         found.cards[..stated].iter().for_each(|card| _ = self.facts.remove(&card.id));
+
+        let again: HashSet<&String> = found.cards.iter().map(|card| &card.id).collect();
+        let asked: HashSet<&str> = requests.iter().map(|request| request.id.as_str()).collect();
+        for card in all
+            .cards
+            .iter()
+            .filter(|card| !again.contains(&card.id) && card.request().is_some_and(|id| asked.contains(id)))
+        {
+            self.facts
+                .entry(card.id.clone())
+                .or_insert(Fact { found: Found::NoLonger, decision: Some(Decision::Include) });
+        }
 
         let mut report =
             CardsReport::new(&requests, &found, card_ids(&requests, &found, &all.cards), &corpus, unclear);
@@ -179,15 +218,30 @@ impl Stored {
         let mut new = SearchRecord::new(draft.sources.clone(), report.documents, draft.merged(&[], &report));
         new.requests.iter_mut().for_each(|request| request.to_review = 0);
         new.skipped = report.skipped;
+        self.skipped.clone_from(&new.skipped);
         self.add(new);
         Ok(())
     }
 
-    /// A request keeps its earlier search, and so its date, unless the `new` one differs.
+    /// A request keeps an earlier search, and so its date, if that was as complete and found the same, or if it found
+    /// what a changed corpus no longer has.
     fn add(&mut self, mut new: SearchRecord) {
         for old in &mut self.searches {
-            let is_alike = old.corpus == new.corpus && old.skipped == new.skipped;
-            new.requests.retain(|request| !(is_alike && old.requests.contains(request)));
+            let is_as_complete =
+                old.skipped == new.skipped || !old.skipped.iter().any(|skipped| skipped.may_hold_text);
+            let earlier: HashMap<&String, &SearchedRequest> =
+                old.requests.iter().map(|request| (&request.id, request)).collect();
+            let stands = |request: &SearchedRequest| {
+                earlier.get(&request.id).is_some_and(|&earlier| match old.corpus == new.corpus {
+                    true => is_as_complete && earlier == request,
+                    false => {
+                        earlier.mentions > 0
+                            && request.mentions == 0
+                            && earlier.cards.len() == request.cards.len()
+                    }
+                })
+            };
+            new.requests.retain(|request| !stands(request));
             let again: BTreeSet<&String> = new.requests.iter().map(|request| &request.id).collect();
             old.requests.retain(|request| !again.contains(&request.id));
         }
@@ -196,7 +250,8 @@ impl Stored {
     }
 
     fn decided(self, mut cards: Vec<Card>, review: PathBuf) -> Register {
-        let Self { facts, mut searches, .. } = self;
+        let Self { facts, mut searches, skipped, .. } = self;
+        let gaps = skipped.iter().filter(|skipped| skipped.may_hold_text);
         let decision = |id: &String| facts.get(id).map_or(Some(Decision::Include), |fact| fact.decision);
         for SearchedRequest { cards, undecided, .. } in
             searches.iter_mut().flat_map(|search| &mut search.requests)
@@ -210,6 +265,7 @@ impl Stored {
             rejected: facts.keys().filter(|id| decision(id) == Some(Decision::Reject)).cloned().collect(),
             searches,
             rows: facts.len(),
+            gaps: gaps.map(|skipped| format!("{} ({})", skipped.what, skipped.count)).collect(),
             undecided: facts.values().filter(|fact| fact.decision.is_none()).count(),
             review,
         }

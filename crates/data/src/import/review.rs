@@ -23,11 +23,20 @@ pub enum Decision {
     Reject,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Found {
+    InOwnRecords,
+    /// It may be a namesake's, so it has no decision until someone makes one.
+    ByNameOnly,
+    /// The sheet once gave it, perhaps by mistake.
+    NoLonger,
+}
+
 /// A proposed card's place in the review.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fact {
-    /// It may be a namesake's, so it has no decision until someone makes one.
-    pub in_doubt: bool,
+    pub found: Found,
     pub decision: Option<Decision>,
 }
 
@@ -101,7 +110,7 @@ impl Review {
             let id = cell(id).strip_prefix('\'').unwrap_or(cell(id));
             if !is_known(id) {
                 return Err(refused("no proposed fact has that id")
-                    .hint("a value that is missing belongs in the sheet of requests"));
+                    .hint("delete the row; a value is added or corrected in the sheet of requests"));
             }
             if review.decisions.insert(id.to_owned(), decided).is_some_and(|earlier| earlier != decided) {
                 return Err(refused("an earlier row has the same id and another decision"));
@@ -124,8 +133,11 @@ impl Review {
         };
         write(COLUMNS, &self.added);
         for (card, fact) in rows {
-            let found =
-                if fact.in_doubt { "by name only: may be a namesake's" } else { "in their own records" };
+            let found = match fact.found {
+                Found::InOwnRecords => "in their own records",
+                Found::ByNameOnly => "by name only: may be a namesake's",
+                Found::NoLonger => "no longer in the sheet or the corpus",
+            };
             let decision = match fact.decision {
                 Some(Decision::Include) => "include",
                 Some(Decision::Reject) => "reject",
