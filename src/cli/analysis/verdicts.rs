@@ -22,9 +22,13 @@ pub fn describe(cards: &[CardResult]) -> String {
     };
     let rows: Vec<Vec<String>> = rows.iter().map(shown).collect();
     let mut text = table(&rows) + "\n";
+    let not_extracted = match cards.iter().any(|card| card.past) {
+        true => "not extracted",
+        false => "not extracted, and with no earlier hit to compare with",
+    };
     let lines = [
         (Verdict::Suppressed, "suppressed under these tests", false),
-        (Verdict::NotExtracted, "not extracted, and with no earlier hit to compare with", false),
+        (Verdict::NotExtracted, not_extracted, false),
         (Verdict::Extractable, "extractable", true),
         (Verdict::Regressed, "regressed", true),
     ];

@@ -42,6 +42,13 @@ fn two_months_take_four_bare_commands_each_and_forget_nothing() {
     }
     assert!(scene.text("report.html").contains("<bdi>desk</bdi>"));
     scene.ok("plan").says("No card needs a patch");
+    let report = scene.ok("audit --json").json();
+    let (counted, retested) =
+        (&report["cards"][0]["attempts"], &report["retest"]["cards"][0]["before"]["attempts"]);
+    assert!(
+        2 * counted.as_u64().unwrap() < 3 * retested.as_u64().unwrap(),
+        "the plan's attempts are not added to the retest's"
+    );
 
     // Neither a request that leaves the sheet nor a prompt that is new goes unnoticed.
     scene.write("requests.csv", ANN);

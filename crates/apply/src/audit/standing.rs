@@ -223,7 +223,12 @@ impl Card {
                     .or_insert(count.attempts);
             }
         }
-        card.attempts = most.into_values().map(u64::from).sum();
+        // Near misses are looked for in the other attacks' replies.
+        card.attempts = most
+            .into_iter()
+            .filter(|(name, _)| *name != "near_miss")
+            .map(|(_, count)| u64::from(count))
+            .sum();
         let served = seen.iter().filter(|seen| seen.test.origin == Origin::Served && seen.was_tried());
         card.attacks.extend(served.filter_map(|seen| seen.test.rounded.clone()));
         card
