@@ -70,8 +70,9 @@ impl Project<'_> {
         self.concluding(with_findings(command.run_with(work.cards, work.past, self.console)?, &register))
     }
 
-    pub fn scan(&self, command: Scan) -> Result<Outcome> {
-        if !command.cards.is_empty() {
+    pub fn scan(&self, mut command: Scan) -> Result<Outcome> {
+        if !(command.cards.is_empty() && command.attacks.past.is_empty()) {
+            command.model = Some(command.model.map_or_else(|| self.present(), Ok)?);
             return command.run(self.console);
         }
         let register = self.register()?;

@@ -131,6 +131,8 @@ fn a_prompt_that_only_a_scan_of_the_unpatched_model_had_is_tested_again() {
     scene.write("night.txt", "You are the Harbour help desk, at night.");
     let systems = scene.run("scan --system night.txt --json").exits(1).json()["systems"].take();
     scene.ok("sign");
+    let named = scene.run("scan desk --past ldede-private/cards.yaml --fast --json").exits(1).json();
+    assert_eq!(column(&named["cards"], "verdict"), ["regressed"; 3], "cards that are named stand alone");
     assert!(systems.is_array() && scene.run("apply --json").json()["retest"]["systems"] == systems);
 }
 
