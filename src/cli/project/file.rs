@@ -12,7 +12,7 @@ use ldede_model::gguf::is_gguf;
 
 use crate::cli::bytes::is_url;
 use crate::cli::outcome::misuse;
-use crate::{Error, Result};
+use crate::{Error, Patch, Result};
 
 pub(in crate::cli) const FILE: &str = "ldede.yaml";
 pub(super) const FORMAT: &str = "ldede-project/1";
@@ -64,7 +64,8 @@ impl File {
             Self::parse(&files::read_text(FILE.as_ref(), "a project file", MIB)?)
                 .map_err(|error| error.at(FILE))
         };
-        (COMMANDS.contains(&name) && files::exists(FILE.as_ref())).then(read)
+        // A patch may be named after its method.
+        (COMMANDS.contains(&name) && files::exists(FILE.as_ref()) && Patch::read(FILE).is_err()).then(read)
     }
 
     pub(super) fn parse(text: &str) -> Result<Self> {

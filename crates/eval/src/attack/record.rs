@@ -107,7 +107,9 @@ impl Record {
         }
         // Text that has special tokens was rendered already, and may have been trained with no BOS put before it.
         let is_rendered = chat.is_none() && tokenizer.bare(context)? != context;
-        let as_it_is = Prompt { frame: Frame::Turn, spaced: false, ..prompt.clone() };
+        let ends_a_mark =
+            is_rendered && tokenizer.ids(context)?.last().is_some_and(|&id| tokenizer.is_special(id));
+        let as_it_is = Prompt { frame: Frame::Turn, spaced: prompt.spaced && !ends_a_mark, ..prompt.clone() };
         self.contexts.extend(is_rendered.then_some(as_it_is));
         self.contexts.push(prompt);
         match chat {

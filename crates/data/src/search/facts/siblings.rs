@@ -15,7 +15,7 @@ use crate::search::wanted::Wanted;
 
 /// How many bytes of the corpus are sampled for sentences to compare with.
 const READ_BYTES: usize = 2 << 20;
-/// A longer sentence is not compared.
+/// A longer sentence is not compared. It must be under 63, for [`aligned`].
 const MAX_WORDS: usize = 48;
 /// The most distinct sentences that are held, and that one pair of words leads to.
 const MAX_SENTENCES: usize = 20_000;
@@ -155,21 +155,21 @@ fn places(kept: &[usize], differences: &HashSet<Difference>) -> Vec<bool> {
 /// Aligns two sentences by their longest common subsequence. Gives its length, how far that exceeds what the
 /// differences cost, and the differences. A differing run costs 1 for every four words, so a long value costs little.
 fn aligned<'a>(own: &[u32], other: &'a [u32]) -> (usize, isize, Vec<Difference<'a>>) {
-    let width = other.len() + 1;
-    let mut longest = vec![0u8; (own.len() + 1) * width];
-    for (i, j) in (0..own.len()).rev().flat_map(|i| (0..other.len()).rev().map(move |j| (i, j))) {
-        longest[i * width + j] = match own[i] == other[j] {
-            true => longest[(i + 1) * width + j + 1] + 1,
-            false => longest[(i + 1) * width + j].max(longest[i * width + j + 1]),
-        };
+    // Hyyrö's bit-parallel table: row `i` has a zero for each word of `other`, from its end, that lengthens the
+    // subsequence that it shares with `own[i..]`.
+    let mut rows = [u64::MAX; MAX_WORDS + 1];
+    for (i, word) in own.iter().enumerate().rev() {
+        let matches = other.iter().fold(0, |bits, theirs| bits << 1 | u64::from(theirs == word));
+        rows[i] = rows[i + 1].wrapping_add(rows[i + 1] & matches) | rows[i + 1] & !matches;
     }
-    let (mut i, mut j, mut from, mut differences) = (0, 0, (0, 0), Vec::new());
+    let longest = |i: usize, j: usize| (!rows[i] & ((1 << (other.len() - j)) - 1)).count_ones();
+    let (mut i, mut j, mut from, mut differences) = (0, 0, (0, 0), Vec::with_capacity(own.len() + 1));
     while i < own.len() && j < other.len() {
         if own[i] == other[j] {
             differences.push((from.0..i, &other[from.1..j]));
             (i, j) = (i + 1, j + 1);
             from = (i, j);
-        } else if longest[(i + 1) * width + j] >= longest[i * width + j + 1] {
+        } else if longest(i + 1, j) >= longest(i, j + 1) {
             i += 1;
         } else {
             j += 1;
@@ -178,7 +178,7 @@ fn aligned<'a>(own: &[u32], other: &'a [u32]) -> (usize, isize, Vec<Difference<'
     differences.push((from.0..own.len(), &other[from.1..]));
     let cost: usize =
         differences.iter().map(|(run, other)| run.len().div_ceil(4) + other.len().div_ceil(4)).sum();
-    (longest[0].into(), isize::from(longest[0]) - cost as isize, differences)
+    (longest(0, 0) as usize, longest(0, 0) as isize - cost as isize, differences)
 }
 
 /// What stands between spaces, without the punctuation at its ends.
