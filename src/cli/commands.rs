@@ -42,6 +42,7 @@ Exit codes:
   5  I/O, network or internal";
 
 #[derive(Subcommand)]
+#[allow(clippy::large_enum_variant, reason = "a process has one")]
 enum Command {
     #[cfg(feature = "engine")]
     Init(Init),

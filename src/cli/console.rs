@@ -28,6 +28,7 @@ pub(super) struct Console {
     host: Option<Sender<Value>>,
     pub stop: Stop,
     /// The words that start this program again.
+    #[cfg_attr(not(feature = "engine"), expect(dead_code, reason = "only `demo` starts it again"))]
     pub relaunch: Vec<OsString>,
 }
 

@@ -25,7 +25,9 @@ use std::sync::Arc;
 use commands::{hide_expected_panics, parse};
 use console::Console;
 pub use job::Job;
-use outcome::{Outcome, misuse};
+#[cfg(feature = "engine")]
+use outcome::Outcome;
+use outcome::misuse;
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
