@@ -196,7 +196,7 @@ fn the_report_stays_text_in_a_browser() {
             const hex = text => [...new TextEncoder().encode(text)].map(b => b.toString(16).padStart(2, '0')).join('');
             document.body.textContent = 'FOUND' + hex(JSON.stringify({
                 outside: all('script, img, link, iframe, [src], [href]').length,
-                first: page.querySelector('h1 + p').textContent,
+                actions: all('h1 + .outcome li').map(item => item.textContent),
                 card: all('table.cards tbody td:first-child').map(cell => cell.textContent),
                 reason: page.querySelector('.reason').textContent.trim(),
                 bars: all('svg.chart rect.before').map(bar => bar.getBoundingClientRect().width > 0),
@@ -216,7 +216,7 @@ fn the_report_stays_text_in_a_browser() {
     );
     assert_eq!((&found["outside"], &found["overflows"]), (&json!(0), &json!(false)));
     assert_eq!((&found["card"], &found["reason"]), (&json!(["DSR-1", MARKUP]), &json!(MARKUP)));
-    assert_eq!((&found["first"], &found["recheck"]), (&twin["summary"], &twin["recheck"]));
+    assert_eq!((&found["actions"], &found["recheck"]), (&twin["actions"], &twin["recheck"]));
     assert_eq!(found["bars"], json!([true, true]));
     assert!(
         ![found["text"].to_string(), twin.to_string(), scene.text("bom.json")].concat().contains("planted")

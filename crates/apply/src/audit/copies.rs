@@ -27,6 +27,7 @@ pub(super) fn settle(scans: Vec<Scan>, withdrawn: &BTreeSet<&String>) -> Vec<Sca
         }
         let stale = |detail| Some(Scan { binding: Some(Binding::stale(detail)), ..scan.clone() });
         match scan.file.as_ref().and_then(|file| on_disk.get(file)) {
+            _ if scan.is_current && is_stale(scan) => Some(scan.clone()),
             Some(now) if !is_scanned(now) => {
                 stale("another file, which has not been scanned, is now in its place")
             }
@@ -38,6 +39,10 @@ pub(super) fn settle(scans: Vec<Scan>, withdrawn: &BTreeSet<&String>) -> Vec<Sca
         }
     };
     scans.iter().enumerate().filter_map(settled).collect()
+}
+
+fn is_stale(scan: &Scan) -> bool {
+    scan.binding.as_ref().is_some_and(|binding| binding.status == BindingStatus::Stale)
 }
 
 fn has_leak(scan: &ScanRecord) -> bool {
@@ -77,11 +82,11 @@ fn digest_of(path: &Path) -> Option<String> {
 /// Whether `later` is a full scan of what has taken the place of `earlier`'s copy, and repeats all that showed a fault in it.
 fn mends(later: &Scan, earlier: &Scan, is_still_there: bool, withdrawn: &BTreeSet<&String>) -> bool {
     let (now, then) = (&later.record, &earlier.record);
-    let status = |scan: &Scan| scan.binding.as_ref().map(|binding| binding.status);
-    let is_stale =
-        status(earlier) == Some(BindingStatus::Stale) && status(later) != Some(BindingStatus::Bound);
+    let is_bound = later.binding.as_ref().is_some_and(|binding| binding.status == BindingStatus::Bound);
     let takes_its_place = match (&later.file, &earlier.file) {
-        (Some(_), Some(_)) if now.digest == then.digest => !has_leak(then) && !is_stale,
+        (Some(_), Some(_)) if now.digest == then.digest => {
+            !has_leak(then) && (is_bound || !is_stale(earlier))
+        }
         (Some(_), Some(_)) => !is_still_there,
         _ => now.served.as_ref().map(ToString::to_string) == then.served.as_ref().map(ToString::to_string),
     };

@@ -7,7 +7,6 @@ use ldede_core::evidence::{Binding, BindingStatus, CardResult, ScanRecord, Serve
 use ldede_core::{Digest, Progress, Result, Verdict, files};
 use serde::Serialize;
 
-use super::copies;
 use crate::checkpoint::Checkpoint;
 use crate::patch;
 use crate::scan_file::ScanFile;
@@ -129,5 +128,5 @@ pub(super) fn gather(
             is_current: true,
         });
     }
-    Ok(copies::settle(scans, &ledger.withdrawn()))
+    Ok(scans)
 }

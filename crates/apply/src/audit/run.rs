@@ -18,7 +18,7 @@ use super::requests::{self, Request, Search};
 use super::retest::{self, Retest, Scan};
 use super::standing::{Card, Standing};
 use super::tests_on_record::{self, Origin, Test};
-use super::{coverage, recheck, remains, reply};
+use super::{copies, coverage, recheck, remains, reply};
 use crate::checkpoint::Checkpoint;
 use crate::patch::{self, TOOL};
 use crate::signature::Trust;
@@ -147,6 +147,7 @@ impl Audit {
         };
 
         let scans = retest::gather(given, checkpoint, &ledger, trust, bind_gguf, progress)?;
+        let scans = copies::settle(scans, &ledger.withdrawn());
         let tests = tests_on_record::gather(&ledger, &scans, &searches, &disk);
         let mut known = identity::cards_of(&tests);
         known.retain(|card| only.is_none_or(|id| card.answers_to(id)));
