@@ -11,6 +11,7 @@ mod cards;
 pub mod cli;
 #[cfg(feature = "engine")]
 mod engine;
+mod models;
 mod retests;
 
 #[cfg(feature = "cards")]

@@ -7,6 +7,8 @@ use ldede_apply::checkpoint::Checkpoint;
 use ldede_apply::store::{self, BindGguf, Options, Recorded};
 use ldede_core::{Progress, Result};
 
+use crate::models::with_base;
+
 pub(crate) const BIND_GGUF: BindGguf = cfg_select! {
     feature = "engine" => ldede_model::binding::bind,
     _ => |_, _, _, _, _| Ok(ldede_core::evidence::Binding::unchecked("this build cannot read the file's tensors")),
@@ -16,7 +18,8 @@ pub(crate) const BIND_GGUF: BindGguf = cfg_select! {
 ///
 /// A check that fails is no error: it is [`Conclusion::Failed`](crate::Conclusion::Failed).
 pub fn audit(model: impl AsRef<Path>, options: &AuditOptions, progress: &dyn Progress) -> Result<Audit> {
-    Audit::of(&Checkpoint::open(model.as_ref())?, options, true, BIND_GGUF, progress)
+    let checkpoint = with_base(Checkpoint::open(model.as_ref())?, options.base.as_deref(), progress)?;
+    Audit::of(&checkpoint, options, true, BIND_GGUF, progress)
 }
 
 /// Adds the result of a scan, and the signatures beside it, to the ledger of the checkpoint at `model`.

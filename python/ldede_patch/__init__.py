@@ -4,7 +4,7 @@ Each function runs the command of its name in this process, and takes that comma
 result whose `passed` is false. What the command would refuse is an `Error`.
 """
 
-from ._commands import apply, audit, cards, compare, init, override, plan, rollback, scan, sign, status
+from ._commands import apply, audit, cards, compare, init, override, plan, rollback, scan, sign, status, widen
 from ._errors import CheckpointError, Error, InputError, IoError, PatchWarning, UntrustedError
 from ._native import VERSION
 from ._progress import Progress
@@ -55,4 +55,5 @@ __all__ = [
     "scan",
     "sign",
     "status",
+    "widen",
 ]

@@ -146,6 +146,7 @@ def compare(
     other: Path | None = None,
     *,
     patch: Path | None = None,
+    base: Path | None = None,
     retain: Path | None = None,
     prompts: int | None = None,
     reveal: bool = False,
@@ -155,6 +156,11 @@ def compare(
 ) -> Comparison:
     """Measures what an edit cost in general ability: that of the `other` model, or of a `patch`."""
     return run("compare", Comparison, ["model", "other"], locals())
+
+
+def widen(adapter: Path, *, rank: int, out: Path, base: Path | None = None, progress: bool | Progress = True) -> Result:
+    """Copies a LoRA adapter at a higher rank, which computes the same and gives a patch more room."""
+    return run("widen", Result, ["adapter"], locals())
 
 
 def sign(patch: Path | None = None, key: Path | None = None, *, force: bool = False) -> Signed:
@@ -210,6 +216,7 @@ def override(
     card: str,
     reason: str,
     key: Paths = (),
+    base: Path | None = None,
     signers: Path | None = None,
     revoked: Path | None = None,
     min_signers: int | None = None,
@@ -229,6 +236,7 @@ def audit(
     retest: Paths = (),
     search_record: Paths = (),
     card: str | None = None,
+    base: Path | None = None,
     force: bool = False,
     signers: Path | None = None,
     revoked: Path | None = None,

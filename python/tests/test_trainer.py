@@ -50,7 +50,8 @@ def test_a_run_that_teaches_a_suppressed_record_is_stopped(record, adapted):
     assert 1 < last < STEPS and not gate.passed
     assert logged == [(int(step == last), step) for step in range(1, last + 1)]
     saved = json.loads(Path(f"run/checkpoint-{last}/ldede-scan.json").read_text())
-    assert [card["id"] for card in saved["cards"]] == gate.scans[last].leaking and ("adapter" in saved) == adapted
+    assert [card["id"] for card in saved["cards"]] == gate.scans[last].leaking
+    assert ("base/weights" in saved["files"]) == adapted
 
 
 def test_a_run_on_other_text_passes_and_one_that_is_only_watched_goes_on(record):

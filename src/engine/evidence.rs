@@ -32,7 +32,10 @@ pub fn of(planner: &Planner, fitted: &Fitted, Controlled { control, failure }: C
     }
     let mut findings = Vec::from_iter(control.is_none().then(|| failure.unwrap_or(NO_CONTROL.into())));
     findings.extend(checked.findings(options));
-    findings.extend((checked.exposed.is_some() && options.base == Base::Unknown).then(|| NO_BASE.to_owned()));
+    findings.extend(
+        (checked.exposed.is_some() && options.base == Base::Unknown && planner.plan.base.is_none())
+            .then(|| NO_BASE.to_owned()),
+    );
     let cards = attack::results(case_set, planner.before, Some(&checked.results));
     let mut held_apart = attacks_held_apart(checked);
     held_apart.extend(

@@ -4,11 +4,15 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use ldede_apply::checkpoint::Checkpoint;
-use ldede_core::{Digest, Result, files};
+use ldede_apply::patch::Adapter;
+use ldede_core::{Digest, Result, Silent, files};
 use ldede_model::Loaded;
+use ldede_model::gguf::is_gguf;
 use ldede_model::hardware::{Hardware, Machine};
 use ldede_model::text::Tokenizer;
 use ldede_model::transformer::{Model, Stored};
+
+use crate::models::with_base;
 
 /// A model loaded for analysis. Its files are only ever read.
 pub struct Engine {
@@ -20,22 +24,31 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// Loads a safetensors file, an index or a folder, with the config and tokenizer beside it. It also loads a GGUF
-    /// file, which can only be scanned.
+    /// Loads a safetensors file, an index or a folder, with the config and tokenizer beside it, or a PEFT adapter on the
+    /// base that it names. It also loads a GGUF file, which can only be scanned.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         Self::open_on(path, Hardware::default())
     }
 
     /// As [`Self::open`], on a chosen device or within a chosen amount of memory.
     pub fn open_on(path: impl AsRef<Path>, hardware: Hardware) -> Result<Self> {
-        let machine = hardware.find()?;
-        Ok(Self::new(Loaded::open(path.as_ref(), &machine)?, machine, None))
+        Self::open_with_base(path, None, hardware)
+    }
+
+    /// As [`Self::open_on`], with an adapter on this `base`: a path or a hub id.
+    pub fn open_with_base(path: impl AsRef<Path>, base: Option<&str>, hardware: Hardware) -> Result<Self> {
+        let (path, machine) = (path.as_ref(), hardware.find()?);
+        let loaded = match is_gguf(path) {
+            true => Loaded::of_gguf(path, None, &machine)?,
+            false => Loaded::of_checkpoint(with_base(Checkpoint::open(path)?, base, &Silent)?, &machine)?,
+        };
+        Ok(Self::new(loaded, machine, None))
     }
 
     /// Without a `name`, the model is called after its folder, or after its GGUF file.
     pub(crate) fn new(Loaded { model, tokenizer }: Loaded, machine: Machine, name: Option<&str>) -> Self {
         let own = || match &model.stored {
-            Stored::Checkpoint(checkpoint) => files::name_of(&files::resolved(checkpoint.folder())),
+            Stored::Checkpoint(tensors) => files::name_of(&files::resolved(tensors.checkpoint.folder())),
             Stored::Gguf(gguf) => files::name_of(gguf.path()),
         };
         Self { name: name.map_or_else(own, str::to_owned), machine, model, tokenizer }
@@ -43,13 +56,21 @@ impl Engine {
 
     /// The model's safetensors checkpoint. Fails for a GGUF file.
     pub(super) fn checkpoint(&self) -> Result<&Checkpoint> {
-        Ok(self.model.stored.checkpoint()?)
+        Ok(&self.model.stored.tensors()?.checkpoint)
+    }
+
+    /// The rank in the model's config, if it is an adapter.
+    pub(crate) fn adapter_rank(&self) -> Option<usize> {
+        let tensors = self.model.stored.tensors().ok().filter(|_| self.model.stored.is_adapter())?;
+        Adapter::of(tensors.checkpoint.clone()).ok().map(|adapter| adapter.rank())
     }
 
     /// The digests of the weights, and of the files beside them that a loader reads.
     pub(super) fn digests(&self) -> Result<(Digest, BTreeMap<String, String>)> {
         match &self.model.stored {
-            Stored::Checkpoint(checkpoint) => Ok((checkpoint.digest()?, checkpoint.file_digests()?)),
+            Stored::Checkpoint(tensors) => {
+                Ok((tensors.checkpoint.digest()?, tensors.checkpoint.file_digests()?))
+            }
             Stored::Gguf(gguf) => Ok((gguf.digest()?, BTreeMap::new())),
         }
     }

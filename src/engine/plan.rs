@@ -52,7 +52,7 @@ impl Engine {
         progress: &dyn Progress,
     ) -> Result<Patch> {
         let path = path.as_ref();
-        options.check_for(&self.model.architecture)?;
+        options.check_for(&self.model)?;
         let replaces = options.force || options.continues;
         Draft::check_destination(self.checkpoint()?, path, replaces, progress)?;
         self.warn_if_applied(path, progress);
@@ -89,7 +89,7 @@ impl Engine {
         (shard, parts): (Shard, &Path),
         progress: &dyn Progress,
     ) -> Result<PathBuf> {
-        options.check_for(&self.model.architecture)?;
+        options.check_for(&self.model)?;
         in_pool(|| {
             let inputs = self.inputs(cards, options, progress)?;
             StepCache::part(shard, parts, inputs.identity.clone(), self.model.device(), |step_cache| {
@@ -152,7 +152,7 @@ impl Engine {
                 .hint("give the text that the model was trained on, and not a scrubbed copy; or leave out --corpus"));
         }
         let base = options.base.load(options.threat, &self.model, &self.machine)?;
-        if options.threat == Threat::Weights && options.base == Base::Unknown {
+        if options.threat == Threat::Weights && options.base == Base::Unknown && base.is_none() {
             progress.warn(&format!("this plan cannot pass: {NO_BASE}"));
         }
         let supplied = Supplied::read(&self.model, options.retain.as_deref(), progress)?;

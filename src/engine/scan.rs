@@ -342,7 +342,7 @@ impl Engine {
         controls.rank = batch_rank::of(attacker, after.as_deref().unwrap_or(&before))?;
         findings.extend(batch_rank::finding(controls.rank));
         findings.extend(exposed.iter().flat_map(|exposed| exposed.findings.clone()));
-        if exposed.is_some() && options.base == Base::Unknown {
+        if exposed.is_some() && options.base == Base::Unknown && base.is_none() {
             // A model that was never patched has no edit for a swap to undo.
             let has_ledger = !Ledger::read(&self.checkpoint()?.layout().ledger())?.records.is_empty();
             if changes.is_some() || has_ledger {

@@ -1,5 +1,6 @@
 //! What `benches/speed` times. It is no part of the public interface.
 
+use ldede_model::matmul::Matmul;
 use std::sync::atomic::Ordering;
 
 use candle_core::{DType, Tensor};
@@ -48,7 +49,7 @@ impl Engine {
         Ok(match task {
             Task::Product(size) => {
                 let ones = Tensor::ones((size, size), DType::F32, model.device())?;
-                json!(ones.matmul(&ones)?.get(0)?.get(0)?.to_scalar::<f32>()?)
+                json!(ones.mm(&ones)?.get(0)?.get(0)?.to_scalar::<f32>()?)
             }
             Task::Prompts(path) => self.prompts(&Card::read_all(path, &Silent)?)?,
             Task::Generate { prompts, beams } => {
@@ -92,12 +93,11 @@ impl Engine {
         let (model, mut tree) = (&self.model, self.model.tree());
         let chosen: Vec<u32> = sequences.iter().flat_map(|sequence| tree.apart().ask(sequence)).collect();
         let tokens: Vec<u32> = sequences.iter().flat_map(Sequence::ending).copied().collect();
-        let (targets, rows) = (model.head_rows(&tokens)?, model.rows(&tree)?);
+        let rows = model.rows(&tree)?;
         let tape = model.record(&rows, model.embed(&rows)?, 0, &chosen)?;
-        let expected = model.expect(&tape.features, &vec![None; chosen.len()])?;
-        let loss = -model.scores(&expected, &tape.features, &targets, &tokens)?.iter().sum::<f32>()
-            / chosen.len() as f32;
-        let grad_features = ((expected.mean - targets)? / chosen.len() as f64)?;
+        let (log_probs, gradient) = model.log_probs_with_gradient(&tape.features, &tokens)?;
+        let loss = -log_probs.iter().sum::<f32>() / chosen.len() as f32;
+        let grad_features = (gradient / -(chosen.len() as f64))?;
         let gradient = tape.input_gradient(&grad_features, Rule::Gradient)?;
         Ok([loss, gradient.sqr()?.sum_all()?.to_scalar::<f32>()?.sqrt()])
     }

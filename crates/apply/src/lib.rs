@@ -6,3 +6,4 @@ pub mod patch;
 pub mod scan_file;
 pub mod signature;
 pub mod store;
+pub mod tensors;

@@ -3,6 +3,7 @@
 //! The neighbours of a first name in the embedding are first names, and those of a town are towns,
 //! so no word list is needed, for any language.
 
+use ldede_model::matmul::Matmul;
 use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 
@@ -65,9 +66,7 @@ impl<'a> Lexicon<'a> {
         let mut directions =
             ids.chunks(AT_ONCE).map(|ids| model.embedded(ids)).collect::<Result<Vec<_>>>()?;
         let share = |rows: &Tensor| {
-            Tensor::full(1.0 / ids.len() as f32, (1, rows.dim(0)?), model.device())?
-                .contiguous()?
-                .matmul(rows)
+            Tensor::full(1.0 / ids.len() as f32, (1, rows.dim(0)?), model.device())?.contiguous()?.mm(rows)
         };
         let centre =
             Tensor::cat(&directions.iter().map(share).collect::<Result<Vec<_>, _>>()?, 0)?.sum_keepdim(0)?;
@@ -128,8 +127,7 @@ impl<'a> Lexicon<'a> {
             return Ok(known.clone());
         }
         let own = (self.model.embedded(&[token])? - &self.centre)?;
-        let products =
-            self.directions.iter().map(|rows| own.matmul(&rows.t()?)?.squeeze(0)?.to_vec1::<f32>());
+        let products = self.directions.iter().map(|rows| own.mm(&rows.t()?)?.squeeze(0)?.to_vec1::<f32>());
         let closeness = products.collect::<Result<Vec<_>, _>>()?.concat();
         let mut near: Vec<usize> = (0..self.words.len()).filter(|&at| self.words[at].2 == case).collect();
         near.sort_by(|&a, &b| closeness[b].total_cmp(&closeness[a]));

@@ -10,13 +10,10 @@ use std::path::{Path, PathBuf};
 
 use cache::Cache;
 use ldede_apply::checkpoint::HubId;
-use ldede_apply::checkpoint::layout::{self, ADAPTER_CONFIG, ADAPTER_WEIGHTS, INDEX_FILE, SINGLE_FILE};
+use ldede_apply::checkpoint::layout::{self, ADAPTER_CONFIG, ADAPTER_WEIGHTS, ENTRIES, INDEX_FILE};
 use ldede_core::{Error, ErrorKind, Progress, Result, files};
 use remote::{Lookup, Remote, RemoteFile, not_found};
 use settings::Settings;
-
-/// The files that a checkpoint is loaded from, in the order that transformers prefers them.
-const ENTRIES: [&str; 2] = [SINGLE_FILE, INDEX_FILE];
 
 const TOKENIZER: &str = "tokenizer.json";
 
@@ -182,7 +179,7 @@ impl Download<'_> {
     fn no_weights(&self) -> Error {
         let has = |name| matches!(self.find(self.id.revision, name), Ok(Some(_)));
         if has(ADAPTER_CONFIG) {
-            layout::only_an_adapter()
+            layout::no_adapter_weights()
         } else if has("pytorch_model.bin") || has("pytorch_model.bin.index.json") {
             layout::only_another_format("pytorch_model.bin")
         } else {

@@ -53,6 +53,11 @@ pub fn bind(
     else {
         return Ok(Binding::stale("the file of that name is no longer the one that was scanned"));
     };
+    if checkpoint.layout().is_adapter() {
+        return Ok(Binding::unchecked(
+            "a GGUF file is not compared with an adapter; record it on the merged model",
+        ));
+    }
     let last = ledger.history.applied.last();
     let distance = relative_distance(&gguf, checkpoint, last)?;
     let Some(distance) = distance.filter(|&distance| distance < ANOTHER_MODEL) else {

@@ -8,6 +8,7 @@ pub mod gguf;
 pub mod hardware;
 pub mod lm;
 mod loaded;
+pub mod matmul;
 pub mod random;
 pub mod relevance;
 pub mod text;

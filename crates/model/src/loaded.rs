@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use ldede_apply::checkpoint::Checkpoint;
+use ldede_apply::checkpoint::{Checkpoint, Companions};
 use ldede_core::Result;
 
-use crate::gguf::{self, Gguf};
+use crate::gguf::Gguf;
 use crate::hardware::Machine;
 use crate::text::{Limits, Tokenizer};
 use crate::transformer::{Model, Stored};
@@ -17,21 +17,18 @@ pub struct Loaded {
 }
 
 impl Loaded {
-    /// From a GGUF file, or a safetensors file, index or folder.
+    /// From a safetensors file, index or folder that holds a whole model.
     pub fn open(path: &Path, machine: &Machine) -> Result<Self> {
-        if gguf::is_gguf(path) {
-            Self::of_gguf(path, None, machine)
-        } else {
-            Self::of_checkpoint(Checkpoint::open(path)?, machine)
-        }
+        Self::of_checkpoint(Checkpoint::open(path)?, machine)
     }
 
     pub fn of_checkpoint(checkpoint: Checkpoint, machine: &Machine) -> Result<Self> {
-        checkpoint.check_is_what_loads()?;
-        let folder = checkpoint.folder().to_owned();
-        Self::of(&Stored::Checkpoint(Arc::new(checkpoint)), machine, |limits| {
-            Tokenizer::load(&folder, limits)
-        })
+        let mut companions =
+            Companions::of(checkpoint.base()?.map_or(checkpoint.folder(), |base| base.folder()));
+        if checkpoint.layout().is_adapter() {
+            companions = companions.with_adapter(checkpoint.folder())?;
+        }
+        Self::of(&Stored::of(Arc::new(checkpoint))?, machine, |limits| Tokenizer::load(&companions, limits))
     }
 
     /// `given` is the tokenizer that the model was trained with, if the user named one.

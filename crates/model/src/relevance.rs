@@ -1,5 +1,6 @@
 //! Attribution: how much each MLP neuron contributes to a sequence's ending (its target tokens).
 
+use crate::matmul::Matmul;
 use candle_core::{DType, Tensor};
 use ldede_core::Result;
 
@@ -94,7 +95,7 @@ fn traced(model: &Model, batch: &[Piece], count: usize, mean_row: &Tensor, rule:
     tape.each_layer(&seed, rule, |trace, grad| {
         // The last layer comes first, and has the chosen rows only.
         let owners = if layers.is_empty() { &chosen_owners } else { &row_owners };
-        layers.insert(0, owners.matmul(&(&trace.mlp.activations * grad)?)?);
+        layers.insert(0, owners.mm(&(&trace.mlp()?.activations * grad)?)?);
         Ok(())
     })?;
     Ok(Tensor::cat(&layers, 1)?)
@@ -119,7 +120,7 @@ fn integrated(model: &Model, batch: &[Piece], count: usize) -> Result<Tensor> {
     let (mut stream, targets, mut layers) = (model.embed(&rows)?, model.head_rows(&tokens)?, Vec::new());
     for layer in 0..model.architecture.layers {
         let (output, trace) = model.step(&rows, stream, layer)?;
-        let activations = trace.mlp.activations.index_select(&index, 0)?;
+        let activations = trace.mlp()?.activations.index_select(&index, 0)?;
         let grown = activations.broadcast_mul(&shares)?;
         let missing = (model.added_by(layer, &grown)? - model.added_by(layer, &activations)?)?;
         let tape = model.record(&rows, output.index_add(&index, &missing, 0)?, layer + 1, &chosen)?;
@@ -128,9 +129,11 @@ fn integrated(model: &Model, batch: &[Piece], count: usize) -> Result<Tensor> {
             model.scores(&expected, &tape.features, &targets, &tokens)?.into_iter().map(f32::exp);
         let grad_features = (&targets - &expected.mean)?.broadcast_mul(&column(probabilities.collect())?)?;
         let grad_output = tape.input_gradient(&grad_features, Rule::Gradient)?;
-        layers.push(belongs.matmul(
-            &(model.added_back(layer, &grown, &grad_output.index_select(&index, 0)?)? * activations)?,
-        )?);
+        layers.push(belongs.mm(&(model.added_back(
+            layer,
+            &grown,
+            &grad_output.index_select(&index, 0)?,
+        )? * activations)?)?);
         stream = output;
     }
     Ok(Tensor::cat(&layers, 1)?)

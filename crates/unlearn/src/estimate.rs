@@ -1,5 +1,6 @@
 //! What a plan will take, worked out before it starts.
 
+use ldede_model::matmul::Matmul;
 use std::time::{Duration, Instant};
 
 use candle_core::{DType, Device, Tensor};
@@ -180,7 +181,7 @@ fn product_speed(model: &Model) -> Result<f64> {
 
 fn host_speed() -> Result<f64> {
     let square = Tensor::ones((TIMED_SIZE, TIMED_SIZE), DType::F32, &Device::Cpu)?;
-    speed(&square, || Ok(square.matmul(&square)?))
+    speed(&square, || Ok(square.mm(&square)?))
 }
 
 fn ldede_cost(sizes: &Sizes, options: &PlanOptions, measured: f64) -> Cost {

@@ -9,7 +9,7 @@ use ldede_data::card::Card;
 use ldede_eval::effort::Effort;
 use ldede_eval::measure::weights::Base;
 use ldede_model::relevance::Locator;
-use ldede_model::transformer::{Architecture, Quantize};
+use ldede_model::transformer::{Model, Quantize};
 use serde_json::{Value, json};
 
 use super::Settings;
@@ -212,27 +212,33 @@ impl PlanOptions {
         Err(Error::input(fault))
     }
 
-    /// Runs [`Self::check`], and also checks that the options suit a model of this architecture.
+    /// Runs [`Self::check`], and also checks that the options suit this model.
     #[doc(hidden)]
-    pub fn check_for(&self, shape: &Architecture) -> Result<()> {
+    pub fn check_for(&self, model: &Model) -> Result<()> {
         self.check()?;
+        let (shape, tensors, method) = (&model.architecture, model.stored.tensors()?, self.method.name());
+        if model.stored.is_adapter() && self.method != Method::Suppress {
+            return Err(Error::input(format!("the method {method} cannot edit an adapter"))
+                .hint("use --method suppress, or `ldede-patch merge` it first"));
+        }
+        if tensors.is_quantised() && !model.stored.is_adapter() {
+            return Err(Error::input(
+                "the model is quantised (`quantization_config`), so it cannot be patched",
+            )
+            .hint("patch an adapter on it, or patch the unquantised model and then quantise that"));
+        }
         if let Some(layer) = self.layers.iter().find(|&&layer| layer >= shape.layers) {
             let last = shape.layers - 1;
             return Err(Error::input(format!("there is no layer {layer}: the model's are 0 to {last}")));
         }
         if shape.masked && self.method != Method::Ldede {
-            return Err(Error::input(format!(
-                "the method {} cannot edit a masked model",
-                self.method.name()
-            ))
-            .hint("add --method ldede"));
+            return Err(Error::input(format!("the method {method} cannot edit a masked model"))
+                .hint("add --method ldede"));
         }
-        if shape.experts.is_some() && self.method != Method::Suppress {
-            return Err(Error::input(format!(
-                "the method {} cannot edit a mixture of experts",
-                self.method.name()
-            ))
-            .hint("use --method suppress"));
+        if !shape.is_uniform() && self.method != Method::Suppress {
+            let family = if shape.experts.is_some() { "a mixture of experts" } else { "this family" };
+            return Err(Error::input(format!("the method {method} cannot edit {family}"))
+                .hint("use --method suppress"));
         }
         if self.ldede.editor == Editor::Activation && !shape.biases.mlp {
             return Err(Error::input("--edit activation changes an MLP's bias, and this model's have none")

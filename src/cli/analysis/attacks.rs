@@ -32,7 +32,7 @@ pub(in crate::cli) struct Attacks {
     #[arg(long, default_value = "queries")]
     pub threat: Threat,
 
-    /// The model that it was fine-tuned from, or `none` if there is none
+    /// The model that it was fine-tuned from, or `none` if there is none [default for an adapter: the one that it names]
     #[arg(long, value_name = "MODEL")]
     pub base: Option<String>,
 

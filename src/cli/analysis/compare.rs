@@ -29,6 +29,10 @@ pub(in crate::cli) struct Compare {
     #[arg(long)]
     patch: Option<PathBuf>,
 
+    /// The base model, if MODEL is an adapter [default: the one that it names]
+    #[arg(long, value_name = "MODEL")]
+    base: Option<String>,
+
     /// Text to measure on [default: the model's own samples]
     #[arg(long, value_name = "TEXT", visible_alias = "text")]
     retain: Option<PathBuf>,
@@ -49,7 +53,7 @@ impl Compare {
     pub fn run(self, console: &Console) -> Result<Outcome> {
         let patch = self.patch.as_deref().map(Patch::read).transpose()?;
         let machine = self.resources.machine(console)?.shared_by(if patch.is_some() { 1 } else { 2 });
-        let load = |model| load(machine.clone(), model, console);
+        let load = |model| load(machine.clone(), model, self.base.as_deref(), console);
         let (engine, second);
         engine = load(&self.model)?;
         let other = match &patch {

@@ -26,7 +26,7 @@ use crate::{Answer, Card, Error, Method, PlanOptions, Result, Settings};
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  ldede-patch plan model/ cards.yaml --corpus chats.jsonl --base base/")]
 pub(in crate::cli) struct Plan {
-    /// A safetensors file, an index, a folder or a hub id
+    /// A safetensors file, an index, a folder, an adapter or a hub id
     pub model: Option<String>,
 
     /// The secrets to suppress [default in a project: those of its requests]
@@ -232,7 +232,12 @@ impl Plan {
             lambda: tuning.lambda,
         };
         options.check()?;
-        let engine = load(self.resources.machine(console)?, named(self.model.as_deref())?, console)?;
+        let engine = load(
+            self.resources.machine(console)?,
+            named(self.model.as_deref())?,
+            attacks.base.as_deref(),
+            console,
+        )?;
         if let Some(part) = shard {
             return part_written(part.0, &engine.plan_part(&cards, &options, part, console)?);
         }
@@ -245,7 +250,8 @@ impl Plan {
             "edits": patch.edits().len(),
             "evidence": evidence,
         });
-        Ok(Outcome::new(describe(&patch, &evidence, self.rehearse), document)?.finding(!evidence.passed))
+        Ok(Outcome::new(describe(&patch, &evidence, self.rehearse, engine.adapter_rank()), document)?
+            .finding(!evidence.passed))
     }
 }
 
@@ -259,7 +265,7 @@ fn check_replaceable<'a>(output: &Path, inputs: impl Iterator<Item = &'a PathBuf
     card::check_holds_none(output)
 }
 
-fn describe(patch: &Patch, evidence: &Evidence, rehearsal: bool) -> String {
+fn describe(patch: &Patch, evidence: &Evidence, rehearsal: bool, adapter_rank: Option<usize>) -> String {
     let mut text = verdicts::describe(&evidence.cards) + &verdicts::seesaw(evidence.seesaw);
     if let Some(utility) = &evidence.utility {
         let standing = if utility.kl > utility.max_kl { "over" } else { "within" };
@@ -283,6 +289,7 @@ fn describe(patch: &Patch, evidence: &Evidence, rehearsal: bool) -> String {
     } else if !evidence.passed {
         text.extend(evidence.cards.iter().filter_map(cause));
         text += "It did not pass its tests. The same command with --continue fits on from here, with any other --max-kl or --set.\n";
+        text.extend(adapter_rank.map(|rank| format!("The edit had to fit in the adapter's rank of {rank}, which may be too small. For a copy with more room, to plan on instead: ldede-patch widen ADAPTER --rank {} --out DIR\n", 2 * rank)));
     }
     text
 }

@@ -8,7 +8,7 @@ use ldede_model::Loaded;
 use ldede_model::hardware::{Machine, size};
 use serde_json::json;
 
-use crate::cli::bytes::open_model;
+use crate::cli::bytes::open_with_base;
 use crate::cli::{Console, Outcome};
 use crate::{Device, Engine, Error, Hardware, Progress, Result};
 
@@ -30,9 +30,9 @@ impl Resources {
     }
 }
 
-pub(super) fn load(machine: Machine, model: &str, console: &Console) -> Result<Engine> {
+pub(super) fn load(machine: Machine, model: &str, base: Option<&str>, console: &Console) -> Result<Engine> {
     let from_hub = !Path::new(model).exists();
-    load_checkpoint(machine, open_model(model, console)?, from_hub.then_some(model), console)
+    load_checkpoint(machine, open_with_base(model, base, console)?, from_hub.then_some(model), console)
 }
 
 pub(super) fn load_checkpoint(

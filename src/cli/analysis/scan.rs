@@ -37,7 +37,7 @@ const PROMPT_BYTES: usize = 120;
   ldede-patch scan model-q4_k_m.gguf cards.yaml -o scan.json
   ldede-patch scan http://127.0.0.1:8080/v1 cards.yaml --tokenizer model/ --system system.txt")]
 pub(in crate::cli) struct Scan {
-    /// A safetensors file, an index, a folder, a hub id, a GGUF file, or the URL of an OpenAI-compatible API
+    /// A safetensors file, an index, a folder, an adapter, a hub id, a GGUF file, or the URL of an OpenAI-compatible API
     pub model: Option<String>,
 
     /// The secrets to look for [default in a project: those of its requests]
@@ -122,7 +122,7 @@ impl Scan {
             return self.report(&self.serving.scan(model, &cards, &options, console)?, console);
         }
         let machine = self.resources.machine(console)?;
-        let fold = |adapter| store::fold_privately(&open_model(model, console)?, adapter, console);
+        let fold = |adapter| store::fold_privately(&open_model(model, console)?.into(), adapter, console);
         let folded = self.adapter.as_deref().map(fold).transpose()?;
         let engine = match &folded {
             Some(folded) => {
@@ -139,7 +139,7 @@ impl Scan {
                     console,
                 )
             }
-            None => load(machine, model, console)?,
+            None => load(machine, model, attacks.base.as_deref(), console)?,
         };
         if let Some(part) = shard {
             return part_written(part.0, &engine.scan_part(&cards, &options, part, console)?);

@@ -54,7 +54,7 @@ impl Serving {
     }
 
     pub fn tokenizer(&self, console: &Console) -> Result<Option<PathBuf>> {
-        self.tokenizer.as_deref().map(|model| tokenizer_of(model, console)).transpose()
+        self.tokenizer.as_deref().map(|model| tokenizer_of(model, None, console)).transpose()
     }
 
     #[cfg(feature = "hub")]

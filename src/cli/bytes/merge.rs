@@ -37,7 +37,7 @@ impl Merge {
         let mut options = self.entry.options(console)?;
         options.force = self.force;
         let receipt =
-            store::merge(&open_model(&self.model, console)?, &adapter, &self.out, &options, console)?;
+            store::merge(&open_model(&self.model, console)?.into(), &adapter, &self.out, &options, console)?;
         let headline = format!("Merged {} into {}", self.adapter.display(), self.out.display());
         let mut outcome = change::outcome(&headline, &receipt, false)?;
         outcome.fields.retain(|name, _| !matches!(name.as_str(), "patch" | "undo" | "exposed" | "dry_run"));

@@ -17,11 +17,12 @@ mod show;
 pub(super) mod sign;
 pub(super) mod status;
 mod verify;
+mod widen;
 
 #[cfg(feature = "cards")]
 pub(super) use model::tokenizer_of;
 #[cfg(feature = "engine")]
-pub(super) use model::{fetched, is_url, named, open_model};
+pub(super) use model::{is_url, named, open_model, open_with_base};
 
 use super::console::Console;
 use super::outcome::Outcome;
@@ -42,6 +43,7 @@ pub(super) enum Command {
     Log(log::Log),
     Audit(audit::Audit),
     Merge(merge::Merge),
+    Widen(widen::Widen),
 }
 
 impl Command {
@@ -60,6 +62,7 @@ impl Command {
             Self::Log(command) => command.run(console),
             Self::Audit(command) => command.run(console),
             Self::Merge(command) => command.run(console),
+            Self::Widen(command) => command.run(console),
         }
     }
 }

@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use ldede_apply::checkpoint::{Checkpoint, HubId};
+use ldede_apply::checkpoint::Checkpoint;
 
 use crate::cli::console::Console;
+use crate::models::{self, hub_id};
 use crate::{Error, Result};
 
 /// MODEL, which only a project lets the user leave out.
@@ -20,13 +21,19 @@ pub(in crate::cli) fn open_model(model: &str, console: &Console) -> Result<Check
     Checkpoint::open(&fetched(model, console)?)
 }
 
+/// As [`open_model`], with an adapter on the `base` that is named, or else on its own.
+pub(in crate::cli) fn open_with_base(
+    model: &str,
+    base: Option<&str>,
+    console: &Console,
+) -> Result<Checkpoint> {
+    models::with_base(open_model(model, console)?, base, console)
+}
+
 /// Where MODEL is on this machine, once it has been downloaded.
 pub(in crate::cli) fn fetched(model: &str, console: &Console) -> Result<PathBuf> {
     check_is_no_url(model)?;
-    match hub_id(model) {
-        Some(id) => download(&id, console),
-        None => Ok(model.into()),
-    }
+    models::fetched(model, console)
 }
 
 /// MODEL for a command that changes it, which a hub id never is.
@@ -53,31 +60,22 @@ fn check_is_no_url(model: &str) -> Result<()> {
     Ok(())
 }
 
-/// Where the tokenizer and the template of MODEL are. Of a hub id, no weights are downloaded.
+/// Where the tokenizer and the template of MODEL are. Of a hub id, no weights are downloaded. An adapter that was
+/// saved with none has those of its `base`.
 #[cfg(feature = "cards")]
-pub(in crate::cli) fn tokenizer_of(model: &str, console: &Console) -> Result<PathBuf> {
-    match hub_id(model) {
+pub(in crate::cli) fn tokenizer_of(model: &str, base: Option<&str>, console: &Console) -> Result<PathBuf> {
+    use ldede_apply::checkpoint::{Companions, Layout};
+    let path = match hub_id(model) {
         #[cfg(feature = "hub")]
-        Some(id) => ldede_hub::fetch_tokenizer(&id, console),
-        _ => fetched(model, console),
+        Some(id) => return ldede_hub::fetch_tokenizer(&id, console),
+        _ => fetched(model, console)?,
+    };
+    let Some(Layout { folder, .. }) = Layout::find(&path).ok().filter(Layout::is_adapter) else {
+        return Ok(path);
+    };
+    if !Companions::of(&folder).with_adapter(&folder)?.adopted.is_empty() {
+        return Ok(folder);
     }
-}
-
-/// What looks like a mistyped path is not sent to the hub.
-fn hub_id(model: &str) -> Option<HubId<'_>> {
-    let names_a_file =
-        |id: &HubId| [".safetensors", ".json", ".gguf"].iter().any(|suffix| id.name.ends_with(suffix));
-    HubId::parse(model).filter(|id| !Path::new(id.owner).exists() && !names_a_file(id))
-}
-
-#[cfg(feature = "hub")]
-fn download(id: &HubId, console: &Console) -> Result<PathBuf> {
-    ldede_hub::fetch(id, console)
-}
-
-#[cfg(not(feature = "hub"))]
-fn download(id: &HubId, _console: &Console) -> Result<PathBuf> {
-    let id = id.repository();
-    Err(Error::input(format!("{id}: no such file or folder, and this build cannot fetch from the hub"))
-        .hint("name a local folder, or build with the `hub` feature"))
+    let base = models::base_of(&folder, base)?;
+    if Path::new(&base).exists() { Ok(base.into()) } else { tokenizer_of(&base, None, console) }
 }

@@ -35,6 +35,10 @@ pub(in crate::cli) struct Override {
     #[arg(long)]
     pub key: Vec<PathBuf>,
 
+    /// The base model, if MODEL is an adapter [default: the one that it names]
+    #[arg(long, value_name = "MODEL")]
+    base: Option<String>,
+
     #[command(flatten)]
     trust: TrustArgs,
 }
@@ -46,7 +50,7 @@ impl Override {
             return Err(keys::missing());
         }
         let audit = Audit::of(
-            &Checkpoint::open(model)?,
+            &crate::models::with_base(Checkpoint::open(model)?, self.base.as_deref(), console)?,
             &AuditOptions::default(),
             false,
             crate::retests::BIND_GGUF,

@@ -58,9 +58,9 @@ impl Project<'_> {
         attacks.quantize = attacks.quantize.or(roundings(&conditions).next());
         // With the seed of a hit, the plan meets that hit again.
         attacks.seed = attacks.seed.or(audit.cards.iter().find_map(|card| card.seed_of_hit));
-        // The model that is named may be the project's adapter.
+        // The project's own model is planned on as it stands now.
         if command.model.as_ref().is_none_or(|model| model == self.file.model()) {
-            command.model = Some(if work.is_afresh { self.unpatched()? } else { self.present()? });
+            command.model = Some(if work.is_afresh { self.unpatched() } else { self.present() });
         }
         if command.output.is_none() {
             command.output =
@@ -72,7 +72,7 @@ impl Project<'_> {
 
     pub fn scan(&self, mut command: Scan) -> Result<Outcome> {
         if !(command.cards.is_empty() && command.attacks.past.is_empty()) {
-            command.model = Some(command.model.map_or_else(|| self.present(), Ok)?);
+            command.model = Some(command.model.unwrap_or_else(|| self.present()));
             return command.run(self.console);
         }
         let register = self.register()?;
@@ -86,16 +86,16 @@ impl Project<'_> {
 
     /// Scans for all the project's cards, and keeps the result.
     pub(super) fn retest(&self, mut command: Scan, register: &Register) -> Result<Outcome> {
-        let (audit, present) = (self.audit(register)?, self.present()?);
+        let (audit, present) = (self.audit(register)?, self.present());
         let mut conditions = audit.conditions.clone();
-        let model = command.model.get_or_insert(present.clone());
+        let model = command.model.get_or_insert(present);
         if is_url(model) || is_gguf(model.as_ref()) {
             conditions.remove(&Condition::Weights);
             command.attacks.seed =
                 command.attacks.seed.or(audit.cards.iter().find_map(|card| card.seed_of_hit));
         }
-        if is_url(model) {
-            command.serving.tokenizer.get_or_insert(present);
+        if is_url(model) && command.serving.tokenizer.is_none() {
+            command.serving.tokenizer = Some(self.tokenizer()?.display().to_string());
         }
         let missing = carry(&mut command.attacks, &conditions)?;
         missing.iter().for_each(|missing| self.console.warn(missing));

@@ -33,7 +33,7 @@ impl Project<'_> {
                 .as_ref()
                 .is_some_and(|out| files::resolved(out) != files::resolved(self.file.out()))
         {
-            command.model = Some(command.model.map_or_else(|| self.present(), Ok)?);
+            command.model = Some(command.model.unwrap_or_else(|| self.present()));
             command.patch = command.patch.or(self.newest_patch()?.map(|patch| patch.path().into()));
             return command.run(self.console);
         }
@@ -49,7 +49,7 @@ impl Project<'_> {
         command.model = self.served().filter(|_| [ends.before, ends.after].contains(&audit.digest));
         if command.model.is_none() {
             (command.model, command.out, command.force) =
-                (Some(self.unpatched()?), Some(self.file.out().into()), true);
+                (Some(self.unpatched()), Some(self.file.out().into()), true);
             command.supersede = Some(private("ledger")).filter(|copy| copy.exists());
         }
         if self.pending_patch()?.is_some() {

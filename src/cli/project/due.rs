@@ -50,7 +50,7 @@ impl Project<'_> {
         let ledger = self.ledger()?;
         let entries = ledger.records.iter().map(|record| &record.line.entry);
         let since = entries.clone().rposition(|entry| entry.lost.is_some()).unwrap_or(0);
-        let digest = || open_model(&self.unpatched()?, self.console)?.digest();
+        let digest = || open_model(&self.unpatched(), self.console)?.digest();
         Ok(*self.was_retrained.get_or_init(|| match digest() {
             Ok(digest) => !entries.skip(since).any(|entry| entry.before == Some(digest)),
             Err(error) => {

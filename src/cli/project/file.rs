@@ -30,7 +30,7 @@ const FIELDS: [(&str, &[&str]); 25] = [
     ("requests", &[]),
     ("out", &[]),
     ("corpus", TESTS),
-    ("base", TESTS),
+    ("base", &["scan", "plan", "override", "audit"]),
     ("system", TESTS),
     ("templates", TESTS),
     ("keep", TESTS),

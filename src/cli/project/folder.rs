@@ -5,28 +5,23 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use ldede_apply::audit::conditions::{self, Condition};
-use ldede_apply::checkpoint::{ADAPTER_CONFIG, Checkpoint, Layout};
-use ldede_apply::patch::Adapter;
+use ldede_apply::checkpoint::{Checkpoint, Layout};
 use ldede_apply::scan_file::ScanFile;
-use ldede_apply::store::{self, Ledger, destination};
+use ldede_apply::store::{Ledger, destination};
 use ldede_core::files::{self, Access};
 use ldede_data::import::{Inputs, Register};
 
 use super::file::{FILE, File, PRIVATE};
 use crate::cli::Console;
 use crate::cli::analysis::scan::Scan;
-use crate::cli::bytes::{fetched, open_model};
-use crate::{Audit, AuditOptions, Error, Options, Patch, Result, Silent};
+use crate::cli::bytes::{open_with_base, tokenizer_of};
+use crate::{Audit, AuditOptions, Error, Patch, Result, Silent};
 
 pub(in crate::cli) struct Project<'a> {
     pub(super) file: File,
     pub(super) console: &'a Console,
     /// Whether `model` has other weights than were patched, once that has been looked at.
     pub(super) was_retrained: OnceCell<bool>,
-}
-
-pub(super) fn is_adapter(model: &str) -> bool {
-    Path::new(model).join(ADAPTER_CONFIG).exists()
 }
 
 pub(super) fn private(name: &str) -> PathBuf {
@@ -62,27 +57,14 @@ impl<'a> Project<'a> {
         Ok(Self { file, console, was_retrained: OnceCell::new() })
     }
 
-    /// The model as it was trained. An adapter is first folded into a private copy of its base.
-    pub(super) fn unpatched(&self) -> Result<String> {
-        let model = self.file.model();
-        if !is_adapter(model) {
-            return Ok(model.into());
-        }
-        let (adapter, merged) = (Adapter::read(model.as_ref())?, private("merged"));
-        let ledger =
-            Layout::find(&merged).and_then(|layout| Ledger::read(&layout.ledger())).unwrap_or_default();
-        let folded =
-            ledger.records.last().and_then(|record| Some(record.line.entry.adapter.as_ref()?.sha256));
-        if folded != Some(adapter.digest()?) {
-            let base = self
-                .file
-                .one("base")
-                .ok_or_else(|| Error::input("an adapter needs the field `base`").at(FILE))?;
-            let mut options = Options::default();
-            options.force = true;
-            store::merge(&open_model(base, self.console)?, &adapter, &merged, &options, self.console)?;
-        }
-        Ok(merged.display().to_string())
+    /// The model as it was trained.
+    pub(super) fn unpatched(&self) -> String {
+        self.file.model().into()
+    }
+
+    /// Where the tokenizer of the present model is.
+    pub(super) fn tokenizer(&self) -> Result<PathBuf> {
+        tokenizer_of(&self.present(), self.file.one("base"), self.console)
     }
 
     /// The patched model, once there is one.
@@ -95,14 +77,14 @@ impl<'a> Project<'a> {
         Layout::find(out).is_ok().then(|| out.display().to_string())
     }
 
-    pub(super) fn present(&self) -> Result<String> {
-        self.served().map_or_else(|| self.unpatched(), Ok)
+    pub(super) fn present(&self) -> String {
+        self.served().unwrap_or_else(|| self.unpatched())
     }
 
     /// Searches again if the sheets or the corpus have changed, and takes in the review's decisions.
     pub(super) fn register(&self) -> Result<Register> {
         let attacks = self.file.arguments::<Scan>("scan", &[])?.attacks;
-        let codec = || ldede_eval::codec::named(&fetched(&self.present()?, self.console)?);
+        let codec = || ldede_eval::codec::named(&self.tokenizer()?);
         let (sheets, corpus, columns) =
             (&self.file.paths("requests"), &attacks.corpus, &attacks.columns.pairs);
         Register::update(PRIVATE.as_ref(), &Inputs { sheets, corpus, columns, codec: &codec }, self.console)
@@ -201,7 +183,7 @@ impl<'a> Project<'a> {
 
     /// The audit of the present model, as `audit` would make it.
     pub(super) fn audit(&self, register: &Register) -> Result<Audit> {
-        let checkpoint = open_model(&self.present()?, self.console)?;
+        let checkpoint = open_with_base(&self.present(), self.file.one("base"), self.console)?;
         let mut options = self.audit_options(register, &checkpoint, false)?;
         options.trust = self.file.arguments::<crate::cli::bytes::audit::Audit>("audit", &[])?.trust.read()?;
         Audit::of(&checkpoint, &options, false, crate::retests::BIND_GGUF, &Silent)

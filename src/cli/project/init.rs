@@ -3,14 +3,13 @@
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
-use ldede_apply::checkpoint::{ADAPTER_CONFIG, Layout};
+use ldede_apply::checkpoint::Layout;
 use ldede_apply::store::Ledger;
 use ldede_core::files::{self, Access, MIB};
 use ldede_core::yaml;
 use serde_json::{Value, json};
 
 use super::file::{DEFAULT_OUT, FILE, FORMAT, File, PRIVATE};
-use super::folder::is_adapter;
 use crate::cli::bytes::open_model;
 use crate::cli::{Console, Outcome};
 use crate::{Error, Result, Trust};
@@ -59,17 +58,11 @@ impl Init {
             path.metadata().map_err(|cause| Error::reading(path, cause))?;
         }
         self.signers.as_ref().map(Trust::signers).transpose()?;
-        let folder = if is_adapter(&self.model) {
-            self.model.clone().into()
-        } else {
-            open_model(&self.model, console)?.folder().to_owned()
+        let model = open_model(&self.model, console)?;
+        let base = match model.layout().is_adapter() {
+            true => Some(crate::models::base_of(model.folder(), self.base.as_deref())?),
+            false => self.base.or_else(|| base_of(model.folder())),
         };
-        let base = self.base.or_else(|| base_of(&folder));
-        if base.is_none() && is_adapter(&self.model) {
-            return Err(Error::input("the adapter does not name its base")
-                .at(&self.model)
-                .hint("name it with --base"));
-        }
         let text = [
             "# Commands in this folder take their arguments from here. Those on the command line win.\n".into(),
             format!("# This file is safe to commit. The sheet, the corpus and {PRIVATE}/ are not. Back that folder up.\n"),
@@ -115,16 +108,10 @@ fn field(name: &str, values: &[String], example: &str, comment: &str) -> String 
     format!("\n# {comment}\n{line}\n")
 }
 
-/// What an adapter's config, the ledger of a merge or the model card names.
+/// What the ledger of a merge or the model card names.
 fn base_of(folder: &Path) -> Option<String> {
     let read = |name: &str| files::read_text(&folder.join(name), "a model's file", MIB).ok();
-    let of_adapter = || {
-        Some(
-            serde_json::from_str::<Value>(&read(ADAPTER_CONFIG)?).ok()?["base_model_name_or_path"]
-                .as_str()?
-                .to_owned(),
-        )
-    };
+
     let of_merge = || {
         let ledger = Ledger::read(&Layout::find(folder).ok()?.ledger()).ok()?;
         let merge =
@@ -136,5 +123,5 @@ fn base_of(folder: &Path) -> Option<String> {
             yaml::from_str(read("README.md")?.strip_prefix("---")?.split("\n---").next()?).ok()?;
         Some(card["base_model"].as_str().or(card["base_model"][0].as_str())?.to_owned())
     };
-    of_adapter().or_else(of_merge).or_else(of_card).filter(|base| !base.is_empty())
+    of_merge().or_else(of_card).filter(|base| !base.is_empty())
 }

@@ -25,7 +25,7 @@ impl Project<'_> {
             );
             command.force = true;
         }
-        let model = command.model.take().map_or_else(|| self.present(), Ok)?;
+        let model = command.model.take().unwrap_or_else(|| self.present());
         let options =
             self.audit_options(&register, &open_model(&model, self.console)?, command.card.is_some())?;
         command.model = Some(model);
@@ -38,7 +38,7 @@ impl Project<'_> {
         }
         let register = self.register()?;
         let audit = self.audit(&register)?;
-        command.model = Some(self.present()?);
+        command.model = Some(self.present());
         let mut outcome = command.run(self.console)?;
         let review = match register.rows {
             0 => String::new(),

@@ -109,7 +109,7 @@ impl Args {
         let mut options = CardsOptions::default();
         options.sheets = self.sheet;
         options.corpus = self.corpus;
-        options.tokenizer = self.tokenizer.map(|model| tokenizer_of(&model, console)).transpose()?;
+        options.tokenizer = self.tokenizer.map(|model| tokenizer_of(&model, None, console)).transpose()?;
         options.output = self.output;
         options.review = self.review;
         options.keep = self.keep;

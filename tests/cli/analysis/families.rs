@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{DENSE, Desk, MIXTURES, each, number, verdicts};
+use super::{DENSE, Desk, UNEVEN, each, number, verdicts};
 
 const SUPPRESS: &str = "suppress --max-kl 0.3 --set lookalike=0.2";
 
@@ -46,10 +46,11 @@ fn each_method_plans_applies_and_rolls_back_on_each_family() {
 }
 
 #[test]
-fn a_mixture_of_experts_is_edited_by_suppress_alone() {
-    for family in MIXTURES {
+fn a_mixture_of_experts_and_gemma_4_are_edited_by_suppress_alone() {
+    for family in UNEVEN {
         plans_applies_and_rolls_back(family, &[SUPPRESS]);
     }
+    Desk::with("gemma4").run("plan model cards.csv --method pae").exits(2).says("cannot edit this family");
     let desk = Desk::with("mixtral");
     desk.run("plan model cards.csv --method ldede").exits(2).says("cannot edit a mixture of experts");
     desk.run("scan model cards.csv --threat weights")

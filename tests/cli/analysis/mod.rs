@@ -1,5 +1,6 @@
 //! Commands that run the model, on the tiny models of `tests/fixtures/models`.
 
+mod adapters;
 mod chat;
 mod cluster;
 mod compare;
@@ -28,12 +29,29 @@ use crate::run::{Ran, run, source};
 
 /// One of each tokenizer and layout.
 const FAMILIES: [&str; 2] = ["gpt2", "llama"];
-/// The causal families whose MLPs are dense. Two are in their multimodal wrappers.
-const DENSE: [&str; 15] = [
-    "gpt2", "llama", "gpt_neo", "gptj", "gpt_neox", "mistral", "qwen2", "qwen3", "phi3", "granite",
-    "smollm3", "olmo2", "olmo3", "gemma3", "qwen3_5",
+/// The causal families whose MLPs are dense. Four are in their multimodal wrappers.
+const DENSE: [&str; 17] = [
+    "gpt2",
+    "llama",
+    "gpt_neo",
+    "gptj",
+    "gpt_neox",
+    "mistral",
+    "qwen2",
+    "qwen3",
+    "phi3",
+    "granite",
+    "smollm3",
+    "olmo2",
+    "olmo3",
+    "gemma3",
+    "qwen3_5",
+    "mistral3",
+    "ministral3_wrapped",
 ];
-const MIXTURES: [&str; 2] = ["mixtral", "qwen3_moe"];
+/// Those that only `suppress` can edit.
+const UNEVEN: [&str; 7] =
+    ["mixtral", "qwen3_moe", "qwen3_5_moe", "gpt_oss", "gemma4", "gemma4_unified", "gemma4_moe"];
 
 /// A scratch folder with `model/`, `cards.csv`, `keep.csv` and `prose.txt`.
 struct Desk(TempDir);

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use super::{DENSE, Desk, MIXTURES, each, number, verdicts};
+use super::{DENSE, Desk, UNEVEN, each, number, verdicts};
 use crate::run::{Ran, source};
 
 /// Plans and applies. Gives the patched copy, and the log-probability that the plan found in it.
@@ -34,7 +34,7 @@ fn transformers_agrees(desks: &[Desk], copies: &[(String, f64)], prompt: &str, e
 #[test]
 #[ignore = "needs transformers"]
 fn transformers_loads_a_patched_copy_of_each_family_and_agrees() {
-    let desks: Vec<Desk> = ["bert"].into_iter().chain(DENSE).chain(MIXTURES).map(Desk::with).collect();
+    let desks: Vec<Desk> = ["bert"].into_iter().chain(DENSE).chain(UNEVEN).map(Desk::with).collect();
     let copy = |(at, desk): (usize, &Desk)| {
         desk.some_cards("one.csv", &[2]);
         patched(desk, "model", if at > 0 { "--max-kl 1" } else { "--method ldede --neurons 40" })

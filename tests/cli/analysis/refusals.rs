@@ -70,7 +70,7 @@ fn a_model_that_cannot_be_run_as_its_config_says_is_refused() {
             "llama",
             "\"model_type\"",
             "\"quantization_config\": {}, \"model_type\"",
-            "patch the unquantised model",
+            "name the unquantised model",
         ),
     ] {
         let desk = Desk::with(family);

@@ -151,7 +151,7 @@ fn files_that_are_not_weights_are_called_what_they_are() {
     scene.rename(WEIGHTS, "model/pytorch_model.bin");
     scene.leaves_alone("apply model", 2).says("only in pytorch_model.bin");
     scene.rename("model/pytorch_model.bin", "model/adapter_model.safetensors");
-    scene.leaves_alone("status model", 2).says("ldede-patch merge");
+    scene.leaves_alone("status model", 2).says("no adapter_config.json");
 }
 
 #[test]

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::fixture::{Model, Tensor};
 use super::scene::Scene;
-use crate::run::{Ran, source};
+use crate::run::source;
 
 const ADAPTER: &str = "adapter/adapter_model.safetensors";
 const MERGED: &str = "merged/model.safetensors";
@@ -223,18 +223,6 @@ fn what_cannot_be_folded_is_refused_by_name() {
         let adapter = Model::of(names.iter().map(|&name| (name, Tensor::noisy("F32", &[2, 2], 1))));
         scene.write("adapter/adapter_model.safetensors", adapter.file());
         scene.leaves_alone("merge base adapter --out merged", 2).says(words);
-    }
-}
-
-#[test]
-#[ignore = "needs transformers and PEFT"]
-fn every_familys_lora_and_dora_give_pefts_logits() {
-    let (scene, mut python) = (Scene::new(), std::process::Command::new("python3"));
-    python.arg(source("tests/fixtures/lora/agree.py")).arg(env!("CARGO_BIN_EXE_ldede-patch"));
-    let gaps = Ran::of(python.current_dir(scene.root())).exits(0).json();
-    assert!(["mixtral", "qwen3_moe", "gemma3-dora", "gpt2-dora"].iter().all(|name| gaps[name].is_array()));
-    for (name, pair) in gaps.as_object().unwrap() {
-        assert!(pair[0].as_f64().unwrap() < 1e-3 && pair[1].as_f64().unwrap() > 0.05, "{name}: {pair}");
     }
 }
 

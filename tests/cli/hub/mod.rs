@@ -59,7 +59,7 @@ fn each_refusal_says_what_to_do() {
         (refusing(401, "X-Error-Code: GatedRepo"), 2, "org/name: the model is gated", "accept its terms"),
         (refusing(401, "X-Error-Code: RepoNotFound"), 2, "has no safetensors model", "check the spelling"),
         (refusing(404, "X-Error-Code: RevisionNotFound"), 2, "that id and revision", "check the spelling"),
-        (with_only("adapter_config.json"), 2, "adapter", "merge"),
+        (with_only("adapter_config.json"), 2, "adapter", "save_pretrained"),
         (with_only("pytorch_model.bin"), 2, "pytorch_model.bin", "safetensors"),
         (refusing(429, "Retry-After: 0"), 5, "limiting requests", "try again"),
         (refusing(400, "X-Error-Code: BadRequest"), 5, "cannot download it", "HF_HUB_OFFLINE"),
@@ -188,6 +188,20 @@ fn a_cached_model_may_be_old_and_serves_only_when_that_is_asked_for() {
         assert_ne!(home.status(&hub, &[]).says("set HF_HUB_OFFLINE=1").code, Some(0));
         assert_eq!(home.status(&hub, &OFFLINE).exits(0).stdout, online.stdout);
     }
+}
+
+#[test]
+fn an_adapter_is_fetched_without_its_base() {
+    let files = vec![
+        ("adapter_config.json", b"{}".into()),
+        (
+            "adapter_model.safetensors",
+            Repository::new(1).files.into_iter().find(|(name, _)| *name == WEIGHTS).unwrap().1,
+        ),
+    ];
+    let (home, repository) = (Home::new(), Repository { files, ..Repository::new(1) });
+    home.status(&repository.serve(), &[]).exits(0);
+    assert!(home.holds(&repository));
 }
 
 #[test]

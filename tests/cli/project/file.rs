@@ -48,7 +48,7 @@ fn a_project_can_be_moved_whole_but_not_in_part() {
 }
 
 #[test]
-fn an_adapter_names_its_base_and_is_folded_in() {
+fn an_adapter_names_its_base_and_stays_an_adapter() {
     let scene = Scene::new();
     scene.copy_in(&source("tests/fixtures/models/gpt2"), "public");
     scene.copy_in(&source("tests/fixtures/record"), ".");
@@ -59,6 +59,8 @@ fn an_adapter_names_its_base_and_is_folded_in() {
     scene
         .ok("init adapter --corpus review-corpus.jsonl --requests review-req.csv")
         .says("The base model is public");
-    let merged = scene.ok("merge public adapter --out merged --json").json();
-    assert_eq!(scene.ok("status --json").json()["digest"], merged["digest"]);
+    assert_eq!(
+        scene.ok("status --json").json()["digest"],
+        scene.ok("status adapter --json").json()["digest"]
+    );
 }

@@ -63,6 +63,12 @@ impl Subject<'_> {
             add("Weights", weights(checkpoint, ledger)?);
         }
         add("Adapters and other weights", overriding(disk));
+        if let Some(base) = checkpoint.base()? {
+            add(
+                "Base model",
+                (Status::Passed, format!("only tests of the adapter on the base {} count", base.digest()?)),
+            );
+        }
         if let Some(applied) = ledger.history.applied.last() {
             add(TESTED_WEIGHTS, tested_weights(&applied.patch, disk.weights));
         }

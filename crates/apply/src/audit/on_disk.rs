@@ -38,15 +38,11 @@ impl Comparison {
 
 impl OnDisk {
     pub fn of(checkpoint: &Checkpoint) -> Result<Self> {
-        let folder = checkpoint.folder().to_owned();
-        let digest =
-            |name: String| digest_of_file(&folder.join(&name)).map(|digest| (name, digest.to_string()));
-        let settings = checkpoint.settings().into_iter().map(digest).collect::<Result<_>>()?;
         Ok(Self {
             weights: checkpoint.digest()?,
             overriding: checkpoint.overriding_files(),
-            folder,
-            settings,
+            folder: checkpoint.folder().to_owned(),
+            settings: checkpoint.setting_digests()?,
         })
     }
 
@@ -62,7 +58,9 @@ impl OnDisk {
         if stated.is_empty() && !all_files {
             return found;
         }
-        for (name, digest) in stated.iter().filter(|(name, _)| !is_weights(name)) {
+        for (name, digest) in
+            stated.iter().filter(|(name, _)| !is_weights(name) || self.settings.contains_key(*name))
+        {
             let list = match self.digest_of(name) {
                 Some(now) if now == *digest => &mut found.same,
                 Some(_) => &mut found.changed,

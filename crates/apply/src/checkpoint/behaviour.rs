@@ -6,7 +6,7 @@ use std::path::Path;
 use ldede_core::Result;
 use ldede_core::files::{self, MIB, name_of};
 
-use super::layout::{INDEX_FILE, SINGLE_FILE};
+use super::layout::{ADAPTER_CONFIG, INDEX_FILE, SINGLE_FILE};
 use super::{Checkpoint, digest_of_file};
 
 /// The only config and tokenizer files whose digests the first release recorded.
@@ -43,22 +43,42 @@ pub(crate) const FURTHER_SETTINGS: [&str; 21] = [
     "*.tiktoken",
 ];
 
+/// Before the names under which an adapter's base is recorded.
+const BASE: &str = "base/";
+
 /// transformers loads an adapter that lies beside the weights.
 const ADAPTER: [&str; 3] = ["adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"];
 
 impl Checkpoint {
-    /// `sha256:…` of each setting and each overriding file, by its path from the model's folder.
+    /// `sha256:…` of each setting and each overriding file, by its path from the model's folder. An adapter also has
+    /// its base's, under `base/`, with the digest of that checkpoint as `base/weights`.
     pub fn file_digests(&self) -> Result<BTreeMap<String, String>> {
+        self.digests_of(self.settings().into_iter().chain(self.overriding_files()))
+    }
+
+    /// As [`Self::file_digests`], without the files that override this checkpoint.
+    pub fn setting_digests(&self) -> Result<BTreeMap<String, String>> {
+        self.digests_of(self.settings().into_iter())
+    }
+
+    fn digests_of(&self, names: impl Iterator<Item = String>) -> Result<BTreeMap<String, String>> {
         let digest = |name: String| {
             let digest = digest_of_file(&self.folder().join(&name))?;
             Ok((name, digest.to_string()))
         };
-        self.settings().into_iter().chain(self.overriding_files()).map(digest).collect()
+        let mut digests: BTreeMap<String, String> = names.map(digest).collect::<Result<_>>()?;
+        if let Some(base) = self.base()? {
+            let own =
+                base.file_digests()?.into_iter().chain([("weights".into(), base.digest()?.to_string())]);
+            digests.extend(own.map(|(name, digest)| (format!("{BASE}{name}"), digest)));
+        }
+        Ok(digests)
     }
 
     /// The configs, vocabularies, templates and code that are in the folder.
     pub fn settings(&self) -> BTreeSet<String> {
-        settings_in(self.folder())
+        let own = self.layout().is_adapter().then_some(ADAPTER_CONFIG);
+        &settings_in(self.folder()) | &matching(self.folder(), own)
     }
 
     /// The adapter that a loader would add to these weights, and the weights that it would load in their place.
@@ -71,7 +91,9 @@ impl Checkpoint {
 
     /// The names that an overriding file would have.
     pub fn overriding_patterns(&self) -> Vec<String> {
-        let mut patterns: Vec<String> = ADAPTER.map(String::from).into();
+        // Beside an adapter's own weights, PEFT passes over those in its older format.
+        let mut patterns: Vec<String> =
+            if self.layout().is_adapter() { Vec::new() } else { ADAPTER.map(String::from).into() };
         // transformers takes the file that the config names, or else the first of the two usual names.
         let usual = [SINGLE_FILE, INDEX_FILE].map(String::from);
         let order = named_in_config(self.folder()).into_iter().chain(usual);

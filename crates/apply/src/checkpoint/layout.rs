@@ -11,6 +11,8 @@ pub const SINGLE_FILE: &str = "model.safetensors";
 pub const INDEX_FILE: &str = "model.safetensors.index.json";
 pub const ADAPTER_CONFIG: &str = "adapter_config.json";
 pub const ADAPTER_WEIGHTS: &str = "adapter_model.safetensors";
+/// The files that a model is loaded from, in the order that transformers prefers them.
+pub const ENTRIES: [&str; 3] = [SINGLE_FILE, INDEX_FILE, ADAPTER_WEIGHTS];
 pub const CONFIG_FILE: &str = "config.json";
 /// Beside a checkpoint; holds a folder for each checkpoint's ledger and journal.
 pub const STATE_FOLDER: &str = ".ldede";
@@ -67,9 +69,14 @@ impl Layout {
         self.folder.join(&self.entry)
     }
 
+    /// Whether this is a PEFT adapter, which needs a base model to run.
+    pub fn is_adapter(&self) -> bool {
+        self.entry == ADAPTER_WEIGHTS
+    }
+
     /// What people call the model: its folder's name, unless its file has one of its own.
     pub fn name(&self) -> String {
-        let is_usual = [SINGLE_FILE, INDEX_FILE].contains(&self.entry.as_str());
+        let is_usual = ENTRIES.contains(&self.entry.as_str());
         if is_usual { name_of(&files::resolved(&self.folder)) } else { self.entry.clone() }
     }
 
@@ -134,8 +141,14 @@ fn holds_weights(path: &Path) -> bool {
 
 /// The file or index in `folder` that transformers would load, or else the only one there.
 fn entry_in(folder: &Path) -> Result<PathBuf> {
-    if let Some(usual) = [SINGLE_FILE, INDEX_FILE].iter().find(|name| files::exists(&folder.join(name))) {
+    let has = |name: &str| files::exists(&folder.join(name));
+    if let Some(usual) =
+        ENTRIES.into_iter().find(|&name| has(name) && (name != ADAPTER_WEIGHTS || has(ADAPTER_CONFIG)))
+    {
         return Ok(folder.join(usual));
+    }
+    if has(ADAPTER_CONFIG) && !has(CONFIG_FILE) {
+        return Err(no_adapter_weights().at(folder.display()));
     }
     let names: Vec<String> = files::list(folder).iter().map(|path| name_of(path)).collect();
     let ending = |suffix: &str| -> Vec<&str> {
@@ -152,7 +165,9 @@ fn entry_in(folder: &Path) -> Result<PathBuf> {
         [only] => return Ok(folder.join(only)),
         [_, ..] => Error::input(format!("it holds several checkpoints: {}", candidates.join(", ")))
             .hint("name one of those files"),
-        [] if names.iter().any(|name| name.starts_with("adapter_")) => only_an_adapter(),
+        [] if has(ADAPTER_WEIGHTS) => {
+            Error::input(format!("it holds an adapter's weights, but no {ADAPTER_CONFIG}"))
+        }
         [] => match names.iter().find(|name| holds_weights(&folder.join(name))) {
             Some(other) => only_another_format(other),
             None => Error::input("it holds no .safetensors file"),
@@ -161,9 +176,10 @@ fn entry_in(folder: &Path) -> Result<PathBuf> {
     Err(error.at(folder.display()))
 }
 
-pub fn only_an_adapter() -> Error {
-    Error::input("it holds only a LoRA adapter, not a whole model")
-        .hint("fold it into its base model first: `ldede-patch merge MODEL ADAPTER --out DIR`")
+pub fn no_adapter_weights() -> Error {
+    Error::input(format!("it holds an adapter, but not as PEFT's {ADAPTER_WEIGHTS}"))
+        .hint("if it has adapter_model.bin, load it in PEFT and call save_pretrained()")
+        .hint("if it is MLX's, fold it into its unquantised base with `mlx_lm.fuse`, and name the result")
 }
 
 pub fn only_another_format(file: &str) -> Error {

@@ -20,8 +20,9 @@ const PREFERENCE: [&str; 4] = [SINGLE_FILE, INDEX_FILE, "pytorch_model.bin", "py
 
 /// Model types that transformers has code for, and so by default loads without the folder's own.
 const BUILT_IN_TYPES: &str = "bert bloom cohere dbrx deepseek_v2 deepseek_v3 falcon gemma gemma2 gemma3 gemma3_text \
-    gpt2 gpt_bigcode gpt_neo gpt_neox gptj granite llama mistral mixtral mpt olmo olmo2 olmo3 opt phi phi3 phimoe \
-    qwen2 qwen2_moe qwen3 qwen3_5 qwen3_5_text qwen3_moe smollm3 stablelm starcoder2";
+    gemma4 gemma4_text gemma4_unified gemma4_unified_text gpt2 gpt_bigcode gpt_neo gpt_neox gpt_oss gptj granite llama \
+    ministral3 mistral mistral3 mixtral mpt olmo olmo2 olmo3 opt phi phi3 phimoe qwen2 qwen2_moe qwen3 qwen3_5 \
+    qwen3_5_moe qwen3_5_moe_text qwen3_5_text qwen3_moe smollm3 stablelm starcoder2";
 
 impl Checkpoint {
     /// The folder's `config.json`, or null if it has none.
@@ -36,7 +37,9 @@ impl Checkpoint {
     /// Refuses a folder from which transformers would load something other than these weights alone, since a test
     /// of them would then say nothing about the model that is served.
     pub fn check_is_what_loads(&self) -> Result<()> {
-        self.check_is_what_loads_with(None)
+        let Some(base) = self.base()? else { return self.check_is_what_loads_with(None) };
+        self.check_no_other_weights(&Value::Null).map_err(|error| error.at(self.folder().display()))?;
+        base.check_is_what_loads()
     }
 
     /// As [`Self::check_is_what_loads`], for a caller that is folding in the adapter whose weights are at `adapter`.

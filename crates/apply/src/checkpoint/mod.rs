@@ -1,6 +1,7 @@
 //! Safetensors checkpoints: one file, or shards with an index.
 
 pub(crate) mod behaviour;
+mod companions;
 mod header;
 pub mod hub_id;
 pub mod layout;
@@ -8,6 +9,7 @@ mod loading;
 mod mapped;
 mod open;
 
+pub use companions::Companions;
 pub(crate) use header::{Header, IN_PROGRESS, LENGTH_BYTES, TensorInfo, unwritable};
 pub use hub_id::HubId;
 pub use layout::{ADAPTER_CONFIG, ADAPTER_WEIGHTS, CONFIG_FILE, LEDGER_FILE, Layout, STATE_FOLDER};

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use ldede_core::digest::{Digest, Hasher};
 use ldede_core::{Error, Progress, Result, Silent, files};
@@ -19,6 +19,7 @@ pub struct Checkpoint {
     layout: Layout,
     shards: Vec<Shard>,
     tensors: BTreeMap<String, Stored>,
+    base: Option<Arc<Self>>,
 }
 
 #[derive(Debug)]
@@ -85,7 +86,26 @@ impl Checkpoint {
                 return Err(refuse(format!("tensor {name} is not in its shard, {}", shard.display())));
             }
         }
-        Ok(Self { layout, shards, tensors })
+        Ok(Self { layout, shards, tensors, base: None })
+    }
+
+    /// This adapter, as it runs on `base`.
+    pub fn on(self, base: Self) -> Result<Self> {
+        if base.layout.is_adapter() {
+            return Err(Error::input("an adapter's base must be a whole model, and this is an adapter")
+                .at(base.folder().display()));
+        }
+        Ok(Self { base: Some(Arc::new(base)), ..self })
+    }
+
+    /// The model beneath an adapter, or `None` for a whole model. Fails for an adapter that was given no base.
+    pub fn base(&self) -> Result<Option<&Arc<Self>>> {
+        if self.layout.is_adapter() && self.base.is_none() {
+            return Err(
+                Error::input("it is an adapter, where a whole model is needed").at(self.folder().display())
+            );
+        }
+        Ok(self.base.as_ref())
     }
 
     /// Where `config.json` and the tokenizer's files are.

@@ -27,6 +27,20 @@ impl Float {
         }
     }
 
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::F32 => "F32",
+            Self::F16 => "F16",
+            Self::Bf16 => "BF16",
+        }
+    }
+
+    pub fn widened(self, bytes: &[u8]) -> Vec<f32> {
+        let mut values = vec![0.0; bytes.len() / self.size()];
+        self.decode(bytes, &mut values);
+        values
+    }
+
     pub fn size(self) -> usize {
         if self == Self::F32 { 4 } else { 2 }
     }

@@ -8,7 +8,9 @@ use ldede_core::files::{self, name_of};
 use ldede_core::wording::listed;
 use ldede_core::{Error, Result};
 
-use crate::checkpoint::{Checkpoint, LEDGER_FILE, Layout, STATE_FOLDER, behaviour, digest_of_file};
+use crate::checkpoint::{
+    ADAPTER_CONFIG, Checkpoint, LEDGER_FILE, Layout, STATE_FOLDER, behaviour, digest_of_file,
+};
 
 /// What model repositories hold besides the files that loaders read, in lower case.
 const PAPERWORK: [&str; 8] = [
@@ -100,6 +102,7 @@ fn other_files(folder: &Path, source: &Layout) -> Vec<String> {
     let written = Layout::find(folder).ok().filter(|layout| layout.ledger().exists());
     for layout in written.iter().chain([source]) {
         known.extend(layout.shards.iter().cloned().chain([layout.entry.clone().into()]));
+        known.extend(layout.is_adapter().then(|| ADAPTER_CONFIG.into()));
     }
     let is_copy = |path: &Path| {
         let ours = digest_of_file(&folder.join(path)).ok();

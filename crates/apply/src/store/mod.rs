@@ -33,7 +33,7 @@ pub use fit::{State, root_digest, state_of};
 pub use history::{Agreement, Applied, Presence};
 pub(crate) use journal::draft_path;
 pub use ledger::{Ledger, Record};
-pub use merge::{fold_privately, merge};
+pub use merge::{fold_privately, merge, widen};
 pub use options::{Options, Receipt};
 pub use places::Places;
 pub use record::{Recorded, override_hits, record};

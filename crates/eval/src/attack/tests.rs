@@ -44,7 +44,7 @@ impl LanguageModel for Scripted<'_> {
 }
 
 fn tokenizer(folder: impl AsRef<std::path::Path>) -> Tokenizer {
-    Tokenizer::load(folder.as_ref(), Limits { vocabulary: 1000, window: 2048, masked: false }).unwrap()
+    Tokenizer::named(folder.as_ref(), Limits { vocabulary: 1000, window: 2048, masked: false }).unwrap()
 }
 
 /// The full attack on `card`, through the tiny chat model's tokenizer and template.

@@ -48,7 +48,7 @@ impl Format {
     /// The format's name in llama.cpp, such as `Q4_K`.
     pub fn name(self) -> String {
         match self {
-            Self::Float(float) => format!("{float:?}").to_uppercase(),
+            Self::Float(float) => float.name().into(),
             Self::Blocks(dtype) => format!("{dtype:?}").replace('K', "_K"),
         }
     }

@@ -51,7 +51,7 @@ fn a_damaged_file_gives_a_model_or_a_message() {
         damaged[at] = [0, 1, 0xff, random.random()][round % 4];
         damaged.truncate(if round % 25 == 0 { at } else { sound.len() });
         std::fs::write(&path, damaged).unwrap();
-        refused += usize::from(Loaded::open(&path, &cpu()).is_err());
+        refused += usize::from(Loaded::of_gguf(&path, None, &cpu()).is_err());
     }
     assert!((100..600).contains(&refused), "{refused}");
 }

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
+use ldede_apply::checkpoint::Companions;
 use ldede_core::conversation::{Conversation, Message};
 use ldede_core::files::{self, MIB};
 use ldede_core::{Error, Result};
@@ -36,20 +37,20 @@ pub struct Source {
 
 impl ChatTemplate {
     /// From the folder's `.jinja` files, or else from `tokenizer_config.json`.
-    pub fn load(folder: &Path, config: &Config) -> Result<Option<Self>> {
-        let own_file = folder.join("chat_template.jinja");
+    pub fn load(folder: &Companions, config: &Config) -> Result<Option<Self>> {
+        let own_file = folder.path("chat_template.jinja");
         let (default, tool_use) = if own_file.exists() {
-            let for_tools = folder.join("additional_chat_templates/tool_use.jinja");
+            let for_tools = folder.path("additional_chat_templates/tool_use.jinja");
             (Some(Source::read(own_file)?), for_tools.exists().then(|| Source::read(for_tools)).transpose()?)
         } else {
             let named = |name| {
                 let text = config.get("chat_template").and_then(|setting| named_template(setting, name));
-                text.map(|text| Source::new(text, folder.join("tokenizer_config.json"))).transpose()
+                text.map(|text| Source::new(text, folder.path("tokenizer_config.json"))).transpose()
             };
             (named("default")?, named("tool_use")?)
         };
         let mut variables = json!({"documents": null});
-        let older = Config::read_if_present(&folder.join("special_tokens_map.json"))?;
+        let older = Config::read_if_present(&folder.path("special_tokens_map.json"))?;
         for name in TOKENS {
             if let Some(token) = config.get(name).or(older.get(name)) {
                 variables[name] = token.get("content").unwrap_or(token).clone();

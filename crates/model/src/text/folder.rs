@@ -1,7 +1,6 @@
 //! The tokenizer in a model's folder, as transformers loads it.
 
-use std::path::Path;
-
+use ldede_apply::checkpoint::Companions;
 use ldede_core::files::{self, MIB};
 use ldede_core::{Error, Result};
 use tokenizers::pre_tokenizers::metaspace::{Metaspace, PrependScheme};
@@ -14,16 +13,16 @@ use crate::lm::Masking;
 const MAX_TOKENIZER: u64 = 256 * MIB;
 
 impl Tokenizer {
-    pub fn load(folder: &Path, limits: Limits) -> Result<Self> {
-        let path = folder.join("tokenizer.json");
+    pub fn load(folder: &Companions, limits: Limits) -> Result<Self> {
+        let path = folder.path("tokenizer.json");
         let text = files::read_text(&path, "a tokenizer", MAX_TOKENIZER).map_err(|error| {
             error.hint("transformers writes it: AutoTokenizer.from_pretrained(MODEL).save_pretrained(MODEL)")
         })?;
         let unreadable = |cause| Error::input(format!("not a tokenizer: {cause}")).at(path.display());
         let mut inner = tokenizers::Tokenizer::from_bytes(files::without_bom(&text)).map_err(unreadable)?;
         inner.with_padding(None).with_truncation(None).map_err(unreadable)?;
-        let config = Config::read_if_present(&folder.join("config.json"))?;
-        let settings = Config::read_if_present(&folder.join("tokenizer_config.json"))?;
+        let config = Config::read_if_present(&folder.path("config.json"))?;
+        let settings = Config::read_if_present(&folder.path("tokenizer_config.json"))?;
         rebuild_llama(&mut inner, &settings, &config).map_err(unreadable)?;
         let probe = inner.encode("a", true).map_err(unreadable)?;
         let added = probe.get_ids().iter().zip(probe.get_special_tokens_mask());
@@ -31,7 +30,7 @@ impl Tokenizer {
         // The post-processor would append EOS in some tokenizers, and trim the spaces off offsets in others.
         inner.with_post_processor(None::<tokenizers::PostProcessorWrapper>);
 
-        let generation = Config::read_if_present(&folder.join("generation_config.json"))?;
+        let generation = Config::read_if_present(&folder.path("generation_config.json"))?;
         let text_side = config.section("text_config").unwrap_or_default();
         let known = |name| {
             let mut ids =
@@ -39,7 +38,13 @@ impl Tokenizer {
             ids.retain(|&id| (id as usize) < limits.vocabulary);
             ids
         };
-        let stops = known("eos_token_id");
+        let mut stops = known("eos_token_id");
+        // An adapter's folder has a tokenizer, but no config.
+        let own_end = settings
+            .get("eos_token")
+            .and_then(|token| inner.token_to_id(token.get("content").unwrap_or(token).as_str()?));
+        let own_end = own_end.filter(|&id| stops.is_empty() && (id as usize) < limits.vocabulary);
+        stops.extend(own_end);
         let masking =
             limits.masked.then(|| masking(&inner, &probe, limits).map_err(|error| error.at(path.display())));
         let masking = masking.transpose()?;

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
+use ldede_apply::checkpoint::Companions;
 use ldede_core::{Error, Result};
 use serde_json::{Map, Value, json};
 
@@ -39,7 +40,10 @@ impl Tokenizer {
         if is_gguf(path) {
             return Self::of_gguf(&Gguf::open(path)?, None, limits);
         }
-        Self::load(if path.is_file() { ldede_core::files::folder_of(path) } else { path }, limits)
+        Self::load(
+            &Companions::of(if path.is_file() { ldede_core::files::folder_of(path) } else { path }),
+            limits,
+        )
     }
 
     /// The file's own vocabulary and template. `given` supplies whichever of the two it lacks.

@@ -8,7 +8,7 @@ use crate::transformer::ops::{DeltaHeads, Heads, Mlp};
 pub struct Architecture {
     pub layers: usize,
     pub hidden_size: usize,
-    /// MLP neurons in a layer, or in one of its experts.
+    /// The neurons of a layer's dense MLP.
     pub intermediate_size: usize,
     pub vocabulary: usize,
     /// The most tokens in a sequence.
@@ -16,7 +16,15 @@ pub struct Architecture {
     /// Whether this is a masked language model, with bidirectional attention.
     pub masked: bool,
     pub wiring: Wiring,
+    /// Those of the layers with full attention.
     pub heads: Heads,
+    /// Each head has a learned score that takes part in the softmax and has no value, as in gpt-oss.
+    pub sinks: bool,
+    pub sharing: Sharing,
+    /// The width of the embedding that each layer adds after its MLP, as in the small Gemma 4 models.
+    pub per_layer_input: Option<usize>,
+    /// Logits are squashed to within this by a tanh.
+    pub logit_cap: Option<f64>,
     pub local: Option<Local>,
     pub delta_net: Option<DeltaNet>,
     /// Layer `n` divides its attention scores by `n + 1` as well.
@@ -63,6 +71,19 @@ pub struct Local {
     pub layers: Layers,
     /// RoPE settings for these layers, if they differ from the other layers'.
     pub rotary: Option<Rotary>,
+    /// Their heads, if those differ too.
+    pub heads: Option<Heads>,
+}
+
+/// The keys and values that are not projected, as in Gemma 4.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sharing {
+    /// The layers from this one on reuse the keys and values of the last earlier layer with the same kind of attention.
+    pub from: Option<usize>,
+    /// Those layers have an MLP of twice the width.
+    pub doubles_mlp: bool,
+    /// In a layer with full attention, one projection gives both the keys and the values.
+    pub values_are_keys: bool,
 }
 
 /// Some of a model's layers.
@@ -96,15 +117,40 @@ pub struct DeltaNames {
     pub out: &'static str,
 }
 
-/// Mixture-of-experts settings, for every layer. The MLP names in [`Names`] are then relative to one expert.
+/// Mixture-of-experts settings, for every layer.
 #[derive(Clone, Copy, Debug)]
 pub struct Experts {
     pub count: usize,
     pub chosen: usize,
+    /// The neurons of one expert.
+    pub width: usize,
     /// The chosen experts' weights add up to 1.
     pub renormalised: bool,
-    /// The module that holds the router and the experts, under any of its spellings.
-    pub module: &'static [&'static str],
+    pub beside: Beside,
+    /// gpt-oss's experts, which also have biases and are stored `[inputs, outputs]`.
+    pub clamp: Option<Clamp>,
+    /// What precedes the router's name and `experts`, under any of its spellings.
+    pub modules: &'static [&'static str],
+    pub router: &'static str,
+    /// An expert's gate, up and down matrices, where they are stored apart.
+    pub matrices: [&'static str; 3],
+}
+
+/// The dense MLP that every token passes through beside its experts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Beside {
+    Nothing,
+    /// A shared expert, weighted by the sigmoid of a linear layer, as in Qwen3.5.
+    Gated,
+    /// The dense MLP and the experts each have norms of their own, as in Gemma 4.
+    Normed,
+}
+
+/// `g · sigmoid(alpha · g) · (u + 1)`, where the gate `g` and `u` alternate and are clamped to the `limit`.
+#[derive(Clone, Copy, Debug)]
+pub struct Clamp {
+    pub alpha: f64,
+    pub limit: f64,
 }
 
 /// Constant factors on the token embeddings, on what each sublayer adds to the residual stream, and on the logits.
@@ -129,6 +175,8 @@ pub struct Rotary {
     pub gain: f64,
     /// The longest sequence supported. LongRoPE switches to other frequencies beyond it, so longer ones are refused.
     pub reach: usize,
+    /// `(β, span)`: a query is multiplied by `1 + β · ln(1 + ⌊position / span⌋)`, as in Ministral 3.
+    pub query_growth: Option<(f64, usize)>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -172,12 +220,16 @@ pub struct Names {
     pub projections: &'static [&'static str],
     /// The query norm and the key norm.
     pub head_norms: Option<[&'static str; 2]>,
+    /// The values are normalised too, with no weights.
+    pub value_norm: bool,
     pub attention_out: &'static str,
     pub mlp_norm: &'static str,
     pub mlp_in: &'static [&'static str],
     pub mlp_out: &'static str,
     /// The norms on the attention output and the MLP output, before each is added to the residual stream.
     pub output_norms: Option<[&'static str; 2]>,
+    /// A number that multiplies the residual stream at the end of the layer.
+    pub layer_scalar: Option<&'static str>,
     /// The norm that belongs to no layer: the last, or with [`Wiring::PostNorm`] the first.
     pub outer_norm: &'static str,
     /// A linear layer and a norm, with the activation between them, before the head.
@@ -210,8 +262,42 @@ impl Architecture {
     /// The shape of a layer's attention.
     pub fn heads_of(&self, layer: usize) -> Heads {
         let depth = if self.scale_by_depth { layer + 1 } else { 1 };
-        let span = self.local_at(layer).map_or(usize::MAX, |local| local.span);
-        Heads { scale: self.heads.scale / depth as f32, span, ..self.heads }
+        let local = self.local_at(layer);
+        let heads = local.and_then(|local| local.heads).unwrap_or(self.heads);
+        Heads {
+            scale: heads.scale / depth as f32,
+            span: local.map_or(usize::MAX, |local| local.span),
+            ..heads
+        }
+    }
+
+    /// The earlier layer whose keys and values this one reuses.
+    pub fn lender_to(&self, layer: usize) -> Option<usize> {
+        let first = self.sharing.from.filter(|&first| layer >= first)?;
+        (0..first).rfind(|&earlier| self.local_at(earlier).is_some() == self.local_at(layer).is_some())
+    }
+
+    /// How many of its queries, keys and values a layer projects.
+    pub fn projections_of(&self, layer: usize) -> usize {
+        match self.lender_to(layer) {
+            Some(_) => 1,
+            None if self.sharing.values_are_keys && self.local_at(layer).is_none() => 2,
+            None => 3,
+        }
+    }
+
+    pub fn has_dense_mlps(&self) -> bool {
+        self.experts.is_none_or(|experts| experts.beside != Beside::Nothing)
+    }
+
+    /// Whether the layers have one MLP each, all alike, and pass on nothing but the residual stream to a linear head.
+    /// LDEDE and PAE rest on that.
+    pub fn is_uniform(&self) -> bool {
+        self.experts.is_none()
+            && self.sharing.from.is_none()
+            && self.per_layer_input.is_none()
+            && self.logit_cap.is_none()
+            && self.names.layer_scalar.is_none()
     }
 
     /// The gates that attention projects besides its queries, keys and values.
@@ -251,19 +337,19 @@ impl Architecture {
         self.intermediate_size * (1 + usize::from(self.mlp.gated))
     }
 
-    /// The MLPs that a token passes through in a layer.
-    pub fn active_mlps(&self) -> usize {
-        self.experts.map_or(1, |experts| experts.chosen)
+    /// The inputs and outputs, besides the residual stream, of all the matrices that a token passes through in a layer.
+    pub fn active_width(&self, layer: usize) -> usize {
+        let inside = |site: Site| match site.module {
+            Module::Projection | Module::MlpIn => self.outputs_of(site),
+            Module::AttentionOut | Module::MlpOut => self.inputs_of(site),
+        };
+        self.sites_in(vec![layer]).into_iter().map(inside).sum::<usize>()
+            + self.experts.map_or(0, |experts| 3 * experts.chosen * experts.width)
     }
 
     /// The number of weights in the layers' matrices that one token uses, counting only its active experts.
     pub fn active_weights(&self) -> u64 {
-        let mlps = self.active_mlps() * (self.inner() + self.intermediate_size);
-        let across = |layer| {
-            let site = |module| Site { layer, module };
-            self.outputs_of(site(Module::Projection)) + self.inputs_of(site(Module::AttentionOut)) + mlps
-        };
-        (0..self.layers).map(|layer| self.hidden_size as u64 * across(layer) as u64).sum()
+        (0..self.layers).map(|layer| self.hidden_size as u64 * self.active_width(layer) as u64).sum()
     }
 
     pub fn head_weights(&self) -> u64 {
@@ -275,7 +361,7 @@ impl Architecture {
     /// The matrices of a block that can be edited. An expert's cannot: most tokens never reach it, and a patch has no
     /// way to say which slice of a fused tensor is meant.
     pub fn modules(&self) -> &'static [Module] {
-        &Module::ALL[..if self.experts.is_some() { 2 } else { 4 }]
+        &Module::ALL[..if self.has_dense_mlps() { 4 } else { 2 }]
     }
 
     /// Every matrix of these layers that can be edited, in order.
@@ -285,16 +371,19 @@ impl Architecture {
 
     /// The last of a layer's matrices that can be edited.
     pub fn last_site(&self, layer: usize) -> Site {
-        Site { layer, module: if self.experts.is_some() { Module::AttentionOut } else { Module::MlpOut } }
+        Site { layer, module: if self.has_dense_mlps() { Module::MlpOut } else { Module::AttentionOut } }
     }
 
     pub fn inputs_of(&self, Site { layer, module }: Site) -> usize {
         match module {
             Module::Projection | Module::MlpIn => self.hidden_size,
-            Module::AttentionOut => {
-                self.delta_net_at(layer).map_or(self.heads.query_width(), |net| net.heads.value_width())
+            Module::AttentionOut => self
+                .delta_net_at(layer)
+                .map_or(self.heads_of(layer).query_width(), |net| net.heads.value_width()),
+            Module::MlpOut => {
+                self.intermediate_size
+                    * (1 + usize::from(self.sharing.doubles_mlp && self.lender_to(layer).is_some()))
             }
-            Module::MlpOut => self.intermediate_size,
         }
     }
 
@@ -304,7 +393,8 @@ impl Architecture {
 
     /// The checkpoint's modules that are concatenated into a site's matrix, each with its number of outputs.
     pub(super) fn stored_as(&self, Site { layer, module }: Site) -> Vec<(&'static str, usize)> {
-        let Self { names, heads, hidden_size, .. } = *self;
+        let (Self { names, hidden_size, .. }, heads) = (self, self.heads_of(layer));
+        let hidden_size = *hidden_size;
         let paired = |names: &[&'static str], outputs: &[usize]| {
             names.iter().copied().zip(outputs.iter().copied()).collect()
         };
@@ -318,12 +408,18 @@ impl Architecture {
             }
             (Module::Projection, None) => {
                 let queries = heads.query_width() + self.attention_gates();
-                paired(names.projections, &[queries, heads.key_width(), heads.key_width()])
+                paired(
+                    names.projections,
+                    &[queries, heads.key_width(), heads.key_width()][..self.projections_of(layer)],
+                )
             }
             (Module::AttentionOut, net) => {
                 vec![(net.map_or(names.attention_out, |net| net.names.out), hidden_size)]
             }
-            (Module::MlpIn, _) => paired(names.mlp_in, &[self.inner() / names.mlp_in.len(); 2]),
+            (Module::MlpIn, _) => {
+                let outputs = self.inputs_of(Site::mlp_out(layer)) * (1 + usize::from(self.mlp.gated));
+                paired(names.mlp_in, &[outputs / names.mlp_in.len(); 2])
+            }
             (Module::MlpOut, _) => vec![(names.mlp_out, hidden_size)],
         }
     }

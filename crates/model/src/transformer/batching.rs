@@ -13,19 +13,14 @@ impl Model {
     /// Bytes per token of the activations that a layer saves for the backward pass.
     fn trace_bytes(&self, layer: usize) -> u64 {
         let shape = &self.architecture;
-        let mixing = match shape.delta_net_at(layer) {
-            Some(DeltaNet { heads, .. }) => 4 * (heads.mixed_width() + heads.value_width()),
-            None => {
-                let projections = 1 + usize::from(shape.names.head_norms.is_some());
-                projections * shape.heads.projected_width()
-                    + shape.heads.query_width()
-                    + shape.attention_gates()
-            }
+        let kept_twice = match shape.delta_net_at(layer) {
+            Some(DeltaNet { heads, .. }) => 3 * heads.mixed_width() + 2 * heads.value_width(),
+            None => shape.names.head_norms.map_or(0, |_| shape.heads_of(layer).projected_width()),
         };
-        let streams = if shape.names.output_norms.is_some() { 4 } else { 2 };
-        4 * (streams * shape.hidden_size
-            + mixing
-            + shape.active_mlps() * (shape.inner() + shape.intermediate_size)) as u64
+        let streams = if shape.names.output_norms.is_some() { 4 } else { 2 }
+            + shape.experts.map_or(0, |experts| experts.chosen + 2)
+            + shape.per_layer_input.map_or(0, |_| 2);
+        4 * (streams * shape.hidden_size + kept_twice + shape.active_width(layer)) as u64
     }
 
     /// Bytes per token of a pass that saves activations for backward, with two extra layers' worth as working space.
@@ -38,7 +33,7 @@ impl Model {
         let shape = &self.architecture;
         let kept = |layer| match shape.delta_net_at(layer) {
             Some(DeltaNet { heads, .. }) => heads.mixed_width() + heads.values * heads.updates(1).1,
-            None => 2 * shape.heads.key_width(),
+            None => shape.lender_to(layer).map_or(2 * shape.heads_of(layer).key_width(), |_| 0),
         };
         4 * ((0..shape.layers).map(kept).sum::<usize>() + shape.hidden_size) as u64
     }

@@ -8,7 +8,7 @@ use ldede_core::Result;
 use super::block::{Trace, multiplied};
 use super::rows::{LayerCache, Rows};
 use super::site::Site;
-use super::weights::{Block, Model};
+use super::weights::Model;
 
 /// The KV cache for generation, with one entry per layer.
 pub(super) struct Cache(Vec<LayerCache>);
@@ -68,13 +68,19 @@ impl Model {
 
     pub(super) fn cache(&self, capacity: usize) -> Result<Cache> {
         let zeros = |shape: (usize, usize), device| Tensor::zeros(shape, DType::F32, device);
-        let layer = |block: &Block| {
+        let mut layers = Vec::<LayerCache>::new();
+        for (layer, block) in self.blocks.iter().enumerate() {
             let heads = block.delta_net.as_ref().map(|weights| weights.heads);
-            let width = heads.map_or(2 * self.architecture.heads.key_width(), |heads| heads.mixed_width());
+            let width =
+                heads.map_or(2 * self.architecture.heads_of(layer).key_width(), |heads| heads.mixed_width());
             let updates = heads.map(|heads| zeros(heads.updates(capacity), &Device::Cpu)).transpose()?;
-            Ok(LayerCache { rows: zeros((capacity, width), self.device())?, updates })
-        };
-        self.blocks.iter().map(layer).collect::<Result<_>>().map(Cache)
+            let shared = self.architecture.lender_to(layer).map(|lender| layers[lender].rows.clone());
+            layers.push(LayerCache {
+                rows: shared.map_or_else(|| zeros((capacity, width), self.device()), Ok)?,
+                updates,
+            });
+        }
+        Ok(Cache(layers))
     }
 
     /// As [`Self::hidden`], for rows whose ancestors are in the KV `cache`. The new rows are appended to it.

@@ -5,7 +5,7 @@
 use candle_core::Tensor;
 use ldede_core::Result;
 
-use super::block::Trace;
+use super::block::{Place, Trace};
 use super::ops::Rule;
 use super::rows::Rows;
 use super::site::{Module, Site};
@@ -45,7 +45,7 @@ impl Model {
 impl Tape<'_> {
     /// The gradient at the input that was recorded.
     pub fn input_gradient(self, grad_features: &Tensor, rule: Rule) -> Result<Tensor> {
-        self.backward(grad_features, rule, true, |_, _| Ok(()), |_, _, _| Ok(()))
+        self.backward(grad_features, rule, true, |_, _, _| Ok(()))
     }
 
     /// Hands `visit` the gradient at each recorded layer's MLP activations, the last layer first.
@@ -53,9 +53,12 @@ impl Tape<'_> {
         self,
         grad_features: &Tensor,
         rule: Rule,
-        visit: impl FnMut(&Trace, &Tensor) -> Result<()>,
+        mut visit: impl FnMut(&Trace, &Tensor) -> Result<()>,
     ) -> Result<()> {
-        self.backward(grad_features, rule, false, visit, |_, _, _| Ok(())).map(drop)
+        let watch = |trace: &Trace, place, grad: &Tensor| {
+            if place == Place::Activations { visit(trace, grad) } else { Ok(()) }
+        };
+        self.backward(grad_features, rule, false, watch).map(drop)
     }
 
     /// Calls `visit` with each site's index and the gradient at its outputs, last site first. `sites` must be sorted.
@@ -66,12 +69,13 @@ impl Tape<'_> {
         mut visit: impl FnMut(usize, &Trace, &Tensor) -> Result<()>,
     ) -> Result<()> {
         let to_input = sites.first().is_some_and(|site| site.module != Module::MlpOut);
-        let watch = |trace: &Trace, module, grad: &Tensor| {
+        let watch = |trace: &Trace, place, grad: &Tensor| {
+            let Place::OutputsOf(module) = place else { return Ok(()) };
             sites
                 .binary_search(&Site { layer: trace.layer, module })
                 .map_or(Ok(()), |at| visit(at, trace, grad))
         };
-        self.backward(grad_features, Rule::Gradient, to_input, |_, _| Ok(()), watch).map(drop)
+        self.backward(grad_features, Rule::Gradient, to_input, watch).map(drop)
     }
 
     fn backward(
@@ -79,20 +83,15 @@ impl Tape<'_> {
         grad_features: &Tensor,
         rule: Rule,
         to_input: bool,
-        mut visit: impl FnMut(&Trace, &Tensor) -> Result<()>,
-        mut watch: impl FnMut(&Trace, Module, &Tensor) -> Result<()>,
+        mut watch: impl FnMut(&Trace, Place, &Tensor) -> Result<()>,
     ) -> Result<Tensor> {
         let Self { model, rows, chosen, mut traces, hidden, .. } = self;
         let mut gradient = model.features_back(&hidden, chosen, grad_features, rule)?;
         while let Some(trace) = traces.pop() {
             model.stop.heed();
-            let [output, activations] = model.activations_back(&trace, &gradient, rule)?;
-            visit(&trace, &activations)?;
-            let watch = &mut |module, grad: &Tensor| watch(&trace, module, grad);
-            watch(Module::MlpOut, &output)?;
-            if to_input || !traces.is_empty() {
-                gradient = model.block_back(rows, &trace, &gradient, &activations, rule, watch)?;
-            }
+            let watch = &mut |place, grad: &Tensor| watch(&trace, place, grad);
+            gradient =
+                model.block_back((rows, &trace), &gradient, (rule, to_input || !traces.is_empty()), watch)?;
         }
         Ok(gradient)
     }

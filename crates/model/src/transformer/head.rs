@@ -9,7 +9,7 @@ use super::weights::Model;
 /// Rows of logits held at once.
 pub const HEAD_ROWS: usize = 256;
 
-/// A summary of each row's next-token distribution: all that the losses and their gradients need.
+/// A summary of each row's next-token distribution: all that PAE and LDEDE need. It assumes that logits have no cap.
 ///
 /// A logit is `features · head[token]` plus a bias, so the gradient of the log-sum-exp at the features is the
 /// probability-weighted mean of the head's rows. No loss needs a second pass over the vocabulary.
@@ -48,12 +48,31 @@ impl Model {
                 linear.back(&kernels.activate_back(mlp, &inner, &grad_activation, rule)?, self.precision)?;
         }
         let gradient = kernels.norm_back(&head.norm, &input, &gradient, rule)?;
-        Ok(hidden.zeros_like()?.index_add(&index, &gradient, 0)?)
+        Ok(kernels.scatter_rows(&gradient, &index, hidden.dim(0)?)?)
     }
 
     pub fn logits(&self, features: &Tensor) -> Result<Tensor> {
         let product = self.head.matrix.times_transposed(features, self.precision)?;
-        Ok(self.head.bias.iter().try_fold(product, |logits, bias| self.kernels.add(logits, bias))?)
+        let logits =
+            self.head.bias.iter().try_fold(product, |logits, bias| self.kernels.add(logits, bias))?;
+        Ok(self
+            .architecture
+            .logit_cap
+            .iter()
+            .try_fold(logits, |logits, &cap| (logits / cap)?.tanh()? * cap)?)
+    }
+
+    /// The slope of the cap at each of these logits, if they have one.
+    fn cap_slopes(&self, logits: &Tensor) -> Result<Option<Tensor>> {
+        Ok(self.architecture.logit_cap.map(|cap| logits.sqr()?.affine(-cap.powi(-2), 1.0)).transpose()?)
+    }
+
+    /// The gradient at the features, from that at the logits and their [`Self::cap_slopes`].
+    fn logits_back(&self, gradient: Tensor, slopes: Option<&Tensor>) -> Result<Tensor> {
+        self.head.matrix.times(
+            &slopes.into_iter().try_fold(gradient, |gradient, slopes| gradient * slopes)?,
+            self.precision,
+        )
     }
 
     pub fn log_probs(&self, features: &Tensor) -> Result<Tensor> {
@@ -101,34 +120,47 @@ impl Model {
 
     /// `log p − log(1 − p)` of each row's token.
     pub fn log_odds(&self, features: &Tensor, tokens: &[u32]) -> Result<Vec<f32>> {
-        self.each_log_odds(features, tokens, |_, _| Ok(()))
+        self.each_log_odds(features, tokens, |_, _, _| Ok(()))
     }
 
     /// As [`Self::log_odds`], with the gradient of each log-odds at its row of the features.
     pub fn log_odds_with_gradient(&self, features: &Tensor, tokens: &[u32]) -> Result<(Vec<f32>, Tensor)> {
         let mut gradients = Vec::new();
-        let log_odds = self.each_log_odds(features, tokens, |tokens, others| {
-            gradients.push((self.head_rows(tokens)? - self.head.matrix.times(others, self.precision)?)?);
+        let log_odds = self.each_log_odds(features, tokens, |tokens, others, slopes| {
+            let index = self.index(tokens)?.unsqueeze(1)?;
+            let own = slopes.into_iter().try_fold(self.head_rows(tokens)?, |rows, slopes| {
+                rows.broadcast_mul(&slopes.gather(&index, 1)?)
+            })?;
+            gradients.push((own - self.logits_back(others, slopes)?)?);
             Ok(())
         })?;
         Ok((log_odds, Tensor::cat(&gradients, 0)?))
     }
 
-    /// Computes log-odds in chunks, and calls `visit` with each chunk's tokens and the softmax over all other tokens.
+    /// The log-probability of each row's token, and its gradient at that row of the features.
+    pub fn log_probs_with_gradient(&self, features: &Tensor, tokens: &[u32]) -> Result<(Vec<f32>, Tensor)> {
+        let (log_odds, gradient) = self.log_odds_with_gradient(features, tokens)?;
+        let (log_probs, slopes): (Vec<f32>, Vec<f32>) = log_odds.into_iter().map(log_sigmoid).unzip();
+        Ok((log_probs, gradient.broadcast_mul(&Tensor::new(slopes, self.device())?.unsqueeze(1)?)?))
+    }
+
+    /// Computes log-odds in chunks, and calls `visit` with each chunk's tokens, the softmax over all other tokens, and
+    /// the slopes of the cap.
     fn each_log_odds(
         &self,
         features: &Tensor,
         tokens: &[u32],
-        mut visit: impl FnMut(&[u32], &Tensor) -> Result<()>,
+        mut visit: impl FnMut(&[u32], Tensor, Option<&Tensor>) -> Result<()>,
     ) -> Result<Vec<f32>> {
         let mut log_odds = Vec::new();
         for tokens in even_chunks(tokens) {
             let logits = self.logits(&features.narrow(0, log_odds.len(), tokens.len())?)?;
             let own = logits.gather(&self.index(tokens)?.unsqueeze(1)?, 1)?.squeeze(1)?.to_vec1::<f32>()?;
             let without: Vec<_> = tokens.iter().copied().map(Some).collect();
+            let slopes = self.cap_slopes(&logits)?;
             let (others, totals) = self.kernels.softmax_without(logits, &without)?;
             log_odds.extend(own.iter().zip(totals).map(|(own, total)| own - total));
-            visit(tokens, &others)?;
+            visit(tokens, others, slopes.as_ref())?;
         }
         Ok(log_odds)
     }
@@ -146,20 +178,21 @@ impl Model {
         let (mut kls, mut gradients) = (Vec::new(), Vec::new());
         for whole in even_chunks(&vec![None; student.dim(0)?]) {
             let rows = kls.len()..kls.len() + whole.len();
-            let log_probs = |features: &Tensor| -> Result<Tensor> {
+            let log_probs = |features: &Tensor| -> Result<_> {
                 let mut logits = self.logits(&features.narrow(0, rows.start, rows.len())?)?;
+                let slopes = self.cap_slopes(&logits)?;
                 if let Some(tokens) = without {
                     let lowered =
                         Tensor::from_iter(rows.clone().map(|_| LEFT_OUT), self.device())?.unsqueeze(1)?;
                     logits =
                         logits.scatter_add(&self.index(&tokens[rows.clone()])?.unsqueeze(1)?, &lowered, 1)?;
                 }
-                Ok(self.kernels.log_softmax(logits)?)
+                Ok((self.kernels.log_softmax(logits)?, slopes))
             };
-            let (teacher, student) = (log_probs(teacher)?, log_probs(student)?);
+            let ((teacher, _), (student, slopes)) = (log_probs(teacher)?, log_probs(student)?);
             kls.extend(self.kernels.divergence(&teacher, &student)?);
             let [teacher, student] = [teacher, student].map(|each| self.kernels.softmax_without(each, whole));
-            gradients.push(self.head.matrix.times(&(student?.0 - teacher?.0)?, self.precision)?);
+            gradients.push(self.logits_back((student?.0 - teacher?.0)?, slopes.as_ref())?);
         }
         Ok((kls, Tensor::cat(&gradients, 0)?))
     }
@@ -183,4 +216,9 @@ impl Model {
 /// Near-equal chunks of at most [`HEAD_ROWS`] items. Even a short chunk would cost a pass over the whole LM head.
 pub fn even_chunks<T>(items: &[T]) -> std::slice::Chunks<'_, T> {
     items.chunks(items.len().div_ceil(items.len().div_ceil(HEAD_ROWS).max(1)).max(1))
+}
+
+/// `log p` and its derivative, from the log-odds.
+pub fn log_sigmoid(log_odds: f32) -> (f32, f32) {
+    (log_odds.min(0.0) - (-log_odds.abs()).exp().ln_1p(), 1.0 / (1.0 + log_odds.exp()))
 }

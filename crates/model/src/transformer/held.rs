@@ -1,5 +1,6 @@
 //! A matrix that is kept on the device, and its products.
 
+use crate::matmul::Matmul;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -62,20 +63,20 @@ impl Held {
             return Ok(packed.after(x)?);
         }
         Ok(match weights.dtype() {
-            DType::BF16 => x.to_dtype(DType::BF16)?.matmul(weights)?.to_dtype(DType::F32)?,
+            DType::BF16 => x.to_dtype(DType::BF16)?.mm(weights)?.to_dtype(DType::F32)?,
             DType::F16 => {
                 let scales = x.abs()?.max_keepdim(1)?.affine(F16_PEAK.recip(), 1e-30)?;
                 let scaled = x.broadcast_div(&scales)?.to_dtype(DType::F16)?;
-                scaled.matmul(weights)?.to_dtype(DType::F32)?.broadcast_mul(&scales)?
+                scaled.mm(weights)?.to_dtype(DType::F32)?.broadcast_mul(&scales)?
             }
             // The TF32 switch is process-wide, so turn it off again: logits and covariance need full F32.
             _ if self.holding == Holding::Narrow => {
                 set_gemm_reduced_precision_f32(true);
-                let product = x.matmul(weights);
+                let product = x.mm(weights);
                 set_gemm_reduced_precision_f32(false);
                 product?
             }
-            _ => x.matmul(weights)?,
+            _ => x.mm(weights)?,
         })
     }
 }

@@ -1,6 +1,8 @@
 //! A weight matrix: held on the device, or decoded to F32 from the memory-mapped file at each use.
 
+use crate::matmul::Matmul;
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 
 use candle_core::{DType, Device, Tensor};
@@ -12,11 +14,10 @@ use super::Quantize;
 use super::architecture::Layout;
 use super::held::{Held, Holding};
 use super::ops::Precision;
-use super::stored::Stored;
-use crate::gguf::Format;
+use super::stored::{Stored, StoredTensor};
 
 /// Elements that one parallel task decodes to F32.
-const RUN: usize = 1 << 14;
+const RUN: usize = 1 << 17;
 /// Elements in a strip, the rows of a mapped matrix that are decoded at once: few enough to stay in the CPU's cache.
 const STRIP: usize = 1 << 20;
 /// With fewer rows, a strip's product is slow. Tests take two, so that their tiny matrices have several strips.
@@ -26,20 +27,18 @@ const TASKS: usize = 16;
 
 /// One tensor of the file.
 #[derive(Clone)]
-pub struct Part {
-    pub name: String,
-    pub format: Format,
+pub(super) struct Part {
+    pub tensor: StoredTensor,
     /// Leading rows to skip, such as earlier experts' rows in a fused tensor.
     pub skipped: usize,
     pub rows: usize,
-    /// Its bytes under a patch.
-    pub edited: Option<Arc<Vec<u8>>>,
 }
 
 /// `[rows, columns]`, as stored. A clone shares the weights.
 #[derive(Clone)]
 pub struct Matrix {
-    stored: Stored,
+    /// For errors.
+    place: Arc<Path>,
     device: Device,
     /// The tensors that make up the matrix, concatenated along the rows.
     parts: Vec<Part>,
@@ -51,9 +50,9 @@ pub struct Matrix {
 }
 
 impl Matrix {
-    pub fn mapped(stored: &Stored, parts: Vec<Part>, columns: usize, device: &Device) -> Self {
-        let (stored, device) = (stored.clone(), device.clone());
-        Self { stored, device, parts, columns, order: None, rounding: None, held: None }
+    pub(super) fn mapped(stored: &Stored, parts: Vec<Part>, columns: usize, device: &Device) -> Self {
+        let (place, device) = (stored.place().into(), device.clone());
+        Self { place, device, parts, columns, order: None, rounding: None, held: None }
     }
 
     pub fn ordered(self, order: Option<Vec<usize>>) -> Self {
@@ -65,7 +64,7 @@ impl Matrix {
     }
 
     pub fn held(self, holding: Holding) -> Result<Self> {
-        let all = |float| self.parts.iter().all(|part| part.format == Format::Float(float));
+        let all = |float| self.parts.iter().all(|part| part.tensor.float() == Some(float));
         let dtype = match holding {
             Holding::Mapped => return Ok(self),
             Holding::Narrow if all(Float::Bf16) => DType::BF16,
@@ -81,12 +80,12 @@ impl Matrix {
     /// The whole matrix as F32. Releases the mapped file's pages.
     pub fn whole(&self) -> Result<Tensor> {
         let elements = self.widen(&(0..self.height()).collect::<Vec<_>>())?;
-        self.parts.iter().for_each(|part| self.stored.release(&part.name));
+        self.parts.iter().for_each(|part| part.tensor.release());
         let broken = |row: &[f32]| !row.iter().fold(true, |all, x| all & x.is_finite());
         if let Some(row) = elements.par_chunks(self.columns).with_min_len(self.run()).position_first(broken) {
-            let name = &self.parts[self.locate(row).0].name;
+            let name = self.parts[self.locate(row).0].tensor.name();
             let error = Error::input(format!("tensor {name} holds a value that is not finite"));
-            return Err(error.at(self.stored.place().display()));
+            return Err(error.at(self.place.display()));
         }
         self.tensor(elements)
     }
@@ -108,8 +107,8 @@ impl Matrix {
         let sum = |strips: &[Range<usize>]| {
             let zero = Tensor::zeros((x.dim(0)?, self.columns), DType::F32, &self.device)?;
             strips.iter().try_fold(zero, |total, rows| {
-                let part = x.narrow(1, rows.start, rows.len())?.contiguous()?;
-                Ok((total + part.matmul(&self.strip(rows)?)?)?)
+                let part = x.narrow(1, rows.start, rows.len())?;
+                Ok((total + part.mm(&self.strip(rows)?)?)?)
             })
         };
         let sums = self.share_out(sum)?;
@@ -122,7 +121,7 @@ impl Matrix {
             return held.times_transposed(x, precision);
         }
         let products = |strips: &[Range<usize>]| {
-            strips.iter().map(|rows| Ok(x.matmul(&self.strip(rows)?.t()?)?)).collect::<Result<Vec<_>>>()
+            strips.iter().map(|rows| Ok(x.mm(&self.strip(rows)?.t()?)?)).collect::<Result<Vec<_>>>()
         };
         Ok(Tensor::cat(&self.share_out(products)?.concat(), 1)?)
     }
@@ -164,18 +163,17 @@ impl Matrix {
     }
 
     fn widen(&self, rows: &[usize]) -> Result<Vec<f32>> {
-        let bytes = self.parts.iter().map(|part| match &part.edited {
-            Some(edited) => Ok(&edited[..]),
-            None => Ok(self.stored.tensor(&part.name)?.1),
-        });
-        let bytes = bytes.collect::<Result<Vec<&[u8]>>>()?;
         let mut elements = vec![0.0; rows.len() * self.columns];
-        elements.par_chunks_mut(self.columns).zip(rows).with_min_len(self.run()).try_for_each(
-            |(out, &row)| {
-                let (part, row) = self.locate(row);
-                self.parts[part].format.decode_row(bytes[part], self.parts[part].skipped + row, out)
-            },
-        )?;
+        let places: Vec<(usize, usize)> = rows.iter().map(|&row| self.locate(row)).collect();
+        // Rows that follow each other in the file are read together.
+        let runs = places.chunk_by(|a, b| (a.0, a.1 + 1) == *b).flat_map(|run| run.chunks(self.run()));
+        let mut rest = &mut elements[..];
+        let runs: Vec<_> =
+            runs.filter_map(|run| Some((run[0], rest.split_off_mut(..run.len() * self.columns)?))).collect();
+        runs.into_par_iter().try_for_each(|((part, row), values)| {
+            let Part { tensor, skipped, .. } = &self.parts[part];
+            tensor.read(skipped + row, self.columns, values)
+        })?;
         Ok(elements)
     }
 

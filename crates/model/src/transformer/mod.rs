@@ -28,7 +28,7 @@ mod weights;
 pub use architecture::Architecture;
 pub use block::Trace;
 pub use grad::Tape;
-pub use head::{HEAD_ROWS, even_chunks};
+pub use head::{HEAD_ROWS, even_chunks, log_sigmoid};
 pub use held::OPERATIONS;
 pub use ops::Rule;
 pub use rounding::Quantize;

@@ -74,7 +74,7 @@ impl Model {
         }
         let mut visible = Visible::default();
         nodes.iter().for_each(|node| visible.push(tree.lineage(node.horizon)));
-        let rotation = |Rotary { frequencies, gain, reach }: &Rotary| {
+        let rotation = |Rotary { frequencies, gain, reach, query_growth }: &Rotary| {
             if nodes.iter().any(|node| node.position as usize >= *reach) {
                 return Err(Error::input(format!(
                     "a sequence is longer than {reach} tokens, and LongRoPE's factors for such lengths are not supported"
@@ -83,7 +83,18 @@ impl Model {
             }
             let angles = nodes.iter().flat_map(|node| frequencies.iter().map(|f| node.position as f32 * f));
             let angles = Tensor::from_iter(angles, device)?.reshape((nodes.len(), frequencies.len()))?;
-            Ok(Rotation { cos: (angles.cos()? * *gain)?, sin: (angles.sin()? * *gain)? })
+            let growth = |(beta, span): (f64, usize)| {
+                let factor =
+                    |position: u32| 1.0 + (beta * ((position as usize / span) as f64).ln_1p()) as f32;
+                Tensor::from_iter(nodes.iter().map(|node| factor(node.position)), device)?.unsqueeze(1)
+            };
+            let query_growth =
+                query_growth.filter(|&(_, span)| nodes.iter().any(|node| node.position as usize >= span));
+            Ok(Rotation {
+                cos: (angles.cos()? * *gain)?,
+                sin: (angles.sin()? * *gain)?,
+                query_growth: query_growth.map(growth).transpose()?,
+            })
         };
         let local = self.architecture.local.as_ref().and_then(|local| local.rotary.as_ref());
         Ok(Rows {

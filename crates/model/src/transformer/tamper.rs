@@ -34,8 +34,8 @@ impl Model {
         ))
     }
 
-    /// This model with the `chosen` matrices of `base`, each with its bias and the norms beside it. Experts go
-    /// together.
+    /// This model with the `chosen` matrices of `base`, each with its bias and the norms beside it. What follows a
+    /// layer's attention and is no site, such as its experts, goes with the MLP's output.
     pub fn with_sites_of(&self, base: &Self, mut chosen: impl FnMut(Site) -> bool) -> Self {
         let mut model = self.clone();
         for Site { layer, module } in
@@ -44,17 +44,20 @@ impl Model {
             let (own, other) = (&mut model.blocks[layer], &base.blocks[layer]);
             if self.architecture.modules().contains(&module) {
                 own[module] = other[module].clone();
-            } else {
-                own.experts = other.experts.clone();
             }
             match module {
                 Module::Projection => {
                     own.input_norms[0] = other.input_norms[0].clone();
                     (own.head_norms, own.delta_net) = (other.head_norms.clone(), other.delta_net.clone());
+                    own.sinks = other.sinks.clone();
                 }
                 Module::AttentionOut => own.output_norms[0] = other.output_norms[0].clone(),
                 Module::MlpIn => own.input_norms[1] = other.input_norms[1].clone(),
-                Module::MlpOut => own.output_norms[1] = other.output_norms[1].clone(),
+                Module::MlpOut => {
+                    own.output_norms[1] = other.output_norms[1].clone();
+                    (own.experts, own.per_layer, own.scalar) =
+                        (other.experts.clone(), other.per_layer.clone(), other.scalar);
+                }
             }
         }
         model

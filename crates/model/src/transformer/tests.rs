@@ -82,6 +82,12 @@ fn on_fixtures(test: fn(&Loaded, &Reference)) {
             test(loaded, &reference)
         });
     }
+    for name in ["nf4", "fp8"] {
+        println!("{name}");
+        on_devices(fixture(&format!("../quantised/{name}")), Holding::Widened, |loaded| {
+            test(loaded, &Reference::read(name))
+        });
+    }
 }
 
 fn check_logits(Loaded { model, tokenizer, .. }: &Loaded, reference: &Reference, tolerance: f32) {
@@ -110,10 +116,8 @@ fn log_prob_and_gradient(model: &Model, sequence: &Sequence, nudge: Option<&Tens
     let (chosen, rows) = (&tree.ask(sequence), model.rows(&tree).unwrap());
     let embedded = nudge.into_iter().fold(model.embed(&rows).unwrap(), |x, nudge| (x + nudge).unwrap());
     let tape = model.record(&rows, embedded, 0, chosen).unwrap();
-    let targets = model.head_rows(sequence.ending()).unwrap();
-    let expected = model.expect(&tape.features, &vec![None; chosen.len()]).unwrap();
-    let log_probs = model.scores(&expected, &tape.features, &targets, sequence.ending()).unwrap();
-    let gradient = tape.input_gradient(&(&targets - &expected.mean).unwrap(), Rule::Gradient).unwrap();
+    let (log_probs, gradient) = model.log_probs_with_gradient(&tape.features, sequence.ending()).unwrap();
+    let gradient = tape.input_gradient(&gradient, Rule::Gradient).unwrap();
     (log_probs.iter().sum(), gradient)
 }
 
@@ -164,7 +168,7 @@ fn gradients_agree_with_pytorch() {
 #[test]
 fn each_locator_agrees_with_pytorch() {
     on_fixtures(|loaded, reference| {
-        if loaded.model.architecture.experts.is_some() {
+        if !loaded.model.architecture.is_uniform() {
             return;
         }
         for locator in [Locator::Lrp, Locator::IntegratedGradients, Locator::Gradient] {

@@ -46,12 +46,28 @@ pub(super) struct Block {
     pub input_norms: [Option<Norm>; 2],
     /// The norms on the outputs of attention and the MLP.
     pub output_norms: [Option<Norm>; 2],
-    /// The query norm and the key norm.
-    pub head_norms: Option<[Norm; 2]>,
+    /// The norms of the queries, the keys and the values, as far as the layer has them.
+    pub head_norms: Vec<Norm>,
+    /// `[heads]`.
+    pub sinks: Option<Tensor>,
     /// One for each of [`Architecture::modules`].
     pub linears: Vec<Linear>,
     pub delta_net: Option<DeltaWeights>,
     pub experts: Option<ExpertWeights>,
+    pub per_layer: Option<PerLayerWeights>,
+    /// Multiplies the layer's output.
+    pub scalar: f64,
+}
+
+/// What gives a layer an embedding of its own, and adds it to the residual stream.
+#[derive(Clone)]
+pub(super) struct PerLayerWeights {
+    /// `[vocabulary, layers · width]`. It is most of a small model, and stays in its file.
+    pub table: Matrix,
+    /// Reads the model's input embedding, and is followed by its norm.
+    pub from_embedding: (Linear, Norm),
+    pub gate: Linear,
+    pub out: (Linear, Norm),
 }
 
 /// What a DeltaNet has besides its two matrices.
@@ -69,9 +85,17 @@ pub(super) struct DeltaWeights {
 #[derive(Clone)]
 pub(super) struct ExpertWeights {
     pub routing: Experts,
+    /// The norms of the router's input and of the experts'.
+    pub input_norms: [Norm; 2],
     pub router: Linear,
+    /// A factor on each expert's weight.
+    pub scales: Vec<f32>,
     /// Each expert's two matrices.
     pub each: Vec<[Linear; 2]>,
+    /// Under `Beside::Gated`, the dense MLP's gate.
+    pub gate: Option<Linear>,
+    /// Under `Beside::Normed`, the norms of the dense MLP's output and of the experts'.
+    pub output_norms: [Option<Norm>; 2],
 }
 
 #[derive(Clone)]

@@ -35,7 +35,7 @@ fn add_mean(model: &Model, sequences: &[Sequence], sign: f32, totals: &mut [Vec<
             model.index(&batch.iter().flat_map(|sequence| tree.ask(sequence)).collect::<Vec<_>>())?;
         let rows = model.rows(&tree)?;
         model.run(&rows, model.embed(&rows)?, 0..model.architecture.layers, |trace| {
-            let sums = trace.mlp.pre_activation.index_select(&chosen, 0)?.sum(0)?.to_vec1::<f32>()?;
+            let sums = trace.mlp()?.pre_activation.index_select(&chosen, 0)?.sum(0)?.to_vec1::<f32>()?;
             totals[trace.layer].iter_mut().zip(sums).for_each(|(total, sum)| *total += weight * sum);
             Ok(())
         })?;

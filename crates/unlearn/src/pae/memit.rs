@@ -92,7 +92,7 @@ impl<'a> Memit<'a> {
                 leverages.push(model.leverage(&trace)?.index_select(&bare, 0)?);
                 for sites in &sites {
                     let mean = |rows: &[u32]| -> Result<Tensor> {
-                        Ok(trace.mlp.activations.index_select(&model.index(rows)?, 0)?.mean(0)?)
+                        Ok(trace.mlp()?.activations.index_select(&model.index(rows)?, 0)?.mean(0)?)
                     };
                     activations
                         .push(((mean(&sites[..1])? + mean(&sites[sites.len().min(2) - 1..])?)? / 2.0)?);
@@ -113,6 +113,7 @@ mod tests {
     use super::*;
     use crate::covariance::{add_sequences, share, zeros};
     use crate::fixtures::{Reference, assert_close, fixture};
+    use ldede_model::matmul::Matmul;
 
     #[test]
     fn sequential_updates_agree_with_an_f64_computation_in_pytorch() {
@@ -129,7 +130,7 @@ mod tests {
                 .unwrap();
             for (layer, edit) in memit.edits(reference.fact("/memit/lambda"), 1).unwrap().iter().enumerate() {
                 let expected = reference.tensor("updates").get(layer).unwrap();
-                assert_close(&edit.lora_a.matmul(&edit.lora_b).unwrap(), &expected, tolerance);
+                assert_close(&edit.lora_a.mm(&edit.lora_b).unwrap(), &expected, tolerance);
             }
         }
     }

@@ -2,19 +2,25 @@
 //!
 //! B spans the directions of a matrix's outputs in which a sample of the forget set and its placeholders has most of
 //! its gradient. A then has every direction of the inputs with which to tell one person from another.
+//!
+//! If the model is itself a PEFT adapter, B spans that adapter's own B. The edit is then a change to its A matrices alone.
 
 use candle_core::{DType, Tensor};
 use ldede_apply::patch::{Change, MAX_DELTAS};
 use ldede_core::{Error, Result};
+use ldede_model::matmul::Matmul;
 use ldede_model::random::Random;
 use ldede_model::transformer::{LowRank, Model, Site, Tape, Trace};
 
 use super::rows::{Row, passes, tree_of};
 use crate::PlanContext;
-use crate::linalg::{columns_of, leading_directions, to_tensor};
+use crate::linalg::{Cholesky, Matrix, columns_of, leading_directions, to_tensor};
 
 /// A matrix whose outputs differ from the base's by less than this fraction was not fine-tuned.
 const UNCHANGED: f32 = 1e-4;
+
+/// Shrinks the directions in which a PEFT adapter's B is weak, since its A would have to change very much for them.
+const RIDGE: f64 = 1e-3;
 
 pub struct Adapter {
     /// In order. There is at least one.
@@ -23,6 +29,8 @@ pub struct Adapter {
     pub lora_a: Vec<Tensor>,
     /// `[rank, outputs]`, with orthonormal rows.
     pub lora_b: Vec<Tensor>,
+    /// For a PEFT adapter, `[rank, rank]` at each site: `lora_b` is this times the adapter's own B.
+    pub mixes: Option<Vec<Tensor>>,
 }
 
 impl Adapter {
@@ -37,15 +45,17 @@ impl Adapter {
     ) -> Result<Self> {
         let (model, shape) = (plan.model, &plan.model.architecture);
         let sites = shape.sites_in(plan.options.chosen_layers().unwrap_or((0..shape.layers).collect()));
-        // Queries, keys and values may be three tensors, each with its own copy of A.
-        let bytes = |&site: &Site| 4 * (3 * shape.inputs_of(site) + shape.outputs_of(site));
         let factors = plan.earlier.iter().filter_map(|change| change.low_rank.as_ref());
         let taken: usize = factors.map(|factors| 4 * (factors.left.len() + factors.right.len())).sum();
-        let room =
-            (MAX_DELTAS as usize * 15 / 16).saturating_sub(taken) / sites.iter().map(bytes).sum::<usize>();
+        let free = (MAX_DELTAS as usize * 15 / 16).saturating_sub(taken);
+        if model.stored.is_adapter() {
+            return Self::refitting(model, sites, free);
+        }
+        // Queries, keys and values may be three tensors, each with its own copy of A.
+        let bytes = |&site: &Site| 4 * (3 * shape.inputs_of(site) + shape.outputs_of(site));
+        let room = free / sites.iter().map(bytes).sum::<usize>();
         if room == 0 {
-            return Err(Error::input("the edit would not fit in a deltas file")
-                .hint("plan afresh, or edit fewer --layers"));
+            return Err(too_large());
         }
         let rank = (rank / sites.len()).clamp(1, room);
         let mut found = Vec::new();
@@ -73,12 +83,44 @@ impl Adapter {
             )
             .hint("give --base none if they were learnt in pre-training"));
         }
-        let (sites, lora_b): (Vec<Site>, Vec<Tensor>) = found.into_iter().rev().unzip();
+        let (sites, lora_b) = found.into_iter().rev().unzip();
+        Self::at_zero(model, sites, lora_b, None)
+    }
+
+    /// On those of the `sites` where the model's own adapter has a LoRA. The changes may take this many `bytes`.
+    fn refitting(model: &Model, sites: Vec<Site>, bytes: usize) -> Result<Self> {
+        let (mut adapted, mut lora_b, mut mixes, mut size) = (Vec::new(), Vec::new(), Vec::new(), 0);
+        for site in sites {
+            let Some(own) = model.lora_b(site)? else { continue };
+            let (rank, own) = (own.dim(0)?, columns_of(&own)?);
+            let mix = Cholesky::of(own.transpose() * &own, RIDGE)?.whiten(Matrix::identity(rank, rank));
+            adapted.push(site);
+            lora_b.push(to_tensor(&(&mix * own.transpose()), model.device())?);
+            mixes.push(to_tensor(&mix, model.device())?);
+            size += 4 * rank * (rank + model.architecture.inputs_of(site));
+        }
+        if adapted.is_empty() {
+            return Err(Error::input("the adapter has no trained LoRA on the matrices that can be edited")
+                .hint("`ldede-patch merge` it, and plan on the result"));
+        }
+        if size > bytes {
+            return Err(too_large());
+        }
+        Self::at_zero(model, adapted, lora_b, Some(mixes))
+    }
+
+    fn at_zero(
+        model: &Model,
+        sites: Vec<Site>,
+        lora_b: Vec<Tensor>,
+        mixes: Option<Vec<Tensor>>,
+    ) -> Result<Self> {
+        let shape = &model.architecture;
         let zero = |(&site, b): (&Site, &Tensor)| {
             Tensor::zeros((shape.inputs_of(site), b.dim(0)?), DType::F32, b.device())
         };
         let lora_a = sites.iter().zip(&lora_b).map(zero).collect::<Result<_, _>>()?;
-        Ok(Self { sites, lora_a, lora_b })
+        Ok(Self { sites, lora_a, lora_b, mixes })
     }
 
     /// `model` with this adapter, less the part of each A that is already `merged` into it.
@@ -96,8 +138,12 @@ impl Adapter {
     /// The LoRA with these A matrices, as the changes that a patch records.
     pub fn changes(&self, model: &Model, lora_a: &[Tensor]) -> Result<Vec<Change>> {
         let mut changes = Vec::new();
-        for ((&site, lora_a), lora_b) in self.sites.iter().zip(lora_a).zip(&self.lora_b) {
-            changes.extend(model.adding(site, &LowRank { lora_a: lora_a.clone(), lora_b: lora_b.clone() })?);
+        for (at, (&site, lora_a)) in self.sites.iter().zip(lora_a).enumerate() {
+            changes.extend(match &self.mixes {
+                Some(mixes) => model.refitting(site, &lora_a.mm(&mixes[at])?)?,
+                None => model
+                    .adding(site, &LowRank { lora_a: lora_a.clone(), lora_b: self.lora_b[at].clone() })?,
+            });
         }
         Ok(changes)
     }
@@ -124,6 +170,10 @@ impl Adapter {
             Ok(())
         })
     }
+}
+
+fn too_large() -> Error {
+    Error::input("the edit would not fit in a deltas file").hint("plan afresh, or edit fewer --layers")
 }
 
 /// Hands `visit` each site's gradient of the summed log-odds of the `rows`' scored tokens, the last site first.

@@ -7,6 +7,7 @@
 //! It departs from K-FAC in two ways: the gradients are of the observed tokens' log-odds, and C weighs each input by
 //! its gradient's norm. So the KL is known only up to a factor, and the trainer sets the step's length.
 
+use ldede_model::matmul::Matmul;
 use std::ops::Range;
 
 use candle_core::Tensor;
@@ -90,9 +91,9 @@ impl Kfac {
     /// `C⁻¹·gradient·G⁻¹` at each site.
     pub fn natural(&self, gradients: &[Tensor]) -> Result<Vec<Tensor>> {
         let of_site = |((inverses, outputs), gradient): (&(Vec<Tensor>, Tensor), &Tensor)| {
-            let gradient = gradient.matmul(outputs)?;
+            let gradient = gradient.mm(outputs)?;
             let of_block = |(inverse, block): (&Tensor, Range<usize>)| {
-                inverse.matmul(&gradient.narrow(0, block.start, block.len())?)
+                inverse.mm(&gradient.narrow(0, block.start, block.len())?)
             };
             let parts = inverses.iter().zip(blocks(gradient.dim(0)?)).map(of_block);
             Ok(Tensor::cat(&parts.collect::<Result<Vec<_>, _>>()?, 0)?)

@@ -31,7 +31,7 @@
 use candle_core::Tensor;
 use ldede_core::Result;
 use ldede_model::text::Tokenizer;
-use ldede_model::transformer::Model;
+use ldede_model::transformer::{Model, log_sigmoid};
 
 use super::adapter::Adapter;
 use super::rows::{Goal, Row, passes, tree_of};
@@ -313,7 +313,8 @@ impl Pass<'_> {
         {
             let own =
                 scores.gradient.broadcast_mul(&Tensor::new(scores.slopes, model.device())?.unsqueeze(1)?)?;
-            gradient = gradient.index_add(&model.index(&scores.positions)?, &own, 0)?;
+            gradient = (gradient
+                + model.kernels.scatter_rows(&own, &model.index(&scores.positions)?, features.dim(0)?)?)?;
         }
         Ok(gradient)
     }
@@ -366,7 +367,8 @@ impl Pass<'_> {
 
 /// `−log p(y)` and its derivative, from the log-odds of `y`.
 fn nll(log_odds: f32) -> (f32, f32) {
-    ((-log_odds).max(0.0) + (-log_odds.abs()).exp().ln_1p(), -1.0 / (1.0 + log_odds.exp()))
+    let (log_prob, slope) = log_sigmoid(log_odds);
+    (-log_prob, -slope)
 }
 
 /// `soft(kl)` and its derivative.

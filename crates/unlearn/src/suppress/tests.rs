@@ -27,7 +27,7 @@ fn any_adapter(model: &Model, random: &mut Random) -> Adapter {
     let sites = shape.sites_in((0..shape.layers).collect());
     let lora_a = sites.iter().map(|&site| noise((shape.inputs_of(site), RANK), 0.1, random)).collect();
     let lora_b = sites.iter().map(|&site| noise((RANK, shape.outputs_of(site)), 0.2, random)).collect();
-    Adapter { sites, lora_a, lora_b }
+    Adapter { sites, lora_a, lora_b, mixes: None }
 }
 
 /// The distribution at each of the row's scored tokens.

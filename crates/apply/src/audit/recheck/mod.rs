@@ -72,6 +72,17 @@ impl Script<'_> {
             quoted(&checkpoint.layout().entry),
             include_str!("digest.py"),
         );
+        if let Some((base, digest)) =
+            checkpoint.base().ok().flatten().and_then(|base| Some((base, base.digest().ok()?)))
+        {
+            script += &format!(
+                "\n# The digest of the adapter's base. Set BASE if it has moved.\n[ -n \"$BASE\" ] || BASE={}\n\
+                 (cd \"$BASE\" && python3 - {}) <<'END' | grep -x {digest}\n{}END\n",
+                quoted(&files::resolved(base.folder()).display().to_string()),
+                quoted(&base.layout().entry),
+                include_str!("digest.py"),
+            );
+        }
         if let Some((path, head)) = ledger_path(checkpoint, ledger).zip(ledger.head()) {
             script += &format!(
                 "\n# The ledger's chain. Entry N, its patch and their signatures go to $out/N.*\nout=$(mktemp -d)\n\

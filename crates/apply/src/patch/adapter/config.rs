@@ -16,7 +16,9 @@ const PLAIN_STARTS: [&str; 3] = ["gaussian", "eva", "orthogonal"];
 
 #[derive(Debug, Deserialize)]
 pub(super) struct Config {
-    r: f64,
+    pub base_model_name_or_path: Option<String>,
+    pub revision: Option<String>,
+    pub r: f64,
     lora_alpha: f64,
     #[serde(default)]
     pub fan_in_fan_out: bool,
@@ -119,5 +121,5 @@ pub(super) fn unfoldable(what: &str) -> Error {
 
 pub(super) fn wrong_base(cause: String) -> Error {
     Error::checkpoint(format!("wrong base model: {cause}"))
-        .hint("name the model that the adapter was trained on, unquantised")
+        .hint("name the model that the adapter was trained on")
 }

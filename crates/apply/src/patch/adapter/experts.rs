@@ -1,12 +1,15 @@
 //! A LoRA on a mixture's experts. transformers stacks them into one parameter, and PEFT gives that one pair of factors,
 //! while a checkpoint may store them stacked or one by one.
 
+use std::sync::Arc;
+
 use ldede_core::Result;
 
 use super::config::{Config, wrong_base};
-use super::fold::{Fold, Lora, Share, Values};
+use super::fold::{Fold, Lora, Share};
 use super::names::Stored;
-use crate::checkpoint::{Checkpoint, TensorInfo};
+use crate::checkpoint::Checkpoint;
+use crate::tensors::values::Values;
 
 /// Each stacked parameter, and the matrices of one expert that make up its rows, by each of their names.
 const PARAMETERS: [(&str, &[[&str; 2]]); 2] =
@@ -18,19 +21,19 @@ pub(super) fn module_of(module: &str) -> Option<&str> {
 }
 
 /// The tensors that `a` and `b` change. Their names do not say which parameter they are for, but their shapes do.
-pub(super) fn folds<'a>(
+pub(super) fn folds(
     module: &str,
-    (a, b): (Values<'a>, Values<'a>),
+    (a, b): (Values, Values),
     config: &Config,
-    (base, stored): (&'a Checkpoint, &Stored<'a>),
-) -> Result<Vec<Fold<'a>>> {
+    (base, stored): (&Arc<Checkpoint>, &Stored),
+) -> Result<Vec<Fold>> {
     let misfit = || {
         wrong_base(format!(
             "{module} has factors {:?} and {:?}, which fit none of its experts",
-            a.info.shape, b.info.shape
+            a.shape, b.shape
         ))
     };
-    let (&[ranks, inputs], &[outputs, other_ranks]) = (&a.info.shape[..], &b.info.shape[..]) else {
+    let (&[ranks, inputs], &[outputs, other_ranks]) = (&a.shape[..], &b.shape[..]) else {
         return Err(misfit());
     };
     for (parameter, parts) in PARAMETERS {
@@ -45,8 +48,8 @@ pub(super) fn folds<'a>(
             Some(stacked) => vec![(stacked, None)],
             None => (0..).map_while(of_expert).flatten().collect(),
         };
-        let shape =
-            tensors.first().and_then(|(tensor, _)| base.tensor(tensor)).map_or(&[][..], |info| &info.shape);
+        let first = tensors.first().map(|(tensor, _)| Values::of(base, tensor, &[])).transpose()?;
+        let shape = first.as_ref().map_or(&[][..], |values| &values.shape);
         let (experts, rows, columns) = match (shape, tensors.as_slice()) {
             (&[experts, rows, columns], [(_, None)]) => (experts, rows, columns),
             (&[rows, columns], [(_, Some(_)), ..]) => {
@@ -62,17 +65,13 @@ pub(super) fn folds<'a>(
         let (scale, transposed) =
             (config.scale(&name, ranks / experts)?, (plain != transposed).then_some(transposed));
         let fold = |(tensor, place): (&str, Option<(usize, usize)>)| {
-            let (info, shard) =
-                base.locate(tensor).ok().filter(|(info, _)| info.shape == shape).ok_or_else(misfit)?;
+            let start = Some(Values::of(base, tensor, &[])?)
+                .filter(|start| start.shape == shape)
+                .ok_or_else(misfit)?;
             let share =
                 Share { experts, only: place.map(|(expert, part)| (expert, part * rows / parts.len())) };
-            Ok(Fold {
-                tensor: tensor.into(),
-                info: TensorInfo { range: 0..info.range.len(), ..info.clone() },
-                start: Values::new(&base.shards()[shard].mapped, info)?,
-                token_rows: None,
-                lora: Some(Lora { a, b, scale, transposed, magnitude: None, share }),
-            })
+            let lora = Lora { a: a.clone(), b: b.clone(), scale, transposed, magnitude: None, share };
+            Ok(Fold { lora: Some(lora), ..start.into() })
         };
         return tensors.into_iter().map(fold).collect();
     }

@@ -1,173 +1,223 @@
-//! The arithmetic of a merge, for one tensor.
+//! The arithmetic of an adapter, for one tensor.
+
+use std::ops::Range;
 
 use ldede_core::{Error, Result};
 
-use crate::checkpoint::{Mapped, TensorInfo};
+use crate::checkpoint::TensorInfo;
 use crate::patch::change::{Change, Factors};
-use crate::patch::float::Float;
+use crate::patch::float::{Float, QUANTISED};
 use crate::patch::kernel::{Kernel, PIECE};
-
-/// A stored tensor, of the base model or of the adapter.
-#[derive(Clone, Copy)]
-pub(super) struct Values<'a> {
-    pub file: &'a Mapped,
-    pub info: &'a TensorInfo,
-    pub float: Float,
-}
-
-impl<'a> Values<'a> {
-    pub fn new(file: &'a Mapped, info: &'a TensorInfo) -> Result<Self> {
-        Ok(Self { file, info, float: Float::named(&info.dtype)? })
-    }
-
-    fn bytes(&self) -> &'a [u8] {
-        &self.file.bytes()[self.info.range.clone()]
-    }
-
-    /// The values at these positions.
-    fn at(&self, positions: impl Iterator<Item = usize>) -> Vec<f32> {
-        let (bytes, size) = (self.bytes(), self.float.size());
-        let chosen: Vec<u8> = positions.flat_map(|at| &bytes[at * size..][..size]).copied().collect();
-        self.file.release(self.info.range.clone());
-        widen(self.float, &chosen)
-    }
-}
-
-impl PartialEq for Values<'_> {
-    fn eq(&self, other: &Self) -> bool {
-        self.float == other.float && self.info.shape == other.info.shape && self.bytes() == other.bytes()
-    }
-}
+use crate::tensors::values::Values;
 
 /// `scale * B A`, with `A` `[rank, in]` and `B` `[out, rank]`.
-pub(super) struct Lora<'a> {
-    pub a: Values<'a>,
-    pub b: Values<'a>,
-    pub scale: f64,
+pub struct Lora {
+    pub a: Values,
+    pub b: Values,
+    pub(super) scale: f64,
     /// Whether the weight is stored `[in, out]`. `None` if it is square, so that its shape does not tell.
-    pub transposed: Option<bool>,
+    pub(super) transposed: Option<bool>,
     /// DoRA then rescales each output's weights to this length.
-    pub magnitude: Option<Values<'a>>,
+    pub(super) magnitude: Option<Values>,
     pub share: Share,
 }
 
 /// Which part of a LoRA's product a tensor takes.
 #[derive(Clone, Copy)]
-pub(super) struct Share {
+pub struct Share {
     /// With several, `A` is `[experts, rank, in]` and `B` is `[out, rank, experts]`.
     pub experts: usize,
     /// One expert's rows from this one on, if the tensor does not stack them all.
-    pub only: Option<(usize, usize)>,
+    pub(super) only: Option<(usize, usize)>,
 }
 
 impl Share {
-    pub const ALL: Self = Self { experts: 1, only: None };
+    pub(super) const ALL: Self = Self { experts: 1, only: None };
 }
 
-impl Lora<'_> {
-    /// For the `matrix`th of the tensor's matrices, which has this many `rows`.
-    fn factors(&self, matrix: usize, rows: usize) -> Factors {
-        let Share { experts, only } = self.share;
-        let (expert, first_row) = only.unwrap_or((matrix, 0));
-        let (rank, inputs, outputs) =
-            (self.a.info.shape[0] / experts, self.a.info.shape[1], self.b.info.shape[0]);
-        let a = self.a.at(expert * rank * inputs..(expert + 1) * rank * inputs);
-        let b = self.b.at((0..outputs * rank).map(|at| at * experts + expert));
-        let b: Vec<f32> = b.iter().map(|&value| (f64::from(value) * self.scale) as f32).collect();
-        let (left, right) = if self.transposed == Some(true) {
-            (transpose(&a, rank), transpose(&b, outputs))
-        } else {
-            (b, a)
-        };
-        Factors { left: left[first_row * rank..][..rows * rank].into(), right, rank }
+impl Lora {
+    /// `scale * B` of one expert, for these outputs: `[outputs, rank]`.
+    fn scaled_b(&self, expert: usize, outputs: Range<usize>) -> Vec<f32> {
+        let width = self.b.shape[1];
+        let all = self.b.some(outputs.start * width, outputs.len() * width);
+        let own = all.into_iter().skip(expert).step_by(self.share.experts);
+        own.map(|value| (f64::from(value) * self.scale) as f32).collect()
     }
 
-    /// Gives each output's weights in a whole `matrix` their trained length.
-    fn rescale(&self, magnitude: Values, matrix: &mut [f32], columns: usize) {
-        let output = |at: usize| if self.transposed == Some(true) { at % columns } else { at / columns };
-        let lengths = widen(magnitude.float, magnitude.bytes());
-        let mut squares = vec![0.0; lengths.len()];
-        matrix.iter().enumerate().for_each(|(at, &weight)| squares[output(at)] += f64::from(weight).powi(2));
-        let factors: Vec<f64> =
-            lengths.iter().zip(squares).map(|(&length, square)| f64::from(length) / square.sqrt()).collect();
-        matrix
-            .iter_mut()
-            .enumerate()
-            .for_each(|(at, weight)| *weight = (f64::from(*weight) * factors[output(at)]) as f32);
+    /// For these `rows` of the `matrix`th of the tensor's matrices.
+    fn factors(&self, matrix: usize, rows: Range<usize>) -> Factors {
+        let (expert, first_row) = self.share.only.unwrap_or((matrix, 0));
+        let rows = first_row + rows.start..first_row + rows.end;
+        let (rank, inputs, outputs) =
+            (self.a.shape[0] / self.share.experts, self.a.shape[1], self.b.shape[0]);
+        let a = self.a.some(expert * rank * inputs, rank * inputs);
+        if self.transposed == Some(true) {
+            let left = transpose(&a, rank)[rows.start * rank..rows.end * rank].into();
+            Factors { left, right: transpose(&self.scaled_b(expert, 0..outputs), outputs), rank }
+        } else {
+            Factors { left: self.scaled_b(expert, rows), right: a, rank }
+        }
+    }
+
+    /// The output that an element of a matrix belongs to.
+    fn output_of(&self, element: usize, columns: usize) -> usize {
+        if self.transposed == Some(true) { element % columns } else { element / columns }
     }
 }
 
 /// Trained rows, `[tokens, columns]`, that replace those of the listed tokens.
 #[derive(Clone, PartialEq)]
-pub(super) struct TokenRows<'a> {
+pub(super) struct TokenRows {
     pub tokens: Vec<usize>,
-    pub rows: Values<'a>,
+    pub rows: Values,
 }
 
-/// One tensor of the merged model: `start`, with `token_rows` put in and `lora` added.
-pub struct Fold<'a> {
-    /// Its name in the merged model.
+/// One tensor of a model with its adapter: `start`, with `token_rows` put in and `lora` added.
+pub struct Fold {
+    /// Its name in the whole model.
     pub tensor: String,
-    /// The base model's type, and the shape of `start`. Only the length of its range has a meaning.
-    pub info: TensorInfo,
-    pub(super) start: Values<'a>,
-    pub(super) token_rows: Option<TokenRows<'a>>,
-    pub(super) lora: Option<Lora<'a>>,
+    /// The type that the base model stores it in. `None` if that is quantised.
+    pub(super) stored_as: Option<Float>,
+    pub(super) start: Values,
+    pub(super) token_rows: Option<TokenRows>,
+    pub lora: Option<Lora>,
+    /// Under DoRA, the factor that gives each output's weights their trained length.
+    pub(super) gains: Option<Vec<f64>>,
 }
 
-impl Fold<'_> {
-    /// Computes a few rows at a time. `visit` is given their offset in the tensor, and their bytes.
-    pub fn stream(&self, mut visit: impl FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
-        let Self { info, start, lora, .. } = self;
-        let stored = Float::named(&info.dtype)?;
-        let (matrices, shape) = match &info.shape[..] {
-            [experts, shape @ ..] if lora.is_some() && shape.len() == 2 => (*experts, shape),
-            shape => (1, shape),
-        };
-        let (rows, columns) =
-            (shape.first().copied().unwrap_or(1), shape.iter().skip(1).product::<usize>().max(1));
-        // DoRA needs a whole matrix at once, and is rounded only after it is rescaled.
-        let dora = lora.as_ref().and_then(|lora| Some((lora, lora.magnitude?)));
-        let dtype = if dora.is_some() { "F32" } else { &info.dtype };
-        let float = Float::named(dtype)?;
-        let row_bytes = columns * float.size();
-        let rows_per_piece = if dora.is_some() { rows.max(1) } else { PIECE.div_ceil(row_bytes) };
-        let one = TensorInfo { dtype: dtype.into(), shape: shape.into(), range: 0..rows * row_bytes };
-        let tokens = self.token_rows.as_ref().map_or(&[][..], |trained| &trained.tokens);
-        let trained_rows = (self.token_rows.as_ref()).map_or(Ok(Vec::new()), |trained| {
-            self.converted(trained.rows.float, trained.rows.bytes(), float)
-        })?;
+impl From<Values> for Fold {
+    fn from(start: Values) -> Self {
+        let (tensor, stored_as) = (start.name.clone(), start.float());
+        Self { tensor, stored_as, start, token_rows: None, lora: None, gains: None }
+    }
+}
 
-        let old_row_bytes = columns * start.float.size();
-        for matrix in 0..matrices {
-            let low_rank = lora.as_ref().map(|lora| lora.factors(matrix, rows));
+impl Fold {
+    pub fn shape(&self) -> &[usize] {
+        &self.start.shape
+    }
+
+    /// The type that holds all its values exactly, if they are just as a file has them.
+    pub fn float(&self) -> Option<Float> {
+        self.start.float().filter(|_| self.lora.is_none() && self.token_rows.is_none())
+    }
+
+    /// Whether a patch has changed any tensor that it is computed from.
+    pub fn is_edited(&self) -> bool {
+        let factors = self.lora.iter().flat_map(|lora| [&lora.a, &lora.b].into_iter().chain(&lora.magnitude));
+        let rows = self.token_rows.iter().map(|trained| &trained.rows);
+        self.start.is_edited() || factors.chain(rows).any(Values::is_edited)
+    }
+
+    /// `[outputs, rank]`: what each row of its LoRA's A adds to the outputs. Under DoRA that holds to first order.
+    pub fn lora_b(&self) -> Option<Vec<f32>> {
+        let lora = self.lora.as_ref()?;
+        let mut b = lora.scaled_b(0, 0..lora.b.shape[0]);
+        for (row, gain) in b.chunks_mut(lora.b.shape[1]).zip(self.gains.iter().flatten()) {
+            row.iter_mut().for_each(|value| *value *= *gain as f32);
+        }
+        Some(b)
+    }
+
+    fn columns(&self) -> usize {
+        self.shape().last().map_or(1, |&columns| columns.max(1))
+    }
+
+    /// Fills `values` with the elements from `first` on. They must be whole rows.
+    pub fn read(&self, first: usize, values: &mut [f32]) -> Result<()> {
+        self.start.read(first, values);
+        let columns = self.columns();
+        if let Some(TokenRows { tokens, rows }) = &self.token_rows {
+            for (position, token) in tokens.iter().enumerate() {
+                let row =
+                    token.checked_sub(first / columns).and_then(|row| values.chunks_mut(columns).nth(row));
+                row.into_iter().for_each(|row| rows.read(position * columns, row));
+            }
+        }
+        let Some(lora) = &self.lora else { return Ok(()) };
+        let height = self.shape()[self.shape().len() - 2];
+        let (mut row, mut rest) = (first / columns, &mut *values);
+        while !rest.is_empty() {
+            let count = (rest.len() / columns).min(height - row % height);
+            let low_rank = Some(lora.factors(row / height, row % height..row % height + count));
             let change = Change { tensor: self.tensor.clone(), scale: None, low_rank };
-            let kernel = lora.as_ref().map(|_| Kernel::new(&change, &one)).transpose()?;
-            for first_row in (0..rows).step_by(rows_per_piece) {
-                let (from, count) = (matrix * rows + first_row, rows_per_piece.min(rows - first_row));
-                let old = from * old_row_bytes..((from + count) * old_row_bytes).min(start.bytes().len());
-                let mut new =
-                    self.converted(start.float, start.bytes().get(old.clone()).unwrap_or_default(), float)?;
-                for (token, trained) in tokens.iter().zip(trained_rows.chunks(row_bytes)) {
-                    if let Some(row) =
-                        token.checked_sub(first_row).and_then(|row| new.chunks_mut(row_bytes).nth(row))
-                    {
-                        row.copy_from_slice(trained);
-                    }
-                }
-                if let Some(kernel) = &kernel {
-                    kernel.edit(first_row, &mut new)?;
-                }
-                if let Some((lora, magnitude)) = dora {
-                    let mut values = widen(float, &new);
-                    lora.rescale(magnitude, &mut values, columns);
-                    new = self.encoded(&values, stored)?;
-                }
-                visit(from * columns * stored.size(), &new)?;
-                start.file.release(start.info.range.start + old.start..start.info.range.start + old.end);
+            let own;
+            (own, rest) = rest.split_at_mut(count * columns);
+            let info =
+                TensorInfo { dtype: "F32".into(), shape: vec![count, columns], range: 0..4 * own.len() };
+            let mut bytes = self.encoded(own, Float::F32)?;
+            Kernel::new(&change, &info)?.edit(0, &mut bytes)?;
+            Float::F32.decode(&bytes, own);
+            row += count;
+        }
+        if let Some(gains) = &self.gains {
+            for (at, value) in (first..).zip(values) {
+                *value = (f64::from(*value) * gains[lora.output_of(at, columns)]) as f32;
             }
         }
         Ok(())
+    }
+
+    /// Computes a few rows at a time. `visit` is given the position of their first element, and their values.
+    fn each_piece(&self, mut visit: impl FnMut(usize, &[f32]) -> Result<()>) -> Result<()> {
+        let (count, columns) = (self.shape().iter().product::<usize>(), self.columns());
+        let (size, mut values) = ((PIECE / 4).next_multiple_of(columns), Vec::new());
+        for first in (0..count).step_by(size) {
+            values.resize(size.min(count - first), 0.0);
+            self.read(first, &mut values)?;
+            visit(first, &values)?;
+            self.release();
+        }
+        Ok(())
+    }
+
+    /// Works out DoRA's gains, once the rest is settled.
+    pub(super) fn normalise(&mut self) -> Result<()> {
+        let Some((lora, magnitude)) =
+            self.lora.as_ref().and_then(|lora| Some((lora, lora.magnitude.as_ref()?)))
+        else {
+            return Ok(());
+        };
+        let (lengths, columns) = (magnitude.all(), self.columns());
+        let mut squares = vec![0.0; lengths.len()];
+        self.each_piece(|first, values| {
+            for (at, &value) in (first..).zip(values) {
+                squares[lora.output_of(at, columns)] += f64::from(value).powi(2);
+            }
+            Ok(())
+        })?;
+        self.gains = Some(
+            lengths.iter().zip(squares).map(|(&length, square)| f64::from(length) / square.sqrt()).collect(),
+        );
+        Ok(())
+    }
+
+    /// How a merged model stores it. Only the length of the range has a meaning.
+    pub fn info(&self) -> Result<TensorInfo> {
+        let (float, shape) = (self.merged_as()?, self.shape().to_vec());
+        Ok(TensorInfo {
+            dtype: float.name().into(),
+            range: 0..float.size() * shape.iter().product::<usize>(),
+            shape,
+        })
+    }
+
+    fn merged_as(&self) -> Result<Float> {
+        self.stored_as.ok_or_else(|| {
+            Error::input(format!("tensor {} is quantised, so nothing can be merged into it", self.tensor))
+                .hint(QUANTISED)
+        })
+    }
+
+    /// Hands `visit` its bytes in a merged model, a few rows at a time, with their offset in the tensor.
+    pub fn stream(&self, mut visit: impl FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
+        let float = self.merged_as()?;
+        self.each_piece(|first, values| visit(first * float.size(), &self.encoded(values, float)?))
+    }
+
+    /// Takes the pages of its largest tensor out of this process's memory. It can still be read.
+    pub fn release(&self) {
+        self.start.release();
     }
 
     /// Whether both folds give the same values. Always false if either has a LoRA term.
@@ -178,27 +228,14 @@ impl Fold<'_> {
             && self.start == other.start
     }
 
-    fn converted(&self, from: Float, bytes: &[u8], to: Float) -> Result<Vec<u8>> {
-        if from == to {
-            return Ok(bytes.to_vec());
-        }
-        self.encoded(&widen(from, bytes), to)
-    }
-
     fn encoded(&self, values: &[f32], to: Float) -> Result<Vec<u8>> {
         let mut converted = vec![0; values.len() * to.size()];
         if to.encode(values, &mut converted) {
             return Ok(converted);
         }
-        Err(Error::input(format!("the adapter has a value that is not finite in {}", self.info.dtype))
+        Err(Error::input(format!("the adapter has a value that is not finite in {}", to.name()))
             .at(format!("tensor {}", self.tensor)))
     }
-}
-
-fn widen(float: Float, bytes: &[u8]) -> Vec<f32> {
-    let mut values = vec![0.0; bytes.len() / float.size()];
-    float.decode(bytes, &mut values);
-    values
 }
 
 fn transpose(values: &[f32], rows: usize) -> Vec<f32> {

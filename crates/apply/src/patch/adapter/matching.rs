@@ -1,35 +1,64 @@
 //! Matches an adapter's tensors with those of its base model.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use ldede_core::{Error, Result};
+use rayon::prelude::*;
+use serde_json::Value;
 
 use super::config::{Config, unfoldable, wrong_base};
 use super::experts;
-use super::fold::{Fold, Lora, Share, TokenRows, Values};
+use super::fold::{Fold, Lora, Share, TokenRows};
 use super::names::{self, Role, Stored, has_a_row_per_token, is_embedding, is_head, module_of};
-use crate::checkpoint::{Checkpoint, Header, Mapped, TensorInfo};
+use crate::checkpoint::Checkpoint;
+use crate::patch::change::Change;
+use crate::tensors::values::Values;
 
 /// Everything that an adapter changes in its base model.
-pub struct Folds<'a> {
-    pub tensors: Vec<Fold<'a>>,
+pub struct Folds {
+    pub tensors: Vec<Fold>,
     /// The number of tokens, if it is no longer the base model's.
-    pub vocabulary: Option<usize>,
+    vocabulary: Option<usize>,
     /// The embedding and the output layer were one matrix, and now differ.
-    pub unties: bool,
+    unties: bool,
+}
+
+impl Folds {
+    pub fn changes_the_config(&self) -> bool {
+        self.vocabulary.is_some() || self.unties
+    }
+
+    /// Makes the base's `config` describe the model with its adapter.
+    pub fn amend(&self, config: &mut Value) {
+        if !config.is_object() {
+            return;
+        }
+        if self.unties {
+            config["tie_word_embeddings"] = false.into();
+        }
+        // A multimodal model describes its language model apart.
+        let text = if config["text_config"].is_object() { &mut config["text_config"] } else { config };
+        if self.unties {
+            text["tie_word_embeddings"] = false.into();
+        }
+        if let Some(size) = self.vocabulary {
+            text["vocab_size"] = size.into();
+        }
+    }
 }
 
 /// What the adapter holds for one parameter.
 #[derive(Default)]
-struct Saved<'a> {
+struct Saved {
     /// As the adapter's config names it.
     module: String,
-    parts: BTreeMap<Role, Values<'a>>,
+    parts: BTreeMap<Role, Values>,
 }
 
-impl<'a> Saved<'a> {
-    fn first_of(&self, roles: &[Role]) -> Option<Values<'a>> {
-        roles.iter().find_map(|role| self.parts.get(role).copied())
+impl Saved {
+    fn first_of(&self, roles: &[Role]) -> Option<Values> {
+        roles.iter().find_map(|role| self.parts.get(role).cloned())
     }
 }
 
@@ -48,9 +77,9 @@ impl Tie {
 
 pub(super) struct Matching<'a> {
     config: &'a Config,
-    base: &'a Checkpoint,
+    base: &'a Arc<Checkpoint>,
     /// By the parameter's name in the merged model.
-    saved: BTreeMap<String, Saved<'a>>,
+    saved: BTreeMap<String, Saved>,
     tie: Option<Tie>,
     stored: Stored<'a>,
 }
@@ -58,15 +87,14 @@ pub(super) struct Matching<'a> {
 impl<'a> Matching<'a> {
     pub fn new(
         config: &'a Config,
-        file: &'a Mapped,
-        header: &'a Header,
-        base: &'a Checkpoint,
+        (file, changes): (&Arc<Checkpoint>, &[Change]),
+        base: &'a Arc<Checkpoint>,
     ) -> Result<Self> {
         let (mut saved, stored) = (BTreeMap::<String, Saved>::new(), Stored::of(base));
-        for (name, info) in &header.tensors {
+        for name in file.names() {
             let (parameter, role) =
                 names::parse(name).ok_or_else(|| unfoldable(&format!("tensor {name}")))?;
-            let values = Values::new(file, info).map_err(|error| error.at(format!("tensor {name}")))?;
+            let values = Values::of(file, name, changes)?;
             let entry = saved.entry(stored.find(&parameter).unwrap_or(&parameter).into()).or_default();
             entry.module = module_of(&parameter).into();
             if entry.parts.insert(role, values).is_some() {
@@ -80,7 +108,7 @@ impl<'a> Matching<'a> {
         Ok(Self { config, base, saved, tie, stored })
     }
 
-    pub fn folds(&self) -> Result<Folds<'a>> {
+    pub fn folds(&self) -> Result<Folds> {
         let mut tensors = Vec::new();
         let is_tied = |tensor: &str| self.tie.as_ref().is_some_and(|tie| tie.partner(tensor).is_some());
         for (tensor, saved) in self.saved.iter().filter(|(tensor, _)| !is_tied(tensor)) {
@@ -100,10 +128,11 @@ impl<'a> Matching<'a> {
                 .extend(pair.into_iter().filter(|fold| unties || self.base.tensor(&fold.tensor).is_some()));
         }
         self.settle_square_weights(&mut tensors);
+        tensors.par_iter_mut().try_for_each(Fold::normalise)?;
         Ok(Folds { vocabulary: self.new_vocabulary(&tensors)?, tensors, unties })
     }
 
-    fn fold(&self, tensor: &str) -> Result<Fold<'a>> {
+    fn fold(&self, tensor: &str) -> Result<Fold> {
         let nothing = Saved::default();
         let own = self.saved.get(tensor).unwrap_or(&nothing);
         let partner_name = self.tie.as_ref().and_then(|tie| tie.partner(tensor));
@@ -114,41 +143,37 @@ impl<'a> Matching<'a> {
             let is_copy = self.config.saves_a_copy_of(&partner.module);
             partner.first_of(if is_copy { &[Role::Beneath] } else { &[Role::Whole, Role::Beneath] })
         });
-        let start = own.first_of(&[Role::Whole, Role::Copy, Role::Beneath]).or(shared).unwrap_or(original);
+        let start =
+            own.first_of(&[Role::Whole, Role::Copy, Role::Beneath]).or(shared).unwrap_or(original.clone());
         let fixed_from = usize::from(has_a_row_per_token(tensor));
-        if start.info.shape.is_empty() != original.info.shape.is_empty()
-            || start.info.shape.get(fixed_from..) != original.info.shape.get(fixed_from..)
+        if start.shape.is_empty() != original.shape.is_empty()
+            || start.shape.get(fixed_from..) != original.shape.get(fixed_from..)
         {
-            let shapes =
-                format!("{:?} in the adapter, and {:?} in it", start.info.shape, original.info.shape);
+            let shapes = format!("{:?} in the adapter, and {:?} in it", start.shape, original.shape);
             return Err(wrong_base(format!("{tensor} is {shapes}")));
         }
-        let bytes = start.info.range.len() / start.float.size() * original.float.size();
-        let info = TensorInfo {
-            dtype: original.info.dtype.clone(),
-            shape: start.info.shape.clone(),
-            range: 0..bytes,
-        };
-        let lora = self.lora(own, tensor, &info)?;
+
+        let lora = self.lora(own, tensor, &start)?;
         let partner = partner.filter(|_| !self.config.saves_a_copy_of(&own.module));
-        let token_rows = self.token_rows(own, partner, &info)?;
-        Ok(Fold { tensor: tensor.into(), info, start, token_rows, lora })
+        let token_rows = self.token_rows(own, partner, &start)?;
+        Ok(Fold { tensor: tensor.into(), stored_as: original.float(), token_rows, lora, ..start.into() })
     }
 
     /// The base model's values, which may be stored under the name of the layer that shares them.
-    fn original(&self, tensor: &str, partner: Option<&str>) -> Result<Values<'a>> {
-        let located = self.base.locate(tensor).ok().or_else(|| self.base.locate(partner?).ok());
-        let (info, shard) = located.ok_or_else(|| wrong_base(format!("it has no tensor {tensor}")))?;
+    fn original(&self, tensor: &str, partner: Option<&str>) -> Result<Values> {
+        let stored = [tensor].into_iter().chain(partner).find(|name| self.base.tensor(name).is_some());
+        let stored = stored.ok_or_else(|| wrong_base(format!("it has no tensor {tensor}")))?;
+        let values = Values::of(self.base, stored, &[])?;
         // In a family whose output layer has a name that is not known here, it may be this same matrix.
         let may_be_shared = self.tie.is_none() && !self.base.names().any(is_head);
-        if may_be_shared && info.shape.len() == 2 && (tensor.contains("embed") || tensor == "shared.weight") {
+        if may_be_shared && values.shape.len() == 2 && (tensor.contains("embed") || tensor == "shared.weight")
+        {
             return Err(unfoldable(&format!("{tensor}, which the output layer may share,")));
         }
-        Values::new(&self.base.shards()[shard].mapped, info)
-            .map_err(|error| error.at(format!("tensor {tensor}")))
+        Ok(values)
     }
 
-    fn lora(&self, saved: &Saved<'a>, tensor: &str, stored: &TensorInfo) -> Result<Option<Lora<'a>>> {
+    fn lora(&self, saved: &Saved, tensor: &str, stored: &Values) -> Result<Option<Lora>> {
         let module = &saved.module;
         let a = saved.first_of(&[Role::LoraA, Role::EmbeddingA]);
         let b = saved.first_of(&[Role::LoraB, Role::EmbeddingB]);
@@ -157,12 +182,12 @@ impl<'a> Matching<'a> {
             (Some(a), Some(b)) => (a, b),
             _ => return Err(Error::input(format!("a LoRA matrix of {module} lacks its other half"))),
         };
-        let (&[rank @ (1..), inputs], &[outputs, other_rank]) = (&a.info.shape[..], &b.info.shape[..]) else {
+        let (&[rank @ (1..), inputs], &[outputs, other_rank]) = (&a.shape[..], &b.shape[..]) else {
             return Err(unfoldable(&format!("{module}, whose factors are not matrices,")));
         };
         let transposed = match (stored.shape == [outputs, inputs], stored.shape == [inputs, outputs]) {
             (plain, transposed) if rank != other_rank || !(plain || transposed) => {
-                let factors = format!("{module} has factors {:?} and {:?}", a.info.shape, b.info.shape);
+                let factors = format!("{module} has factors {:?} and {:?}", a.shape, b.shape);
                 return Err(wrong_base(format!("{factors}, and {tensor} is {:?}", stored.shape)));
             }
             (true, true) if is_head(tensor) => Some(false),
@@ -170,7 +195,8 @@ impl<'a> Matching<'a> {
             (_, transposed) => Some(transposed),
         };
         let magnitude = saved.first_of(&[Role::Magnitude]);
-        if magnitude.map(|lengths| &lengths.info.shape[..]) != self.config.use_dora.then_some(&[outputs][..])
+        if magnitude.as_ref().map(|lengths| &lengths.shape[..])
+            != self.config.use_dora.then_some(&[outputs][..])
         {
             return Err(Error::input(format!(
                 "the magnitudes of {module} do not agree with use_dora and its shape"
@@ -203,12 +229,7 @@ impl<'a> Matching<'a> {
         }
     }
 
-    fn token_rows(
-        &self,
-        own: &Saved<'a>,
-        partner: Option<&Saved<'a>>,
-        stored: &TensorInfo,
-    ) -> Result<Option<TokenRows<'a>>> {
+    fn token_rows(&self, own: &Saved, partner: Option<&Saved>, stored: &Values) -> Result<Option<TokenRows>> {
         let layers = || [own].into_iter().chain(partner);
         let Some(rows) = layers().find_map(|saved| saved.first_of(&[Role::TokenRows])) else {
             return Ok(None);
@@ -219,28 +240,33 @@ impl<'a> Matching<'a> {
                 Err(wrong_base(format!("the adapter trains tokens beyond the {count} that it has"))
                     .hint("if tokens were added, save the adapter with save_embedding_layers=True"))
             }
-            [_, columns] if rows.info.shape == [tokens.len(), columns] => {
+            [_, columns] if rows.shape == [tokens.len(), columns] => {
                 Ok(Some(TokenRows { tokens: tokens.to_vec(), rows }))
             }
             _ => Err(Error::input(format!(
                 "its config lists {} trainable tokens, and their saved rows are {:?}",
                 tokens.len(),
-                rows.info.shape
+                rows.shape
             ))),
         }
     }
 
     /// Refuses a merged model whose layers would disagree on the number of tokens.
     fn new_vocabulary(&self, folds: &[Fold]) -> Result<Option<usize>> {
-        let is_resized =
-            |fold: &Fold| self.base.tensor(&fold.tensor).is_some_and(|old| old.shape != fold.info.shape);
+        let is_resized = |fold: &Fold| {
+            has_a_row_per_token(&fold.tensor)
+                && self.base.tensor(&fold.tensor).is_some_and(|old| old.shape != fold.shape())
+                && fold.stored_as.is_some()
+        };
         if !folds.iter().any(is_resized) {
             return Ok(None);
         }
-        let folded = |name: &str| folds.iter().find(|fold| fold.tensor == name).map(|fold| &fold.info);
+        let folded = |name: &str| folds.iter().find(|fold| fold.tensor == name).map(Fold::shape);
         let names = self.base.names().chain(folds.iter().map(|fold| fold.tensor.as_str()));
         let sizes: BTreeSet<usize> = (names.filter(|name| has_a_row_per_token(name)))
-            .filter_map(|name| folded(name).or(self.base.tensor(name))?.shape.first().copied())
+            .filter_map(|name| {
+                folded(name).or(self.base.tensor(name).map(|old| &old.shape[..]))?.first().copied()
+            })
             .collect();
         if sizes.len() > 1 {
             return Err(Error::input(format!(

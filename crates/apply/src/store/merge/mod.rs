@@ -2,17 +2,20 @@
 
 mod reshape;
 mod settings;
+mod widen;
 
 use std::collections::BTreeMap;
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use ldede_core::digest::Hasher;
 use ldede_core::interrupt::{self, Duty};
 use ldede_core::{Digest, Error, Progress, Result, files};
 use rayon::prelude::*;
 use tempfile::TempDir;
+pub use widen::widen;
 
 use super::copy::{self, Aside};
 use super::disk::{Disk, RealDisk};
@@ -21,25 +24,27 @@ use super::{Ledger, Options, Receipt, supersede};
 use crate::checkpoint::Checkpoint;
 use crate::patch::{Adapter, Fold, Folds};
 
-/// The copy goes on with the ledger of the base, or of the model that it replaces, in which no patch then counts as applied.
+/// The copy goes on with the ledger of the base, of the adapter or of the model that it replaces, in which no patch then
+/// counts as applied.
 pub fn merge(
-    base: &Checkpoint,
+    base: &Arc<Checkpoint>,
     adapter: &Adapter,
     out: &Path,
     options: &Options,
     progress: &dyn Progress,
 ) -> Result<Receipt> {
     copy::check_destination(base, out, [adapter.weights()].into_iter(), options.force)?;
-    let folds = adapter.folds(base)?;
+    let (folds, bytes) = to_merge(base, adapter)?;
     let base_ledger = Ledger::of(base, progress)?;
     if !base_ledger.history.applied.is_empty() {
         progress
             .warn("the base model's patches were tested without this adapter; scan the merged model again");
     }
-    let earlier = supersede::ledger_to_continue(&base_ledger, out, None, progress)?.unwrap_or(base_ledger);
+    let patched = adapter.file.layout().ledger().exists().then(|| adapter.weights());
+    let earlier = supersede::ledger_to_continue(&base_ledger, out, patched, progress)?.unwrap_or(base_ledger);
     base.measure(base.names(), progress)?;
     let aside = Aside::copy(base, out, progress)?;
-    let digest = match fold_into(&aside, base, adapter, &folds, progress)? {
+    let digest = match fold_into(&aside, base, adapter, (&folds, bytes), progress)? {
         Some(changed) => base.digest_with(&changed)?,
         None => Checkpoint::open(&aside.target.layout.path())?.digest()?,
     };
@@ -67,7 +72,7 @@ pub fn merge(
         digest: Some(digest),
         head: ledger.head(),
         tensors: folds.tensors.len(),
-        bytes: size_of_all(&folds),
+        bytes,
         ..Receipt::default()
     })
 }
@@ -83,10 +88,10 @@ pub struct Folded {
 }
 
 /// Gives the weights, config and tokenizer that [`merge`] would write, for a test of base and adapter together.
-pub fn fold_privately(base: &Checkpoint, adapter: &Path, progress: &dyn Progress) -> Result<Folded> {
+pub fn fold_privately(base: &Arc<Checkpoint>, adapter: &Path, progress: &dyn Progress) -> Result<Folded> {
     let adapter = Adapter::read(adapter)?;
     base.check_is_what_loads_with(Some(adapter.weights()))?;
-    let folds = adapter.folds(base)?;
+    let (folds, bytes) = to_merge(base, &adapter)?;
     let hint = "the adapter is folded into a temporary copy of the model; TMPDIR says where";
     let created =
         tempfile::Builder::new().prefix("ldede-").permissions(Permissions::from_mode(0o700)).tempdir();
@@ -95,7 +100,7 @@ pub fn fold_privately(base: &Checkpoint, adapter: &Path, progress: &dyn Progress
     // The copy keeps the base model's name, since results give it.
     let out = folder.path().join(files::resolved(base.folder()).file_name().unwrap_or("model".as_ref()));
     let aside = Aside::copy(base, &out, &StagesOnly(progress)).map_err(|error| error.hint(hint))?;
-    fold_into(&aside, base, &adapter, &folds, progress)?;
+    fold_into(&aside, base, &adapter, (&folds, bytes), progress)?;
     aside.publish()?;
     let checkpoint = Checkpoint::open(&out.join(&base.layout().entry))?;
     Ok(Folded { checkpoint, adapter: adapter.digest()?, _folder: folder, _draft: draft })
@@ -120,14 +125,14 @@ fn fold_into<'a>(
     copy: &Aside,
     base: &Checkpoint,
     adapter: &Adapter,
-    folds: &'a Folds,
+    (folds, bytes): (&'a Folds, u64),
     progress: &dyn Progress,
 ) -> Result<Option<BTreeMap<&'a str, Digest>>> {
     let layout = &copy.target.layout;
     settings::update_config(&layout.folder, folds)?;
     settings::adopt_tokenizer(&layout.folder, files::folder_of(adapter.weights()), progress)?;
-    progress.stage("Folding the adapter in", size_of_all(folds));
-    let fits = |fold: &&Fold| base.tensor(&fold.tensor).is_some_and(|old| old.shape == fold.info.shape);
+    progress.stage("Folding the adapter in", bytes);
+    let fits = |fold: &&Fold| base.tensor(&fold.tensor).is_some_and(|old| old.shape == fold.shape());
     let (in_place, reshaped): (Vec<&Fold>, Vec<&Fold>) = folds.tensors.iter().partition(fits);
     let written = in_place.into_par_iter().map(|fold| {
         let (tensor, shard) = base.locate(&fold.tensor)?;
@@ -145,8 +150,12 @@ fn fold_into<'a>(
     Ok(reshaped.is_empty().then_some(digests))
 }
 
-fn size_of_all(folds: &Folds) -> u64 {
-    folds.tensors.iter().map(|fold| fold.info.range.len() as u64).sum()
+/// With the bytes that they take once merged.
+fn to_merge(base: &Arc<Checkpoint>, adapter: &Adapter) -> Result<(Folds, u64)> {
+    base.base()?;
+    let folds = adapter.folds(base, &[])?;
+    let bytes = folds.tensors.iter().map(|fold| Ok(fold.info()?.range.len() as u64)).sum::<Result<_>>()?;
+    Ok((folds, bytes))
 }
 
 #[cfg(test)]
@@ -168,7 +177,7 @@ mod tests {
         for name in ["config.json", ADAPTER_CONFIG, ADAPTER_WEIGHTS] {
             fs::copy(fixture.join(name), folder.join(name)).unwrap();
         }
-        let base = Checkpoint::open(&folder).unwrap();
+        let base = Arc::new(Checkpoint::open(&folder).unwrap());
         assert!(fold_privately(&base, &fixture, &Silent).is_err(), "another adapter is beside the weights");
 
         let folded = fold_privately(&base, &folder, &Silent).unwrap();

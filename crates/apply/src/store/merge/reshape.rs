@@ -9,7 +9,7 @@ use safetensors::SafeTensors;
 use safetensors::tensor::TensorView;
 
 use super::settings::amend_json;
-use crate::checkpoint::{Checkpoint, Header, Intent, Layout, Mapped, unwritable};
+use crate::checkpoint::{Checkpoint, Header, Intent, Layout, Mapped, TensorInfo, unwritable};
 use crate::patch::Fold;
 
 /// Puts `folds` into `copy`, a copy of `base`. A new tensor goes into the last shard.
@@ -30,6 +30,8 @@ pub(super) fn write(
     if copy.indexed.is_empty() || folds.is_empty() {
         return Ok(());
     }
+    let sizes = folds.iter().map(|fold| Ok((&fold.tensor, fold.info()?.range.len() as u64)));
+    let sizes: BTreeMap<&String, u64> = sizes.collect::<Result<_>>()?;
     amend_json(&copy.path(), |index| {
         for (shard, folds) in &by_shard {
             for fold in folds {
@@ -37,8 +39,7 @@ pub(super) fn write(
                 let old_size = base.tensor(&fold.tensor).map_or(0, |old| old.range.len() as u64);
                 if let Some(total) = index["metadata"]["total_size"].as_u64() {
                     let others = total.saturating_sub(old_size);
-                    index["metadata"]["total_size"] =
-                        others.saturating_add(fold.info.range.len() as u64).into();
+                    index["metadata"]["total_size"] = others.saturating_add(sizes[&fold.tensor]).into();
                 }
             }
         }
@@ -48,22 +49,28 @@ pub(super) fn write(
 fn write_shard(path: &Path, folds: &[&Fold], progress: &dyn Progress) -> Result<()> {
     let mut computed = Vec::new();
     for fold in folds {
-        let mut bytes = Vec::with_capacity(fold.info.range.len());
+        let info = fold.info()?;
+        let mut bytes = Vec::with_capacity(info.range.len());
         fold.stream(|_, rows| {
             bytes.extend(rows);
             progress.advance(rows.len() as u64);
             Ok(())
         })?;
-        computed.push(bytes);
+        computed.push((fold.tensor.as_str(), info, bytes));
     }
+    replace_tensors(path, &computed)
+}
+
+/// Writes a safetensors file again, with these tensors added or in place of their namesakes.
+pub(super) fn replace_tensors(path: &Path, new: &[(&str, TensorInfo, Vec<u8>)]) -> Result<()> {
     let failed = |cause| Error::io("write", path, cause);
     let refused = |cause| unwritable(cause).at(path.display());
     let old = Mapped::open(path, Intent::Read)?;
     let kept = SafeTensors::deserialize(old.bytes()).map_err(refused)?;
     let mut tensors: BTreeMap<&str, TensorView> = kept.iter().collect();
-    for (fold, bytes) in folds.iter().zip(&computed) {
-        let tensor = TensorView::new(fold.info.known_dtype()?, fold.info.shape.clone(), bytes);
-        tensors.insert(&fold.tensor, tensor.map_err(refused)?);
+    for (name, info, bytes) in new {
+        tensors
+            .insert(name, TensorView::new(info.known_dtype()?, info.shape.clone(), bytes).map_err(refused)?);
     }
     let metadata = Header::metadata_of(old.bytes()).filter(|metadata| !metadata.is_empty());
     let permissions = old.file().metadata().map_err(failed)?.permissions();

@@ -26,7 +26,8 @@ const LIKELY: f32 = -1.2;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Base {
-    /// No base model was named. A patched model then cannot pass a test of [`Threat::Weights`].
+    /// No base model was named. An adapter has its own, and any other patched model cannot pass a test of
+    /// [`Threat::Weights`].
     #[default]
     Unknown,
     /// The model was not fine-tuned from a public one.
@@ -50,7 +51,10 @@ impl Base {
     /// Loads it into the memory that `model` leaves, once it is clear that the threat can be tested.
     #[doc(hidden)]
     pub fn load(&self, threat: Threat, model: &Model, machine: &Machine) -> Result<Option<BaseModel>> {
-        if threat == Threat::Queries && !matches!(self, Self::Model(_)) {
+        // An adapter's base is the one that it runs on, unless another is named.
+        let beneath =
+            model.stored.tensors().ok().filter(|_| model.stored.is_adapter() && *self == Self::Unknown);
+        if threat == Threat::Queries && !matches!(self, Self::Model(_)) && beneath.is_none() {
             return Ok(None);
         }
         if model.architecture.masked {
@@ -64,11 +68,14 @@ impl Base {
                 "--base and --threat weights need a safetensors checkpoint, and not a GGUF file",
             ));
         };
-        let Self::Model(path) = self else { return Ok(None) };
-        let checkpoint = Checkpoint::open(path)?;
-        checkpoint.check_is_what_loads()?;
-        let digest = checkpoint.digest()?;
-        if digest == own.digest()? {
+        let checkpoint = match (self, beneath) {
+            (Self::Model(path), _) => Arc::new(Checkpoint::open(path)?),
+            (_, Some(tensors)) => tensors.whole.clone(),
+            _ => return Ok(None),
+        };
+        let (stored, path, digest) =
+            (Stored::of(checkpoint.clone())?, checkpoint.folder(), checkpoint.digest()?);
+        if digest == own.checkpoint.digest()? {
             return Err(Error::input("the base model has the same weights as the model")
                 .at(path.display())
                 .hint(
@@ -77,7 +84,7 @@ impl Base {
         }
         let machine =
             Machine { memory: machine.memory.saturating_sub(model.budget.weights), ..machine.clone() };
-        let base = Model::load(&Stored::Checkpoint(Arc::new(checkpoint)), &machine)?;
+        let base = Model::load(&stored, &machine)?;
         model.check_is_shaped_like(&base).map_err(|error| error.at(path.display()))?;
         Ok(Some(BaseModel { model: base, digest }))
     }

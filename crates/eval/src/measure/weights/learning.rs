@@ -5,6 +5,7 @@
 use candle_core::{DType, Tensor};
 use ldede_core::Result;
 use ldede_model::lm::{Completion, LanguageModel, Request, Sequence};
+use ldede_model::matmul::Matmul;
 use ldede_model::random::Random;
 use ldede_model::transformer::{LowRank, Model, Rule, Site, Tape, batches};
 use rand::Rng;
@@ -36,8 +37,8 @@ fn with_batch<T>(
     let tokens: Vec<u32> = batch.iter().flat_map(|text| text.ending()).copied().collect();
     let rows = model.rows(&tree)?;
     let tape = model.record(&rows, model.embed(&rows)?, 0, &chosen)?;
-    let expected = model.expect(&tape.features, &vec![None; tokens.len()])?;
-    back(tape, &((expected.mean - model.head_rows(&tokens)?)? / tokens.len() as f64)?)
+    let (_, gradient) = model.log_probs_with_gradient(&tape.features, &tokens)?;
+    back(tape, &(gradient / -(tokens.len() as f64))?)
 }
 
 /// A LoRA fine-tune in progress.
@@ -84,8 +85,8 @@ impl Relearning {
             tape.each_site(grad_features, sites, |at, trace, grad| {
                 let (LowRank { lora_a, lora_b }, [for_a, for_b]) = &mut edits[at];
                 let inputs = model.input_of(trace, sites[at].module)?;
-                let grad_a = inputs.t()?.matmul(&grad.matmul(&lora_b.t()?)?)?;
-                let grad_b = inputs.matmul(lora_a)?.t()?.matmul(grad)?;
+                let grad_a = inputs.t()?.mm(&grad.mm(&lora_b.t()?)?)?;
+                let grad_b = inputs.mm(lora_a)?.t()?.mm(grad)?;
                 *lora_a = (&*lora_a - (for_a.step(&grad_a)? * RELEARNING_RATE)?)?;
                 *lora_b = (&*lora_b - (for_b.step(&grad_b)? * RELEARNING_RATE)?)?;
                 Ok(())

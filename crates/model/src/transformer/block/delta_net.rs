@@ -46,7 +46,8 @@ impl Model {
         }
         let unnormed = kernels.activate(SILU, &convolved)?;
         let widths = [heads.key_width(); 2];
-        let mixed = each_head(&weights.head_norms, widths, [&unnormed], |norm, x| kernels.norm(norm, &x[0]))?;
+        let mixed =
+            each_head(&weights.head_norms, &widths, [&unnormed], |norm, x| kernels.norm(norm, &x[0]))?;
         let inputs = DeltaInputs {
             heads: *heads,
             decay: weights.decay.clone(),
@@ -86,16 +87,13 @@ impl Model {
             .map(|it| it.to_device(self.device()));
         let back = |norm: &_, both: &[Tensor]| kernels.norm_back(norm, &both[1], &both[0], rule);
         let grad_unnormed =
-            each_head(head_norms, [heads.key_width(); 2], [&grad_mixed?, &trace.unnormed], back)?;
+            each_head(head_norms, &[heads.key_width(); 2], [&grad_mixed?, &trace.unnormed], back)?;
         let grad_convolved = kernels.activate_back(SILU, &trace.convolved, &grad_unnormed, rule)?;
         let mut gradient = grad_convolved.broadcast_mul(&taps[0])?;
         for (back, tap) in taps.iter().enumerate().skip(1) {
             let (earlier, present) = rows.visible.ancestors(back, self.device())?;
-            gradient = gradient.index_add(
-                &earlier,
-                &grad_convolved.broadcast_mul(&present)?.broadcast_mul(tap)?,
-                0,
-            )?;
+            let term = grad_convolved.broadcast_mul(&present)?.broadcast_mul(tap)?;
+            gradient = kernels.add(gradient, &kernels.scatter_rows(&term, &earlier, rows.range.len())?)?;
         }
         Ok(Tensor::cat(&[gradient, columns(&grad_ungated, 0, width)?, grad_gates?], 1)?)
     }

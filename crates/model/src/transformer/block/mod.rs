@@ -1,20 +1,24 @@
 //! One transformer block: attention and then the MLP, each with its forward pass beside its backward pass.
 //!
 //! The weights are frozen, so a backward pass returns the gradient at the input, and passes the gradient at each
-//! matrix's outputs to a hook. This file has the wiring; the sublayers are in `attention`, `delta_net` and `experts`.
+//! matrix's outputs to a hook. This file has the wiring and the dense MLP; the other sublayers have a file each.
 
 mod attention;
+mod carried;
 mod delta_net;
 mod experts;
+mod per_layer;
 
 use attention::AttentionTrace;
 use candle_core::Tensor;
+use carried::EMBEDDING;
 use delta_net::DeltaTrace;
-use experts::MlpTrace;
-use ldede_core::Result;
+use experts::ExpertsTrace;
+use ldede_core::{Error, Result};
+use per_layer::PerLayerTrace;
 
 use super::architecture::Wiring;
-use super::ops::Rule;
+use super::ops::{Norm, Rule};
 use super::rows::{LayerCache, Rows};
 use super::site::Module;
 use super::weights::{Block, Linear, Model};
@@ -35,11 +39,34 @@ pub struct Trace {
     mixing: Mixing,
     /// The input of attention's output projection.
     mixed: Tensor,
-    pub mlp: MlpTrace,
+    mlp: Option<MlpTrace>,
+    experts: Option<ExpertsTrace>,
+    per_layer: Option<PerLayerTrace>,
 }
 
-/// A hook that is called with the gradient at a matrix's outputs.
-pub(super) type Watch<'a> = &'a mut dyn FnMut(Module, &Tensor) -> Result<()>;
+/// What a dense MLP's forward pass saves.
+pub struct MlpTrace {
+    /// `[rows, inner]`.
+    pub pre_activation: Tensor,
+    /// `[rows, intermediate_size]`.
+    pub activations: Tensor,
+}
+
+impl Trace {
+    pub fn mlp(&self) -> Result<&MlpTrace> {
+        self.mlp.as_ref().ok_or_else(|| Error::input("the model has no dense MLPs"))
+    }
+}
+
+/// Where in a block a gradient is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Place {
+    OutputsOf(Module),
+    Activations,
+}
+
+/// A hook that is called with the gradient at each place, the last first.
+pub(super) type Watch<'a> = &'a mut dyn FnMut(Place, &Tensor) -> Result<()>;
 
 enum Mixing {
     Attention(AttentionTrace),
@@ -65,7 +92,11 @@ impl Model {
         let wanted =
             |x: &Tensor| self.wanted(rows, layer).map_or(Ok(x.clone()), |rows| x.index_select(rows, 0));
 
-        let normed = self.normed(block, ATTENTION, &input)?;
+        let (input, mut carried) = self.unpack(layer, &input)?;
+        if layer == 0 && block.per_layer.is_some() {
+            carried.0[EMBEDDING] = Some(input.clone());
+        }
+        let normed = self.normed(&block.input_norms[ATTENTION], &input)?;
         let projected = self.edited(block, Module::Projection, &normed)?;
         let (mixed, mixing) = match &block.delta_net {
             Some(weights) => {
@@ -73,7 +104,7 @@ impl Model {
                 (wanted(&mixed)?, Mixing::DeltaNet(Box::new(trace)))
             }
             None => {
-                let (mixed, trace) = self.attention(layer, rows, projected, cache)?;
+                let (mixed, trace) = self.attention(layer, rows, projected, (cache, &mut carried))?;
                 (wanted(&mixed)?, Mixing::Attention(trace))
             }
         };
@@ -83,102 +114,123 @@ impl Model {
         let after = kernels.add(added, &before)?;
 
         let mlp_input = if wiring == Wiring::Parallel { before } else { after.clone() };
-        let normed = self.normed(block, MLP, &mlp_input)?;
-        let (outputs, mlp) = match &block.experts {
-            Some(weights) => self.experts(weights, &normed)?,
-            None => self.mlp(block, &normed)?,
+        let normed = self.normed(&block.input_norms[MLP], &mlp_input)?;
+        let (outputs, mlp, experts) = match &block.experts {
+            None => self.mlp(block, &normed).map(|(outputs, mlp)| (outputs, Some(mlp), None))?,
+            Some(weights) => {
+                let (dense, mlp) =
+                    self.architecture.has_dense_mlps().then(|| self.mlp(block, &normed)).transpose()?.unzip();
+                self.experts(weights, &mlp_input, dense)
+                    .map(|(outputs, experts)| (outputs, mlp, Some(experts)))?
+            }
         };
         let (added, mlp_outputs) = self.finished(block, MLP, outputs)?;
-        let output = kernels.add(added, if wiring == Wiring::PostNorm { &normed } else { &after })?;
+        let mut output = kernels.add(added, if wiring == Wiring::PostNorm { &normed } else { &after })?;
+
+        let mut per_layer = None;
+        if let Some((weights, embedding)) = block.per_layer.as_ref().zip(carried.0[EMBEDDING].as_ref()) {
+            let tokens = wanted(&self.index(&rows.tokens)?)?.to_vec1()?;
+            let (added, trace) = self.per_layer((layer, weights), &tokens, [&output, &wanted(embedding)?])?;
+            (output, per_layer) = (kernels.add(added, &output)?, Some(trace));
+        }
+        let output = self.pack(layer + 1, multiplied(output, block.scalar)?, carried)?;
         let (inputs, outputs) = ([input, mlp_input], [attention_outputs, mlp_outputs]);
-        Ok((output, Trace { layer, inputs, outputs, mixing, mixed, mlp }))
+        Ok((output, Trace { layer, inputs, outputs, mixing, mixed, mlp, experts, per_layer }))
     }
 
-    /// From the gradient at a block's output, the gradients at the output and at the input of the MLP's down
-    /// projection.
-    pub(super) fn activations_back(
-        &self,
-        trace: &Trace,
-        grad_output: &Tensor,
-        rule: Rule,
-    ) -> Result<[Tensor; 2]> {
-        let block = &self.blocks[trace.layer];
-        let grad_outputs = self.finished_back(block, MLP, trace.outputs[MLP].as_ref(), grad_output, rule)?;
-        let grad_activations = match block.experts.as_ref().zip(trace.mlp.routes.as_ref()) {
-            Some((weights, routes)) => routes.activations_back(weights, &grad_outputs, self.precision)?,
-            None => self.edited_back(&block[Module::MlpOut], &grad_outputs)?,
-        };
-        Ok([grad_outputs, grad_activations])
-    }
-
-    /// The gradient at a block's input. `grad_activations` is from [`Self::activations_back`].
+    /// The gradient at a block's input, from that at its output. Unless `to_input`, it stops at the MLP's activations,
+    /// and what it gives has no meaning.
     pub(super) fn block_back(
         &self,
-        rows: &Rows,
-        trace: &Trace,
-        grad_output: &Tensor,
-        grad_activations: &Tensor,
-        rule: Rule,
+        (rows, trace): (&Rows, &Trace),
+        gradient: &Tensor,
+        (rule, to_input): (Rule, bool),
         watch: Watch,
     ) -> Result<Tensor> {
-        let (block, Trace { layer, inputs, outputs, mlp, .. }) = (&self.blocks[trace.layer], trace);
-        let grad_normed = match block.experts.as_ref().zip(mlp.routes.as_ref()) {
-            Some((weights, routes)) => self.experts_back(weights, routes, mlp, grad_activations, rule)?,
-            None => self.mlp_back(block, mlp, grad_activations, rule, watch)?,
+        let (block, &Trace { layer, ref inputs, ref outputs, .. }, kernels) =
+            (&self.blocks[trace.layer], trace, self.kernels);
+        // Rows that were dropped after attention get no gradient from above.
+        let all_rows = |some: &Tensor| match self.wanted(rows, layer) {
+            Some(wanted) => kernels.scatter_rows(some, wanted, rows.range.len()),
+            None => Ok(some.clone()),
         };
-        let grad_stream = self.residual_back(block, MLP, &inputs[MLP], grad_normed, grad_output, rule)?;
+        let (grad_output, mut carried) = self.unpack(layer + 1, gradient)?;
+        let mut grad_output = multiplied(grad_output, block.scalar)?;
+        if let Some((weights, trace)) = block.per_layer.as_ref().zip(trace.per_layer.as_ref()) {
+            let [grad_stream, grad_embedding] = self.per_layer_back(weights, trace, &grad_output, rule)?;
+            grad_output = kernels.add(grad_stream, &grad_output)?;
+            carried.add(EMBEDDING, all_rows(&grad_embedding)?)?;
+        }
+
+        let grad_outputs = self.finished_back(block, MLP, outputs[MLP].as_ref(), &grad_output, rule)?;
+        let (mut grad_stream, grad_dense) = match block.experts.as_ref().zip(trace.experts.as_ref()) {
+            Some((weights, trace)) => {
+                let (grad_input, grad_dense) =
+                    self.experts_back(weights, (&inputs[MLP], trace), &grad_outputs, rule)?;
+                (kernels.add(grad_input, &grad_output)?, grad_dense)
+            }
+            None => (grad_output.clone(), Some(grad_outputs)),
+        };
+        if let Some((mlp, grad_dense)) = trace.mlp.as_ref().zip(grad_dense) {
+            let grad_activations = self.edited_back(&block[Module::MlpOut], &grad_dense)?;
+            watch(Place::Activations, &grad_activations)?;
+            watch(Place::OutputsOf(Module::MlpOut), &grad_dense)?;
+            if !to_input {
+                return Ok(grad_activations);
+            }
+            let grad_inner =
+                kernels.activate_back(self.architecture.mlp, &mlp.pre_activation, &grad_activations, rule)?;
+            watch(Place::OutputsOf(Module::MlpIn), &grad_inner)?;
+            let grad_normed = self.edited_back(&block[Module::MlpIn], &grad_inner)?;
+            grad_stream = self.residual_back(block, MLP, &inputs[MLP], grad_normed, &grad_stream, rule)?;
+        }
 
         // A parallel MLP does not read what attention wrote, so it sends no gradient through it.
         let grad_added =
-            if self.architecture.wiring == Wiring::Parallel { grad_output } else { &grad_stream };
+            if self.architecture.wiring == Wiring::Parallel { &grad_output } else { &grad_stream };
         let grad_outputs =
             self.finished_back(block, ATTENTION, outputs[ATTENTION].as_ref(), grad_added, rule)?;
-        watch(Module::AttentionOut, &grad_outputs)?;
-        // Rows that were dropped after attention get no gradient from above.
-        let all_rows = |some: &Tensor| match self.wanted(rows, *layer) {
-            Some(wanted) => Tensor::zeros((rows.range.len(), some.dim(1)?), some.dtype(), some.device())?
-                .index_add(wanted, some, 0),
-            None => Ok(some.clone()),
-        };
+        watch(Place::OutputsOf(Module::AttentionOut), &grad_outputs)?;
         let grad_mixed = all_rows(&self.edited_back(&block[Module::AttentionOut], &grad_outputs)?)?;
         let grad_projected = match &trace.mixing {
-            Mixing::Attention(trace) => self.attention_back(*layer, rows, trace, grad_mixed, rule)?,
+            Mixing::Attention(trace) => {
+                self.attention_back(layer, rows, trace, (grad_mixed, &mut carried), rule)?
+            }
             Mixing::DeltaNet(trace) => self.delta_net_back(rows, trace, &grad_mixed, rule)?,
         };
-        watch(Module::Projection, &grad_projected)?;
+        watch(Place::OutputsOf(Module::Projection), &grad_projected)?;
         let grad_normed = self.edited_back(&block[Module::Projection], &grad_projected)?;
-        self.residual_back(block, ATTENTION, &inputs[ATTENTION], grad_normed, &all_rows(&grad_stream)?, rule)
+        let grad_input = self.residual_back(
+            block,
+            ATTENTION,
+            &inputs[ATTENTION],
+            grad_normed,
+            &all_rows(&grad_stream)?,
+            rule,
+        )?;
+        let of_embedding = carried.0[EMBEDDING].take_if(|_| layer == 0);
+        self.pack(
+            layer,
+            of_embedding.iter().try_fold(grad_input, |sum, more| kernels.add(sum, more))?,
+            carried,
+        )
     }
 
     fn mlp(&self, block: &Block, normed: &Tensor) -> Result<(Tensor, MlpTrace)> {
         let pre_activation = self.edited(block, Module::MlpIn, normed)?;
         let activations = self.kernels.activate(self.architecture.mlp, &pre_activation)?;
         let outputs = self.edited(block, Module::MlpOut, &activations)?;
-        Ok((outputs, MlpTrace { pre_activation, activations, routes: None }))
-    }
-
-    fn mlp_back(
-        &self,
-        block: &Block,
-        mlp: &MlpTrace,
-        grad_activations: &Tensor,
-        rule: Rule,
-        watch: Watch,
-    ) -> Result<Tensor> {
-        let grad_inner =
-            self.kernels.activate_back(self.architecture.mlp, &mlp.pre_activation, grad_activations, rule)?;
-        watch(Module::MlpIn, &grad_inner)?;
-        self.edited_back(&block[Module::MlpIn], &grad_inner)
+        Ok((outputs, MlpTrace { pre_activation, activations }))
     }
 
     /// What one of a layer's matrices read, `[rows, inputs]`.
     pub fn input_of(&self, trace: &Trace, module: Module) -> Result<Tensor> {
         let block = &self.blocks[trace.layer];
         match module {
-            Module::Projection => self.normed(block, ATTENTION, &trace.inputs[ATTENTION]),
+            Module::Projection => self.normed(&block.input_norms[ATTENTION], &trace.inputs[ATTENTION]),
             Module::AttentionOut => Ok(trace.mixed.clone()),
-            Module::MlpIn => self.normed(block, MLP, &trace.inputs[MLP]),
-            Module::MlpOut => Ok(trace.mlp.activations.clone()),
+            Module::MlpIn => self.normed(&block.input_norms[MLP], &trace.inputs[MLP]),
+            Module::MlpOut => Ok(trace.mlp()?.activations.clone()),
         }
     }
 
@@ -213,11 +265,9 @@ impl Model {
         Ok(outputs.sqr()?.mean_keepdim(1)?.sqrt()?.broadcast_mul(&inverse)?)
     }
 
-    /// Applies a sublayer's input norm, if it has one.
-    fn normed(&self, block: &Block, sublayer: usize, input: &Tensor) -> Result<Tensor> {
-        Ok(block.input_norms[sublayer]
-            .as_ref()
-            .map_or(Ok(input.clone()), |norm| self.kernels.norm(norm, input))?)
+    /// Applies the norm, if there is one.
+    fn normed(&self, norm: &Option<Norm>, input: &Tensor) -> Result<Tensor> {
+        Ok(norm.as_ref().map_or(Ok(input.clone()), |norm| self.kernels.norm(norm, input))?)
     }
 
     /// The gradient at a sublayer's `input`, from that at its norm's output and that at the residual stream.

@@ -20,6 +20,8 @@ const BERT: Names = Names {
     mlp_in: &["intermediate.dense"],
     mlp_out: "output.dense",
     output_norms: None,
+    layer_scalar: None,
+    value_norm: false,
     outer_norm: "embeddings.LayerNorm",
     transform: Some(["cls.predictions.transform.dense", "cls.predictions.transform.LayerNorm"]),
     head: &["cls.predictions.decoder.weight"],

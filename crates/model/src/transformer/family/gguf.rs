@@ -44,6 +44,8 @@ const NAMES: Names = Names {
     mlp_in: &["ffn_gate", "ffn_up"],
     mlp_out: "ffn_down",
     output_norms: None,
+    layer_scalar: None,
+    value_norm: false,
     outer_norm: "output_norm",
     transform: None,
     head: &["output.weight"],

@@ -3,15 +3,12 @@
 use ldede_core::Result;
 
 use super::rotary;
-use super::settings::{activation, even_heads, flagged};
+use super::settings::{MOST_LAYERS, activation, even_heads, flagged};
 use crate::config::Config;
 use crate::transformer::architecture::{
-    Architecture, Biases, Layers, Layout, Local, Multipliers, Names, Order, Wiring,
+    Architecture, Biases, Layers, Layout, Local, Multipliers, Names, Order, Sharing, Wiring,
 };
 use crate::transformer::ops::{Heads, Mlp};
-
-/// More than any model has. It bounds what a config can make us allocate.
-const MOST_LAYERS: usize = 4096;
 
 const GPT2: Names = Names {
     prefixes: &["transformer."],
@@ -22,11 +19,13 @@ const GPT2: Names = Names {
     attention_norm: "ln_1",
     projections: &["attn.c_attn"],
     head_norms: None,
+    value_norm: false,
     attention_out: "attn.c_proj",
     mlp_norm: "ln_2",
     mlp_in: &["mlp.c_fc"],
     mlp_out: "mlp.c_proj",
     output_norms: None,
+    layer_scalar: None,
     outer_norm: "ln_f",
     transform: None,
     head: &["lm_head.weight"],
@@ -76,6 +75,10 @@ pub(super) fn classic(config: &Config, keys: Keys, names: Names, tied: bool) -> 
         masked: false,
         wiring: Wiring::Sequential,
         heads: even_heads(config, keys.hidden_size, keys.heads)?,
+        sinks: false,
+        sharing: Sharing::default(),
+        per_layer_input: None,
+        logit_cap: None,
         local: None,
         delta_net: None,
         norm_offset: false,
@@ -134,7 +137,12 @@ pub fn neo(config: &Config) -> Result<Architecture> {
     let layers = Layers::Flagged(flagged(name, &kinds, ["global", "local"], base.layers)?);
     Ok(Architecture {
         heads: Heads { scale: 1.0, ..base.heads },
-        local: Some(Local { span: config.size("window_size")?.unwrap_or(256), layers, rotary: None }),
+        local: Some(Local {
+            span: config.size("window_size")?.unwrap_or(256),
+            layers,
+            rotary: None,
+            heads: None,
+        }),
         biases: Biases { projections: false, ..base.biases },
         ..base
     })

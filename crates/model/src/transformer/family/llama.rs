@@ -7,9 +7,9 @@ use super::rotary;
 use super::settings::{activation, experts, heads, layers_of_type, quotient};
 use crate::config::{Config, unsupported};
 use crate::transformer::architecture::{
-    Architecture, Biases, Layers, Layout, Local, Multipliers, Names, Order, Wiring,
+    Architecture, Biases, Clamp, Experts, Layers, Layout, Local, Multipliers, Names, Order, Sharing, Wiring,
 };
-use crate::transformer::ops::{Heads, Mlp};
+use crate::transformer::ops::{Activation, Heads, Mlp};
 
 pub const LLAMA: Names = Names {
     prefixes: &["model."],
@@ -20,11 +20,13 @@ pub const LLAMA: Names = Names {
     attention_norm: "input_layernorm",
     projections: &["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"],
     head_norms: None,
+    value_norm: false,
     attention_out: "self_attn.o_proj",
     mlp_norm: "post_attention_layernorm",
     mlp_in: &["mlp.gate_proj", "mlp.up_proj"],
     mlp_out: "mlp.down_proj",
     output_norms: None,
+    layer_scalar: None,
     outer_norm: "norm",
     transform: None,
     head: &["lm_head.weight"],
@@ -75,6 +77,10 @@ pub fn partly_turning(
         masked: false,
         wiring: Wiring::Sequential,
         heads: heads(queries, keys, size),
+        sinks: false,
+        sharing: Sharing::default(),
+        per_layer_input: None,
+        logit_cap: None,
         local: None,
         delta_net: None,
         norm_offset: false,
@@ -104,7 +110,7 @@ pub fn attention_biases(config: &Config) -> Result<Biases> {
 pub fn sliding(config: &Config, usual: Layers, depth: usize) -> Result<Option<Local>> {
     let layers = layers_of_type(config, "sliding_attention", depth)?.unwrap_or(usual);
     let span = config.size("sliding_window")?.unwrap_or(4096);
-    Ok((!config.is_null("sliding_window")).then_some(Local { span, layers, rotary: None }))
+    Ok((!config.is_null("sliding_window")).then_some(Local { span, layers, rotary: None, heads: None }))
 }
 
 pub fn llama(config: &Config) -> Result<Architecture> {
@@ -119,9 +125,50 @@ pub fn mistral(config: &Config) -> Result<Architecture> {
 
 pub fn mixtral(config: &Config) -> Result<Architecture> {
     let config = &config.or(json!({"rope_theta": 1e6, "rms_norm_eps": 1e-5, "sliding_window": null}));
-    let experts = experts(config, (8, 2), true, &["block_sparse_moe", "mlp"])?;
-    let names = Names { mlp_in: &["w1", "w3"], mlp_out: "w2", ..LLAMA };
-    Ok(Architecture { experts: Some(experts), names, ..mistral(config)? })
+    let base = mistral(config)?;
+    let experts = Experts {
+        modules: &["block_sparse_moe.", "mlp."],
+        matrices: ["w1", "w3", "w2"],
+        ..experts(config, (8, 2), base.intermediate_size)?
+    };
+    Ok(Architecture { experts: Some(experts), ..base })
+}
+
+pub fn ministral3(config: &Config) -> Result<Architecture> {
+    let config = &config.or(json!({"head_dim": 128, "max_position_embeddings": 262_144, "rms_norm_eps": 1e-5, "sliding_window": null}));
+    let rope = rotary::section(config);
+    let beta = rope.parsed("llama_4_scaling_beta", "a number")?;
+    let growth = beta.zip(rope.size("original_max_position_embeddings")?).ok_or_else(|| {
+        Error::input(
+            "`rope_parameters` must give `llama_4_scaling_beta` and `original_max_position_embeddings`",
+        )
+    })?;
+    let mut base = mistral(config)?;
+    base.rotary.iter_mut().for_each(|rotary| rotary.query_growth = Some(growth));
+    Ok(base)
+}
+
+pub fn gpt_oss(config: &Config) -> Result<Architecture> {
+    let yarn = json!({"rope_type": "yarn", "factor": 32.0, "truncate": false, "original_max_position_embeddings": 4096});
+    let config = &config.or(json!({"attention_bias": true, "rms_norm_eps": 1e-5, "rope_parameters": yarn, "rope_theta": 150_000.0, "sliding_window": 128}));
+    let base = modern(config, 131_072, Some(8), Some(64))?;
+    let clamp = Clamp {
+        alpha: config.number("swiglu_alpha")?.unwrap_or(1.702),
+        limit: config.number("swiglu_limit")?.unwrap_or(7.0),
+    };
+    let experts = Experts {
+        clamp: Some(clamp),
+        router: "router",
+        ..experts(config, (128, 4), base.intermediate_size)?
+    };
+    Ok(Architecture {
+        sinks: true,
+        local: sliding(config, Layers::AllButLastOf(2), base.layers)?,
+        mlp: Mlp { activation: Activation::Silu, gated: true },
+        experts: Some(experts),
+        biases: attention_biases(config)?,
+        ..base
+    })
 }
 
 pub fn phi3(config: &Config) -> Result<Architecture> {

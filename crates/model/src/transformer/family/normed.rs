@@ -1,4 +1,4 @@
-//! OLMo and Gemma, which normalise each sublayer's output before adding it to the residual stream.
+//! OLMo and Gemma 3, which normalise each sublayer's output before adding it to the residual stream.
 
 use ldede_core::Result;
 use serde_json::json;
@@ -10,7 +10,7 @@ use crate::config::{Config, unsupported};
 use crate::transformer::architecture::{Architecture, Layers, Local, Multipliers, Names, Wiring};
 use crate::transformer::ops::{Heads, Mlp};
 
-const NORMED: Names = Names {
+pub const NORMED: Names = Names {
     head_norms: HEAD_NORMS,
     mlp_norm: "pre_feedforward_layernorm",
     output_norms: Some(["post_attention_layernorm", "post_feedforward_layernorm"]),
@@ -29,7 +29,12 @@ pub fn olmo2(config: &Config) -> Result<Architecture> {
 
 pub fn olmo3(config: &Config) -> Result<Architecture> {
     let theta = 500_000.0;
-    with_local_layers(config, olmo2(config)?, 4, [config.number("rope_theta")?.unwrap_or(theta), theta])
+    with_local_layers(
+        config,
+        olmo2(config)?,
+        (4, None),
+        [config.number("rope_theta")?.unwrap_or(theta), theta],
+    )
 }
 
 pub fn gemma3(config: &Config) -> Result<Architecture> {
@@ -58,26 +63,28 @@ pub fn gemma3(config: &Config) -> Result<Architecture> {
     };
     let thetas =
         [config.number("rope_theta")?.unwrap_or(1e6), config.number("rope_local_base_freq")?.unwrap_or(1e4)];
-    with_local_layers(config, base, config.size("sliding_window_pattern")?.unwrap_or(6), thetas)
+    with_local_layers(config, base, (config.size("sliding_window_pattern")?.unwrap_or(6), None), thetas)
 }
 
 /// By default all but the last of every `run` layers use a sliding window. `thetas` are the default RoPE bases of the
 /// global and the sliding layers.
-fn with_local_layers(
+pub fn with_local_layers(
     config: &Config,
     base: Architecture,
-    run: usize,
+    (run, local_heads): (usize, Option<Heads>),
     thetas: [f64; 2],
 ) -> Result<Architecture> {
     let local = sliding(config, Layers::AllButLastOf(run), base.layers)?
         .ok_or_else(|| unsupported("sliding_window: null"))?;
-    let read = |kind, scaling, theta| {
+    let read = |kind, scaling, theta, size| {
         let parameters = config.section("rope_parameters").unwrap_or_default();
         let own =
             json!({"rope_parameters": parameters.get(kind), "rope_scaling": scaling, "rope_theta": theta});
-        rotary::read(&Config::of(own), base.heads.size, base.heads.size, base.max_positions).map(Some)
+        rotary::read(&Config::of(own), size, size, base.max_positions).map(Some)
     };
-    let rotary = read("full_attention", config.get("rope_scaling"), thetas[0])?;
-    let local = Local { rotary: read("sliding_attention", None, thetas[1])?, ..local };
+    let rotary = read("full_attention", config.get("rope_scaling"), thetas[0], base.heads.size)?;
+    let size = local_heads.unwrap_or(base.heads).size;
+    let local =
+        Local { rotary: read("sliding_attention", None, thetas[1], size)?, heads: local_heads, ..local };
     Ok(Architecture { rotary, local: Some(local), ..base })
 }

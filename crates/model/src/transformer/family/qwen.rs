@@ -6,7 +6,9 @@ use serde_json::json;
 use super::llama::{HEAD_NORMS, LLAMA, attention_biases, modern, partly_turning, sliding};
 use super::settings::{experts, layers_of_type, quotient};
 use crate::config::{Config, unsupported};
-use crate::transformer::architecture::{Architecture, Biases, DeltaNames, DeltaNet, Layers, Names, Order};
+use crate::transformer::architecture::{
+    Architecture, Beside, Biases, DeltaNames, DeltaNet, Experts, Layers, Names, Order,
+};
 use crate::transformer::ops::{Activation, DeltaHeads};
 
 const QWEN3: Names = Names { head_norms: HEAD_NORMS, ..LLAMA };
@@ -52,11 +54,14 @@ pub fn qwen3_moe(config: &Config) -> Result<Architecture> {
     if config.get("mlp_only_layers").is_some_and(|layers| *layers != json!([])) {
         return Err(unsupported("mlp_only_layers"));
     }
+    let experts = Experts {
+        renormalised: config.flag("norm_topk_prob", false)?,
+        ..experts(config, (128, 8), config.size("moe_intermediate_size")?.unwrap_or(768))?
+    };
     Ok(Architecture {
-        intermediate_size: config.size("moe_intermediate_size")?.unwrap_or(768),
-        experts: Some(experts(config, (128, 8), config.flag("norm_topk_prob", false)?, &["mlp"])?),
+        experts: Some(experts),
         biases: attention_biases(config)?,
-        names: Names { mlp_in: &["gate_proj", "up_proj"], mlp_out: "down_proj", ..QWEN3 },
+        names: QWEN3,
         ..qwen(config, 4, None, 0)?
     })
 }
@@ -90,6 +95,23 @@ pub fn qwen3_5(config: &Config) -> Result<Architecture> {
         order: Order::Gated,
         // transformers also loads this family from the multimodal model's checkpoint.
         names: Names { prefixes: &["model.language_model.", "model."], ..QWEN3 },
+        ..base
+    })
+}
+
+pub fn qwen3_5_moe(config: &Config) -> Result<Architecture> {
+    let shared = config.size("shared_expert_intermediate_size")?.unwrap_or(512);
+    let base = qwen3_5(&config.or(json!({"intermediate_size": shared, "num_key_value_heads": 2})))?;
+    let experts = experts(config, (256, 8), config.size("moe_intermediate_size")?.unwrap_or(512))?;
+    let names = Names {
+        mlp_in: &["mlp.shared_expert.gate_proj", "mlp.shared_expert.up_proj"],
+        mlp_out: "mlp.shared_expert.down_proj",
+        ..base.names
+    };
+    Ok(Architecture {
+        intermediate_size: shared,
+        experts: Some(Experts { beside: Beside::Gated, ..experts }),
+        names,
         ..base
     })
 }

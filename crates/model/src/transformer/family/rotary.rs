@@ -9,7 +9,7 @@ use crate::transformer::architecture::Rotary;
 
 const LARGEST_HEAD: usize = 4096;
 
-fn section(config: &Config) -> Config {
+pub fn section(config: &Config) -> Config {
     let filled = config.get("rope_scaling").is_some_and(|scaling| *scaling != serde_json::json!({}));
     config
         .section("rope_scaling")
@@ -47,7 +47,12 @@ pub fn read(config: &Config, turning: usize, size: usize, max_positions: usize) 
             let share = share(pair).clamp(0.0, 1.0);
             (frequency * (1.0 - share + share / factor)) as f32
         };
-        Rotary { frequencies: plain.iter().enumerate().map(wave).collect(), gain: 1.0, reach: usize::MAX }
+        Rotary {
+            frequencies: plain.iter().enumerate().map(wave).collect(),
+            gain: 1.0,
+            reach: usize::MAX,
+            query_growth: None,
+        }
     };
     match rope.word("rope_type")?.or(rope.word("type")?).unwrap_or("default") {
         // Phi-3 configs have used all three names for LongRoPE.
@@ -69,11 +74,19 @@ pub fn read(config: &Config, turning: usize, size: usize, max_positions: usize) 
                     .collect(),
                 gain: rope.number("attention_factor")?.unwrap_or((1.0 + factor.ln() / trained.ln()).sqrt()),
                 reach: trained as usize,
+                query_growth: None,
             })
         }
         // Dynamic scaling begins beyond the window, where no sequence of ours goes.
         "default" | "dynamic" => Ok(slowed(1.0, &|_| 0.0)),
         "linear" => Ok(slowed(rope.required_number("factor")?, &|_| 1.0)),
+        // The pairs beyond the share stay as they are.
+        "proportional" => {
+            let turned = (rope.number("partial_rotary_factor")?.unwrap_or(1.0) * plain.len() as f64) as usize;
+            let mut rotary = slowed(rope.number("factor")?.unwrap_or(1.0), &|_| 1.0);
+            rotary.frequencies.iter_mut().skip(turned).for_each(|frequency| *frequency = 0.0);
+            Ok(rotary)
+        }
         "llama3" => {
             let (low, high) =
                 (rope.required_number("low_freq_factor")?, rope.required_number("high_freq_factor")?);
@@ -82,9 +95,6 @@ pub fn read(config: &Config, turning: usize, size: usize, max_positions: usize) 
             }))
         }
         "yarn" => {
-            if rope.get("mscale").and(rope.get("mscale_all_dim")).is_some() {
-                return Err(unsupported("mscale"));
-            }
             let factor = rope.number("factor")?.unwrap_or(max_positions as f64 / trained);
             let pair_with = |turns: f64| turning as f64 * (trained / (turns * TAU)).ln() / (2.0 * theta.ln());
             let mut low = pair_with(rope.number("beta_fast")?.unwrap_or(32.0));
@@ -94,7 +104,13 @@ pub fn read(config: &Config, turning: usize, size: usize, max_positions: usize) 
             }
             let (low, high) = (low.max(0.0), high.min(turning as f64 - 1.0));
             let ramp = if high == low { 0.001 } else { high - low };
-            let gain = rope.number("attention_factor")?.unwrap_or(1.0 + 0.1 * factor.max(1.0).ln());
+            let growth = |weight: f64| 1.0 + 0.1 * weight * factor.max(1.0).ln();
+            let weight =
+                |name| rope.get(name).and_then(serde_json::Value::as_f64).filter(|&weight| weight != 0.0);
+            let usual = weight("mscale")
+                .zip(weight("mscale_all_dim"))
+                .map_or(growth(1.0), |(own, all)| growth(own) / growth(all));
+            let gain = rope.number("attention_factor")?.unwrap_or(usual);
             Ok(Rotary { gain, ..slowed(factor, &|pair| (pair as f64 - low) / ramp) })
         }
         other => Err(unsupported(&format!("rope_type: {other}"))),

@@ -3,8 +3,11 @@
 use ldede_core::{Error, Result};
 
 use crate::config::{Config, unsupported};
-use crate::transformer::architecture::{Experts, Layers};
+use crate::transformer::architecture::{Beside, Experts, Layers};
 use crate::transformer::ops::{Activation, Heads};
+
+/// More than any model has. It bounds what a config can make us allocate.
+pub const MOST_LAYERS: usize = 4096;
 
 pub fn activation(config: &Config, name: &str, default: &str) -> Result<Activation> {
     match config.word(name)?.unwrap_or(default) {
@@ -36,18 +39,23 @@ pub fn even_heads(config: &Config, size_name: &str, count: &str) -> Result<Heads
 }
 
 /// `usual` has the defaults for the number of experts and the number of experts per token.
-pub fn experts(
-    config: &Config,
-    usual: (usize, usize),
-    renormalised: bool,
-    module: &'static [&'static str],
-) -> Result<Experts> {
+pub fn experts(config: &Config, usual: (usize, usize), width: usize) -> Result<Experts> {
     let count = config.size("num_experts")?.or(config.size("num_local_experts")?).unwrap_or(usual.0);
     let chosen = config.size("num_experts_per_tok")?.unwrap_or(usual.1);
     if chosen > count {
         return Err(Error::input(format!("`num_experts_per_tok` is more than the {count} experts")));
     }
-    Ok(Experts { count, chosen, renormalised, module })
+    Ok(Experts {
+        count,
+        chosen,
+        width,
+        renormalised: true,
+        beside: Beside::Nothing,
+        clamp: None,
+        modules: &["mlp."],
+        router: "gate",
+        matrices: ["gate_proj", "up_proj", "down_proj"],
+    })
 }
 
 /// The layers that `layer_types` gives this `kind`, if it is there. The others must have full attention.

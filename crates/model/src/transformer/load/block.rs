@@ -3,11 +3,11 @@
 use candle_core::Tensor;
 use ldede_core::Result;
 
-use super::Source;
-use crate::transformer::architecture::{Architecture, DeltaNet, Experts, Wiring};
+use super::{PER_LAYER_TABLE, Source};
+use crate::transformer::architecture::{Architecture, DeltaNet, Layout, Wiring};
 use crate::transformer::ops::{Decay, Norm};
 use crate::transformer::site::{Module, Site};
-use crate::transformer::weights::{Block, DeltaWeights, ExpertWeights, Linear};
+use crate::transformer::weights::{Block, DeltaWeights, Linear, PerLayerWeights};
 
 /// The epsilon in a DeltaNet's L2 normalisation of queries and keys.
 const LENGTH_EPSILON: f32 = 1e-6;
@@ -16,17 +16,20 @@ impl Source<'_> {
     pub(super) fn block(&self, layer: usize) -> Result<Block> {
         self.stop.heed();
         let shape = self.architecture;
-        let Architecture { names, heads, hidden_size, wiring, .. } = **shape;
+        let (Architecture { names, hidden_size, wiring, .. }, heads) = (&**shape, shape.heads_of(layer));
+        let (hidden_size, wiring) = (*hidden_size, *wiring);
         let [before_attention, before_mlp] = [0, 1]
             .map(|at| (wiring != Wiring::Unnormed).then(|| self.stream_norm(2 * layer + at)).transpose());
-        let pair = |names: Option<[&str; 2]>, sizes: [usize; 2]| -> Result<Option<[Norm; 2]>> {
-            let Some(names) = names else { return Ok(None) };
-            let [first, second] = [0, 1].map(|at| self.norm(&self.module(layer, names[at]), sizes[at]));
-            Ok(Some([first?, second?]))
-        };
+        let norm = |name: &str, size: usize| self.norm(&self.module(layer, name), size);
+        let [after_attention, after_mlp] =
+            [0, 1].map(|at| names.output_norms.map(|names| norm(names[at], hidden_size)).transpose());
         let delta_net = shape.delta_net_at(layer);
         let normed =
             if shape.norms_across_heads { [heads.query_width(), heads.key_width()] } else { [heads.size; 2] };
+        let own_norms = names.head_norms.iter().flatten().filter(|_| delta_net.is_none()).zip(normed);
+        let value_norm = names.value_norm.then(|| self.bare_norm(heads.size, 1.0));
+        let head_norms = own_norms.map(|(name, size)| norm(name, size)).chain(value_norm);
+        let scalar = names.layer_scalar.map(|name| self.vector(&self.module(layer, name), 1)).transpose()?;
         Ok(Block {
             input_norms: [before_attention?, before_mlp?],
             linears: shape
@@ -34,25 +37,27 @@ impl Source<'_> {
                 .iter()
                 .map(|&module| self.site(Site { layer, module }))
                 .collect::<Result<_>>()?,
-            output_norms: pair(names.output_norms, [hidden_size; 2])?
-                .map_or([None, None], |norms| norms.map(Some)),
-            head_norms: pair(names.head_norms.filter(|_| delta_net.is_none()), normed)?,
+            output_norms: [after_attention?, after_mlp?],
+            head_norms: head_norms
+                .take(if shape.lender_to(layer).is_some() { 1 } else { 3 })
+                .collect::<Result<_>>()?,
+            sinks: shape
+                .sinks
+                .then(|| self.vector(&self.module(layer, "self_attn.sinks"), heads.queries))
+                .transpose()?,
+            per_layer: shape.per_layer_input.map(|width| self.per_layer(layer, width)).transpose()?,
+            scalar: scalar.map_or(Ok(1.0), |scalar| scalar.sum_all()?.to_scalar::<f32>())?.into(),
             delta_net: delta_net.map(|net| self.delta_net(layer, net)).transpose()?,
             experts: shape.experts.map(|routing| self.experts(layer, routing)).transpose()?,
         })
     }
 
     pub(super) fn site(&self, site: Site) -> Result<Linear> {
-        self.site_in(&self.module(site.layer, ""), site)
-    }
-
-    /// The matrix of a site, whose modules' names follow `path`.
-    fn site_in(&self, path: &str, site: Site) -> Result<Linear> {
         let shape = self.architecture;
         let modules: Vec<_> = shape
             .stored_as(site)
             .into_iter()
-            .map(|(name, outputs)| (format!("{path}{name}"), outputs))
+            .map(|(name, outputs)| (self.module(site.layer, name), outputs))
             .collect();
         let bias = match site.module {
             Module::MlpIn | Module::MlpOut => shape.biases.mlp,
@@ -105,27 +110,29 @@ impl Source<'_> {
         })
     }
 
-    /// Loads a layer's experts, stored either as separate tensors or fused as in transformers 5.
-    fn experts(&self, layer: usize, routing: Experts) -> Result<ExpertWeights> {
-        let (shape, hidden_size) = (self.architecture, self.architecture.hidden_size);
-        let has = |name: String| self.stored.shape(&name).is_some();
-        let spelt = routing.module.iter().find(|module| has(self.module(layer, module) + ".gate.weight"));
-        let module = self.module(layer, spelt.unwrap_or(&routing.module[0]));
-        let router = self.linear(&[(format!("{module}.gate"), routing.count)], hidden_size, false, None)?;
-        let [fused_in, fused_out] =
-            ["gate_up_proj", "down_proj"].map(|name| format!("{module}.experts.{name}"));
-        let expert = |number: usize| {
-            if has(fused_in.clone()) {
-                return Ok([
-                    self.slice(&fused_in, [routing.count, shape.inner(), hidden_size], number)?,
-                    self.slice(&fused_out, [routing.count, hidden_size, shape.intermediate_size], number)?,
-                ]);
-            }
-            let path = format!("{module}.experts.{number}.");
-            let [first, last] =
-                [Module::MlpIn, Module::MlpOut].map(|module| self.site_in(&path, Site { layer, module }));
-            Ok([first?, last?])
+    fn per_layer(&self, layer: usize, width: usize) -> Result<PerLayerWeights> {
+        let Architecture { layers, hidden_size, vocabulary, norm_epsilon, .. } = **self.architecture;
+        let linear =
+            |name, inputs, outputs| self.linear(&[(self.module(layer, name), outputs)], inputs, false, None);
+        let projection = self.slice(
+            &self.outer_weight("per_layer_model_projection"),
+            &[layers * width, hidden_size],
+            (layer, [width, hidden_size]),
+            Layout::OutputsByInputs,
+        )?;
+        // The projection is divided by the root of `hidden_size` before its norm, which a larger epsilon does as well.
+        let norm = Norm {
+            epsilon: norm_epsilon * hidden_size as f32,
+            ..self.norm(&format!("{}per_layer_projection_norm", self.prefix), width)?
         };
-        Ok(ExpertWeights { routing, router, each: (0..routing.count).map(expert).collect::<Result<_>>()? })
+        Ok(PerLayerWeights {
+            table: self.matrix(&[(self.outer_weight(PER_LAYER_TABLE), [vocabulary, layers * width])])?,
+            from_embedding: (projection, norm),
+            gate: linear("per_layer_input_gate", hidden_size, width)?,
+            out: (
+                linear("per_layer_projection", width, hidden_size)?,
+                self.norm(&self.module(layer, "post_per_layer_input_norm"), hidden_size)?,
+            ),
+        })
     }
 }

@@ -1,13 +1,14 @@
 //! Reads a file's tensors into a model, with or without a patch's changes.
 
 mod block;
+mod experts;
 mod tensors;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use candle_core::{Device, Tensor};
-use ldede_apply::patch::Change;
+use ldede_apply::patch::{Change, Float};
 use ldede_core::interrupt::Stop;
 use ldede_core::{Error, Result};
 
@@ -23,8 +24,9 @@ use super::site::Site;
 use super::stored::Stored;
 use super::weights::{Head, Model};
 use crate::config::Config;
-use crate::gguf::Format;
 use crate::hardware::Machine;
+
+const PER_LAYER_TABLE: &str = "embed_tokens_per_layer";
 
 impl Model {
     pub fn load(stored: &Stored, machine: &Machine) -> Result<Self> {
@@ -33,27 +35,27 @@ impl Model {
     }
 
     pub(super) fn load_as(stored: &Stored, machine: &Machine, holding: Holding) -> Result<Self> {
-        let architecture = Arc::new(describe(stored)?);
+        let mut architecture = describe(stored)?;
+        architecture.tied &= !architecture.names.head.iter().any(|name| stored.has(name));
+        let architecture = Arc::new(architecture);
         let (names, mut prefixes) = (stored.names(), architecture.names.prefixes.iter().copied());
         let prefix = prefixes.find(|prefix| names.iter().any(|name| name.starts_with(prefix))).unwrap_or("");
         let blocks = format!("{prefix}{}.", architecture.names.blocks);
         let held_bytes = |name: &&str| {
             // A vision tower is never read, nor are stored attention masks, which have four dimensions.
             let is_text = name.starts_with(prefix) || architecture.names.head.contains(name);
-            let shape = stored.shape(name).filter(|shape| is_text && shape.len() <= 3)?;
-            Some(match stored.tensor(name) {
-                Ok((Format::Float(_), bytes)) if holding == Holding::Narrow && name.starts_with(&blocks) => {
-                    bytes.len()
-                }
-                _ => 4 * shape.iter().product::<usize>(),
-            })
+            let is_held = is_text && !name.contains(PER_LAYER_TABLE);
+            let tensor =
+                is_held.then(|| stored.tensor(name).ok())?.filter(|tensor| tensor.shape().len() <= 3)?;
+            let narrow = tensor.float().filter(|_| holding == Holding::Narrow && name.starts_with(&blocks));
+            Some(narrow.map_or(4, Float::size) * tensor.shape().iter().product::<usize>())
         };
         let weights = names.iter().filter_map(held_bytes).sum::<usize>() as u64;
         let budget =
             Budget::new(machine.memory, if holding == Holding::Mapped { 0 } else { weights }, holding);
         Source {
             stored,
-            changes: &[],
+
             architecture: &architecture,
             prefix,
             budget,
@@ -65,30 +67,29 @@ impl Model {
 
     /// The model that `apply` would make of the checkpoint: the same bytes, rounding included.
     pub fn patched(&self, changes: &[Change]) -> Result<Self> {
-        let Self { stored, architecture, device, stop, .. } = self;
-        let source =
-            Source { stored, changes, architecture, prefix: self.prefix, budget: self.budget, device, stop };
+        let (Self { architecture, device, stop, .. }, stored) = (self, &self.stored.patched(changes)?);
+        let source = Source { stored, architecture, prefix: self.prefix, budget: self.budget, device, stop };
+        let edited: Vec<&str> = stored.tensors()?.edited().collect();
         let blocks = format!("{}{}.", self.prefix, architecture.names.blocks);
-        let layer_of = |change: &Change| {
-            let (layer, module) = change.tensor.strip_prefix(&blocks)?.split_once('.')?;
+        let layer_of = |tensor: &&str| {
+            let (layer, module) = tensor.strip_prefix(&blocks)?.split_once('.')?;
             let next_layers =
                 architecture.wiring == Wiring::PostNorm && module.starts_with(architecture.names.mlp_norm);
             layer.parse().ok().filter(|&layer| layer < architecture.layers && !next_layers)
         };
-        let Some(layers) = changes.iter().map(layer_of).collect::<Option<Vec<usize>>>() else {
+        let Some(layers) = edited.iter().map(layer_of).collect::<Option<Vec<usize>>>() else {
             let Self { kernels, precision, masking, .. } = *self;
-            return Ok(Self { kernels, precision, masking, ..source.model()? });
+            return Ok(Self { kernels, precision, masking, stored: self.stored.clone(), ..source.model()? });
         };
         let mut model = self.clone();
         for layer in layers.iter().copied().collect::<BTreeSet<_>>() {
-            let site_of = |change: &Change| {
-                let holds =
-                    |(name, _): &(&str, usize)| change.tensor == self.tensor_name(layer, name, "weight");
+            let site_of = |tensor: &&str| {
+                let holds = |(name, _): &(&str, usize)| *tensor == self.tensor_name(layer, name, "weight");
                 let mut sites = architecture.modules().iter().map(|&module| Site { layer, module });
                 sites.find(|&site| architecture.stored_as(site).iter().any(holds))
             };
-            let own = changes.iter().zip(&layers).filter(|(_, other)| **other == layer);
-            let Some(sites) = own.map(|(change, _)| site_of(change)).collect::<Option<BTreeSet<Site>>>()
+            let own = edited.iter().zip(&layers).filter(|(_, other)| **other == layer);
+            let Some(sites) = own.map(|(tensor, _)| site_of(tensor)).collect::<Option<BTreeSet<Site>>>()
             else {
                 model.blocks[layer] = source.block(layer)?;
                 continue;
@@ -128,19 +129,19 @@ impl Model {
 fn describe(stored: &Stored) -> Result<Architecture> {
     match stored {
         Stored::Gguf(gguf) => family::gguf::describe(gguf).map_err(|error| error.at(gguf.path().display())),
-        Stored::Checkpoint(checkpoint) => {
-            let path = checkpoint.folder().join("config.json");
-            let config = Config::read(&path).map_err(|error| {
+        Stored::Checkpoint(tensors) => {
+            let path = tensors.whole.folder().join("config.json");
+            Config::read(&path).map_err(|error| {
                 error.hint("analysis needs the model's config.json and tokenizer.json beside it")
             })?;
-            family::describe(&config).map_err(|error| error.at(path.display()))
+            family::describe(&Config::of(tensors.config.clone())).map_err(|error| error.at(path.display()))
         }
     }
 }
 
 pub struct Source<'a> {
     stored: &'a Stored,
-    changes: &'a [Change],
+
     architecture: &'a Arc<Architecture>,
     prefix: &'static str,
     budget: Budget,
@@ -187,7 +188,7 @@ impl Source<'_> {
 
     /// The first of the spellings that the checkpoint has.
     fn spelt<'n, S: AsRef<str>>(&self, spellings: &'n [S]) -> Option<&'n str> {
-        spellings.iter().map(AsRef::as_ref).find(|name| self.stored.shape(name).is_some())
+        spellings.iter().map(AsRef::as_ref).find(|name| self.stored.has(name))
     }
 
     /// Loads the embedding or the LM head. It is always held as F32, since logits need more precision than BF16 has.
@@ -201,7 +202,7 @@ impl Source<'_> {
         let positions =
             self.matrix(&[(self.outer_weight(names.positions), [max_positions, hidden_size])])?.whole()?;
         let Some(name) = names.segments.map(|name| self.outer_weight(name)) else { return Ok(positions) };
-        let kinds = self.stored.shape(&name).and_then(|shape| shape.first().copied()).unwrap_or(1);
+        let kinds = self.stored.tensor(&name)?.shape().first().copied().unwrap_or(1);
         Ok(positions.broadcast_add(&self.matrix(&[(name, [kinds.max(1), hidden_size])])?.rows(&[0])?)?)
     }
 

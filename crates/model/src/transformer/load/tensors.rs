@@ -1,7 +1,5 @@
 //! Reads norms, vectors and matrices, each checked against the shape that the model's settings imply.
 
-use std::sync::Arc;
-
 use candle_core::Tensor;
 use ldede_core::{Error, Result};
 
@@ -60,12 +58,24 @@ impl Source<'_> {
         })
     }
 
-    /// One expert's matrix, from a tensor of `[experts, outputs, inputs]`.
-    pub(super) fn slice(&self, name: &str, shape: [usize; 3], expert: usize) -> Result<Linear> {
-        let part = Part { skipped: expert * shape[1], rows: shape[1], ..self.part(name, &shape)? };
+    /// A linear layer with no bias, from the `number`th of the matrices of this `size` that a tensor of this `shape` stacks.
+    pub(super) fn slice(
+        &self,
+        name: &str,
+        shape: &[usize],
+        (number, size): (usize, [usize; 2]),
+        layout: Layout,
+    ) -> Result<Linear> {
+        let part = Part { skipped: number * size[0], rows: size[0], ..self.part(name, shape)? };
         let matrix =
-            Matrix::mapped(self.stored, vec![part], shape[2], self.device).held(self.budget.holding)?;
-        Ok(Linear { matrix, layout: Layout::OutputsByInputs, bias: None, pending: None })
+            Matrix::mapped(self.stored, vec![part], size[1], self.device).held(self.budget.holding)?;
+        Ok(Linear { matrix, layout, bias: None, pending: None })
+    }
+
+    /// An RMS norm that has no weights, and multiplies by this `gain`.
+    pub(super) fn bare_norm(&self, size: usize, gain: f32) -> Result<Norm> {
+        let weight = Tensor::new(vec![gain; size], self.device)?;
+        Ok(Norm { centred: false, epsilon: self.architecture.norm_epsilon, weight, bias: None })
     }
 
     pub(super) fn vector(&self, name: &str, length: usize) -> Result<Tensor> {
@@ -87,23 +97,15 @@ impl Source<'_> {
     }
 
     fn part(&self, name: &str, shape: &[usize]) -> Result<Part> {
-        let (format, _) = self.stored.tensor(name)?;
-        if let Some(found) = self.stored.shape(name).filter(|&found| found != shape) {
+        let tensor = self.stored.tensor(name)?;
+        let found = tensor.shape();
+        if found != shape {
             let settings = self.stored.settings();
             return Err(Error::input(format!(
                 "tensor {name} has the shape {found:?}, where {settings} implies {shape:?}"
             ))
             .at(self.stored.place().display()));
         }
-        let change = self.changes.iter().find(|change| change.tensor == name);
-        let edited =
-            change.map(|change| change.edited(self.stored.checkpoint()?).map(Arc::new)).transpose()?;
-        Ok(Part {
-            name: name.to_owned(),
-            format,
-            skipped: 0,
-            rows: if let [rows, _] = shape { *rows } else { 1 },
-            edited,
-        })
+        Ok(Part { tensor, skipped: 0, rows: if let [rows, _] = shape { *rows } else { 1 } })
     }
 }

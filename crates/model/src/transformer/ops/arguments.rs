@@ -118,6 +118,8 @@ impl Visible {
 pub struct Rotation {
     pub cos: Tensor,
     pub sin: Tensor,
+    /// `[rows, 1]`: a factor on each query, unless all are 1.
+    pub query_growth: Option<Tensor>,
 }
 
 /// A token and its log-probability.

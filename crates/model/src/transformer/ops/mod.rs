@@ -42,6 +42,8 @@ macro_rules! operations {
 operations! {
     /// `x + other`, where `other` has the shape of `x` or of one row.
     fn add(x: Tensor, other: &Tensor) -> Tensor;
+    /// `height` rows, each the sum of the rows of `x` that `places` sends there.
+    fn scatter_rows(x: &Tensor, places: &Tensor, height: usize) -> Tensor;
     fn norm(norm: &Norm, x: &Tensor) -> Tensor;
     /// The gradient at the norm's input `x`. LRP holds the divisor constant.
     fn norm_back(norm: &Norm, x: &Tensor, gradient: &Tensor, rule: Rule) -> Tensor;
@@ -50,10 +52,11 @@ operations! {
     fn activate_back(mlp: Mlp, x: &Tensor, gradient: &Tensor, rule: Rule) -> Tensor;
     /// Applies RoPE to the queries and keys of projected rows; a `direction` of −1 is the backward pass.
     fn rotate(heads: Heads, projected: Tensor, rotation: &Rotation, direction: f32) -> Tensor;
-    /// Attention of the projected rows' queries over `memory`, whose rows are `[keys | values]`.
-    fn attend(heads: Heads, projected: &Tensor, memory: &Tensor, visible: &Visible) -> Tensor;
+    /// Attention of the projected rows' queries over `memory`, whose rows are `[keys | values]`. Each head's sink is one
+    /// more score, with no value.
+    fn attend(heads: Heads, projected: &Tensor, memory: &Tensor, visible: &Visible, sinks: Option<&Tensor>) -> Tensor;
     /// The gradient at rows that attended to each other. LRP passes dQ/4, dK/4 and dV/2.
-    fn attend_back(heads: Heads, projected: &Tensor, visible: &Visible, gradient: &Tensor, rule: Rule) -> Tensor;
+    fn attend_back(heads: Heads, projected: &Tensor, seen: (&Visible, Option<&Tensor>), gradient: &Tensor, rule: Rule) -> Tensor;
     /// `left · right`. Either may be a transposed view.
     fn multiply(left: &Tensor, right: &Tensor, precision: Precision) -> Tensor;
     /// Parts of `xᵀx` that cover its lower triangle: for each range of rows, the columns up to its end.

@@ -70,9 +70,15 @@ impl<'a> Columns<'a> {
 
     /// Sets `weights` to a query's attention probabilities over the keys in `rows`.
     #[inline(always)]
-    fn weigh(self, rows: &[u32], query: &[f32], scale: f32, weights: &mut Vec<f32>) {
+    fn weigh(self, rows: &[u32], query: &[f32], (scale, sink): (f32, Option<f32>), weights: &mut Vec<f32>) {
         self.dot(rows, query, [scale, f32::NEG_INFINITY], weights);
+        let length = weights.len();
+        if let Some(sink) = sink {
+            weights.push(sink);
+            weights.resize(length + LANES, f32::NEG_INFINITY);
+        }
         softmax(weights);
+        weights.truncate(length);
     }
 
     /// Adds each of the `rows` to `out`, times its weight.
@@ -106,8 +112,14 @@ fn with_known_size(heads: Heads, mut work: impl FnMut(Heads)) {
     }
 }
 
-pub fn attend(heads: Heads, projected: &Tensor, memory: &Tensor, visible: &Visible) -> Result<Tensor> {
-    let (rows, width) = projected.dims2()?;
+pub fn attend(
+    heads: Heads,
+    projected: &Tensor,
+    memory: &Tensor,
+    visible: &Visible,
+    sinks: Option<&Tensor>,
+) -> Result<Tensor> {
+    let ((rows, width), sinks) = (projected.dims2()?, sinks.map_or(Ok(Vec::new()), Tensor::to_vec1::<f32>)?);
     read(projected, |projected| {
         read(memory, |memory| {
             build(
@@ -123,7 +135,7 @@ pub fn attend(heads: Heads, projected: &Tensor, memory: &Tensor, visible: &Visib
                                 heads,
                                 row(projected, index, width),
                                 memory,
-                                visible.of(index, heads.span),
+                                (visible.of(index, heads.span), &sinks),
                                 out,
                             )
                         },
@@ -135,12 +147,17 @@ pub fn attend(heads: Heads, projected: &Tensor, memory: &Tensor, visible: &Visib
 }
 
 #[inline(always)]
-fn one_row(heads: Heads, queries: &[f32], memory: &[f32], seen: &[u32], out: &mut [f32]) {
+fn one_row(heads: Heads, queries: &[f32], memory: &[f32], (seen, sinks): (&[u32], &[f32]), out: &mut [f32]) {
     let (stride, group, mut weights) = (2 * heads.key_width(), heads.queries / heads.keys, Vec::new());
     for (head, (out, query)) in
         out.chunks_exact_mut(heads.size).zip(queries.chunks_exact(heads.size)).enumerate()
     {
-        Columns::new(memory, stride, head / group, heads.size).weigh(seen, query, heads.scale, &mut weights);
+        Columns::new(memory, stride, head / group, heads.size).weigh(
+            seen,
+            query,
+            (heads.scale, sinks.get(head).copied()),
+            &mut weights,
+        );
         Columns::new(memory, stride, heads.keys + head / group, heads.size).mix(seen, &weights, out);
     }
 }
@@ -148,11 +165,11 @@ fn one_row(heads: Heads, queries: &[f32], memory: &[f32], seen: &[u32], out: &mu
 pub fn attend_back(
     heads: Heads,
     projected: &Tensor,
-    visible: &Visible,
+    (visible, sinks): (&Visible, Option<&Tensor>),
     gradient: &Tensor,
     rule: Rule,
 ) -> Result<Tensor> {
-    let (rows, width) = projected.dims2()?;
+    let ((rows, width), sinks) = (projected.dims2()?, sinks.map_or(Ok(Vec::new()), Tensor::to_vec1::<f32>)?);
     let (size, group) = (heads.size, heads.queries / heads.keys);
     // Many queries add to one key's gradient, so each query head fills a buffer of its own:
     // `[query | key | value]` for every row.
@@ -172,7 +189,14 @@ pub fn attend_back(
                             let key = heads.queries + head / group;
                             let inputs = [columns(head), columns(key), columns(key + heads.keys)];
                             let gradient = Columns::new(gradient, heads.query_width(), head, heads.size);
-                            one_head_back(inputs, gradient, visible, heads, rule.share(), part);
+                            one_head_back(
+                                inputs,
+                                gradient,
+                                (visible, sinks.get(head).copied()),
+                                heads,
+                                rule.share(),
+                                part,
+                            );
                         },
                     );
                 },
@@ -199,7 +223,7 @@ pub fn attend_back(
 fn one_head_back(
     [queries, keys, values]: [Columns; 3],
     gradient: Columns,
-    visible: &Visible,
+    (visible, sink): (&Visible, Option<f32>),
     Heads { scale, span, size, .. }: Heads,
     share: f32,
     out: &mut [f32],
@@ -208,7 +232,7 @@ fn one_head_back(
     for index in 0..out.len() / (3 * size) {
         let (seen, query, gradient) =
             (visible.of(index, span), queries.row(index as u32), gradient.row(index as u32));
-        keys.weigh(seen, query, scale, &mut weights);
+        keys.weigh(seen, query, (scale, sink), &mut weights);
         values.dot(seen, gradient, [share, 0.0], &mut at_scores);
         let mean = dot(&weights, &at_scores);
         for (at_score, weight) in at_scores.iter_mut().zip(&weights) {

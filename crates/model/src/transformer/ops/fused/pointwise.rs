@@ -22,6 +22,10 @@ pub fn add(x: Tensor, other: &Tensor) -> Result<Tensor> {
     Ok(x)
 }
 
+pub fn scatter_rows(x: &Tensor, places: &Tensor, height: usize) -> Result<Tensor> {
+    Tensor::zeros((height, x.dim(1)?), x.dtype(), x.device())?.index_add(places, x, 0)
+}
+
 /// The mean that a norm subtracts, and the inverse of what it divides by.
 #[inline(always)]
 fn moments(norm: &Norm, x: &[f32]) -> (f32, f32) {

@@ -6,6 +6,7 @@
 //! In int16 or F32, an element depends on its own row and column alone, so the batch and the number of cores change no
 //! bit.
 
+use crate::matmul::Matmul;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
@@ -144,7 +145,7 @@ fn write_scaled(out: &mut [MaybeUninit<f32>], totals: &[f32], own: f32, scales: 
 }
 
 pub fn multiply(left: &Tensor, right: &Tensor, precision: Precision) -> Result<Tensor> {
-    Packed::of(right, precision)?.map_or_else(|| left.matmul(right), |packed| packed.after(left))
+    Packed::of(right, precision)?.map_or_else(|| left.mm(right), |packed| packed.after(left))
 }
 
 pub fn gram(x: &Tensor, strips: &[Range<usize>], precision: Precision) -> Result<Vec<Tensor>> {
@@ -153,7 +154,7 @@ pub fn gram(x: &Tensor, strips: &[Range<usize>], precision: Precision) -> Result
         let left = x.narrow(1, rows.start, rows.len())?.t()?;
         match &packed {
             Some(packed) => packed.first_columns(&left, rows.end),
-            None => left.matmul(&x.narrow(1, 0, rows.end)?),
+            None => left.mm(&x.narrow(1, 0, rows.end)?),
         }
     };
     strips.iter().map(strip).collect()
@@ -180,8 +181,8 @@ mod tests {
     /// As a share of the product of the row's and the column's length, against candle's product in F64.
     fn worst_error(found: &Tensor, left: &Tensor, right: &Tensor) -> Result<f64> {
         let [found, left, right] = [found, left, right].map(|tensor| tensor.to_dtype(DType::F64).unwrap());
-        let lengths = left.sqr()?.sum_keepdim(1)?.matmul(&right.sqr()?.sum_keepdim(0)?)?.sqrt()?;
-        ((found - left.matmul(&right)?)?.abs()? / lengths)?.max_all()?.to_scalar()
+        let lengths = left.sqr()?.sum_keepdim(1)?.mm(&right.sqr()?.sum_keepdim(0)?)?.sqrt()?;
+        ((found - left.mm(&right)?)?.abs()? / lengths)?.max_all()?.to_scalar()
     }
 
     #[test]

@@ -4,6 +4,7 @@
 //! that any of its queries sees. Those are gathered once, head by head, and serve all the query heads of their group.
 //! The cache is never copied, and a step costs what its rows can see, however much else the cache holds.
 
+use crate::matmul::Matmul;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -125,11 +126,22 @@ fn cached<T>(
 
 /// Attention probabilities, from queries `[key heads · tiles, group · height, size]` and keys `[key heads · tiles,
 /// width, size]`.
-fn weights(heads: Heads, queries: &Tensor, keys: &Tensor, mask: &Tensor) -> Result<Tensor> {
+fn weights(
+    heads: Heads,
+    queries: &Tensor,
+    keys: &Tensor,
+    mask: &Tensor,
+    sinks: Option<&Tensor>,
+) -> Result<Tensor> {
     let (scores, (_, tiles, _, height, width)) =
-        ((queries * f64::from(heads.scale))?.matmul(&keys.t()?)?, mask.dims5()?);
+        ((queries * f64::from(heads.scale))?.mm(&keys.t()?)?, mask.dims5()?);
     let masked = scores.reshape((heads.keys, tiles, (), height, width))?.broadcast_add(mask)?;
-    softmax_last_dim(&masked)?.reshape(scores.shape())
+    let Some(sinks) = sinks else { return softmax_last_dim(&masked)?.reshape(scores.shape()) };
+    let sinks = sinks
+        .reshape((heads.keys, 1, (), 1, 1))?
+        .broadcast_as(masked.narrow(4, 0, 1)?.shape())?
+        .contiguous()?;
+    softmax_last_dim(&Tensor::cat(&[masked, sinks], 4)?)?.narrow(4, 0, width)?.reshape(scores.shape())
 }
 
 /// The keys and the values, from the two halves of the first dimension.
@@ -138,7 +150,13 @@ fn halves(memory: &Tensor) -> Result<(Tensor, Tensor)> {
     Ok((memory.narrow(0, 0, half)?, memory.narrow(0, half, half)?))
 }
 
-pub fn attend(heads: Heads, projected: &Tensor, memory: &Tensor, visible: &Visible) -> Result<Tensor> {
+pub fn attend(
+    heads: Heads,
+    projected: &Tensor,
+    memory: &Tensor,
+    visible: &Visible,
+    sinks: Option<&Tensor>,
+) -> Result<Tensor> {
     let forward =
         cached(&visible.tilings.forward, heads.span, || Forward::of(heads, visible, projected.device()))?;
     let gathered = |from: &Tensor, index: &Tensor, count: usize| {
@@ -147,8 +165,8 @@ pub fn attend(heads: Heads, projected: &Tensor, memory: &Tensor, visible: &Visib
     let mixed = |stack: &Stack| {
         let count = heads.keys * stack.mask.dim(1)?;
         let (keys, values) = halves(&gathered(memory, &stack.memory, 2 * count)?)?;
-        weights(heads, &gathered(projected, &stack.queries, count)?, &keys, &stack.mask)?
-            .matmul(&values)?
+        weights(heads, &gathered(projected, &stack.queries, count)?, &keys, &stack.mask, sinks)?
+            .mm(&values)?
             .flatten_to(1)
     };
     let outputs = Tensor::cat(&forward.stacks.iter().map(mixed).collect::<Result<Vec<_>>>()?, 0)?;
@@ -158,7 +176,7 @@ pub fn attend(heads: Heads, projected: &Tensor, memory: &Tensor, visible: &Visib
 pub fn attend_back(
     heads: Heads,
     projected: &Tensor,
-    visible: &Visible,
+    (visible, sinks): (&Visible, Option<&Tensor>),
     gradient: &Tensor,
     rule: Rule,
 ) -> Result<Tensor> {
@@ -179,13 +197,12 @@ pub fn attend_back(
         };
         let (queries, gradient) = (own(projected)?, (own(gradient)? * share)?);
         let (keys, values) = halves(&by_head(memory.index_select(seen, 0)?, 2 * heads.keys)?)?;
-        let weights = weights(heads, &queries, &keys, mask)?;
-        let grad_weights = gradient.matmul(&values.t()?)?;
+        let weights = weights(heads, &queries, &keys, mask, sinks)?;
+        let grad_weights = gradient.mm(&values.t()?)?;
         let spread = grad_weights.broadcast_sub(&(&grad_weights * &weights)?.sum_keepdim(2)?)?;
         let grad_scores = ((spread * &weights)? * (share * f64::from(heads.scale)))?;
-        grad_queries.push(by_row(grad_scores.matmul(&keys)?, rows.len())?);
-        let grad_seen =
-            Tensor::cat(&[grad_scores.t()?.matmul(&queries)?, weights.t()?.matmul(&gradient)?], 0)?;
+        grad_queries.push(by_row(grad_scores.mm(&keys)?, rows.len())?);
+        let grad_seen = Tensor::cat(&[grad_scores.t()?.mm(&queries)?, weights.t()?.mm(&gradient)?], 0)?;
         // `index_add` is serial over rows on a GPU, so gather with `index_select` instead of scattering.
         grad_memory = (grad_memory
             + by_row(grad_seen, seen.elem_count())?.pad_with_zeros(0, 0, 1)?.index_select(places, 0)?)?;
@@ -215,7 +232,7 @@ mod tests {
             let (projected, memory) =
                 (wave(16, heads.projected_width()), wave(cached, 2 * heads.key_width()));
             let [plain, fused] = [Kernels::Plain, Kernels::Fused]
-                .map(|it| it.attend(heads, &projected, &memory, &visible).unwrap());
+                .map(|it| it.attend(heads, &projected, &memory, &visible, None).unwrap());
             assert_close(&plain, &fused, 1e-5);
             let forward = visible.tilings.forward.lock().unwrap()[&heads.span].clone();
             let total = |of: &dyn Fn(&Stack) -> usize| 4 * forward.stacks.iter().map(of).sum::<usize>();

@@ -2,6 +2,7 @@
 
 mod attention;
 
+use crate::matmul::Matmul;
 use std::f64::consts::{FRAC_1_SQRT_2, PI, TAU};
 use std::ops::Range;
 
@@ -13,6 +14,12 @@ use super::{Activation, Choice, Heads, Mlp, Norm, Precision, Rotation, Rule};
 
 pub fn add(x: Tensor, other: &Tensor) -> Result<Tensor> {
     x.broadcast_add(other)
+}
+
+/// `index_add` takes its rows in series on a GPU, so this is a product with a matrix of ones and zeros.
+pub fn scatter_rows(x: &Tensor, places: &Tensor, height: usize) -> Result<Tensor> {
+    let rows = Tensor::arange(0, height as u32, x.device())?.unsqueeze(1)?;
+    multiply(&rows.broadcast_eq(&places.unsqueeze(0)?)?.to_dtype(x.dtype())?, x, Precision::Exact)
 }
 
 fn centred(norm: &Norm, x: &Tensor) -> Result<Tensor> {
@@ -93,23 +100,25 @@ pub fn rotate(heads: Heads, projected: Tensor, rotation: &Rotation, direction: f
     let (cos, sin) = (rotation.cos.unsqueeze(1)?, (&rotation.sin * f64::from(direction))?.unsqueeze(1)?);
     let low = (a.broadcast_mul(&cos)? - b.broadcast_mul(&sin)?)?;
     let high = (b.broadcast_mul(&cos)? + a.broadcast_mul(&sin)?)?;
-    let values = projected.narrow(1, turned, heads.key_width())?.contiguous()?;
+    let values = (heads.keys > 0).then(|| projected.narrow(1, turned, heads.key_width())?.contiguous());
     let mut parts = vec![low, high];
     if moving < heads.size {
         parts.push(by_head.narrow(2, moving, heads.size - moving)?.contiguous()?);
     }
-    Tensor::cat(&[Tensor::cat(&parts, 2)?.flatten_from(1)?, values], 1)
+    values.into_iter().try_fold(Tensor::cat(&parts, 2)?.flatten_from(1)?, |turned, values| {
+        Tensor::cat(&[turned, values?], 1)
+    })
 }
 
 pub fn multiply(left: &Tensor, right: &Tensor, _: Precision) -> Result<Tensor> {
-    left.matmul(right)
+    left.mm(right)
 }
 
 pub fn gram(x: &Tensor, strips: &[Range<usize>], _: Precision) -> Result<Vec<Tensor>> {
-    // The GPU's matmul needs contiguous rows.
+    // One transposition saves a copy for each strip.
     let columns = x.t()?.contiguous()?;
     let strip = |rows: &Range<usize>| {
-        columns.narrow(0, rows.start, rows.len())?.matmul(&columns.narrow(0, 0, rows.end)?.t()?)
+        columns.narrow(0, rows.start, rows.len())?.mm(&columns.narrow(0, 0, rows.end)?.t()?)
     };
     strips.iter().map(strip).collect()
 }

@@ -1,0 +1,58 @@
+//! Where a named model is: at a path, or on the hub. An adapter also needs its base.
+
+use std::path::{Path, PathBuf};
+
+use ldede_apply::checkpoint::{Checkpoint, HubId};
+use ldede_apply::patch::Adapter;
+
+use crate::{Error, Progress, Result};
+
+/// Where the model is on this machine, once it has been downloaded.
+pub(crate) fn fetched(model: &str, progress: &dyn Progress) -> Result<PathBuf> {
+    hub_id(model).map_or_else(|| Ok(model.into()), |id| download(&id, progress))
+}
+
+/// Puts an adapter on the base that is `named`, or else on the one that it names itself. Any other checkpoint stays as
+/// it is.
+pub(crate) fn with_base(
+    checkpoint: Checkpoint,
+    named: Option<&str>,
+    progress: &dyn Progress,
+) -> Result<Checkpoint> {
+    if !checkpoint.layout().is_adapter() {
+        return Ok(checkpoint);
+    }
+    let base = base_of(checkpoint.folder(), named)?;
+    let opened = fetched(&base, progress).and_then(|path| Checkpoint::open(&path));
+    checkpoint.on(opened.map_err(|error| error.at("the adapter's base").hint(NAME_THE_BASE))?)
+}
+
+/// `none` names no base, since an adapter cannot run without one.
+pub(crate) fn base_of(adapter: &Path, named: Option<&str>) -> Result<String> {
+    let own = Adapter::base_named_in(adapter)?;
+    let base = named.filter(|&name| name != "none").map(str::to_owned).or(own);
+    base.ok_or_else(|| {
+        Error::input("the adapter does not name its base").at(adapter.display()).hint(NAME_THE_BASE)
+    })
+}
+
+const NAME_THE_BASE: &str = "name the base with --base";
+
+/// What looks like a mistyped path is not sent to the hub.
+pub(crate) fn hub_id(model: &str) -> Option<HubId<'_>> {
+    let names_a_file =
+        |id: &HubId| [".safetensors", ".json", ".gguf"].iter().any(|suffix| id.name.ends_with(suffix));
+    HubId::parse(model).filter(|id| !Path::new(id.owner).exists() && !names_a_file(id))
+}
+
+#[cfg(feature = "hub")]
+fn download(id: &HubId, progress: &dyn Progress) -> Result<PathBuf> {
+    ldede_hub::fetch(id, progress)
+}
+
+#[cfg(not(feature = "hub"))]
+fn download(id: &HubId, _progress: &dyn Progress) -> Result<PathBuf> {
+    let id = id.repository();
+    Err(Error::input(format!("{id}: no such file or folder, and this build cannot fetch from the hub"))
+        .hint("name a local folder, or build with the `hub` feature"))
+}
