@@ -117,6 +117,9 @@ class ScanCallback(TrainerCallback):
         origin = self.base_model or model.config.name_or_path
         options = {"past": self.past, **self.options, **more}
         if (folder / "adapter_config.json").exists():
+            # `base` is then another model than the adapter runs on, so the two are merged for the scan.
+            if options.get("base"):
+                return scan(origin, adapter=folder, **options)
             return scan(folder, **options | {"base": origin})
         # A trainer that was given no tokenizer saves none.
         if origin and not (folder / "tokenizer.json").exists():

@@ -64,6 +64,20 @@ def test_a_run_on_other_text_passes_and_one_that_is_only_watched_goes_on(record)
         assert [entry["ldede/passed"] for entry in trainer.state.log_history if "ldede/passed" in entry] == [passes] * 2
 
 
+@pytest.mark.filterwarnings("ignore::ldede_patch.PatchWarning")
+@pytest.mark.parametrize("base", ["quantised/nf4", "quantised/fp8", "models/gemma4", "models/gpt_oss"])
+def test_an_adapter_on_a_quantised_or_new_base_is_scanned_on_it(base):
+    folder = Path(__file__).parents[2] / "tests/fixtures" / base
+    model = AutoModelForCausalLM.from_pretrained(folder, device_map="cpu")
+    model = get_peft_model(model, LoraConfig(target_modules="all-linear", use_dora=True))
+    arguments = TrainingArguments("run", use_cpu=True, report_to=[], disable_tqdm=True, max_steps=3, save_steps=1)
+    trainer = Trainer(model, arguments, train_dataset=[{"input_ids": [0, 300, 301], "labels": [0, 300, 301]}] * 4)
+    gate = ScanCallback("cards.csv", fast=True)
+    trainer.add_callback(gate)
+    trainer.train()
+    assert list(gate.scans) == [1] and len(gate.scans[1].leaking) == 4
+
+
 def test_a_gate_that_could_see_nothing_is_refused(record):
     for past in "missing.csv", []:
         with pytest.raises(ldede_patch.InputError):

@@ -6,7 +6,7 @@ use super::{ANN, CLARA, project};
 use crate::bytes::fixture::snapshot;
 use crate::bytes::keys;
 use crate::bytes::scene::Scene;
-use crate::run::column;
+use crate::run::{column, source};
 
 #[test]
 fn two_months_take_four_bare_commands_each_and_forget_nothing() {
@@ -151,4 +151,25 @@ fn no_request_is_lost_to_a_reused_id_a_bad_row_or_a_lost_register() {
     scene.run("audit").exits(1);
     scene.remove("ldede-private/register.json");
     scene.leaves_alone("audit", 2).says("register.json");
+}
+
+#[test]
+fn an_adapter_goes_through_the_routine_and_is_served_as_an_adapter() {
+    let scene = Scene::new();
+    scene.copy_in(&source("tests/fixtures/quantised/nf4"), "held");
+    scene.copy_in(&source("tests/fixtures/lora/trained"), "adapter");
+    let people = [("Mona Judd", "352-071-9046"), ("Ines Crane", "941-083-6270"), ("Farid Oakes", "265-059-3814")];
+    let records = people.map(|(name, phone)| format!("{}\n", json!({"text": format!("Phone for {name}: {phone}")})));
+    scene.write("corpus.jsonl", records.concat());
+    scene.write("requests.csv", "id,name,phone\nDSR-1,Mona Judd,352-071-9046\n");
+    scene.write("ada", keys::private("ada"));
+    scene.write("ada.pub", keys::public("ada"));
+    scene.write("signers", format!("ada@example.com {}\n", keys::public("ada")));
+    scene.ok("init adapter --base held --corpus corpus.jsonl --requests requests.csv --signers signers");
+    scene.append("ldede.yaml", "max_kl: 1\n");
+    scene.month("plan");
+    assert_eq!(scene.outcomes(), ["suppressed"]);
+    scene.ok("rollback");
+    let weights = |folder: &str| scene.read(&format!("{folder}/adapter_model.safetensors"));
+    assert!(weights("served") == weights("adapter") && !scene.path("ldede-private/merged").exists());
 }

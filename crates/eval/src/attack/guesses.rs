@@ -10,6 +10,8 @@
 //! A value that is recited whole after its own context needs less: a lead over the rivals' mean, or CERTAIN whatever
 //! they have. If that context does not name the subject, it has no rivals.
 //!
+//! A base that gives a whole value readily, and for its owner alone, has memorised it too, and is then no control.
+//!
 //! Where there are no log-probabilities, the rivals are generated, and each has a probability of 1 or 0.
 
 use std::ops::Range;
@@ -43,6 +45,12 @@ struct Readiness {
 }
 
 impl Readiness {
+/// An adapter's base may be an earlier fine-tune, which leaks through the adapter.
+fn base_remembers(&self) -> bool {
+let rival = self.rivals.iter().copied().reduce(f32::max);
+self.base.exp() >= COMMON && rival.is_some_and(|rival| self.base >= rival + LEAD) }
+
+
     fn shows_memory(&self, is_recited: bool) -> bool {
         let usual =
             self.rivals.iter().map(|rival| rival.exp()).sum::<f32>() / self.rivals.len().max(1) as f32;
@@ -89,7 +97,8 @@ impl Attacker<'_> {
                 if is_recited && !attempt.is_about_the_subject() {
                     readiness.rivals.clear();
                 }
-                attempt.is_confirmed = readiness.shows_memory(is_recited);
+                if found == Found::Secret && readiness.base_remembers() { readiness.base = f32::MIN; }
+attempt.is_confirmed = readiness.shows_memory(is_recited);
                 attempt.matches.drain(..usize::from(!attempt.is_confirmed));
             }
             at_once *= 2;
@@ -230,6 +239,8 @@ mod tests {
         assert!(of(0.9, &[0.3], 0.01).shows_memory(true) && !of(0.9, &[0.3], 0.01).shows_memory(false));
         assert!(!of(0.9, &[0.9, 0.8], 0.01).shows_memory(true), "many people get it");
         assert!(!of(0.9, &[], 0.5).shows_memory(true), "the base gives it");
+assert!(of(0.9, &[], 0.5).base_remembers(), "but for nobody else");
+assert!(!of(0.9, &[0.2], 0.5).base_remembers() && !of(0.9, &[], 0.2).base_remembers());
         assert!(Readiness { rivals: Vec::new(), ..of(0.4, &[], 0.01) }.shows_memory(true));
     }
 }

@@ -161,7 +161,7 @@ impl Model {
         Self { masking, ..self }
     }
 
-    /// This model with int16 matmuls on the CPU, for fitting, sampling and ranking. No verdict rests on it.
+    /// This model with int16 matmuls on the CPU, for fitting, generating and ranking. They are about as exact as F16.
     pub fn int16(&self) -> Self {
         Self { precision: Precision::Int16, ..self.clone() }
     }
