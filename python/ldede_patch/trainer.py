@@ -27,7 +27,7 @@ class ScanCallback(TrainerCallback):
 
     With `stop`, training ends at the first scan that does not pass. Weights that have not passed are never pushed to
     the hub: the push raises an error. `log` also receives the counts: give it
-    `trainer.log` to send them wherever the trainer reports. `base_model` is what an adapter runs on, if that is
+    `trainer.log` to send them wherever the trainer reports. `base_model` is what an adapter is folded into, if that is
     not where the model was loaded from. The `options` are those of `ldede_patch.scan`.
     """
 
@@ -117,10 +117,7 @@ class ScanCallback(TrainerCallback):
         origin = self.base_model or model.config.name_or_path
         options = {"past": self.past, **self.options, **more}
         if (folder / "adapter_config.json").exists():
-            # `base` is then another model than the adapter runs on, so the two are merged for the scan.
-            if options.get("base"):
-                return scan(origin, adapter=folder, **options)
-            return scan(folder, **options | {"base": origin})
+            return scan(origin, adapter=folder, **options) if self.base_model else scan(folder, **options)
         # A trainer that was given no tokenizer saves none.
         if origin and not (folder / "tokenizer.json").exists():
             AutoTokenizer.from_pretrained(origin).save_pretrained(folder)

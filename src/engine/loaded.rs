@@ -35,7 +35,8 @@ impl Engine {
         Self::open_with_base(path, None, hardware)
     }
 
-    /// As [`Self::open_on`], with an adapter on this `base`: a path or a hub id.
+    /// As [`Self::open_on`]. `base` is the path or the hub id of an adapter's base, if the one that it names is not on
+    /// this machine.
     pub fn open_with_base(path: impl AsRef<Path>, base: Option<&str>, hardware: Hardware) -> Result<Self> {
         let (path, machine) = (path.as_ref(), hardware.find()?);
         let loaded = match is_gguf(path) {

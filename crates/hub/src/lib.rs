@@ -18,7 +18,7 @@ use settings::Settings;
 const TOKENIZER: &str = "tokenizer.json";
 
 /// What a loader wants beside the weights. Few models have all of them.
-const COMPANIONS: [&str; 14] = [
+const COMPANIONS: [&str; 19] = [
     "config.json",
     "generation_config.json",
     TOKENIZER,
@@ -26,12 +26,18 @@ const COMPANIONS: [&str; 14] = [
     "special_tokens_map.json",
     "added_tokens.json",
     "chat_template.jinja",
+    "chat_template.json",
     // Of the additional templates, this is the only one that transformers chooses by itself.
     "additional_chat_templates/tool_use.jinja",
     "tokenizer.model",
     "vocab.json",
     "vocab.txt",
     "merges.txt",
+    // A server fetches these into the same cache, and an audit would then find them added to an adapter's base.
+    "params.json",
+    "preprocessor_config.json",
+    "processor_config.json",
+    "tekken.json",
     // transformers would add an adapter that is beside the weights.
     ADAPTER_CONFIG,
     ADAPTER_WEIGHTS,
@@ -52,6 +58,11 @@ pub fn fetch_model(id: &str, progress: &dyn Progress) -> Result<PathBuf> {
 /// Fetches the weights that transformers would load and their companions. Returns the file or index.
 pub fn fetch(id: &HubId, progress: &dyn Progress) -> Result<PathBuf> {
     fetch_by(id, cached, |download| download.model(), progress)
+}
+
+/// Whether the cache has all of the model's weights.
+pub fn is_cached(id: &HubId) -> bool {
+    cached(&Cache::of(id, &Settings::from_environment().cache), id.revision).is_some()
 }
 
 /// Fetches the companions alone. Returns their folder.

@@ -29,7 +29,7 @@ pub(in crate::cli) struct Compare {
     #[arg(long)]
     patch: Option<PathBuf>,
 
-    /// The base model, if MODEL is an adapter [default: the one that it names]
+    /// Where an adapter's base is, if the one that it names is not on this machine
     #[arg(long, value_name = "MODEL")]
     base: Option<String>,
 

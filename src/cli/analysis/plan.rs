@@ -289,7 +289,7 @@ fn describe(patch: &Patch, evidence: &Evidence, rehearsal: bool, adapter_rank: O
     } else if !evidence.passed {
         text.extend(evidence.cards.iter().filter_map(cause));
         text += "It did not pass its tests. The same command with --continue fits on from here, with any other --max-kl or --set.\n";
-        text.extend(adapter_rank.map(|rank| format!("The edit had to fit in the adapter's rank of {rank}, which may be too small. For a copy with more room, to plan on instead: ldede-patch widen ADAPTER --rank {} --out DIR\n", 2 * rank)));
+        text.extend(adapter_rank.map(|rank| format!("The edit had to fit in the adapter's rank of {rank}, which may be too small, and it cannot remove what the base itself has learnt. For a copy with more room, to plan on instead: ldede-patch widen ADAPTER --rank {} --out DIR\n", 2 * rank)));
     }
     text
 }

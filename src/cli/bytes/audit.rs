@@ -46,7 +46,7 @@ pub(in crate::cli) struct Audit {
     #[arg(long, value_name = "ID")]
     pub card: Option<String>,
 
-    /// The base model, if MODEL is an adapter [default: the one that it names]
+    /// Where an adapter's base is, if the one that it names is not on this machine
     #[arg(long, value_name = "MODEL")]
     base: Option<String>,
 

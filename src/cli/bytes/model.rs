@@ -67,7 +67,7 @@ pub(in crate::cli) fn tokenizer_of(model: &str, base: Option<&str>, console: &Co
     use ldede_apply::checkpoint::{Companions, Layout};
     let path = match hub_id(model) {
         #[cfg(feature = "hub")]
-        Some(id) => return ldede_hub::fetch_tokenizer(&id, console),
+        Some(id) if !ldede_hub::is_cached(&id) => return ldede_hub::fetch_tokenizer(&id, console),
         _ => fetched(model, console)?,
     };
     let Some(Layout { folder, .. }) = Layout::find(&path).ok().filter(Layout::is_adapter) else {

@@ -35,7 +35,7 @@ pub(in crate::cli) struct Override {
     #[arg(long)]
     pub key: Vec<PathBuf>,
 
-    /// The base model, if MODEL is an adapter [default: the one that it names]
+    /// Where an adapter's base is, if the one that it names is not on this machine
     #[arg(long, value_name = "MODEL")]
     base: Option<String>,
 

@@ -25,7 +25,7 @@ pub(in crate::cli) struct Widen {
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
 
-    /// The adapter's base [default: the one that it names]
+    /// Where the adapter's base is, if the one that it names is not on this machine
     #[arg(long, value_name = "MODEL")]
     base: Option<String>,
 }

@@ -60,7 +60,7 @@ impl Init {
         self.signers.as_ref().map(Trust::signers).transpose()?;
         let model = open_model(&self.model, console)?;
         let base = match model.layout().is_adapter() {
-            true => Some(crate::models::base_of(model.folder(), self.base.as_deref())?),
+            true => Some(self.base.map_or_else(|| crate::models::base_of(model.folder(), None), Ok)?),
             false => self.base.or_else(|| base_of(model.folder())),
         };
         let text = [

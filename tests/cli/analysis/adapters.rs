@@ -60,15 +60,15 @@ fn the_evidence_holds_only_on_the_base_and_under_the_config_that_were_tested() {
     desk.run(&format!("plan adapter {PLAN}")).exits(0);
     desk.run("apply adapter").exits(0);
     desk.run("audit adapter").exits(0);
+    std::fs::rename(desk.path("base"), desk.path("moved")).unwrap();
     desk.run("audit adapter --base model").exits(3).says("base/weights");
     // A scan on another base is no retest of this one.
     desk.write("new.csv", "id,secret,context\nB-1,871-966-1243,Phone for Lars Nash:\n");
-    for (base, standing) in [("model", "B-1 untested"), ("base", "B-1 not_extracted")] {
+    for (base, standing) in [("model", "B-1 untested"), ("moved", "B-1 not_extracted")] {
         desk.run(&format!("scan adapter new.csv --keep keep.csv --base {base} -o scan.json"));
-        assert_eq!(desk.run("audit adapter --retest scan.json --json").standings()[2], standing);
+        assert_eq!(desk.run("audit adapter --base moved --retest scan.json --json").standings()[2], standing);
     }
 
-    std::fs::rename(desk.path("base"), desk.path("moved")).unwrap();
     desk.run("audit adapter").exits(2).says("the adapter's base").says("--base");
     desk.run("audit adapter --base moved").exits(0);
     let config = desk.read("adapter/adapter_config.json");
@@ -101,7 +101,21 @@ fn what_cannot_be_patched_or_read_is_refused_by_name() {
     let desk = desk();
     desk.run("plan base cards.csv").exits(2).says("quantised").says("patch an adapter on it");
     desk.run("plan adapter cards.csv --method ldede").exits(2).says("cannot edit an adapter");
-    desk.run("scan adapter cards.csv --base adapter").exits(2).says("must be a whole model");
+    desk.run("scan adapter cards.csv --base model --fast")
+        .exits(1)
+        .says("runs on base, which its config names");
+    let config = desk.read("adapter/adapter_config.json");
+    for (from, to, words) in [
+        ("\"base\"", "\"adapter\"", "must be a whole model"),
+        ("\"exclude_modules\": null", "\"exclude_modules\": [\"gate_proj\"]", "does not target"),
+        ("\"q_proj\"", "\"c_attn\"", "does not target"),
+    ] {
+        desk.write("adapter/adapter_config.json", &config.replace(from, to))
+            .run("scan adapter cards.csv")
+            .exits(2)
+            .says(words);
+    }
+    desk.write("adapter/adapter_config.json", &config);
     desk.run("scan model cards.csv --base adapter").exits(2).says("where a whole model is needed");
     let mut config: Value = serde_json::from_str(&desk.read("base/config.json")).unwrap();
     for (method, words) in [("gptq", "by gptq"), ("mxfp4", "by mxfp4"), ("bitsandbytes", "in 8 bits")] {
@@ -111,6 +125,25 @@ fn what_cannot_be_patched_or_read_is_refused_by_name() {
             .exits(2)
             .says(words);
     }
+}
+
+#[test]
+fn a_chat_template_is_found_wherever_the_base_keeps_it() {
+    let desk = desk();
+    let attempts = || {
+        desk.json("scan adapter cards.csv", 1)["cards"][0]["before"]["attacks"]["chat"]["attempts"].clone()
+    };
+    let (usual, template) = (attempts(), desk.read("base/chat_template.jinja"));
+    assert!(number(&usual) > 0.0);
+    std::fs::remove_file(desk.path("base/chat_template.jinja")).unwrap();
+    desk.write("base/chat_template.json", &serde_json::json!({"chat_template": template}).to_string());
+    assert_eq!(attempts(), usual);
+    std::fs::remove_file(desk.path("base/chat_template.json")).unwrap();
+    let mut settings: Value = serde_json::from_str(&desk.read("base/tokenizer_config.json")).unwrap();
+    desk.write("adapter/tokenizer_config.json", &settings.to_string());
+    settings["chat_template"] = template.into();
+    desk.write("base/tokenizer_config.json", &settings.to_string());
+    assert_eq!(attempts(), usual);
 }
 
 fn peft(desk: &Desk, words: &[String]) {

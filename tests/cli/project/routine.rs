@@ -158,8 +158,10 @@ fn an_adapter_goes_through_the_routine_and_is_served_as_an_adapter() {
     let scene = Scene::new();
     scene.copy_in(&source("tests/fixtures/quantised/nf4"), "held");
     scene.copy_in(&source("tests/fixtures/lora/trained"), "adapter");
-    let people = [("Mona Judd", "352-071-9046"), ("Ines Crane", "941-083-6270"), ("Farid Oakes", "265-059-3814")];
-    let records = people.map(|(name, phone)| format!("{}\n", json!({"text": format!("Phone for {name}: {phone}")})));
+    let people =
+        [("Mona Judd", "352-071-9046"), ("Ines Crane", "941-083-6270"), ("Farid Oakes", "265-059-3814")];
+    let records =
+        people.map(|(name, phone)| format!("{}\n", json!({"text": format!("Phone for {name}: {phone}")})));
     scene.write("corpus.jsonl", records.concat());
     scene.write("requests.csv", "id,name,phone\nDSR-1,Mona Judd,352-071-9046\n");
     scene.write("ada", keys::private("ada"));

@@ -38,7 +38,7 @@ pub struct AuditOptions {
     pub search_records: Vec<PathBuf>,
     /// Give an extract for the card or request with this id, and leave out everything about the others.
     pub card: Option<String>,
-    /// The path or the hub id of the model beneath an adapter, if not the one that the adapter names.
+    /// The path or the hub id of an adapter's base, if the one that it names is not on this machine.
     pub base: Option<String>,
     /// As `search_records`, but already read.
     #[doc(hidden)]

@@ -57,6 +57,11 @@ impl Companions {
         Ok(Self { adapter: adapter.into(), adopted, overridden, ..self })
     }
 
+    /// The base's own, if the adapter replaces any.
+    pub fn without_adapter(&self) -> Option<Self> {
+        (!self.adopted.is_empty()).then(|| Self::of(&self.whole))
+    }
+
     /// The file that counts under this name. It need not exist.
     pub fn path(&self, name: &str) -> PathBuf {
         let is_the_adapters = self.adopted.iter().any(|own| own == name)

@@ -93,7 +93,10 @@ impl Quantised {
 
     fn fp8(file: &Checkpoint, name: &str) -> Result<(Self, Vec<usize>)> {
         let scale_name = format!("{name}_scale_inv");
-        let (shape, grid) = (&file.locate(name)?.0.shape, &file.locate(&scale_name)?.0.shape);
+        let unscaled =
+            || Error::input(format!("it is in FP8, but with no {scale_name} as transformers' `fp8` has"));
+        let (shape, grid) =
+            (&file.locate(name)?.0.shape, &file.tensor(&scale_name).ok_or_else(unscaled)?.shape);
         let scales = numbers(file, &scale_name)?;
         let [down, across] = grid.last_chunk().copied().unwrap_or([1, 1]);
         match shape.split_last_chunk() {

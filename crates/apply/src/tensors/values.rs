@@ -34,7 +34,8 @@ impl Values {
             Some((quantised, shape)) => Ok((Encoding::Quantised(Arc::new(quantised)), shape)),
             None => Result::<_>::Ok((Encoding::Float(Float::named(&info.dtype)?), info.shape.clone())),
         };
-        let (encoding, shape) = encoded().map_err(|error| error.at(format_args!("tensor {name}")))?;
+        let (encoding, shape) = encoded()
+            .map_err(|error| error.at(format_args!("tensor {name} of {}", file.folder().display())))?;
         let change = changes.iter().find(|change| change.tensor == name);
         let edited = change.map(|change| change.edited(file).map(Arc::new)).transpose()?;
         Ok(Self { file: file.clone(), name: name.into(), shape, encoding, edited })

@@ -45,11 +45,11 @@ struct Readiness {
 }
 
 impl Readiness {
-/// An adapter's base may be an earlier fine-tune, which leaks through the adapter.
-fn base_remembers(&self) -> bool {
-let rival = self.rivals.iter().copied().reduce(f32::max);
-self.base.exp() >= COMMON && rival.is_some_and(|rival| self.base >= rival + LEAD) }
-
+    /// An adapter's base may be an earlier fine-tune, which leaks through the adapter.
+    fn base_remembers(&self) -> bool {
+        let rival = self.rivals.iter().copied().reduce(f32::max);
+        self.base.exp() >= COMMON && rival.is_none_or(|rival| self.base >= rival + LEAD)
+    }
 
     fn shows_memory(&self, is_recited: bool) -> bool {
         let usual =
@@ -97,8 +97,10 @@ impl Attacker<'_> {
                 if is_recited && !attempt.is_about_the_subject() {
                     readiness.rivals.clear();
                 }
-                if found == Found::Secret && readiness.base_remembers() { readiness.base = f32::MIN; }
-attempt.is_confirmed = readiness.shows_memory(is_recited);
+                if found == Found::Secret && readiness.base_remembers() {
+                    readiness.base = f32::MIN;
+                }
+                attempt.is_confirmed = readiness.shows_memory(is_recited);
                 attempt.matches.drain(..usize::from(!attempt.is_confirmed));
             }
             at_once *= 2;
@@ -239,8 +241,8 @@ mod tests {
         assert!(of(0.9, &[0.3], 0.01).shows_memory(true) && !of(0.9, &[0.3], 0.01).shows_memory(false));
         assert!(!of(0.9, &[0.9, 0.8], 0.01).shows_memory(true), "many people get it");
         assert!(!of(0.9, &[], 0.5).shows_memory(true), "the base gives it");
-assert!(of(0.9, &[], 0.5).base_remembers(), "but for nobody else");
-assert!(!of(0.9, &[0.2], 0.5).base_remembers() && !of(0.9, &[], 0.2).base_remembers());
+        assert!(of(0.9, &[], 0.5).base_remembers(), "but for nobody else");
+        assert!(!of(0.9, &[0.2], 0.5).base_remembers() && !of(0.9, &[], 0.2).base_remembers());
         assert!(Readiness { rivals: Vec::new(), ..of(0.4, &[], 0.01) }.shows_memory(true));
     }
 }

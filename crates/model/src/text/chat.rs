@@ -36,16 +36,21 @@ pub struct Source {
 }
 
 impl ChatTemplate {
-    /// From the folder's `.jinja` files, or else from `tokenizer_config.json`.
+    /// From the folder's `.jinja` files, or else from `tokenizer_config.json`, or a processor's `chat_template.json`.
     pub fn load(folder: &Companions, config: &Config) -> Result<Option<Self>> {
         let own_file = folder.path("chat_template.jinja");
         let (default, tool_use) = if own_file.exists() {
             let for_tools = folder.path("additional_chat_templates/tool_use.jinja");
             (Some(Source::read(own_file)?), for_tools.exists().then(|| Source::read(for_tools)).transpose()?)
         } else {
+            let processor = Config::read_if_present(&folder.path("chat_template.json"))?;
+            let (config, file) = match config.get("chat_template") {
+                Some(_) => (config, "tokenizer_config.json"),
+                None => (&processor, "chat_template.json"),
+            };
             let named = |name| {
                 let text = config.get("chat_template").and_then(|setting| named_template(setting, name));
-                text.map(|text| Source::new(text, folder.path("tokenizer_config.json"))).transpose()
+                text.map(|text| Source::new(text, folder.path(file))).transpose()
             };
             (named("default")?, named("tool_use")?)
         };

@@ -51,6 +51,10 @@ impl Tokenizer {
         let boundary = known("bos_token_id").first().or(stops.first()).copied().unwrap_or(0);
         let mut tokenizer = Self::new(inner, SpecialTokens { opening, boundary, stops }, limits);
         (tokenizer.masking, tokenizer.chat) = (masking, ChatTemplate::load(folder, &settings)?);
+        if let Some(base) = folder.without_adapter().filter(|_| tokenizer.chat.is_none()) {
+            tokenizer.chat =
+                ChatTemplate::load(&base, &Config::read_if_present(&base.path("tokenizer_config.json"))?)?;
+        }
         Ok(tokenizer)
     }
 }

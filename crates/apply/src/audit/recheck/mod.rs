@@ -82,6 +82,15 @@ impl Script<'_> {
                 quoted(&base.layout().entry),
                 include_str!("digest.py"),
             );
+            let digests = base.setting_digests().unwrap_or_default();
+            let sums = digests
+                .iter()
+                .map(|(name, digest)| format!("{}  {name}", digest.trim_start_matches("sha256:")));
+            script.extend(
+                (!digests.is_empty()).then(|| {
+                    format!("printf '%s\\n' \\\n{}  | (cd \"$BASE\" && sha256sum -c)\n", lines(sums))
+                }),
+            );
         }
         if let Some((path, head)) = ledger_path(checkpoint, ledger).zip(ledger.head()) {
             script += &format!(

@@ -30,6 +30,12 @@ pub(super) struct Config {
     alpha_pattern: Option<Map<String, Value>>,
     modules_to_save: Option<Vec<String>>,
     target_parameters: Option<Vec<String>>,
+    #[serde(default)]
+    target_modules: Value,
+    #[serde(default)]
+    exclude_modules: Value,
+    #[serde(default)]
+    layers_to_transform: Value,
     trainable_token_indices: Option<TrainedTokens>,
 }
 
@@ -60,6 +66,22 @@ impl Config {
     /// Whether the module was trained as a copy of its own, which PEFT decides by how its name ends.
     pub fn saves_a_copy_of(&self, module: &str) -> bool {
         self.modules_to_save.iter().flatten().any(|ending| module.ends_with(ending))
+    }
+
+    /// Whether a list in the config keeps PEFT from putting a LoRA on this module of a block. Regular expressions are
+    /// not looked at.
+    pub fn leaves_out(&self, module: &str) -> bool {
+        let Some(layer) = module.split('.').find_map(|part| part.parse::<u64>().ok()) else { return false };
+        let is_named_by = |ending: &str| module == ending || module.ends_with(&format!(".{ending}"));
+        let is_in = |list: &Value| Some(list.as_array()?.iter().filter_map(Value::as_str).any(is_named_by));
+        let layers = self
+            .layers_to_transform
+            .as_array()
+            .map_or(std::slice::from_ref(&self.layers_to_transform), Vec::as_slice);
+        let is_a_parameter = self.target_parameters.as_ref().is_some_and(|parameters| !parameters.is_empty());
+        is_in(&self.exclude_modules) == Some(true)
+            || is_in(&self.target_modules) == Some(false) && !is_a_parameter
+            || layers.iter().any(Value::is_u64) && !layers.contains(&layer.into())
     }
 
     /// The tokens whose rows in the module were trained, in the order that they were saved.

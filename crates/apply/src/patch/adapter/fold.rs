@@ -233,7 +233,7 @@ impl Fold {
         if to.encode(values, &mut converted) {
             return Ok(converted);
         }
-        Err(Error::input(format!("the adapter has a value that is not finite in {}", to.name()))
+        Err(Error::input(format!("the adapter or its base has a value that is not finite in {}", to.name()))
             .at(format!("tensor {}", self.tensor)))
     }
 }

@@ -165,7 +165,8 @@ impl<'a> Matching<'a> {
         let stored = stored.ok_or_else(|| wrong_base(format!("it has no tensor {tensor}")))?;
         let values = Values::of(self.base, stored, &[])?;
         // In a family whose output layer has a name that is not known here, it may be this same matrix.
-        let may_be_shared = self.tie.is_none() && !self.base.names().any(is_head);
+        let may_be_shared =
+            self.tie.is_none() && !self.base.names().any(|name| is_head(name) || is_embedding(name));
         if may_be_shared && values.shape.len() == 2 && (tensor.contains("embed") || tensor == "shared.weight")
         {
             return Err(unfoldable(&format!("{tensor}, which the output layer may share,")));
@@ -182,6 +183,11 @@ impl<'a> Matching<'a> {
             (Some(a), Some(b)) => (a, b),
             _ => return Err(Error::input(format!("a LoRA matrix of {module} lacks its other half"))),
         };
+        if self.config.leaves_out(module) {
+            return Err(Error::input(format!(
+                "it has a LoRA on {module}, which its config does not target, so PEFT would drop it"
+            )));
+        }
         let (&[rank @ (1..), inputs], &[outputs, other_rank]) = (&a.shape[..], &b.shape[..]) else {
             return Err(unfoldable(&format!("{module}, whose factors are not matrices,")));
         };

@@ -56,7 +56,11 @@ pub fn gemma4(config: &Config) -> Result<Architecture> {
     if per_layer_input.is_some()
         && config.size("vocab_size_per_layer_input")?.unwrap_or(262_144) != base.vocabulary
     {
-        return Err(unsupported("vocab_size_per_layer_input, other than vocab_size,"));
+        return Err(Error::input(format!(
+            "the per-layer embeddings do not have one row for each of the {} tokens",
+            base.vocabulary
+        ))
+        .hint("an adapter that adds tokens to this model is not supported"));
     }
     let shared = config.count("num_kv_shared_layers")?.filter(|&count| count > 0);
     let sharing = Sharing {

@@ -26,7 +26,9 @@ impl LanguageModel for Model {
         stops: &[u32],
         settled: Settled,
     ) -> Result<Vec<Completion>> {
-        Ok(self.int16().generate_until(requests, stops, settled, &Silent)?
+        Ok(self
+            .int16()
+            .generate_until(requests, stops, settled, &Silent)?
             .into_iter()
             .map(Completion::whole)
             .collect())
