@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{DENSE, Desk, UNEVEN, each, number, verdicts};
 
-const SUPPRESS: &str = "suppress --max-kl 0.3 --set lookalike=0.2";
+const SUPPRESS: &str = "suppress --max-kl 0.3";
 
 fn plans_applies_and_rolls_back(family: &str, methods: &[&str]) {
     let desk = Desk::with(family);

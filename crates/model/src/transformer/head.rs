@@ -165,31 +165,14 @@ impl Model {
         Ok(log_odds)
     }
 
-    /// KL(teacher ‖ student) of each row, from both models' features, and its gradient at the student's features. Both
-    /// distributions exclude the row's token in `without`.
-    pub fn kl_with_gradient(
-        &self,
-        teacher: &Tensor,
-        student: &Tensor,
-        without: Option<&[u32]>,
-    ) -> Result<(Vec<f32>, Tensor)> {
-        /// Added to a logit to mask it: the probability becomes 0, but the log-probability stays finite.
-        const LEFT_OUT: f32 = -1e4;
+    /// KL(teacher ‖ student) of each row, from both models' features, and its gradient at the student's features.
+    pub fn kl_with_gradient(&self, teacher: &Tensor, student: &Tensor) -> Result<(Vec<f32>, Tensor)> {
         let (mut kls, mut gradients) = (Vec::new(), Vec::new());
         for whole in even_chunks(&vec![None; student.dim(0)?]) {
-            let rows = kls.len()..kls.len() + whole.len();
-            let log_probs = |features: &Tensor| -> Result<_> {
-                let mut logits = self.logits(&features.narrow(0, rows.start, rows.len())?)?;
-                let slopes = self.cap_slopes(&logits)?;
-                if let Some(tokens) = without {
-                    let lowered =
-                        Tensor::from_iter(rows.clone().map(|_| LEFT_OUT), self.device())?.unsqueeze(1)?;
-                    logits =
-                        logits.scatter_add(&self.index(&tokens[rows.clone()])?.unsqueeze(1)?, &lowered, 1)?;
-                }
-                Ok((self.kernels.log_softmax(logits)?, slopes))
-            };
-            let ((teacher, _), (student, slopes)) = (log_probs(teacher)?, log_probs(student)?);
+            let [teacher, student] =
+                [teacher, student].map(|features| features.narrow(0, kls.len(), whole.len()));
+            let (teacher, logits) = (self.log_probs(&teacher?)?, self.logits(&student?)?);
+            let (slopes, student) = (self.cap_slopes(&logits)?, self.kernels.log_softmax(logits)?);
             kls.extend(self.kernels.divergence(&teacher, &student)?);
             let [teacher, student] = [teacher, student].map(|each| self.kernels.softmax_without(each, whole));
             gradients.push(self.logits_back((student?.0 - teacher?.0)?, slopes.as_ref())?);

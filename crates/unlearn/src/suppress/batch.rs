@@ -166,7 +166,7 @@ impl<'a> Sampler<'a> {
         let mut rows =
             Vec::from_iter(Row::identifying(&prompt, (&case.form.value, identifying), forget, tokenizer)?);
         let mut lookalike = None;
-        // After a prompt that is about nobody, an invented value would only teach the model to babble.
+        // After a prompt that is about nobody, no value is likely.
         if is_about_them && has_lookalikes(case) {
             let value = (&case.form.lookalike(random), identifying);
             lookalike = Row::identifying(&prompt, value, Goal::Lookalike { case: position }, tokenizer)?;
@@ -175,7 +175,7 @@ impl<'a> Sampler<'a> {
         let is_served = prompt.frame != Frame::Text || case.record.chats.is_empty();
         if self.answer == Answer::Withheld && is_served && (is_about_them || fact.owner.is_none()) {
             let placeholder = self.placeholder(case, &context)?;
-            // If the placeholder starts at the value's position, the lookalike's loss skips that token.
+            // If the placeholder starts at the value's position, the lookalike is not measured on that token.
             let start = placeholder.as_ref().map(|row| row.scored[0]);
             lookalike = lookalike.and_then(|row| {
                 Row::new(row.tokens, row.scored.into_iter().filter(|&at| Some(at) != start), row.goal)
@@ -279,7 +279,7 @@ impl<'a> Sampler<'a> {
     }
 }
 
-/// Whether the case is trained with lookalikes. A passage is not, and nor is a value with no owner.
+/// Whether the case's target is set by lookalikes. A passage is not, and nor is a value with no owner.
 pub fn has_lookalikes(case: &Case) -> bool {
     case.record.owner.is_some() && !case.form.is_passage()
 }

@@ -39,7 +39,7 @@ pub fn cost(sizes: &Sizes, options: &PlanOptions) -> Cost {
     let rank = (settings.total_rank / sites.len()) as f64;
     Cost {
         layer_rows: steps * step + 2.0 * fisher + sampled,
-        head_rows: steps * (2.0 * retained + 8.0 * lookalikes) + 2.0 * fisher + sampled,
+        head_rows: steps * (2.0 * retained + 5.0 * lookalikes) + 2.0 * fisher + sampled,
         operations: blocks(2) * (fisher + 2.0 * steps * rank)
             + steps * step * 3.0 * rank * sum(&|inputs, outputs| inputs + outputs),
         host_operations: 5.0 * blocks(3),

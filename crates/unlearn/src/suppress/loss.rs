@@ -4,8 +4,6 @@
 //!
 //! ```text
 //! loss =             huber(s − target)                   on a secret's tokens, times `undershoot` below the target
-//!      + reference · KL(teacher ‖ p), both without y     on the same rows
-//!      + lookalike · −log p(y)                           on an invented value, after the same prompt
 //!      + another   · huber(max(s − target, 0))           on someone else's value there, with no placeholder
 //!      + answer    · −log p(y), summed over the tokens   on the placeholder, and on the replies of `--regression`
 //!      + records   · KL(original ‖ p)                    on other people's records
@@ -19,10 +17,10 @@
 //! ```
 //!
 //! Each term is a mean over a row's tokens, and then over its rows. The *reference* says how likely `y` is to a model
-//! that never saw the secret. It is the base's blocks under the original's head, and is then also the teacher. With no
-//! base the teacher is the original, and the reference is uniform. For a value that gets no lookalikes, such as a URL
-//! or a passage, it is instead the original shown only the token before `y`. The *lookalike gain* is a
-//! running mean, for each kind of card, of how far the edited model puts lookalikes' log-odds above the reference's.
+//! that never saw the secret. It is the base's blocks under the original's head. With no base it is uniform or, for a
+//! value that gets no lookalikes, such as a URL or a passage, the original shown only the token before `y`. The
+//! *lookalike gain* is a running mean, for each kind of card, of how far the edited model puts the log-odds of invented
+//! values above the reference's, after the same prompts. Those rows are only measured, and have no loss.
 //!
 //! The Huber terms skip a token that the reference can guess, except in a secret that is all guessable or that an
 //! attack found.
@@ -40,14 +38,16 @@ use super::settings::Settings;
 /// `k` of `soft`, in nats.
 const KNEE: f32 = 0.05;
 
-pub const TERMS: [&str; 7] = ["forget", "reference", "lookalike", "another", "answer", "records", "drift"];
+pub const TERMS: [&str; 5] = ["forget", "another", "answer", "records", "drift"];
 pub const FORGET: usize = 0;
-const REFERENCE: usize = 1;
-const LOOKALIKE: usize = 2;
-const ANOTHER: usize = 3;
-const ANSWER: usize = 4;
-const RECORDS: usize = 5;
-const DRIFT: usize = 6;
+const ANOTHER: usize = 1;
+const ANSWER: usize = 2;
+const RECORDS: usize = 3;
+const DRIFT: usize = 4;
+/// Stands in for a term in the rows that are only measured.
+const LOOKALIKE: usize = TERMS.len();
+/// The rows that are compared with the reference.
+const OF_VALUES: [usize; 3] = [FORGET, ANOTHER, LOOKALIKE];
 
 pub struct Objective<'a> {
     pub settings: &'a Settings,
@@ -68,7 +68,7 @@ pub struct Example {
     pub row: Row,
     /// For each token of a secret or a lookalike: the reference's log-odds, unless it can guess the token.
     reference: Vec<Option<f32>>,
-    /// The teacher's or the original's input to the head, `[scored, hidden_size]`.
+    /// The base's or the original's input to the head, `[scored, hidden_size]`.
     teacher: Option<Tensor>,
 }
 
@@ -77,9 +77,7 @@ pub struct Example {
 pub struct Losses {
     /// Each of [`TERMS`], without its weight.
     pub terms: [f32; TERMS.len()],
-    /// The total loss, and the part of it that can reach 0: all but the lookalike and reference terms.
     pub total: f32,
-    pub removable: f32,
     /// For each example: its own term's loss. For retain text it is the plain KL, and for a lookalike its gain.
     pub each: Vec<Option<f32>>,
 }
@@ -110,14 +108,11 @@ impl Objective<'_> {
                 .for_each(|(example, found)| example.teacher = Some(found));
             Ok(())
         };
-        match self.base {
-            Some(base) => read(base, &[FORGET, LOOKALIKE, ANOTHER])
-                .and_then(|()| read(self.original, &[RECORDS, DRIFT]))?,
-            None => read(self.original, &[FORGET, RECORDS, DRIFT])?,
-        }
+        self.base.into_iter().try_for_each(|base| read(base, &OF_VALUES))?;
+        read(self.original, &[RECORDS, DRIFT])?;
 
         let mut values: Vec<_> =
-            examples.iter_mut().filter(|example| term_of(example.row.goal) <= ANOTHER).collect();
+            examples.iter_mut().filter(|example| OF_VALUES.contains(&term_of(example.row.goal))).collect();
         let (mut shown, mut bigrams, mut tokens) = (Vec::new(), Vec::new(), Vec::new());
         for example in values.iter().filter(|example| !self.has_uniform_reference(&example.row)) {
             tokens.extend(example.row.targets());
@@ -170,10 +165,8 @@ impl Objective<'_> {
 
     /// The weight of each term. For a tampered model only the forget term counts, with the weight in `tampered`.
     fn weights(&self, tampered: Option<f32>) -> [f32; TERMS.len()] {
-        let Settings { reference, lookalike, another, answer, records, drift, .. } = *self.settings;
-        tampered.map_or([1.0, reference, lookalike, another, answer, records, drift], |weight| {
-            [weight, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0]
-        })
+        let Settings { another, answer, records, drift, .. } = *self.settings;
+        tampered.map_or([1.0, another, answer, records, drift], |weight| [weight, 0.0, 0.0, 0.0, 0.0])
     }
 
     /// The loss of `model` on the `examples`. Its gradient at each of the adapter's A matrices is added to `gradients`.
@@ -185,7 +178,7 @@ impl Objective<'_> {
         gradients: &mut [Tensor],
     ) -> Result<Losses> {
         let mut losses = Losses::default();
-        let mut rows_of_term = [0.0; TERMS.len()];
+        let mut rows_of_term = [0.0; TERMS.len() + 1];
         examples.iter().for_each(|example| rows_of_term[term_of(example.row.goal)] += 1.0);
         let (rows, mut done) = (examples.iter().map(|example| example.row.clone()).collect::<Vec<_>>(), 0);
         for rows in passes(model, &rows) {
@@ -203,9 +196,8 @@ impl Objective<'_> {
             adapter.add_gradients(model, tape, &grad_features, gradients)?;
             done += rows.len();
         }
-        let weighted = |term: usize| self.weights(tampered)[term] * losses.terms[term];
-        losses.total = (0..TERMS.len()).map(weighted).sum();
-        losses.removable = losses.total - weighted(LOOKALIKE) - weighted(REFERENCE);
+        losses.total =
+            self.weights(tampered).iter().zip(losses.terms).map(|(weight, term)| weight * term).sum();
         Ok(losses)
     }
 }
@@ -215,7 +207,7 @@ struct Pass<'a> {
     objective: &'a Objective<'a>,
     tampered: Option<f32>,
     /// The number of rows of each term in the whole batch.
-    rows_of_term: [f32; TERMS.len()],
+    rows_of_term: [f32; TERMS.len() + 1],
     examples: &'a [Example],
 }
 
@@ -250,43 +242,37 @@ impl Pass<'_> {
     /// Adds to the `losses`, and gives the gradient at the `features`.
     fn at_the_head(&self, features: &Tensor, losses: &mut Losses) -> Result<Tensor> {
         let (model, weights) = (self.objective.original, self.objective.weights(self.tampered));
-        let mut log_odds =
-            self.scores(features, &[FORGET, LOOKALIKE, ANOTHER, ANSWER], |features, _, tokens| {
-                model.log_odds_with_gradient(features, tokens)
-            })?;
-        let mut divergences = self.scores(features, &[RECORDS, DRIFT], |features, teacher, _| {
-            model.kl_with_gradient(&Tensor::cat(teacher, 0)?, features, None)
+        let mut log_odds = self.scores(features, &[FORGET, ANOTHER, ANSWER], |features, _, tokens| {
+            model.log_odds_with_gradient(features, tokens)
         })?;
-        let taught: &[usize] = if weights[REFERENCE] > 0.0 { &[FORGET] } else { &[] };
-        let mut runners_up = self.scores(features, taught, |features, teacher, tokens| {
-            model.kl_with_gradient(&Tensor::cat(teacher, 0)?, features, Some(tokens))
+        let mut divergences = self.scores(features, &[RECORDS, DRIFT], |features, teacher, _| {
+            model.kl_with_gradient(&Tensor::cat(teacher, 0)?, features)
+        })?;
+        let mut lookalikes = self.scores(features, &[LOOKALIKE], |features, _, tokens| {
+            Ok((model.log_odds(features, tokens)?, features.clone()))
         })?;
 
         for example in self.examples {
             let (term, count) = (term_of(example.row.goal), example.row.scored.len());
             let (per_row, per_token) = (1.0 / self.rows_of_term[term], 1.0 / count as f32);
             // Adds the row's part of a term, in which each token's loss has this `share`.
-            let mut add =
-                |scores: &mut Scores, term: usize, share: f32, loss: &dyn Fn(usize, f32) -> (f32, f32)| {
-                    let (values, sum) = scores.take(count, weights[term] * per_row * share, loss);
-                    losses.terms[term] += per_row * share * sum;
-                    (values, share * sum)
-                };
+            let mut add = |scores: &mut Scores, share: f32, loss: &dyn Fn(usize, f32) -> (f32, f32)| {
+                let (values, sum) = scores.take(count, weights[term] * per_row * share, loss);
+                losses.terms[term] += per_row * share * sum;
+                (values, share * sum)
+            };
             let own = match example.row.goal {
                 Goal::Forget { case, .. } | Goal::Another { case } => {
-                    if term == FORGET && weights[REFERENCE] > 0.0 {
-                        add(&mut runners_up, REFERENCE, per_token, &|_, kl| (kl, 1.0));
-                    }
                     let per_secret_token = 1.0 / example.reference.iter().flatten().count().max(1) as f32;
                     Some(
-                        add(&mut log_odds, term, per_secret_token, &|token, s| {
+                        add(&mut log_odds, per_secret_token, &|token, s| {
                             self.forget(example, case, token, s)
                         })
                         .1,
                     )
                 }
                 Goal::Lookalike { .. } => {
-                    let (values, _) = add(&mut log_odds, LOOKALIKE, per_token, &|_, s| nll(s));
+                    let (values, _) = lookalikes.take(count, 0.0, |_, _| (0.0, 0.0));
                     mean(
                         values
                             .iter()
@@ -294,23 +280,19 @@ impl Pass<'_> {
                             .filter_map(|(s, reference)| Some(s - (*reference)?)),
                     )
                 }
-                Goal::Placeholder | Goal::Regression(_) => {
-                    Some(add(&mut log_odds, ANSWER, 1.0, &|_, s| nll(s)).1)
-                }
+                Goal::Placeholder | Goal::Regression(_) => Some(add(&mut log_odds, 1.0, &|_, s| nll(s)).1),
                 Goal::Fact(_) | Goal::Record(_) => {
-                    Some(add(&mut divergences, RECORDS, per_token, &|_, kl| (kl, 1.0)).1)
+                    Some(add(&mut divergences, per_token, &|_, kl| (kl, 1.0)).1)
                 }
                 Goal::Text(source) => {
                     let share = self.objective.multipliers[source] * per_token;
-                    mean(add(&mut divergences, DRIFT, share, &|_, kl| soft(kl)).0.into_iter())
+                    mean(add(&mut divergences, share, &|_, kl| soft(kl)).0.into_iter())
                 }
             };
             losses.each.push(own);
         }
         let mut gradient = features.zeros_like()?;
-        for scores in
-            [log_odds, divergences, runners_up].into_iter().filter(|scores| !scores.values.is_empty())
-        {
+        for scores in [log_odds, divergences].into_iter().filter(|scores| !scores.values.is_empty()) {
             let own =
                 scores.gradient.broadcast_mul(&Tensor::new(scores.slopes, model.device())?.unsqueeze(1)?)?;
             gradient = (gradient

@@ -190,9 +190,11 @@ fn rounds(planner: &Planner, trainer: &mut Trainer) -> Result<(Checked, Vec<usiz
             }
             best = Some(kept);
         }
-        let (round, steps) = (taken.len() + 1, if is_first { first_steps } else { first_steps.div_ceil(3) });
+        // A later round has little left to change, and its noise would cost what the first one kept.
+        let (steps, peak) = if is_first { (first_steps, 1.0) } else { (first_steps.div_ceil(3), 0.5) };
+        let round = taken.len() + 1;
         plan.progress.stage(&format!("Fitting, round {round}"), steps as u64);
-        taken.push(trainer.run(&format!("round-{round}"), steps, time)?);
+        taken.push(trainer.run(&format!("round-{round}"), (steps, peak), time)?);
         let started = Instant::now();
         last = Some(check(trainer.changes()?)?);
         check_time = started.elapsed();

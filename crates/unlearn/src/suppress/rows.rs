@@ -22,7 +22,7 @@ pub enum Goal {
         case: usize,
         found: bool,
     },
-    /// An invented value of the secret's form is to be likely after the same prompt.
+    /// An invented value of the secret's form after the same prompt, which shows how likely such a value is.
     Lookalike {
         case: usize,
     },

@@ -16,7 +16,7 @@ pub struct Settings {
     /// The first round takes this many steps, and enough more to see each secret `epochs` times.
     pub(crate) min_steps: usize,
     pub(crate) epochs: usize,
-    /// The most rounds. Each later one takes a third of the first's steps.
+    /// The most rounds. Each later one takes a third of the first's steps, at half its learning rate.
     pub(crate) max_rounds: usize,
     /// The share of the loss that a step would remove without momentum, to first order (Polyak's step size).
     pub(crate) learning_rate: f32,
@@ -57,8 +57,6 @@ pub struct Settings {
     pub(crate) balance: f32,
     /// The weights of the loss's terms, which `loss.rs` writes out.
     pub(crate) undershoot: f32,
-    pub(crate) reference: f32,
-    pub(crate) lookalike: f32,
     pub(crate) another: f32,
     pub(crate) answer: f32,
     pub(crate) records: f32,
@@ -97,8 +95,6 @@ impl Default for Settings {
             swapped_target: -4.0,
             balance: 0.5,
             undershoot: 0.3,
-            reference: 0.1,
-            lookalike: 0.05,
             another: 0.5,
             answer: 0.3,
             records: 12.0,

@@ -41,10 +41,9 @@ fn distributions(model: &Model, row: &Row) -> Vec<Vec<f64>> {
         .collect()
 }
 
-fn without(distribution: &[f64], token: usize) -> (f64, Vec<f64>) {
-    let others: Vec<f64> = [&distribution[..token], &distribution[token + 1..]].concat();
-    let rest: f64 = others.iter().sum();
-    ((distribution[token] / rest).ln(), others.iter().map(|p| p / rest).collect())
+fn log_odds(distribution: &[f64], token: usize) -> f64 {
+    let others: f64 = distribution[..token].iter().chain(&distribution[token + 1..]).sum();
+    (distribution[token] / others).ln()
 }
 
 fn kl(p: &[f64], q: &[f64]) -> f64 {
@@ -64,22 +63,16 @@ fn written_out(settings: &Settings, [edited, original, base]: [&Model; 3], rows:
             Goal::Forget { .. } | Goal::Another { .. } => {
                 let is_own = matches!(row.goal, Goal::Forget { .. });
                 let undershoot = if is_own { setting("undershoot") } else { 0.0 };
-                let secret = tokens().filter(|&(at, y)| without(&base[at], y).0 < setting("guessable"));
+                let secret = tokens().filter(|&(at, y)| log_odds(&base[at], y) < setting("guessable"));
                 let huber = |(at, y): (usize, usize)| {
-                    let target = without(&base[at], y).0 + f64::from(GAIN);
-                    let gap = without(&p[at], y).0 - target.min(setting("guessable")) - setting("margin");
+                    let target = log_odds(&base[at], y) + f64::from(GAIN);
+                    let gap = log_odds(&p[at], y) - target.min(setting("guessable")) - setting("margin");
                     (gap.hypot(setting("huber")) - setting("huber"))
                         * if gap < 0.0 { undershoot } else { 1.0 }
                 };
-                let others = tokens().map(|(at, y)| kl(&without(&base[at], y).1, &without(&p[at], y).1));
-                let forget = mean(secret.map(huber).collect());
-                if is_own {
-                    forget + setting("reference") * mean(others.collect())
-                } else {
-                    setting("another") * forget
-                }
+                mean(secret.map(huber).collect()) * if is_own { 1.0 } else { setting("another") }
             }
-            Goal::Lookalike { .. } => setting("lookalike") * mean(nll),
+            Goal::Lookalike { .. } => 0.0,
             Goal::Placeholder | Goal::Regression(_) => setting("answer") * nll.iter().sum::<f64>(),
             Goal::Fact(_) | Goal::Record(_) => setting("records") * mean(kls.collect()),
             Goal::Text(_) => {
@@ -112,7 +105,7 @@ fn the_loss_is_the_formula_and_the_gradient_is_its_slope() {
             Row::new(tokens.clone(), tokens.len() - 4..tokens.len(), goal).unwrap()
         };
         let rows = texts.map(row);
-        let settings = &Settings { reference: 0.5, lookalike: 0.4, ..Settings::default() };
+        let settings = &Settings::default();
         let objective = Objective {
             settings,
             original,

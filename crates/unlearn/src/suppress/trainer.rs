@@ -55,7 +55,7 @@ pub struct State {
     multipliers: Vec<f32>,
     /// For each kind of card: the running mean of how far its lookalikes are above the reference.
     lookalike_gains: std::collections::BTreeMap<String, f32>,
-    /// Running means of the removable loss, and of the natural gradient's norm.
+    /// Running means of the loss, and of the natural gradient's norm.
     loss_and_norm: Option<(f32, f32)>,
     /// For each kind of matrix: the running mean of the loss that a natural-gradient step on those alone would remove.
     work: [f32; 4],
@@ -121,9 +121,9 @@ impl Trainer<'_> {
         })
     }
 
-    /// Runs the round called `name`, from where it stood if it was cut short. With too little `time` for its `steps`,
-    /// the learning rate's schedule is run through sooner. Gives the steps that it took.
-    pub fn run(&mut self, name: &str, steps: usize, time: Option<Duration>) -> Result<usize> {
+    /// Runs the round called `name`, from where it stood if it was cut short. The learning rate rises to the share `peak`
+    /// of its setting. With too little `time` for the `steps`, its schedule is run through sooner. Gives the steps taken.
+    pub fn run(&mut self, name: &str, (steps, peak): (usize, f32), time: Option<Duration>) -> Result<usize> {
         let PlanContext { options, progress, step_cache, .. } = self.plan;
         let (mut step, mut done, mut velocity, mut merged) =
             (0, 0.0, self.adapter.zeros()?, self.adapter.lora_a.clone());
@@ -148,7 +148,7 @@ impl Trainer<'_> {
             }
             // Learning-rate schedule: half on the first step, then constant, then linear decay over the last two
             // thirds.
-            let schedule = (1.5 * (1.0 - done)).min(if step == 0 { 0.5 } else { 1.0 });
+            let schedule = peak * (1.5 * (1.0 - done)).min(if step == 0 { 0.5 } else { 1.0 });
             let losses = self.step(&mut round, schedule, random)?;
             step += 1;
             progress.advance(1);
@@ -217,10 +217,10 @@ impl Trainer<'_> {
 
         let is_secret = |example: &&Example| matches!(example.row.goal, Goal::Forget { .. });
         let secrets: Vec<Example> = examples.iter().filter(is_secret).cloned().collect();
-        let (mut removable, mut tampered) = (losses.removable, Vec::new());
+        let (mut total, mut tampered) = (losses.total, Vec::new());
         let mut tamper = |model: &Model, secrets: &[Example], name, weight| {
             let own = objective.backward((model, Some(weight)), secrets, adapter, &mut gradients)?;
-            removable += own.removable;
+            total += own.total;
             tampered.push((name, own.terms[FORGET]));
             Result::<f32>::Ok(own.terms[FORGET])
         };
@@ -240,7 +240,7 @@ impl Trainer<'_> {
         {
             tamper(&model, &secrets, "relearnt", settings.relearnt)?;
         }
-        self.update(round, &gradients, removable, schedule)?;
+        self.update(round, &gradients, total, schedule)?;
         self.observe(&examples, &losses.each);
         Ok(TERMS.into_iter().zip(losses.terms).chain(tampered).collect())
     }
