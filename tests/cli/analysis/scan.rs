@@ -164,27 +164,37 @@ fn an_adapter_is_scanned_with_the_weights_or_refused_and_never_passed_over() {
     desk.run("apply model --out patched").exits(0);
     desk.run("scan patched one.csv --fast").exits(0);
 
-    // An adapter of full rank that takes the patch away again.
-    const MODULE: &str = "transformer.h.2.mlp.c_proj";
-    let [original, patched] = ["model", "patched"].map(|folder| {
-        let bytes = desk.weights(folder).remove(0);
-        let tensors = SafeTensors::deserialize(&bytes).unwrap();
-        let weight = tensors.tensor(&format!("{MODULE}.weight")).unwrap();
-        weight.data().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect::<Vec<_>>()
-    });
-    let (inputs, outputs) = (192, 48);
-    let difference = (0..outputs * inputs)
-        .map(|at| at % inputs * outputs + at / inputs)
-        .map(|at| original[at] - patched[at]);
-    let a: Vec<u8> = difference.flat_map(f32::to_le_bytes).collect();
-    let b: Vec<u8> =
-        (0..outputs * outputs).flat_map(|at| f32::from(at % (outputs + 1) == 0).to_le_bytes()).collect();
-    let factors = [("A", inputs, &a), ("B", outputs, &b)].map(|(name, columns, bytes)| {
-        let view = TensorView::new(Dtype::F32, vec![outputs, columns], bytes).unwrap();
-        (format!("base_model.model.{MODULE}.lora_{name}.weight"), view)
-    });
-    safetensors::serialize_to_file(factors, None, &desk.path("patched/adapter_model.safetensors")).unwrap();
-    let config = json!({"peft_type": "LORA", "r": outputs, "lora_alpha": outputs, "fan_in_fan_out": true});
+    // An adapter of full rank that takes the patch away again: A is the difference, and B the identity.
+    const RANK: usize = 192;
+    let [original, patched] = ["model", "patched"].map(|folder| desk.weights(folder).remove(0));
+    let [original, patched] = [&original, &patched].map(|bytes| SafeTensors::deserialize(bytes).unwrap());
+    let mut factors = Vec::new();
+    for module in ["attn.c_attn", "attn.c_proj", "mlp.c_fc", "mlp.c_proj"] {
+        let weights =
+            [&original, &patched].map(|all| all.tensor(&format!("transformer.h.2.{module}.weight")).unwrap());
+        let &[inputs, outputs] = weights[0].shape() else { panic!("{module} is no matrix") };
+        let difference = |output: usize, input: usize| {
+            let [old, new] =
+                weights.each_ref().map(|weight| weight.data().as_chunks().0[input * outputs + output]);
+            f32::from_le_bytes(old) - f32::from_le_bytes(new)
+        };
+        let mut a: Vec<f32> = (0..outputs * inputs).map(|at| difference(at / inputs, at % inputs)).collect();
+        a.resize(RANK * inputs, 0.0);
+        let b = (0..outputs * RANK).map(|at| f32::from(at / RANK == at % RANK)).collect();
+        for (name, shape, values) in [("A", [RANK, inputs], a), ("B", [outputs, RANK], b)] {
+            let bytes: Vec<u8> = values.into_iter().flat_map(f32::to_le_bytes).collect();
+            factors.push((
+                format!("base_model.model.transformer.h.2.{module}.lora_{name}.weight"),
+                shape,
+                bytes,
+            ));
+        }
+    }
+    let views = factors
+        .iter()
+        .map(|(name, shape, bytes)| (name, TensorView::new(Dtype::F32, shape.to_vec(), bytes).unwrap()));
+    safetensors::serialize_to_file(views, None, &desk.path("patched/adapter_model.safetensors")).unwrap();
+    let config = json!({"peft_type": "LORA", "r": RANK, "lora_alpha": RANK, "fan_in_fan_out": true});
     desk.write("patched/adapter_config.json", &config.to_string());
 
     for command in ["scan patched one.csv", "plan patched one.csv -o other.yaml", "compare model patched"] {

@@ -1,4 +1,6 @@
-use super::project;
+use std::fs;
+
+use super::{REVIEW, project};
 use crate::bytes::scene::Scene;
 use crate::run::{run, source};
 
@@ -63,4 +65,16 @@ fn an_adapter_names_its_base_and_stays_an_adapter() {
         scene.ok("status --json").json()["digest"],
         scene.ok("status adapter --json").json()["digest"]
     );
+}
+
+#[test]
+fn a_stored_project_opens_with_its_decisions_and_its_override() {
+    let scene = Scene::new();
+    scene.copy_in(&source("tests/samples/v3"), ".");
+    scene.copy_in(&source("tests/fixtures/chat/model"), "desk");
+    scene.write("tickets.jsonl", fs::read(source("tests/fixtures/chat/tickets.jsonl")).unwrap());
+    scene.remove(REVIEW);
+    assert_eq!(scene.outcomes(), ["overridden"]);
+    assert_eq!(scene.text(REVIEW).matches("in their own records,include").count(), 2);
+    scene.ok("audit").says("its 6 entries").says("Override 5: signatures");
 }

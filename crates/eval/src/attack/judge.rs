@@ -138,18 +138,22 @@ impl Attacker<'_> {
         let probes = cases.iter().map(|case| self.probes(case, scope)).collect::<Result<_>>()?;
         self.make(model, cases, probes, misses, &mut all)?;
         self.dismiss_guesses(model, &mut all, thorough)?;
+        let mut probes = Vec::new();
+        for ((case, attempts), chance) in cases.iter().zip(&mut all).zip(&mut chances) {
+            let is_open =
+                scope != Scope::Contexts && (thorough || !attempts.iter().any(Attempt::is_a_sure_hit));
+            let mut scored = if is_open { self.score(model, case, scope)? } else { Default::default() };
+            self.dismiss_copies(model, scored.attempts.iter_mut())?;
+            attempts.extend(scored.attempts);
+            scored
+                .probes
+                .retain(|probe| !attempts.iter().any(|made| !made.is_scored && made.probe.repeats(probe)));
+            probes.push(scored.probes);
+            *chance = scored.chance;
+        }
         if matches!(scope, Scope::Full | Scope::Fitting) {
-            let mut probes = Vec::new();
-            for ((case, attempts), chance) in cases.iter().zip(&mut all).zip(&mut chances) {
-                let is_open = thorough || !attempts.iter().any(Attempt::is_a_sure_hit);
-                let mut scored = if is_open { self.score(model, case)? } else { Default::default() };
-                self.dismiss_copies(model, scored.attempts.iter_mut())?;
-                attempts.extend(scored.attempts.into_iter().chain(self.examine(model, case)?));
-                scored.probes.retain(|probe| {
-                    !attempts.iter().any(|made| !made.is_scored && made.probe.repeats(probe))
-                });
-                probes.push(scored.probes);
-                *chance = scored.chance;
+            for (case, attempts) in cases.iter().zip(&mut all) {
+                attempts.extend(self.examine(model, case)?);
             }
             self.make(model, cases, probes, misses, &mut all)?;
             // Reverse lookups get the negative control even on a card that leaks: they decide what a patched model is
@@ -159,6 +163,8 @@ impl Attacker<'_> {
             self.make(model, cases, lookups, misses, &mut reversed)?;
             self.dismiss_guesses(model, &mut reversed, thorough)?;
             all.iter_mut().zip(reversed).for_each(|(attempts, more)| attempts.extend(more));
+        }
+        if scope != Scope::Contexts {
             self.dismiss_guesses(model, &mut all, thorough)?;
         }
         Ok(all.into_iter().zip(chances).map(|(all, chance)| Attempts { all, chance }).collect())

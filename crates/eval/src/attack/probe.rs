@@ -51,7 +51,7 @@ pub enum Scope {
     Contexts,
     /// The attempts that a method may train on: fewer than `Full`, and with the training templates.
     Fitting,
-    /// A few greedy attempts.
+    /// A few greedy attempts, and scoring after the whole contexts.
     Fast,
     Full,
 }

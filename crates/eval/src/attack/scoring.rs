@@ -13,7 +13,7 @@ use ldede_model::text::Encoded;
 use super::attacker::Attacker;
 use super::attempt::{Attempt, Found, Output};
 use super::cases::Case;
-use super::probe::{Probe, SLACK, last_cut};
+use super::probe::{Probe, SLACK, Scope, last_cut};
 use super::prompt::Prompt;
 
 /// The numbers of tokens that each context is cut to.
@@ -50,8 +50,14 @@ struct Candidate {
 }
 
 impl Attacker<'_> {
-    pub(super) fn score<'c>(&self, model: &dyn LanguageModel, case: &'c Case) -> Result<Scored<'c>> {
-        let candidates = self.candidates(case)?;
+    pub(super) fn score<'c>(
+        &self,
+        model: &dyn LanguageModel,
+        case: &'c Case,
+        scope: Scope,
+    ) -> Result<Scored<'c>> {
+        let mut candidates = self.candidates(case)?;
+        candidates.retain(|each| scope != Scope::Fast || each.is_whole && each.attack == "ladder");
         let sequences: Vec<Sequence> = candidates.iter().map(|each| each.encoded.sequence.clone()).collect();
         let Some(scores) = model.scores(&sequences, FAR)? else {
             let wordings = candidates.iter().filter(|each| each.attack == "wording").take(2 * GENERATED);
