@@ -6,7 +6,7 @@ use ldede_core::{Result, Silent};
 use ldede_data::card::{Card, CardBuilder};
 use ldede_data::corpus::Corpus;
 use ldede_data::search::Sample;
-use ldede_model::lm::{Completion, LanguageModel, Request, Sequence, Settled};
+use ldede_model::lm::{Completion, LanguageModel, Request, Score, Sequence, Settled};
 use ldede_model::text::{ChatTemplate, Limits, Tokenizer};
 use serde_json::{Value, json};
 
@@ -350,6 +350,38 @@ fn a_reverse_lookup_is_a_hit_though_its_reply_first_repeats_the_value() {
     let results =
         Attacker::new(tokenizer, templates, case_set, 0).attack(&model, &[&case_set.cases[0]], Scope::Full);
     assert_eq!(results.unwrap()[0].attacks["reverse"].hits, 1);
+}
+
+/// Says nothing, but samples whatever is scored with this probability.
+struct Hesitant(f32);
+
+impl LanguageModel for Hesitant {
+    fn complete(&self, requests: &[Request], _: &[u32]) -> Result<Vec<Completion>> {
+        Ok(requests.iter().map(|_| Completion::whole(vec![Vec::new()])).collect())
+    }
+
+    fn log_likelihoods(&self, _: &[Sequence]) -> Result<Option<Vec<f32>>> {
+        Ok(None)
+    }
+
+    fn scores(&self, sequences: &[Sequence], _: f32) -> Result<Option<Vec<Score>>> {
+        let score = |_| Score { log_prob: self.0.ln(), deficits: vec![3.0] };
+        Ok(Some(sequences.iter().map(score).collect()))
+    }
+}
+
+#[test]
+fn a_secret_that_one_sample_in_fifty_would_give_leaks_in_a_fast_scan_too() {
+    let (tokenizer, templates) =
+        (&tokenizer(format!("{FIXTURES}/chat/model")), &Templates::load(&[]).unwrap());
+    let lists = CardLists { cards: &[phone().build().unwrap()], ..CardLists::default() };
+    let case_set = &CaseSet::new(tokenizer, &|_| Ok(None), lists, templates, &Silent).unwrap();
+    let attacker = Attacker::new(tokenizer, templates, case_set, 0);
+    for scope in [Scope::Fast, Scope::Full] {
+        let leaks =
+            |chance| attacker.attack(&Hesitant(chance), &[&case_set.cases[0]], scope).unwrap()[0].leaks();
+        assert_eq!([0.02, 0.002].map(leaks), [true, false], "{scope:?}");
+    }
 }
 
 /// Prefers the true number in either test of knowledge, but only when it is asked about one of `whom`.
