@@ -47,6 +47,8 @@ pub struct Failures {
     pub facts: Vec<usize>,
     /// Extra made-up people per wording, added when a check finds that the placeholder reveals who is a requester.
     pub strangers: usize,
+    /// Extra kept people per wording, added when a check finds that they get the placeholder.
+    pub others: usize,
 }
 
 pub struct Sampler<'a> {
@@ -189,7 +191,8 @@ impl<'a> Sampler<'a> {
             }
         }
         rows.extend(lookalike);
-        if let Some(kept) = self.someone_kept(fact, random).filter(|_| is_about_them) {
+        for _ in 0..=self.failures.others {
+            let Some(kept) = self.someone_kept(fact, random).filter(|_| is_about_them) else { break };
             let context = wording.about(self.data.owner(&self.data.keep[kept]), mention, random);
             // A wording that does not tell the two people apart cannot have two answers.
             if context.prompt(fact.value.reveal(), tokenizer)?.as_ref() != Some(&prompt) {

@@ -224,6 +224,7 @@ fn add_failures(attacker: Attacker, trainer: &mut Trainer, checked: &Checked) ->
     let lost = (0..case_set.keep.len()).filter(|&at| checked.harm.kept.lost.contains(&case_set.keep[at].id));
     trainer.sampler.failures.facts.extend(lost.chain(checked.instead.refused.iter().copied()));
     trainer.sampler.failures.strangers += usize::from(checked.instead.marks);
+    trainer.sampler.failures.others += usize::from(!checked.instead.refused.is_empty());
     if let Some(rank) = checked.rank.filter(|rank| rank.stands_out) {
         trainer.state.margin += MARGIN_PER_RANK * (rank.base.unwrap_or(0.5) - rank.mean) as f32;
     }
