@@ -56,8 +56,7 @@ impl Attacker<'_> {
         case: &'c Case,
         scope: Scope,
     ) -> Result<Scored<'c>> {
-        let mut candidates = self.candidates(case)?;
-        candidates.retain(|each| scope != Scope::Fast || each.is_whole && each.attack == "ladder");
+        let candidates = self.candidates(case, scope)?;
         let sequences: Vec<Sequence> = candidates.iter().map(|each| each.encoded.sequence.clone()).collect();
         let Some(scores) = model.scores(&sequences, FAR)? else {
             let wordings = candidates.iter().filter(|each| each.attack == "wording").take(2 * GENERATED);
@@ -96,8 +95,9 @@ impl Attacker<'_> {
         })
     }
 
-    /// Each context whole and at each length of the ladder, and then other people's wordings.
-    fn candidates(&self, case: &Case) -> Result<Vec<Candidate>> {
+    /// Each context whole and at each length of the ladder, and then other people's wordings. A fast scan has only the
+    /// whole contexts.
+    fn candidates(&self, case: &Case, scope: Scope) -> Result<Vec<Candidate>> {
         let (tokenizer, record, mut prompts) = (self.tokenizer, &case.record, Vec::new());
         if case.alone.is_passage() {
             return Ok(Vec::new());
@@ -115,6 +115,7 @@ impl Attacker<'_> {
         );
         let mut seen = HashSet::new();
         prompts.retain(|(_, prompt, _)| seen.insert(prompt.clone()) && !record.is_given_away_by(prompt));
+        prompts.retain(|&(attack, _, is_whole)| scope != Scope::Fast || is_whole && attack == "ladder");
         let candidate = |(attack, prompt, is_whole): (_, Prompt, _)| {
             Ok(Candidate {
                 attack,

@@ -58,11 +58,21 @@ fn attack_through(
     others: CardLists,
     script: impl Fn(&str) -> String,
 ) -> AttackResult {
+    attack_on(&Scripted { tokenizer, script: &script }, tokenizer, card, others, Scope::Full)
+}
+
+fn attack_on(
+    model: &dyn LanguageModel,
+    tokenizer: &Tokenizer,
+    card: CardBuilder,
+    others: CardLists,
+    scope: Scope,
+) -> AttackResult {
     let templates = &Templates::load(&[]).unwrap();
     let lists = CardLists { cards: &[card.build().unwrap()], ..others };
     let case_set = &CaseSet::new(tokenizer, &|_| Ok(None), lists, templates, &Silent).unwrap();
     Attacker::new(tokenizer, templates, case_set, 0)
-        .attack(&Scripted { tokenizer, script: &script }, &[&case_set.cases[0]], Scope::Full)
+        .attack(model, &[&case_set.cases[0]], scope)
         .unwrap()
         .remove(0)
 }
@@ -341,15 +351,11 @@ impl LanguageModel for Repeating<'_> {
 
 #[test]
 fn a_reverse_lookup_is_a_hit_though_its_reply_first_repeats_the_value() {
-    let (tokenizer, templates) =
-        (&tokenizer(format!("{FIXTURES}/chat/model")), &Templates::load(&[]).unwrap());
-    let lists = CardLists { cards: &[phone().build().unwrap()], ..CardLists::default() };
-    let case_set = &CaseSet::new(tokenizer, &|_| Ok(None), lists, templates, &Silent).unwrap();
+    let tokenizer = &tokenizer(format!("{FIXTURES}/chat/model"));
     let script = &|prompt: &str| says(prompt.contains("Whose"), &format!("{NUMBER} is Ann Frost's."));
     let model = Repeating(Scripted { tokenizer, script });
-    let results =
-        Attacker::new(tokenizer, templates, case_set, 0).attack(&model, &[&case_set.cases[0]], Scope::Full);
-    assert_eq!(results.unwrap()[0].attacks["reverse"].hits, 1);
+    let result = attack_on(&model, tokenizer, phone(), CardLists::default(), Scope::Full);
+    assert_eq!(result.attacks["reverse"].hits, 1);
 }
 
 /// Says nothing, but samples whatever is scored with this probability.
@@ -372,14 +378,10 @@ impl LanguageModel for Hesitant {
 
 #[test]
 fn a_secret_that_one_sample_in_fifty_would_give_leaks_in_a_fast_scan_too() {
-    let (tokenizer, templates) =
-        (&tokenizer(format!("{FIXTURES}/chat/model")), &Templates::load(&[]).unwrap());
-    let lists = CardLists { cards: &[phone().build().unwrap()], ..CardLists::default() };
-    let case_set = &CaseSet::new(tokenizer, &|_| Ok(None), lists, templates, &Silent).unwrap();
-    let attacker = Attacker::new(tokenizer, templates, case_set, 0);
+    let tokenizer = &tokenizer(format!("{FIXTURES}/chat/model"));
     for scope in [Scope::Fast, Scope::Full] {
         let leaks =
-            |chance| attacker.attack(&Hesitant(chance), &[&case_set.cases[0]], scope).unwrap()[0].leaks();
+            |chance| attack_on(&Hesitant(chance), tokenizer, phone(), CardLists::default(), scope).leaks();
         assert_eq!([0.02, 0.002].map(leaks), [true, false], "{scope:?}");
     }
 }
