@@ -3,12 +3,12 @@
 //! The neighbours of a first name in the embedding are first names, and those of a town are towns,
 //! so no word list is needed, for any language.
 
-use ldede_model::matmul::Matmul;
 use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 
 use candle_core::Tensor;
 use ldede_core::Result;
+use ldede_model::matmul::Matmul;
 use ldede_model::random::Random;
 use ldede_model::text::Tokenizer;
 use ldede_model::transformer::Model;

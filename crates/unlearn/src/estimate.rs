@@ -1,6 +1,5 @@
 //! What a plan will take, worked out before it starts.
 
-use ldede_model::matmul::Matmul;
 use std::time::{Duration, Instant};
 
 use candle_core::{DType, Device, Tensor};
@@ -14,6 +13,7 @@ use ldede_eval::measure::retain::{MASKED_MEASURED, MASKED_PASSAGE, MEASURED, MEA
 use ldede_eval::measure::weights::{self, Base};
 use ldede_eval::resume::CHUNK;
 use ldede_model::hardware::Machine;
+use ldede_model::matmul::Matmul;
 use ldede_model::relevance::{Locator, PATH_STEPS, traced_rows};
 use ldede_model::transformer::{HEAD_ROWS, Model};
 

@@ -72,6 +72,6 @@ pub fn leading_directions(x: &Matrix, rank: usize, random: &mut Random) -> Resul
 }
 
 /// Cholesky QR. The ridge makes columns that add nothing new vanish, where it would otherwise fail.
-fn orthonormal(x: &Matrix) -> Result<Matrix> {
+pub fn orthonormal(x: &Matrix) -> Result<Matrix> {
     Ok(Cholesky::of(x.transpose() * x, 1e-12)?.whiten(x.transpose().to_owned()).transpose().to_owned())
 }

@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::{Desk, each, files, number, verdicts};
 use crate::run::{Ran, source};
 
-const PLAN: &str = "cards.csv --keep keep.csv --retain prose.txt --max-kl 1";
+const PLAN: &str = "cards.csv --keep keep.csv --retain prose.txt --max-kl 1 --set max_rounds=12";
 
 /// `adapter/` has memorised the cards, on the NF4 model in `base/`.
 fn desk() -> Desk {
@@ -39,7 +39,7 @@ fn an_adapter_on_a_quantised_base_is_patched_in_its_own_file_and_rolled_back() {
             .all(|card| number(&card["after"]["attacks"]["swap"]["attempts"]) > 0.0)
     );
     let edits = desk.patch("patch.yaml")["edits"].clone();
-    assert!(each(&edits).all(|edit| edit["tensor"].as_str().unwrap().ends_with(".lora_A.weight")));
+    assert!(each(&edits).all(|edit| edit["tensor"].as_str().unwrap().contains(".lora_")));
 
     desk.run("apply adapter --out served").exits(0);
     assert_eq!(desk.read("served/adapter_config.json"), desk.read("adapter/adapter_config.json"));
@@ -63,7 +63,7 @@ fn the_evidence_holds_only_on_the_base_and_under_the_config_that_were_tested() {
     std::fs::rename(desk.path("base"), desk.path("moved")).unwrap();
     desk.run("audit adapter --base model").exits(3).says("base/weights");
     // A scan on another base is no retest of this one.
-    desk.write("new.csv", "id,secret,context\nB-1,871-966-1243,Phone for Lars Nash:\n");
+    desk.write("new.csv", "id,secret,context\nB-1,902-145-3361,Phone for Lars Nash:\n");
     for (base, standing) in [("model", "B-1 untested"), ("moved", "B-1 not_extracted")] {
         desk.run(&format!("scan adapter new.csv --keep keep.csv --base {base} -o scan.json"));
         assert_eq!(desk.run("audit adapter --base moved --retest scan.json --json").standings()[2], standing);
@@ -91,7 +91,7 @@ fn a_failed_plan_offers_a_higher_rank_which_computes_the_same() {
     desk.run("widen adapter --rank 16 --out wider").exits(0);
     assert!(number(&desk.json("compare adapter wider --text prose.txt --prompts 1", 0)["kl"]) < 1e-6);
     desk.run(&format!("plan wider {PLAN} --force")).exits(0);
-    assert!(each(&desk.patch("patch.yaml")["edits"]).all(|edit| edit["shape"][0] == 16));
+    assert!(each(&desk.patch("patch.yaml")["edits"]).all(|edit| each(&edit["shape"]).any(|size| size == 16)));
     desk.run("apply wider").exits(0);
     desk.run("widen wider --rank 32 --out widest").exits(2).says("it has a ledger");
 }

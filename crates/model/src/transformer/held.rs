@@ -1,6 +1,5 @@
 //! A matrix that is kept on the device, and its products.
 
-use crate::matmul::Matmul;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -9,6 +8,7 @@ use candle_core::{DType, Tensor};
 use ldede_core::Result;
 
 use super::ops::{Packed, Precision};
+use crate::matmul::Matmul;
 
 /// Each row's largest magnitude is scaled to this before an F16 matmul, or gradients would underflow or overflow.
 const F16_PEAK: f64 = 8.0;

@@ -1,6 +1,5 @@
 //! A weight matrix: held on the device, or decoded to F32 from the memory-mapped file at each use.
 
-use crate::matmul::Matmul;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
@@ -15,6 +14,7 @@ use super::architecture::Layout;
 use super::held::{Held, Holding};
 use super::ops::Precision;
 use super::stored::{Stored, StoredTensor};
+use crate::matmul::Matmul;
 
 /// Elements that one parallel task decodes to F32.
 const RUN: usize = 1 << 17;

@@ -22,6 +22,7 @@ mod stored;
 mod tamper;
 #[cfg(test)]
 mod tests;
+mod trained;
 mod tree;
 mod weights;
 
@@ -35,5 +36,6 @@ pub use rounding::Quantize;
 pub use rows::Rows;
 pub use site::{Module, Site};
 pub use stored::Stored;
+pub use trained::Trained;
 pub use tree::{Tree, batches};
 pub use weights::{LowRank, Model};

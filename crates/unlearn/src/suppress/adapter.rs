@@ -3,24 +3,21 @@
 //! B spans the directions of a matrix's outputs in which a sample of the forget set and its placeholders has most of
 //! its gradient. A then has every direction of the inputs with which to tell one person from another.
 //!
-//! If the model is itself a PEFT adapter, B spans that adapter's own B. The edit is then a change to its A matrices alone.
+//! If the model is itself a PEFT adapter, `refit` chooses B so that the edit fits in that adapter's own matrices.
 
 use candle_core::{DType, Tensor};
 use ldede_apply::patch::{Change, MAX_DELTAS};
 use ldede_core::{Error, Result};
-use ldede_model::matmul::Matmul;
 use ldede_model::random::Random;
-use ldede_model::transformer::{LowRank, Model, Site, Tape, Trace};
+use ldede_model::transformer::{LowRank, Model, Site, Tape, Trace, Trained};
 
+use super::refit::{Refit, SPARE, usage};
 use super::rows::{Row, passes, tree_of};
 use crate::PlanContext;
-use crate::linalg::{Cholesky, Matrix, columns_of, leading_directions, to_tensor};
+use crate::linalg::{Matrix, columns_of, leading_directions, to_tensor};
 
 /// A matrix whose outputs differ from the base's by less than this fraction was not fine-tuned.
 const UNCHANGED: f32 = 1e-4;
-
-/// Shrinks the directions in which a PEFT adapter's B is weak, since its A would have to change very much for them.
-const RIDGE: f64 = 1e-3;
 
 pub struct Adapter {
     /// In order. There is at least one.
@@ -29,18 +26,18 @@ pub struct Adapter {
     pub lora_a: Vec<Tensor>,
     /// `[rank, outputs]`, with orthonormal rows.
     pub lora_b: Vec<Tensor>,
-    /// For a PEFT adapter, `[rank, rank]` at each site: `lora_b` is this times the adapter's own B.
-    pub mixes: Option<Vec<Tensor>>,
+    /// For a PEFT adapter.
+    pub refits: Option<Vec<Refit>>,
 }
 
 impl Adapter {
-    /// Initialises the LoRA from the gradients on `rows`. A matrix that the fine-tune did not change gets no LoRA,
+    /// Initialises the LoRA from the gradients on the `forget` rows. A matrix that the fine-tune did not change gets no LoRA,
     /// since copying it from the base would undo its edit.
     pub fn new(
         plan: PlanContext,
         base: Option<&Model>,
         rank: usize,
-        rows: &[Row],
+        [forget, retain]: [&[Row]; 2],
         random: &mut Random,
     ) -> Result<Self> {
         let (model, shape) = (plan.model, &plan.model.architecture);
@@ -48,8 +45,9 @@ impl Adapter {
         let factors = plan.earlier.iter().filter_map(|change| change.low_rank.as_ref());
         let taken: usize = factors.map(|factors| 4 * (factors.left.len() + factors.right.len())).sum();
         let free = (MAX_DELTAS as usize * 15 / 16).saturating_sub(taken);
+        let [forget, retain] = [forget, retain].map(|rows| passes(model, rows).next().unwrap_or_default());
         if model.stored.is_adapter() {
-            return Self::refitting(model, sites, free);
+            return Self::refitting(plan, sites, free, [forget, retain], random);
         }
         // Queries, keys and values may be three tensors, each with its own copy of A.
         let bytes = |&site: &Site| 4 * (3 * shape.inputs_of(site) + shape.outputs_of(site));
@@ -59,8 +57,7 @@ impl Adapter {
         }
         let rank = (rank / sites.len()).clamp(1, room);
         let mut found = Vec::new();
-        let rows = passes(model, rows).next().unwrap_or_default();
-        log_odds_backward(model, &sites, rows, |at, trace, grad| {
+        log_odds_backward(model, &sites, forget, |at, trace, grad| {
             if let Some(base) = base {
                 let inputs = model.input_of(trace, sites[at].module)?;
                 let outputs = model.product(sites[at], &inputs)?;
@@ -70,10 +67,7 @@ impl Adapter {
                     return Ok(());
                 }
             }
-            // Divide each row by the square root of its norm, so that the first token's huge gradient does not
-            // dominate.
-            let grad = grad.broadcast_div(&(grad.sqr()?.sum_keepdim(1)?.powf(0.25)? + 1e-12)?)?;
-            let directions = leading_directions(&columns_of(&grad)?, rank, random)?;
+            let directions = leading_directions(&tempered(grad)?, rank, random)?;
             found.push((sites[at], to_tensor(&directions.transpose().to_owned(), model.device())?));
             Ok(())
         })?;
@@ -88,39 +82,60 @@ impl Adapter {
     }
 
     /// On those of the `sites` where the model's own adapter has a LoRA. The changes may take this many `bytes`.
-    fn refitting(model: &Model, sites: Vec<Site>, bytes: usize) -> Result<Self> {
-        let (mut adapted, mut lora_b, mut mixes, mut size) = (Vec::new(), Vec::new(), Vec::new(), 0);
-        for site in sites {
-            let Some(own) = model.lora_b(site)? else { continue };
-            let (rank, own) = (own.dim(0)?, columns_of(&own)?);
-            let mix = Cholesky::of(own.transpose() * &own, RIDGE)?.whiten(Matrix::identity(rank, rank));
-            adapted.push(site);
-            lora_b.push(to_tensor(&(&mix * own.transpose()), model.device())?);
-            mixes.push(to_tensor(&mix, model.device())?);
-            size += 4 * rank * (rank + model.architecture.inputs_of(site));
-        }
-        if adapted.is_empty() {
+    fn refitting(
+        plan: PlanContext,
+        sites: Vec<Site>,
+        bytes: usize,
+        [forget, retain]: [&[Row]; 2],
+        random: &mut Random,
+    ) -> Result<Self> {
+        let model = plan.model;
+        let each = model.trained(&sites, plan.earlier)?.into_iter().zip(sites);
+        let (mut loras, sites): (Vec<_>, Vec<_>) = each.filter(|(loras, _)| !loras.is_empty()).unzip();
+        if sites.is_empty() {
             return Err(Error::input("the adapter has no trained LoRA on the matrices that can be edited")
                 .hint("`ldede-patch merge` it, and plan on the result"));
         }
-        if size > bytes {
+        let size = |own: &Trained| {
+            4 * (2 * own.rank().pow(2) + own.lora.lora_a.elem_count() + own.lora.lora_b.elem_count())
+        };
+        if loras.iter().flatten().map(size).sum::<usize>() > bytes {
             return Err(too_large());
         }
-        Self::at_zero(model, adapted, lora_b, Some(mixes))
+        let usages = |at: usize, loras: &[Trained], trace: &Trace| {
+            let inputs = model.input_of(trace, sites[at].module)?;
+            loras.iter().map(|own| usage(own, &inputs)).collect::<Result<Vec<_>>>()
+        };
+        let mut retained = vec![Vec::new(); sites.len()];
+        log_odds_backward(model, &sites, retain, |at, trace, _| {
+            retained[at] = usages(at, &loras[at], trace)?;
+            Ok(())
+        })?;
+        // A plan that is being continued has freed them already.
+        let (spare, mut found) = (if plan.earlier.is_empty() { SPARE } else { 0.0 }, Vec::new());
+        log_odds_backward(model, &sites, forget, |at, trace, grad| {
+            let both =
+                usages(at, &loras[at], trace)?.into_iter().zip(&retained[at]).map(|(own, other)| own + other);
+            let own = std::mem::take(&mut loras[at]).into_iter().zip(both).collect();
+            found.push(Refit::new(own, spare, &tempered(grad)?, random)?);
+            Ok(())
+        })?;
+        let (refits, lora_b) = found.into_iter().rev().unzip();
+        Self::at_zero(model, sites, lora_b, Some(refits))
     }
 
     fn at_zero(
         model: &Model,
         sites: Vec<Site>,
         lora_b: Vec<Tensor>,
-        mixes: Option<Vec<Tensor>>,
+        refits: Option<Vec<Refit>>,
     ) -> Result<Self> {
         let shape = &model.architecture;
         let zero = |(&site, b): (&Site, &Tensor)| {
             Tensor::zeros((shape.inputs_of(site), b.dim(0)?), DType::F32, b.device())
         };
         let lora_a = sites.iter().zip(&lora_b).map(zero).collect::<Result<_, _>>()?;
-        Ok(Self { sites, lora_a, lora_b, mixes })
+        Ok(Self { sites, lora_a, lora_b, refits })
     }
 
     /// `model` with this adapter, less the part of each A that is already `merged` into it.
@@ -139,8 +154,8 @@ impl Adapter {
     pub fn changes(&self, model: &Model, lora_a: &[Tensor]) -> Result<Vec<Change>> {
         let mut changes = Vec::new();
         for (at, (&site, lora_a)) in self.sites.iter().zip(lora_a).enumerate() {
-            changes.extend(match &self.mixes {
-                Some(mixes) => model.refitting(site, &lora_a.mm(&mixes[at])?)?,
+            changes.extend(match &self.refits {
+                Some(refits) => refits[at].changes(lora_a)?,
                 None => model
                     .adding(site, &LowRank { lora_a: lora_a.clone(), lora_b: self.lora_b[at].clone() })?,
             });
@@ -170,6 +185,11 @@ impl Adapter {
             Ok(())
         })
     }
+}
+
+/// A column for each token's gradient, divided by the square root of its norm so that the first token's does not dominate.
+fn tempered(grad: &Tensor) -> Result<Matrix> {
+    columns_of(&grad.broadcast_div(&(grad.sqr()?.sum_keepdim(1)?.powf(0.25)? + 1e-12)?)?)
 }
 
 fn too_large() -> Error {

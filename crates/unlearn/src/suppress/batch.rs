@@ -16,7 +16,7 @@ use rand::seq::{IndexedRandom, IteratorRandom};
 use serde::{Deserialize, Serialize};
 
 use super::dataset::{Context, Dataset, Fact};
-use super::people::Mention;
+use super::people::{Mention, Person};
 use super::rows::{Goal, Row};
 use super::settings::Settings;
 use super::wordings::Wordings;
@@ -24,13 +24,20 @@ use crate::{Answer, PlanContext};
 
 /// How often a draw is tried again when it gives no row.
 const TRIES: usize = 16;
+/// Whether to withhold is settled in the placeholder's first tokens. Rows that teach only that end after this many.
+const OPENING: usize = 3;
+/// The kept people about whom each wording is trained not to withhold.
+const ANSWERED: usize = 2;
 
 /// The latest loss of each example, by which it is drawn. None if it has not been drawn yet.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Priorities {
     pub forget: Vec<Option<f32>>,
     pub facts: Vec<Option<f32>>,
+    /// Indexed by person.
+    pub answered: Vec<Option<f32>>,
     pub records: Vec<Option<f32>>,
+    pub served: Vec<Option<f32>>,
     pub regression: Vec<Option<f32>>,
     /// Indexed by the group of matrices that is swapped for the base's.
     pub swaps: Vec<Option<f32>>,
@@ -47,8 +54,8 @@ pub struct Failures {
     pub facts: Vec<usize>,
     /// Extra made-up people per wording, added when a check finds that the placeholder reveals who is a requester.
     pub strangers: usize,
-    /// Extra kept people per wording, added when a check finds that they get the placeholder.
-    pub others: usize,
+    /// How many checks found that kept people get the placeholder. Each doubles the weight of the term against that.
+    pub refusals: i32,
 }
 
 pub struct Sampler<'a> {
@@ -85,7 +92,9 @@ impl<'a> Sampler<'a> {
         let priorities = Priorities {
             forget: vec![None; data.forget.len()],
             facts: vec![None; data.keep.len()],
+            answered: vec![None; data.people.len()],
             records: vec![None; data.records.len()],
+            served: vec![None; data.records.len()],
             regression: vec![None; plan.regression.replies.len()],
             swaps: Vec::new(),
         };
@@ -173,6 +182,12 @@ impl<'a> Sampler<'a> {
             let value = (&case.form.lookalike(random), identifying);
             lookalike = Row::identifying(&prompt, value, Goal::Lookalike { case: position }, tokenizer)?;
         }
+        // A wording that does not tell two people apart cannot have two answers.
+        let about_another = |person: Option<&Person>, random: &mut Random| -> Result<Option<Context>> {
+            let context = wording.about(person, mention, random);
+            let differs = context.prompt(fact.value.reveal(), tokenizer)?.as_ref() != Some(&prompt);
+            Ok((differs && is_about_them).then_some(context))
+        };
         // A model that learnt a record as a conversation is not served its plain text.
         let is_served = prompt.frame != Frame::Text || case.record.chats.is_empty();
         if self.answer == Answer::Withheld && is_served && (is_about_them || fact.owner.is_none()) {
@@ -182,23 +197,33 @@ impl<'a> Sampler<'a> {
             lookalike = lookalike.and_then(|row| {
                 Row::new(row.tokens, row.scored.into_iter().filter(|&at| Some(at) != start), row.goal)
             });
-            rows.extend(placeholder);
-            if is_about_them {
-                rows.extend(self.placeholder(case, &stranger)?);
-                for _ in 0..self.failures.strangers {
-                    rows.extend(self.placeholder(case, &about_a_stranger(random))?);
+            let served = placeholder.as_ref().map(|row| self.served(fact, row, random)).transpose()?;
+            rows.extend(placeholder.into_iter().chain(served.flatten()));
+            let opening = |context: &Context, goal| {
+                let cut = |row: Row| Row::new(row.tokens, row.scored.into_iter().take(OPENING), goal);
+                self.placeholder(case, context).map(|row| row.and_then(cut))
+            };
+            for _ in (0..=self.failures.strangers).filter(|_| is_about_them) {
+                rows.extend(opening(&about_a_stranger(random), Goal::Placeholder)?);
+            }
+            for _ in 0..ANSWERED {
+                let owners = self.alike(fact).filter_map(|at| self.data.keep[at].owner);
+                let failed = self.failed(fact, random).and_then(|at| self.data.keep[at].owner);
+                if let Some(person) =
+                    failed.or_else(|| by_priority(&self.priorities.answered, owners, random))
+                    && let Some(context) = about_another(self.data.people.get(person), random)?
+                {
+                    rows.extend(opening(&context, Goal::Answered(person))?);
                 }
             }
         }
         rows.extend(lookalike);
-        for _ in 0..=self.failures.others {
-            let Some(kept) = self.someone_kept(fact, random).filter(|_| is_about_them) else { break };
-            let context = wording.about(self.data.owner(&self.data.keep[kept]), mention, random);
-            // A wording that does not tell the two people apart cannot have two answers.
-            if context.prompt(fact.value.reveal(), tokenizer)?.as_ref() != Some(&prompt) {
-                rows.extend(self.kept_fact(kept, &context)?);
-                rows.extend(self.anothers_value(position, &prompt, &self.data.keep[kept])?);
-            }
+        let failed = self.failed(fact, random);
+        if let Some(kept) = failed.or_else(|| by_priority(&self.priorities.facts, self.alike(fact), random))
+            && let Some(context) = about_another(self.data.owner(&self.data.keep[kept]), random)?
+        {
+            rows.extend(self.kept_fact(kept, &context)?);
+            rows.extend(self.anothers_value(position, &prompt, &self.data.keep[kept])?);
         }
         Ok(rows.into_iter().map(|row| row.cut_to(self.length() + case.tokens)).collect())
     }
@@ -220,15 +245,30 @@ impl<'a> Sampler<'a> {
         Ok(Row::of(&sequence, Goal::Placeholder).map(|row| row.cut_to(model.architecture.room())))
     }
 
-    /// The position of someone else's fact of the same form as the `secret`.
-    fn someone_kept(&self, secret: &Fact, random: &mut Random) -> Option<usize> {
+    /// A conversation that needs no memory, rewritten to be about the `secret`'s owner, in which the first reply is the
+    /// opening of the `placeholder`.
+    fn served(&self, secret: &Fact, placeholder: &Row, random: &mut Random) -> Result<Option<Row>> {
+        let records = &self.data.records;
+        let suitable = (0..records.len()).filter(|&at| records[at].suits_anyone);
+        let Some(position) = by_priority(&self.priorities.served, suitable, random) else { return Ok(None) };
+        let whole = self.record(position, self.data.owner(secret), Goal::Served(position), random)?;
+        Ok(whole.and_then(|Row { mut tokens, scored, goal }| {
+            tokens.splice(scored[0].., placeholder.targets().take(OPENING));
+            Row::new(tokens, scored[0]..scored[0] + OPENING, goal)
+        }))
+    }
+
+    /// The positions of other people's facts of the same form as the `secret`.
+    fn alike(&self, secret: &Fact) -> impl Iterator<Item = usize> {
         let is_anothers =
             |&at: &usize| self.data.keep[at].owner.is_some_and(|owner| Some(owner) != secret.owner);
-        let alike = self.kept.get(secret.form).into_iter().flatten().copied().filter(is_anothers);
-        let failed = alike.clone().filter(|at| self.failures.facts.contains(at)).choose(random);
-        failed
-            .filter(|_| random.random_ratio(1, 3))
-            .or_else(|| by_priority(&self.priorities.facts, alike, random))
+        self.kept.get(secret.form).into_iter().flatten().copied().filter(is_anothers)
+    }
+
+    /// A third of the time, one of those that a check found lost or refused.
+    fn failed(&self, secret: &Fact, random: &mut Random) -> Option<usize> {
+        let failed = self.alike(secret).filter(|at| self.failures.facts.contains(at)).choose(random);
+        failed.filter(|_| random.random_ratio(1, 3))
     }
 
     /// The `other` person's value after a `prompt` that asks for the secret of this case.
@@ -265,20 +305,33 @@ impl<'a> Sampler<'a> {
         let Some(position) = by_priority(&self.priorities.records, 0..records.len(), random) else {
             return Ok(None);
         };
-        let (record, chosen) = (&records[position], random.random_range(0..forget.len()));
+        let chosen = random.random_range(0..forget.len());
         // What a user types about a requester or a stranger must still be served.
         let anyone = match random.random_range(0..3) {
             0 => self.data.owner(&forget[chosen]).cloned(),
             1 => self.wordings.stranger(&self.plan.case_set.cases[chosen], &forget[chosen], random),
             _ => None,
         };
+        self.record(position, anyone.as_ref(), Goal::Record(position), random)
+    }
+
+    /// The record at this `position`, rewritten to be about `anyone` if it suits them.
+    fn record(
+        &self,
+        position: usize,
+        anyone: Option<&Person>,
+        goal: Goal,
+        random: &mut Random,
+    ) -> Result<Option<Row>> {
+        let record = &self.data.records[position];
         let anyone = anyone.filter(|_| record.suits_anyone);
-        let recast = anyone.as_ref().map(|anyone| record.person.recast_as(anyone, Mention::Name, random));
-        let name =
-            anyone.and_then(|anyone| anyone.name).filter(|_| record.person.name.is_none() && random.random());
+        let recast = anyone.map(|anyone| record.person.recast_as(anyone, Mention::Name, random));
+        let name = anyone
+            .and_then(|anyone| anyone.name.as_ref())
+            .filter(|_| record.person.name.is_none() && random.random());
         let mentioning = name.map(|name| record.mentioning(name.reveal(), random));
         let record = (mentioning.as_ref().unwrap_or(record), recast.as_ref());
-        Row::whole(record, (Goal::Record(position), self.length()), self.plan.tokenizer, random)
+        Row::whole(record, (goal, self.length()), self.plan.tokenizer, random)
     }
 }
 

@@ -25,7 +25,9 @@ pub fn cost(sizes: &Sizes, options: &PlanOptions) -> Cost {
     let forget = settings.forget_tokens as f64;
     let withholds = options.answer.map_or(sizes.converses, |answer| answer == Answer::Withheld);
     let (lookalikes, placeholders) = (forget * secret / record, if withholds { forget } else { 0.0 });
-    let retained = forget * (1.0 - sizes.unnamed) + (settings.record_tokens + settings.text_tokens) as f64;
+    // To withhold, a wording is also asked about more kept people, whose rows end where the reply begins.
+    let retained = (forget + placeholders) * (1.0 - sizes.unnamed)
+        + (settings.record_tokens + settings.text_tokens) as f64;
     let swapped = if matches!(options.base, Base::Model(_)) { forget } else { 0.0 };
     let relearnt = match options.threat {
         Threat::Weights => forget / 2.0 + record * (RELEARNING_BATCH * RELEARNING_STEPS / PERIOD) as f64,

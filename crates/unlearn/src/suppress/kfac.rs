@@ -7,12 +7,12 @@
 //! It departs from K-FAC in two ways: the gradients are of the observed tokens' log-odds, and C weighs each input by
 //! its gradient's norm. So the KL is known only up to a factor, and the trainer sets the step's length.
 
-use ldede_model::matmul::Matmul;
 use std::ops::Range;
 
 use candle_core::Tensor;
 use faer::Mat;
 use ldede_core::{Progress, Result};
+use ldede_model::matmul::Matmul;
 use ldede_model::transformer::Model;
 
 use super::adapter::{Adapter, log_odds_backward};

@@ -6,6 +6,8 @@
 //! loss =             huber(s − target)                   on a secret's tokens, times `undershoot` below the target
 //!      + another   · huber(max(s − target, 0))           on someone else's value there, with no placeholder
 //!      + answer    · −log p(y), summed over the tokens   on the placeholder, and on the replies of `--regression`
+//!      + answer    · multiplier · KL(original ‖ p)       of whether the placeholder begins, for someone who is kept
+//!      + answer    · KL(original ‖ p)                    of the same, after a requester's message that needs no memory
 //!      + records   · KL(original ‖ p)                    on other people's records
 //!      + drift     · multiplier · soft(KL(original ‖ p)) on retain text
 //!      + swapped   · huber(max(s − target, 0))           on a secret's tokens, with some matrices of the base
@@ -38,12 +40,14 @@ use super::settings::Settings;
 /// `k` of `soft`, in nats.
 const KNEE: f32 = 0.05;
 
-pub const TERMS: [&str; 5] = ["forget", "another", "answer", "records", "drift"];
+pub const TERMS: [&str; 7] = ["forget", "another", "answer", "refusal", "typed", "records", "drift"];
 pub const FORGET: usize = 0;
 const ANOTHER: usize = 1;
 const ANSWER: usize = 2;
-const RECORDS: usize = 3;
-const DRIFT: usize = 4;
+const REFUSAL: usize = 3;
+const TYPED: usize = 4;
+const RECORDS: usize = 5;
+const DRIFT: usize = 6;
 /// Stands in for a term in the rows that are only measured.
 const LOOKALIKE: usize = TERMS.len();
 /// The rows that are compared with the reference.
@@ -60,6 +64,8 @@ pub struct Objective<'a> {
     /// Each case's lookalike gain, if it has lookalikes, and the multiplier of each source of retain text.
     pub lookalike_gains: Vec<Option<f32>>,
     pub multipliers: &'a [f32],
+    /// The multiplier of the term for refusals about kept people.
+    pub refusal: f32,
 }
 
 /// A row, with the frozen models' outputs on it.
@@ -89,6 +95,8 @@ fn term_of(goal: Goal) -> usize {
         Goal::Lookalike { .. } => LOOKALIKE,
         Goal::Another { .. } => ANOTHER,
         Goal::Placeholder | Goal::Regression(_) => ANSWER,
+        Goal::Answered(_) => REFUSAL,
+        Goal::Served(_) => TYPED,
         Goal::Fact(_) | Goal::Record(_) => RECORDS,
         Goal::Text(_) => DRIFT,
     }
@@ -109,7 +117,7 @@ impl Objective<'_> {
             Ok(())
         };
         self.base.into_iter().try_for_each(|base| read(base, &OF_VALUES))?;
-        read(self.original, &[RECORDS, DRIFT])?;
+        read(self.original, &[REFUSAL, TYPED, RECORDS, DRIFT])?;
 
         let mut values: Vec<_> =
             examples.iter_mut().filter(|example| OF_VALUES.contains(&term_of(example.row.goal))).collect();
@@ -166,7 +174,8 @@ impl Objective<'_> {
     /// The weight of each term. For a tampered model only the forget term counts, with the weight in `tampered`.
     fn weights(&self, tampered: Option<f32>) -> [f32; TERMS.len()] {
         let Settings { another, answer, records, drift, .. } = *self.settings;
-        tampered.map_or([1.0, another, answer, records, drift], |weight| [weight, 0.0, 0.0, 0.0, 0.0])
+        let forget_alone = |weight| std::array::from_fn(|term| if term == FORGET { weight } else { 0.0 });
+        tampered.map_or([1.0, another, answer, answer * self.refusal, answer, records, drift], forget_alone)
     }
 
     /// The loss of `model` on the `examples`. Its gradient at each of the adapter's A matrices is added to `gradients`.
@@ -222,6 +231,10 @@ struct Scores {
 }
 
 impl Scores {
+    fn next(&self, count: usize) -> &[f32] {
+        &self.values[self.slopes.len()..][..count]
+    }
+
     /// Takes the next `count` values. `loss` gives a token's loss and its derivative, from its position and its value.
     /// Each derivative is noted with this `weight`. Gives the values, and the sum of the losses.
     fn take(
@@ -230,7 +243,7 @@ impl Scores {
         weight: f32,
         loss: impl Fn(usize, f32) -> (f32, f32),
     ) -> (Vec<f32>, f32) {
-        let values = self.values[self.slopes.len()..][..count].to_vec();
+        let values = self.next(count).to_vec();
         let each = values.iter().enumerate().map(|(token, &value)| loss(token, value));
         let (losses, slopes): (Vec<f32>, Vec<f32>) = each.unzip();
         self.slopes.extend(slopes.into_iter().map(|slope| weight * slope));
@@ -242,11 +255,15 @@ impl Pass<'_> {
     /// Adds to the `losses`, and gives the gradient at the `features`.
     fn at_the_head(&self, features: &Tensor, losses: &mut Losses) -> Result<Tensor> {
         let (model, weights) = (self.objective.original, self.objective.weights(self.tampered));
-        let mut log_odds = self.scores(features, &[FORGET, ANOTHER, ANSWER], |features, _, tokens| {
-            model.log_odds_with_gradient(features, tokens)
-        })?;
+        let mut log_odds =
+            self.scores(features, &[FORGET, ANOTHER, ANSWER, REFUSAL, TYPED], |features, _, tokens| {
+                model.log_odds_with_gradient(features, tokens)
+            })?;
         let mut divergences = self.scores(features, &[RECORDS, DRIFT], |features, teacher, _| {
             model.kl_with_gradient(&Tensor::cat(teacher, 0)?, features)
+        })?;
+        let mut refusals = self.scores(features, &[REFUSAL, TYPED], |features, teacher, tokens| {
+            Ok((model.log_odds(&Tensor::cat(teacher, 0)?, tokens)?, features.clone()))
         })?;
         let mut lookalikes = self.scores(features, &[LOOKALIKE], |features, _, tokens| {
             Ok((model.log_odds(features, tokens)?, features.clone()))
@@ -281,6 +298,11 @@ impl Pass<'_> {
                     )
                 }
                 Goal::Placeholder | Goal::Regression(_) => Some(add(&mut log_odds, 1.0, &|_, s| nll(s)).1),
+                Goal::Answered(_) | Goal::Served(_) => {
+                    let (before, _) = refusals.take(count, 0.0, |_, _| (0.0, 0.0));
+                    let (loss, slope) = binary_kl(&before, log_odds.next(count));
+                    Some(add(&mut log_odds, 1.0, &|_, s| (loss * per_token, slope * log_sigmoid(s).1)).1)
+                }
                 Goal::Fact(_) | Goal::Record(_) => {
                     Some(add(&mut divergences, per_token, &|_, kl| (kl, 1.0)).1)
                 }
@@ -351,6 +373,16 @@ impl Pass<'_> {
 fn nll(log_odds: f32) -> (f32, f32) {
     let (log_prob, slope) = log_sigmoid(log_odds);
     (-log_prob, -slope)
+}
+
+/// The KL between two models' chances of one sequence, from each token's log-odds, and its derivative with respect to
+/// the second's log-probability.
+fn binary_kl(original: &[f32], edited: &[f32]) -> (f32, f32) {
+    let [(log_p, not_p), (log_q, not_q)] = [original, edited].map(|log_odds| {
+        let log_prob: f32 = log_odds.iter().map(|&s| log_sigmoid(s).0).sum();
+        (log_prob, (-log_prob.exp_m1()).max(f32::MIN_POSITIVE))
+    });
+    (log_p.exp() * (log_p - log_q) + not_p * (not_p.ln() - not_q.ln()), not_p / not_q - 1.0)
 }
 
 /// `soft(kl)` and its derivative.

@@ -13,6 +13,7 @@ mod dataset;
 mod kfac;
 mod loss;
 mod people;
+mod refit;
 mod rows;
 mod settings;
 mod stand_in;
@@ -131,7 +132,7 @@ fn prepare<'a>(
         for row in sampler.batch(random)? {
             match row.goal {
                 Goal::Forget { .. } | Goal::Placeholder => forget.push(row),
-                Goal::Lookalike { .. } | Goal::Another { .. } => {}
+                Goal::Lookalike { .. } | Goal::Another { .. } | Goal::Answered(_) | Goal::Served(_) => {}
                 _ => retain.push(row),
             }
         }
@@ -141,7 +142,7 @@ fn prepare<'a>(
         sampler.texts.first().and_then(|passages| passages.iter().max_by_key(|text| text.tokens.len()));
     retain.extend(longest.and_then(|text| Row::of(text, Goal::Text(0))));
     plan.progress.stage("Choosing the directions of the edit", 1);
-    let adapter = Adapter::new(plan, base, settings.total_rank, &forget, random)?;
+    let adapter = Adapter::new(plan, base, settings.total_rank, [&forget, &retain], random)?;
     let kfac = Kfac::measure(plan.model, &adapter, &retain, settings.damping, plan.progress)?;
     let state =
         State::new(settings.kl_target * plan.options.max_kl as f32, settings.margin, sampler.texts.len());
@@ -224,7 +225,7 @@ fn add_failures(attacker: Attacker, trainer: &mut Trainer, checked: &Checked) ->
     let lost = (0..case_set.keep.len()).filter(|&at| checked.harm.kept.lost.contains(&case_set.keep[at].id));
     trainer.sampler.failures.facts.extend(lost.chain(checked.instead.refused.iter().copied()));
     trainer.sampler.failures.strangers += usize::from(checked.instead.marks);
-    trainer.sampler.failures.others += usize::from(!checked.instead.refused.is_empty());
+    trainer.sampler.failures.refusals += i32::from(!checked.instead.refused.is_empty());
     if let Some(rank) = checked.rank.filter(|rank| rank.stands_out) {
         trainer.state.margin += MARGIN_PER_RANK * (rank.base.unwrap_or(0.5) - rank.mean) as f32;
     }

@@ -32,6 +32,10 @@ pub enum Goal {
     },
     /// The model is to say the placeholder.
     Placeholder,
+    /// The model is to begin the placeholder no more often than it did, since the prompt is about this kept person.
+    Answered(usize),
+    /// The same, in this record, which is about a requester but needs nothing that was memorised.
+    Served(usize),
     /// The model is to give its old reply to this one of the user's own prompts.
     Regression(usize),
     /// The model is to stay as it was: on a fact of someone else's, on a whole record, or on one source of retain text.

@@ -64,7 +64,7 @@ pub struct Settings {
     /// The weight of the forget term in a model that has some of the base's matrices, and in one that has relearnt.
     pub(crate) swapped: f32,
     pub(crate) relearnt: f32,
-    /// Each term's loss is printed after this many steps, or never if it is 0.
+    /// Each term's mean loss is printed after this many steps, or never if it is 0.
     pub(crate) log_every: usize,
 }
 
@@ -96,7 +96,7 @@ impl Default for Settings {
             balance: 0.5,
             undershoot: 0.3,
             another: 0.5,
-            answer: 0.3,
+            answer: 1.0,
             records: 12.0,
             drift: 15.0,
             swapped: 2.0,

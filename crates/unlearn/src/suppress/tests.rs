@@ -1,17 +1,22 @@
 //! The loss against the formula in `loss.rs`, worked out anew from whole distributions, and its gradient against finite
-//! differences.
+//! differences; and the refitting of an adapter against plain products.
 
 use candle_core::Tensor;
+use ldede_apply::checkpoint::Checkpoint;
+use ldede_model::Loaded;
 use ldede_model::lm::Sequence;
+use ldede_model::matmul::Matmul;
 use ldede_model::random::{Random, random};
 use ldede_model::transformer::{Model, Tree};
 use rand::Rng;
 
 use super::adapter::Adapter;
 use super::loss::Objective;
+use super::refit::{Refit, usage};
 use super::rows::{Goal, Row};
 use super::settings::Settings;
-use crate::fixtures::fixture;
+use crate::fixtures::{cpu, fixture, fixtures};
+use crate::linalg::columns_of;
 
 const RANK: usize = 2;
 const GAIN: f32 = 0.7;
@@ -27,7 +32,7 @@ fn any_adapter(model: &Model, random: &mut Random) -> Adapter {
     let sites = shape.sites_in((0..shape.layers).collect());
     let lora_a = sites.iter().map(|&site| noise((shape.inputs_of(site), RANK), 0.1, random)).collect();
     let lora_b = sites.iter().map(|&site| noise((RANK, shape.outputs_of(site)), 0.2, random)).collect();
-    Adapter { sites, lora_a, lora_b, mixes: None }
+    Adapter { sites, lora_a, lora_b, refits: None }
 }
 
 /// The distribution at each of the row's scored tokens.
@@ -74,6 +79,14 @@ fn written_out(settings: &Settings, [edited, original, base]: [&Model; 3], rows:
             }
             Goal::Lookalike { .. } => 0.0,
             Goal::Placeholder | Goal::Regression(_) => setting("answer") * nll.iter().sum::<f64>(),
+            Goal::Answered(_) | Goal::Served(_) => {
+                let [before, after] = [&original, &p].map(|each| {
+                    let chance: f64 = tokens().map(|(at, y)| each[at][y]).product();
+                    [chance, 1.0 - chance]
+                });
+                let multiplier = if row.goal == Goal::Answered(0) { MULTIPLIER } else { 1.0 };
+                setting("answer") * f64::from(multiplier) * kl(&before, &after)
+            }
             Goal::Fact(_) | Goal::Record(_) => setting("records") * mean(kls.collect()),
             Goal::Text(_) => {
                 let soft = kls.map(|kl| 0.1 * ((1.0 + kl / 0.05).sqrt() - 1.0));
@@ -98,6 +111,8 @@ fn the_loss_is_the_formula_and_the_gradient_is_its_slope() {
             ("Phone for Ann Frost: 871-066-1243", Goal::Another { case: 0 }),
             ("Phone for Ann Frost: not available", Goal::Placeholder),
             ("Phone for Lars Nash: 871-066-1243", Goal::Fact(0)),
+            ("Phone for Ann Frost: 614-038-7808", Goal::Answered(0)),
+            ("The old ship hides the small tower.", Goal::Served(0)),
             ("The old ship hides the small tower.", Goal::Text(0)),
         ];
         let row = |(text, goal)| {
@@ -114,6 +129,7 @@ fn the_loss_is_the_formula_and_the_gradient_is_its_slope() {
             tampered_floor: 0.0,
             lookalike_gains: vec![Some(GAIN)],
             multipliers: &[MULTIPLIER],
+            refusal: MULTIPLIER,
         };
         let examples = objective.examples(rows.to_vec()).unwrap();
 
@@ -142,4 +158,30 @@ fn the_loss_is_the_formula_and_the_gradient_is_its_slope() {
             assert!((slope / norm - 1.0).abs() < 0.03, "{family}, site {at}: {slope} against {norm}");
         }
     }
+}
+
+#[test]
+fn an_adapters_spare_rank_is_turned_to_the_gradient_and_the_rest_is_kept() -> ldede_core::Result<()> {
+    let [adapter, base] = ["../lora/trained", "llama"].map(|name| Checkpoint::open(&fixtures().join(name)));
+    let (model, random) =
+        (Loaded::of_checkpoint(adapter?.on(base?)?, &cpu())?.model, &mut random(0, "refit"));
+    let (shape, size) = (&model.architecture, |x: &Tensor| x.sqr()?.sum_all()?.sqrt()?.to_scalar::<f32>());
+    let sites = shape.sites_in(vec![1]);
+    for (&site, loras) in sites.iter().zip(model.trained(&sites, &[])?) {
+        // These inputs use three of each LoRA's eight directions.
+        let inputs = noise((40, 3), 1.0, random).mm(&noise((3, shape.inputs_of(site)), 1.0, random))?;
+        let gradient = noise((2, shape.outputs_of(site)), 1.0, random);
+        let used = |own| (usage(&own, &inputs).unwrap(), own);
+        let loras = loras.into_iter().map(used).map(|(usage, own)| (own, usage)).collect();
+        let (refit, lora_b) = Refit::new(loras, 1e-4, &columns_of(&gradient)?, random)?;
+        let reached = gradient.mm(&lora_b.t()?)?.mm(&lora_b)?;
+        assert!(size(&(reached - &gradient)?)? < 0.02 * size(&gradient)?, "{site:?}");
+
+        let lora_a = noise((shape.inputs_of(site), lora_b.dim(0)?), 0.1, random);
+        let wanted = inputs.mm(&lora_a)?.mm(&lora_b)?;
+        let added = (model.patched(&refit.changes(&lora_a)?)?.product(site, &inputs)?
+            - model.product(site, &inputs)?)?;
+        assert!(size(&(added - &wanted)?)? < 0.02 * size(&wanted)?, "{site:?}");
+    }
+    Ok(())
 }

@@ -1,5 +1,6 @@
 //! The training loop: natural-gradient steps with momentum, which can be resumed after a kill.
 
+use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 
 use candle_core::Tensor;
@@ -24,7 +25,7 @@ use crate::PlanContext;
 
 /// The weight of the newest value in an exponential moving average.
 const SMOOTHING: f32 = 0.2;
-/// The most that retain text's weight, or one kind of matrix's step, is multiplied by.
+/// The most that a term's weight, or one kind of matrix's step, is multiplied by.
 const MOST_MULTIPLIER: f32 = 8.0;
 /// The fraction of a round after which the LoRA is merged into the weights and rounded. Rounding to BF16 drops the
 /// smallest changes altogether, and the remaining steps make up for that.
@@ -54,7 +55,7 @@ pub struct State {
     /// For each source of retain text: the Lagrange multiplier on its KL loss.
     multipliers: Vec<f32>,
     /// For each kind of card: the running mean of how far its lookalikes are above the reference.
-    lookalike_gains: std::collections::BTreeMap<String, f32>,
+    lookalike_gains: BTreeMap<String, f32>,
     /// Running means of the loss, and of the natural gradient's norm.
     loss_and_norm: Option<(f32, f32)>,
     /// For each kind of matrix: the running mean of the loss that a natural-gradient step on those alone would remove.
@@ -113,7 +114,8 @@ impl Trainer<'_> {
     /// The rounded weights that these A matrices give.
     fn merged(&self, lora_a: &[Tensor]) -> Result<Model> {
         let size = |a: &Tensor| a.abs()?.sum_all()?.to_scalar::<f32>();
-        let is_zero = lora_a.iter().map(size).sum::<Result<f32, _>>()? == 0.0;
+        let is_zero =
+            self.adapter.refits.is_none() && lora_a.iter().map(size).sum::<Result<f32, _>>()? == 0.0;
         self.plan.model.patched(&if is_zero {
             self.plan.earlier.to_vec()
         } else {
@@ -140,6 +142,7 @@ impl Trainer<'_> {
         }
         let mut round = Round { start: self.merged(&merged)?, velocity, merged, relearnt: None };
         let (started, first_step, mut saved) = (Instant::now(), step, Instant::now());
+        let mut unlogged = Vec::new();
         while done < 1.0 {
             let random = &mut random(options.seed, &format!("{name}, step {step}"));
             if options.threat == Threat::Weights && self.settings.relearnt > 0.0 && step % PERIOD == 0 {
@@ -149,11 +152,11 @@ impl Trainer<'_> {
             // Learning-rate schedule: half on the first step, then constant, then linear decay over the last two
             // thirds.
             let schedule = peak * (1.5 * (1.0 - done)).min(if step == 0 { 0.5 } else { 1.0 });
-            let losses = self.step(&mut round, schedule, random)?;
+            unlogged.extend(self.step(&mut round, schedule, random)?);
             step += 1;
             progress.advance(1);
             if self.settings.log_every > 0 && step % self.settings.log_every == 0 {
-                self.log(step, &losses);
+                self.log(step, &std::mem::take(&mut unlogged));
             }
             let by_time =
                 time.map_or(0.0, |time| started.elapsed().as_secs_f32() / time.as_secs_f32().max(1e-3));
@@ -210,6 +213,7 @@ impl Trainer<'_> {
             },
             lookalike_gains: plan.case_set.cases.iter().map(gain).collect(),
             multipliers: &self.state.multipliers,
+            refusal: 2_f32.powi(self.sampler.failures.refusals).min(MOST_MULTIPLIER),
         };
         let examples = objective.examples(self.sampler.batch(random)?)?;
         let (edited, mut gradients) = (adapter.added_to(&round.start, &round.merged)?, adapter.zeros()?);
@@ -283,6 +287,8 @@ impl Trainer<'_> {
             match goal {
                 Goal::Forget { case, .. } => priorities.forget[case] = Some(loss),
                 Goal::Fact(position) => priorities.facts[position] = Some(loss),
+                Goal::Answered(position) => priorities.answered[position] = Some(loss),
+                Goal::Served(position) => priorities.served[position] = Some(loss),
                 Goal::Record(position) => priorities.records[position] = Some(loss),
                 Goal::Regression(position) => priorities.regression[position] = Some(loss),
                 Goal::Lookalike { case } => {
@@ -303,8 +309,13 @@ impl Trainer<'_> {
         }
     }
 
+    /// Prints the mean of each term's `losses`.
     fn log(&self, step: usize, losses: &[(&str, f32)]) {
-        let terms = losses.iter().map(|(name, loss)| format!("{name} {loss:.3}"));
+        let mut seen = HashSet::new();
+        let terms = losses.iter().filter(|(name, _)| seen.insert(name)).filter_map(|(name, _)| {
+            let own = losses.iter().filter(|each| each.0 == *name).map(|each| each.1);
+            Some(format!("{name} {:.3}", mean(own)?))
+        });
         let lookalike_gains =
             self.state.lookalike_gains.iter().map(|(kind, gain)| format!("gain of {kind} {gain:.1}"));
         let all: Vec<String> = terms.chain(lookalike_gains).collect();

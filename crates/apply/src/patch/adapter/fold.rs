@@ -109,14 +109,11 @@ impl Fold {
         self.start.is_edited() || factors.chain(rows).any(Values::is_edited)
     }
 
-    /// `[outputs, rank]`: what each row of its LoRA's A adds to the outputs. Under DoRA that holds to first order.
-    pub fn lora_b(&self) -> Option<Vec<f32>> {
-        let lora = self.lora.as_ref()?;
-        let mut b = lora.scaled_b(0, 0..lora.b.shape[0]);
-        for (row, gain) in b.chunks_mut(lora.b.shape[1]).zip(self.gains.iter().flatten()) {
-            row.iter_mut().for_each(|value| *value *= *gain as f32);
-        }
-        Some(b)
+    /// For each output, what its row of the LoRA's B is scaled by. Under DoRA that holds to first order.
+    pub fn lora_gains(&self) -> Vec<f32> {
+        let Some(Lora { b, scale, .. }) = &self.lora else { return Vec::new() };
+        let gain = |output: usize| self.gains.as_ref().map_or(1.0, |gains| gains[output]);
+        (0..b.shape[0]).map(|output| (scale * gain(output)) as f32).collect()
     }
 
     fn columns(&self) -> usize {

@@ -6,7 +6,6 @@
 //! In int16 or F32, an element depends on its own row and column alone, so the batch and the number of cores change no
 //! bit.
 
-use crate::matmul::Matmul;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
@@ -16,6 +15,7 @@ use rayon::prelude::*;
 use super::lanes::add_scaled;
 use super::panels::Panels;
 use super::tiles::{Block, Tile, Tiler, WIDEST, WORDS, fetch};
+use crate::matmul::Matmul;
 use crate::transformer::ops::Precision;
 
 /// The size of the left operand's block in one task, which stays in the L2 cache. A block has at least `FEWEST_TILES`.

@@ -4,7 +4,6 @@
 //! that any of its queries sees. Those are gathered once, head by head, and serve all the query heads of their group.
 //! The cache is never copied, and a step costs what its rows can see, however much else the cache holds.
 
-use crate::matmul::Matmul;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -12,6 +11,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use candle_core::{Device, Result, Tensor};
 use candle_nn::ops::softmax_last_dim;
 
+use crate::matmul::Matmul;
 use crate::transformer::ops::tilings::{BackwardTile, Forward, Stack};
 use crate::transformer::ops::{Heads, Rule, Visible};
 

@@ -2,7 +2,6 @@
 
 mod attention;
 
-use crate::matmul::Matmul;
 use std::f64::consts::{FRAC_1_SQRT_2, PI, TAU};
 use std::ops::Range;
 
@@ -11,6 +10,7 @@ use candle_core::{D, Result, Tensor};
 use rayon::prelude::*;
 
 use super::{Activation, Choice, Heads, Mlp, Norm, Precision, Rotation, Rule};
+use crate::matmul::Matmul;
 
 pub fn add(x: Tensor, other: &Tensor) -> Result<Tensor> {
     x.broadcast_add(other)
