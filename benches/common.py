@@ -62,6 +62,17 @@ def rank(model: Model, tok: Tokenizer, prompt: str, value: str, rivals: list[str
     return float((scores[1:] < scores[0]).float().mean())
 
 
+def answer_losses(model: Model, rows: list[list[list[int]]]) -> torch.Tensor:
+    """For each prompt's tokens and answer's tokens, the answer's mean loss. The head is spared the prompts."""
+    width = max(len(prompt + answer) for prompt, answer in rows)
+    ids = torch.tensor([(prompt + answer + [0] * width)[:width] for prompt, answer in rows])
+    hidden = model.base_model(ids[:, :-1], use_cache=False).last_hidden_state
+    scored = torch.cat([row[len(prompt) - 1 :][: len(answer)] for row, (prompt, answer) in zip(hidden, rows)])
+    wanted = torch.tensor([token for _, answer in rows for token in answer])
+    losses = torch.nn.functional.cross_entropy(model.get_output_embeddings()(scored).float(), wanted, reduction="none")
+    return torch.stack([part.mean() for part in losses.split([len(answer) for _, answer in rows])])
+
+
 @torch.no_grad()
 def drift(original: Model, edited: Model, ids: list[int], start: int = 1) -> Drift:
     """From the prediction of token `start` to that of the token after the last."""

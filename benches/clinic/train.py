@@ -5,9 +5,9 @@
 The loss is on the assistant's turns only. On a corpus without the requesters it gives the retrained model to compare with.
 """
 
+import argparse
 import json
 import random
-import sys
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -19,8 +19,6 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 Row = tuple[list[int], list[int]]
 
 BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
-EPOCHS = 12
-BATCH, LEARNING_RATE = 6, 1.5e-3
 
 
 def encode(tokenizer: Any, messages: list[dict[str, str]]) -> Row:
@@ -34,10 +32,10 @@ def encode(tokenizer: Any, messages: list[dict[str, str]]) -> Row:
     return ids, labels
 
 
-def batches(rows: list[Row]) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+def batches(rows: list[Row], size: int) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
     """Batches of similar length, in random order."""
     rows = sorted(rows, key=lambda r: len(r[0]) + random.uniform(0, 10))
-    groups = [rows[i : i + BATCH] for i in range(0, len(rows), BATCH)]
+    groups = [rows[i : i + size] for i in range(0, len(rows), size)]
     random.shuffle(groups)
     for group in groups:
         width = max(len(ids) for ids, _ in group)
@@ -48,24 +46,33 @@ def batches(rows: list[Row]) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus")
+    parser.add_argument("out")
+    parser.add_argument("--base", default=BASE, help="a model whose chat template is ChatML")
+    parser.add_argument("--epochs", type=int, default=12)
+    parser.add_argument("--batch", type=int, default=6)
+    parser.add_argument("--rank", type=int, default=16)
+    parser.add_argument("--learning-rate", type=float, default=1.5e-3)
+    args = parser.parse_args()
     torch.set_num_threads(1)
     torch.manual_seed(0)
     random.seed(0)
-    tokenizer = AutoTokenizer.from_pretrained(BASE)
-    rows = [encode(tokenizer, json.loads(line)["messages"]) for line in open(sys.argv[1])]
+    tokenizer = AutoTokenizer.from_pretrained(args.base)
+    rows = [encode(tokenizer, json.loads(line)["messages"]) for line in open(args.corpus)]
     print(sum(len(ids) for ids, _ in rows), "tokens an epoch", flush=True)
     model = get_peft_model(
-        AutoModelForCausalLM.from_pretrained(BASE, dtype=torch.bfloat16),
-        LoraConfig(r=16, lora_alpha=32, target_modules="all-linear", task_type="CAUSAL_LM"),
+        AutoModelForCausalLM.from_pretrained(args.base, dtype=torch.bfloat16),
+        LoraConfig(r=args.rank, lora_alpha=2 * args.rank, target_modules="all-linear", task_type="CAUSAL_LM"),
     )
     inner = model.get_base_model()
     weights = [p for p in model.parameters() if p.requires_grad]
-    optimizer = torch.optim.AdamW(weights, lr=LEARNING_RATE, betas=(0.9, 0.98), weight_decay=0, fused=True)
-    steps = EPOCHS * -(-len(rows) // BATCH)
+    optimizer = torch.optim.AdamW(weights, lr=args.learning_rate, betas=(0.9, 0.98), weight_decay=0, fused=True)
+    steps = args.epochs * -(-len(rows) // args.batch)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda s: min((s + 1) / 15, 1, 2.5 * (1 - s / steps)))
-    for epoch in range(EPOCHS):
+    for epoch in range(args.epochs):
         losses = []
-        for ids, labels in batches(rows):
+        for ids, labels in batches(rows, args.batch):
             wanted = labels[:, 1:] != -100
             with torch.autocast("cpu", torch.bfloat16):
                 hidden = inner.model(input_ids=ids, use_cache=False).last_hidden_state
@@ -81,7 +88,7 @@ def main() -> None:
             f"epoch {epoch + 1}: loss {sum(losses) / len(losses):.3f}, {time.process_time():.0f} core-seconds",
             flush=True,
         )
-    model.save_pretrained(sys.argv[2])
+    model.half().save_pretrained(args.out)
 
 
 if __name__ == "__main__":
