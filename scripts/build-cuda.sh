@@ -1,9 +1,11 @@
 #!/usr/bin/env bash
 # Compiles and links the CUDA build. That takes no GPU and no driver, only micromamba.
 #
-#     scripts/build-cuda.sh --release       # writes target/cuda/release/ldede-patch
+#     scripts/build-cuda.sh --release            # writes target/cuda/release/ldede-patch
+#     scripts/build-cuda.sh --wheel --release    # writes the wheel of ldede-patch-cuda, for CUDA 13, to dist
 #
-# The arguments go to `cargo build`. CUDA_HOME is where conda-forge's toolkit is installed if it has
+# The arguments go to `cargo build`, or to `maturin build`.
+# CUDA_HOME is where conda-forge's toolkit is installed if it has
 # no nvcc yet, and CUDA_COMPUTE_CAP is the GPU's generation: 80 for an A100, 90 for an H100.
 # CUDA_RELEASE is that toolkit's version. A driver cannot load kernels from a later toolkit than its
 # own, so give at most the "CUDA Version" that nvidia-smi shows on the machine with the GPU.
@@ -24,5 +26,10 @@ if [ ! -x "$CUDA_HOME/bin/nvcc" ]; then
         cuda-nvcc-tools cuda-nvcc-impl cuda-cudart-dev cuda-driver-dev cuda-nvrtc-dev libcublas-dev libcurand-dev >&2
 fi
 
-PATH=$CUDA_HOME/bin:$PATH cargo build --locked --features cuda "$@"
+export PATH=$CUDA_HOME/bin:$PATH
+if [ "${1:-}" = --wheel ]; then
+    cd python/cuda
+    exec maturin build --out "$OLDPWD/dist" "${@:2}"
+fi
+cargo build --locked --features cuda "$@"
 echo "To run it, install NVIDIA's driver and put $CUDA_HOME/lib on LD_LIBRARY_PATH." >&2

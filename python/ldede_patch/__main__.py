@@ -3,13 +3,13 @@
 import signal
 import sys
 
-from . import _native
+from ._engine import native
 
 
 def main() -> int:
     # The command handles Ctrl-C itself.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    return _native.run(sys.argv, [sys.executable, "-m", "ldede_patch"])
+    return native.run(sys.argv, [sys.executable, "-m", "ldede_patch"])
 
 
 if __name__ == "__main__":

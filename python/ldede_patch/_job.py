@@ -8,7 +8,7 @@ from io import IOBase
 from numbers import Real
 from typing import Any, TypeVar
 
-from . import _native
+from ._engine import native
 from ._errors import BY_EXIT_CODE, InputError, PatchWarning
 from ._progress import Progress, chosen
 from ._results import Audit, Result
@@ -54,7 +54,7 @@ def command_line(command: str, positional: list[str], arguments: dict[str, Any])
     return [*line, "--", *first, *rest]
 
 
-def follow(job: _native.Job, progress: Progress) -> tuple[dict[str, Any], str]:
+def follow(job: native.Job, progress: Progress) -> tuple[dict[str, Any], str]:
     """The job's result, as JSON and as text."""
     while True:
         for name, *details in json.loads(job.events(WAIT_MILLISECONDS)):
@@ -70,7 +70,7 @@ def run(command: str, kind: type[R], positional: list[str], arguments: dict[str,
     """`arguments` are all of a function's, by name."""
     arguments = dict(arguments)
     progress = chosen(arguments.pop("progress", False))
-    job = _native.Job(command_line(command, positional, arguments))
+    job = native.Job(command_line(command, positional, arguments))
     try:
         document, text = follow(job, progress)
     except BaseException:

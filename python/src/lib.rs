@@ -20,6 +20,11 @@ mod _native {
         python.detach(|| cli::run(words, relaunch))
     }
 
+    #[pyfunction]
+    fn stand_in_for_cuda(cause: String) {
+        cli::CUDA_FAILURE.get_or_init(|| cause);
+    }
+
     #[pyclass(frozen)]
     struct Job(cli::Job);
 

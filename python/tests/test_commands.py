@@ -183,3 +183,17 @@ def test_the_command_dies_of_ctrl_c_with_a_word():
     with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process, open("sheet", "w"):
         process.send_signal(signal.SIGINT)
         assert (process.wait(), process.stderr.read()) == (-signal.SIGINT, "interrupted\n")
+
+
+@pytest.mark.parametrize(
+    ("native", "cause"),
+    [("raise ImportError('libcuda.so.1 is missing')", "libcuda.so.1 is missing"), ("VERSION = '0.0.0'", "at 0.0.0")],
+)
+def test_a_cuda_wheel_that_cannot_be_used_leaves_the_cpu_and_says_why(monkeypatch, native, cause):
+    Path("site/ldede_patch_cuda").mkdir(parents=True)
+    Path("site/ldede_patch_cuda/_native.py").write_text(native)
+    monkeypatch.setenv("PYTHONPATH", "site")
+    for device, exit_code in ("auto", 1), ("cuda", 2):
+        words = [sys.executable, "-m", "ldede_patch", "scan", "model", "cards.csv", "--fast", "--device", device]
+        ran = subprocess.run(words, capture_output=True, text=True, check=False)
+        assert (ran.returncode, cause in ran.stderr) == (exit_code, True), ran.stderr

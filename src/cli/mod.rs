@@ -26,6 +26,8 @@ use commands::{hide_expected_panics, parse};
 use console::Console;
 pub use job::Job;
 #[cfg(feature = "engine")]
+pub use ldede_model::hardware::CUDA_FAILURE;
+#[cfg(feature = "engine")]
 use outcome::Outcome;
 use outcome::misuse;
 

@@ -2,10 +2,14 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::OnceLock;
 
 use ldede_core::interrupt::Stop;
 use ldede_core::{Error, Result};
 use sysinfo::{MemoryRefreshKind, Pid, Process, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
+
+/// Why the CUDA build could not be loaded, if this one runs in its place.
+pub static CUDA_FAILURE: OnceLock<String> = OnceLock::new();
 
 /// Where the model runs. It parses from `auto`, `cpu`, `cuda`, `cuda:N` or `metal`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -64,10 +68,15 @@ impl FromStr for Device {
 impl Device {
     fn open(self) -> Result<candle_core::Device> {
         let (feature, built, opened) = match self {
-            Self::Auto if cfg!(feature = "cuda") => return Self::Cuda(0).open(),
+            Self::Auto if cfg!(feature = "cuda") || CUDA_FAILURE.get().is_some() => {
+                return Self::Cuda(0).open();
+            }
             Self::Auto if cfg!(feature = "metal") => return Self::Metal.open(),
             Self::Auto | Self::Cpu => return Ok(candle_core::Device::Cpu),
-            Self::Cuda(number) => ("cuda", cfg!(feature = "cuda"), candle_core::Device::new_cuda(number)),
+            Self::Cuda(number) => match CUDA_FAILURE.get() {
+                Some(cause) => ("cuda", true, Err(candle_core::Error::Msg(cause.clone()))),
+                None => ("cuda", cfg!(feature = "cuda"), candle_core::Device::new_cuda(number)),
+            },
             // candle panics on a Mac that has no Metal device.
             Self::Metal => {
                 let absent = |_| Err(candle_core::Error::Msg("there is none".into()));
