@@ -26,6 +26,13 @@ fn desk() -> Desk {
     desk
 }
 
+/// None unless the edit is of a LoRA's A or B.
+fn rank_axis(edit: &Value) -> Option<usize> {
+    [".lora_A.weight", ".lora_B.weight"]
+        .iter()
+        .position(|end| edit["tensor"].as_str().unwrap().ends_with(end))
+}
+
 #[test]
 fn an_adapter_on_a_quantised_base_is_patched_in_its_own_file_and_rolled_back() {
     let desk = desk();
@@ -39,7 +46,7 @@ fn an_adapter_on_a_quantised_base_is_patched_in_its_own_file_and_rolled_back() {
             .all(|card| number(&card["after"]["attacks"]["swap"]["attempts"]) > 0.0)
     );
     let edits = desk.patch("patch.yaml")["edits"].clone();
-    assert!(each(&edits).all(|edit| edit["tensor"].as_str().unwrap().contains(".lora_")));
+    assert!(each(&edits).all(|edit| rank_axis(edit).is_some()));
 
     desk.run("apply adapter --out served").exits(0);
     assert_eq!(desk.read("served/adapter_config.json"), desk.read("adapter/adapter_config.json"));
@@ -91,7 +98,9 @@ fn a_failed_plan_offers_a_higher_rank_which_computes_the_same() {
     desk.run("widen adapter --rank 16 --out wider").exits(0);
     assert!(number(&desk.json("compare adapter wider --text prose.txt --prompts 1", 0)["kl"]) < 1e-6);
     desk.run(&format!("plan wider {PLAN} --force")).exits(0);
-    assert!(each(&desk.patch("patch.yaml")["edits"]).all(|edit| each(&edit["shape"]).any(|size| size == 16)));
+    assert!(
+        each(&desk.patch("patch.yaml")["edits"]).all(|edit| edit["shape"][rank_axis(edit).unwrap()] == 16)
+    );
     desk.run("apply wider").exits(0);
     desk.run("widen wider --rank 32 --out widest").exits(2).says("it has a ledger");
 }

@@ -3,7 +3,7 @@
 //! A fine-tune leaves much of a LoRA's rank nearly unused. Those spare directions are emptied in A, and turned in B to
 //! where the forget set has most of its gradient. The fit then changes A alone, in the old directions and the new.
 
-use candle_core::{Device, Tensor};
+use candle_core::Tensor;
 use faer::Side;
 use ldede_apply::patch::Change;
 use ldede_core::{Error, ErrorKind, Result};
@@ -54,7 +54,7 @@ impl Refit {
         random: &mut Random,
     ) -> Result<(Self, Tensor)> {
         let device = loras[0].0.lora.lora_a.device().clone();
-        let part = |(trained, usage)| Part::new(trained, usage, spare, (gradient, &device), random);
+        let part = |(trained, usage)| Part::new(trained, usage, spare, gradient, random);
         let parts = loras.into_iter().map(part).collect::<Result<Vec<_>>>()?;
         let rank = parts.iter().map(|part| part.b.ncols()).sum();
         let (mut own, mut first) = (Matrix::zeros(gradient.nrows(), rank), 0);
@@ -86,7 +86,7 @@ impl Part {
         trained: Trained,
         mut usage: Matrix,
         spare: f64,
-        (gradient, device): (&Matrix, &Device),
+        gradient: &Matrix,
         random: &mut Random,
     ) -> Result<Self> {
         let (b, rank) = (columns_of(&trained.lora.lora_b)?, trained.rank());
@@ -104,6 +104,7 @@ impl Part {
         if count == 0 || spare == 0.0 {
             return Ok(Self { to_a: trained.lora.lora_a.zeros_like()?, to_b: None, trained, b });
         }
+        let device = trained.lora.lora_a.device();
         let (weak, strong) = eigen.U().split_at_col(count);
         // These read the spare directions from the hidden values. Once A is changed they read 0, so B is free there.
         let readers = root.unwhiten(weak.to_owned());
