@@ -59,12 +59,14 @@ pub(super) fn normalise(kind: &str) -> Option<String> {
     word.then(|| kind.to_lowercase())
 }
 
+/// The most words of a value that is not running text.
+pub(crate) const SHORT_WORDS: usize = 5;
+
 /// Whether many people may have this value, as they may a diagnosis or a birthday. A longer statement is one person's.
 pub(crate) fn is_shareable(kind: &str, value: &str) -> bool {
-    const MOST_WORDS: usize = 5;
     const MOST_CHARS: usize = 40;
     ["date", "health", "note"].contains(&kind)
-        && value.split_whitespace().count() <= MOST_WORDS
+        && value.split_whitespace().count() <= SHORT_WORDS
         && value.chars().count() <= MOST_CHARS
 }
 

@@ -39,4 +39,4 @@ pub(crate) use cards::{Found, Person};
 pub(crate) use pass::Others;
 pub(crate) use redact::Redactor;
 pub(crate) use run::{Options, search};
-pub use sample::{Sample, TrainingRecord, form_of, prompts};
+pub use sample::{STATEMENT, Sample, TrainingRecord, form_of, prompts};

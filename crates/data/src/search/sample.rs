@@ -11,7 +11,8 @@ use super::context::{Context, Mention};
 use super::facts::{self, Siblings};
 use super::targets::Targets;
 use super::values::{STATEMENTS, Value};
-use super::wanted::{Hit, Wanted};
+use super::wanted::Wanted;
+use crate::card::kind::SHORT_WORDS;
 use crate::card::words::squeezed;
 use crate::card::{Card, MAX_CONTEXTS, dates, guess_kind};
 use crate::corpus::{Corpus, Document, Speaker};
@@ -77,11 +78,15 @@ struct Theirs {
     bytes: u64,
 }
 
+/// The form of running text. It has no lookalikes, and follows no wording but its own.
+pub const STATEMENT: &str = "statement";
+
 /// A value's kind, judged by its format and not by a card's label, so that values of one kind can be swapped.
 pub fn form_of(value: &str) -> &'static str {
     match guess_kind(value) {
         _ if dates::parse(value).is_some() => "date",
         "other" if !value.contains(' ') && value.matches(char::is_numeric).count() >= 5 => "account",
+        "other" if value.split_whitespace().count() > SHORT_WORDS => STATEMENT,
         "other" => "note",
         form => form,
     }
@@ -219,21 +224,22 @@ impl Reader<'_> {
         let is_reply = |range: &Range<usize>| facts::speaker(document, range.start) == Speaker::Assistant;
         let mut carded = Vec::new();
         for (position, (card, details)) in self.cards.iter().zip(&self.targets.details).enumerate() {
-            let Some(&range) = firsts.get(&details[0]).filter(|range| !card.is_own_name() || is_reply(range))
-            else {
+            if !firsts.get(&details[0]).is_some_and(|range| !card.is_own_name() || is_reply(range)) {
                 continue;
-            };
+            }
             let contexts = theirs.contexts.entry(position).or_default();
             // Attacks compare only letters and digits, so spellings that agree in those count as the same.
-            let spelling = squeezed(&document.spelling(range));
-            if squeezed(card.secret.reveal()) == spelling {
-                contexts
-                    .extend(Context::of(&Mention { document, range: range.clone(), previous: None }).texts);
-                let is_decoded =
-                    |hit: &&Hit| document.part_at(hit.range.start).is_some_and(|part| part.is_decoded);
-                let exact = hits.iter().filter(|hit| hit.target == details[0]).find(is_decoded);
-                let exact = exact.map(|hit| Mention { document, range: hit.range.clone(), previous: None });
-                contexts.extend(exact.iter().flat_map(|mention| Context::of(mention).texts));
+            let spelling = squeezed(card.secret.reveal());
+            let mut spelt = (hits.iter()).filter(|hit| {
+                hit.target == details[0] && squeezed(&document.spelling(&hit.range)) == spelling
+            });
+            if let Some(first) = spelt.clone().next() {
+                let exact =
+                    spelt.find(|hit| document.part_at(hit.range.start).is_some_and(|part| part.is_decoded));
+                for hit in [first].into_iter().chain(exact) {
+                    let mention = Mention { document, range: hit.range.clone(), previous: None };
+                    contexts.extend(Context::of(&mention).texts);
+                }
                 theirs.spelt.insert(details[0]);
                 carded.push(spelling);
             }

@@ -166,3 +166,36 @@ proptest! {
         }
     }
 }
+
+/// What a plan would take from these questions and replies, for a card of Ann Frost's.
+fn sample_of(secret: &str, chats: &[[&str; 2]]) -> Sample {
+    let line = |[user, reply]: &[&str; 2]| {
+        let messages = [("user", user), ("assistant", reply)]
+            .map(|(role, content)| serde_json::json!({"role": role, "content": content}));
+        format!("{}\n", serde_json::json!({ "messages": messages }))
+    };
+    let folder = tempfile::tempdir().unwrap();
+    let (path, silent) = (folder.path().join("chats.jsonl"), &ldede_core::Silent);
+    std::fs::write(&path, chats.iter().map(line).collect::<String>()).unwrap();
+    let card = crate::card::Card::builder("R-1", secret).subject("Ann Frost").build().unwrap();
+    Sample::of_corpus(&[&card], &crate::corpus::Corpus::open(&[path], silent).unwrap(), 10, silent).unwrap()
+}
+
+#[test]
+fn a_spelling_is_found_though_its_record_has_another_first() {
+    let chat = ["Was Ann Frost born on 21/09/1956?", "She was born on 21 September 1956."];
+    let sample = sample_of("21 September 1956", &[chat]);
+    assert!(sample.misspelt.is_empty());
+    assert!(matches!(&sample.contexts[0][..], [context] if context.contains("She was born on")));
+    assert_eq!(sample_of("1956-09-21", &[chat]).misspelt, [0]);
+}
+
+#[test]
+fn free_text_about_someone_else_is_a_fact_to_recall() {
+    let chat = ["What shaped Lars Nash?", "Lars Nash grew up above a bakery in a small harbour town."];
+    let sample = sample_of("614-038-7808", &[chat]);
+    let recalled = sample.others[0].facts.iter().filter(|fact| fact.context.is_some());
+    let values: Vec<_> =
+        recalled.map(|fact| (fact.value.reveal().as_str(), form_of(fact.value.reveal()))).collect();
+    assert_eq!(values, [("grew up above a bakery in a small harbour town", STATEMENT)]);
+}

@@ -57,7 +57,7 @@ pub fn read<'a>(
 pub(super) fn anyones(document: &Document, siblings: &Siblings) -> (Option<Range<usize>>, Vec<Value>) {
     let (text, view) = (document.text, View::of(document.text));
     let mut values = with_worded(document, &view, values::find(text, &view));
-    let sentences = Sentence::all(document, Some(siblings));
+    let mut sentences = Sentence::all(document, Some(siblings));
     let formed = Spans::of(values.iter().map(|value| &value.range));
     let name = people(document, &view, &formed, &sentences).into_iter().next();
     let words = name.iter().flat_map(|name| text[name.clone()].split(' '));
@@ -67,6 +67,18 @@ pub(super) fn anyones(document: &Document, siblings: &Siblings) -> (Option<Range
     for sentence in &sentences {
         values.extend(sentence.values(text, &taken).into_iter().map(|range| Value::new(text, range, "note")));
     }
+    // The other sentences are read as they would be if that person had asked.
+    let mentions = name.iter().flat_map(|name| text.match_indices(&text[name.clone()]));
+    let anchor =
+        |(at, name): (usize, &str)| Anchor { range: at..at + name.len(), owner: Some(0), is_name: true };
+    let anchors: Vec<Anchor> = mentions.map(anchor).collect();
+    let taken =
+        Spans::of(anchors.iter().map(|anchor| &anchor.range).chain(values.iter().map(|value| &value.range)));
+    let strangers = people(document, &view, &taken, &sentences);
+    let reader = Reader { document, anchors: &anchors, hits: &[], strangers };
+    sentences.retain(|sentence| sentence.varying.is_none());
+    let statements = statements::of(&reader, &sentences, &taken);
+    values.extend(statements.into_iter().filter(|value| reader.owner(&value.range, value.kind).is_some()));
     (name, values)
 }
 
