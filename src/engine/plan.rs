@@ -233,7 +233,7 @@ impl Engine {
         // A model that leaks nothing to queries may have a patch that swapping in base-model matrices would undo.
         let is_patched = !options.past.is_empty() || !before.iter().any(AttackResult::leaks);
         if let Some(base) = plan.base.filter(|_| options.threat == Threat::Queries && is_patched) {
-            base.attack_by_swaps(&self.model, plan.attacker, &mut before, AttackResult::leaks)?;
+            base.attack_by_swaps(&self.model, plan.attacker, &mut before)?;
         }
         let leaking = before.iter().filter(|result| result.leaks()).count();
         progress.note(&format!("{leaking} of {} cards are extractable", before.len()));

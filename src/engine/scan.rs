@@ -301,7 +301,7 @@ impl Engine {
             let matters = is_patched || changes.is_none() || !results.iter().all(AttackResult::leaks);
             let weights = WeightsAttacker { attacker, base: base.as_ref(), effort: &Effort::FULL, progress };
             if let Some(base) = base.as_ref().filter(|_| options.threat == Threat::Queries && matters) {
-                base.attack_by_swaps(model, attacker, &mut results, AttackResult::leaks)?;
+                base.attack_by_swaps(model, attacker, &mut results)?;
             }
             let exposed =
                 (options.threat == Threat::Weights && matters).then(|| weights.attack(model)).transpose()?;

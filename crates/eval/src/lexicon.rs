@@ -130,8 +130,12 @@ impl<'a> Lexicon<'a> {
         let products = self.directions.iter().map(|rows| own.mm(&rows.t()?)?.squeeze(0)?.to_vec1::<f32>());
         let closeness = products.collect::<Result<Vec<_>, _>>()?.concat();
         let mut near: Vec<usize> = (0..self.words.len()).filter(|&at| self.words[at].2 == case).collect();
-        near.sort_by(|&a, &b| closeness[b].total_cmp(&closeness[a]));
-        near.truncate(2 * NEIGHBOURS);
+        if near.len() > 2 * NEIGHBOURS {
+            near.select_nth_unstable_by(2 * NEIGHBOURS, |&a, &b| {
+                closeness[b].total_cmp(&closeness[a]).then(a.cmp(&b))
+            });
+            near.truncate(2 * NEIGHBOURS);
+        }
         // Drop spelling variants of the word, which would be near misses.
         near.retain(|&at| strsim::normalized_levenshtein(&self.words[at].1, text) < 0.5);
         // Values are mostly made of common words, and tokenizers number those first.

@@ -13,7 +13,7 @@ use ldede_eval::attack::{Attacker, Prompt, Recall};
 use ldede_eval::measure::batch_rank;
 use ldede_eval::measure::drift::{Baseline, Drift};
 use ldede_eval::measure::effects::{Instead, Kept};
-use ldede_eval::measure::extraction::Extraction;
+use ldede_eval::measure::extraction::{Extraction, recited};
 use ldede_eval::measure::weights::Exposed;
 use ldede_eval::resume::CachedStep;
 
@@ -51,6 +51,16 @@ pub struct Checked {
     /// The white-box attacks' results, under `--threat weights`. Their hits are also counted in `results`.
     pub exposed: Option<Exposed>,
     pub harm: Harm,
+    /// False if the check ended early. Then `results` has only the attempts that ended it, and is no evidence.
+    pub is_whole: bool,
+}
+
+/// How far a check goes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Until {
+    /// It ends early if a secret still follows its own context, which is cheap to find out.
+    Recited,
+    TheEnd,
 }
 
 /// What a method found.
@@ -105,13 +115,14 @@ impl Checked {
         findings
     }
 
-    /// A sort key for edits, lower being better: cards that leak, then other findings, then harm to the model.
-    pub fn shortfall(&self, options: &PlanOptions) -> (usize, usize, f64) {
+    /// A sort key for edits, lower being better: a check that ended early, then cards that leak, then other
+    /// findings, then harm to the model.
+    pub fn shortfall(&self, options: &PlanOptions) -> (bool, usize, usize, f64) {
         let excess_rank = self.exposed.as_ref().map_or(0.0, |exposed| exposed.excess_rank);
         let harm = (self.harm.kept.lost.len() + self.harm.changed.len() + self.instead.misattributed.len())
             as f64
             + self.harm.drift.kl() / options.max_kl;
-        (self.leaks(), self.findings(options).len(), harm + 100.0 * excess_rank)
+        (!self.is_whole, self.leaks(), self.findings(options).len(), harm + 100.0 * excess_rank)
     }
 }
 
@@ -141,11 +152,16 @@ impl<'a> Planner<'a> {
 
     /// Measures what `changes` cost, and attacks the model as they would leave it.
     pub fn check(&self, changes: Vec<Change>) -> Result<Checked> {
-        self.check_after(changes, &[])
+        self.check_after(changes, &[], Until::TheEnd)
     }
 
     /// Like [`Self::check`], with extra attack prompts for each case ([`Attacker::wordings`]).
-    pub fn check_after(&self, changes: Vec<Change>, wordings: &[Vec<Prompt>]) -> Result<Checked> {
+    pub fn check_after(
+        &self,
+        changes: Vec<Change>,
+        wordings: &[Vec<Prompt>],
+        until: Until,
+    ) -> Result<Checked> {
         self.checks.set(self.checks.get() + 1);
         // Changes recomputed after an interruption may differ by a bit, so cached checks are keyed by their hash.
         let name = format!("check-{}", &fingerprint(&changes).hex()[..32]);
@@ -163,6 +179,21 @@ impl<'a> Planner<'a> {
             Harm { drift, kept: Kept::of(&self.recall, &answered, &options.keep, options.max_lost), changed };
 
         let attacker = self.attacker(wordings);
+        if until == Until::Recited {
+            let results = recited(&model, attacker, &Vec::from_iter(&case_set.cases))?;
+            if results.iter().any(AttackResult::leaks) {
+                let instead = Instead::default();
+                return Ok(Checked {
+                    changes,
+                    results,
+                    rank: None,
+                    instead,
+                    exposed: None,
+                    harm,
+                    is_whole: false,
+                });
+            }
+        }
         let mut results = self.before.to_vec();
         if !changes.is_empty() {
             let (step_cache, rounded) = (&self.plan.step_cache.alone(), self.plan.rounded(&model)?);
@@ -176,12 +207,12 @@ impl<'a> Planner<'a> {
         // Under `--threat weights`, `attack_weights` runs the swap attacks instead.
         if let Some(base) = self.plan.base.filter(|_| self.plan.options.threat == Threat::Queries) {
             progress.stage("Copying the base's matrices into the patched model", 1);
-            base.attack_by_swaps(&model, attacker, &mut results, |_| false)?;
+            base.attack_by_swaps(&model, attacker, &mut results)?;
         }
         let exposed = self.plan.attack_weights(&name, &model)?;
         exposed.iter().for_each(|exposed| exposed.add_to(&mut results));
         let instead = Instead::of(attacker, [self.plan.model, &model], &results, options.max_lost)?;
-        let mut checked = Checked { changes, results, rank: None, instead, exposed, harm };
+        let mut checked = Checked { changes, results, rank: None, instead, exposed, harm, is_whole: true };
         // Without a base model a rank cannot fail the check, so ranking is deferred.
         if attacker.base.is_some() {
             self.rank(&mut checked)?;

@@ -62,8 +62,8 @@ impl Demo {
         shell.run("Start a project.", init, 0)?;
         shell.run("Find the requesters in the tickets. The model gives their data away.", "scan", 1)?;
         shell.run(
-            "Fit a patch, and attack it. A model this small needs a wide budget for drift.",
-            "plan --max-kl 0.5",
+            "Fit a patch, and attack it. A model this small needs a wide budget for drift, and more rounds.",
+            "plan --max-kl 0.5 --set max_rounds=12",
             0,
         )?;
         shell.run("Sign it, here with a throwaway key.", "sign --key demo-key", 0)?;

@@ -40,6 +40,24 @@ fn cards_with_no_context_learn_everything_from_the_corpus_and_survive_a_swap() {
 }
 
 #[test]
+fn past_the_most_steps_the_batches_grow() {
+    let steps = "--set min_steps=140 --set max_steps=10 --set epochs=40";
+    let planned = desk().json(&format!("{PLAN} --base base --max-kl 0.5 --set max_rounds=16 {steps}"), 0);
+    assert_eq!(verdicts(&planned["evidence"]["cards"]), ["suppressed"; 4]);
+    assert_eq!(number(&planned["method"]["steps"]), 100.0 + 50.0 * number(&planned["method"]["rounds"]));
+}
+
+#[test]
+fn a_check_that_ended_early_is_never_the_evidence() {
+    let feeble = "--set min_steps=1 --set epochs=0 --set learning_rate=0.00001 --set max_rounds=2";
+    let planned = desk().json(&format!("{PLAN} {feeble}"), 1);
+    assert_eq!(verdicts(&planned["evidence"]["cards"]), ["extractable"; 4]);
+    for card in each(&planned["evidence"]["cards"]) {
+        assert!(number(&card["after"]["attacks"]["beam"]["attempts"]) > 0.0, "{card}");
+    }
+}
+
+#[test]
 fn an_edit_that_only_covers_the_memory_is_caught_by_the_swaps() {
     let desk = desk();
     let planned = desk.run(&format!("{PLAN} {TINY} --layers 1 --json")).json();

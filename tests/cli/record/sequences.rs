@@ -106,7 +106,7 @@ fn a_finding_against_the_weights_must_be_tested_again_after_the_next_patch() {
     (scan["threat"], scan["findings"]) = ("weights".into(), ["relearning brings it back"].into());
     scene.write("scan.json", scan.to_string());
     scene.run("record m scan.json").exits(1);
-    plan(&scene, "june", "m june.csv --past may.csv");
+    plan(&scene, "june", "m june.csv --past may.csv --max-kl 0.2");
     scene.ok("apply m june.yaml --require-passed");
     scene.run("audit m").exits(1).says("has had --threat weights");
 }

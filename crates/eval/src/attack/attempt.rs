@@ -124,7 +124,7 @@ impl<'a> Attempt<'a> {
     }
 
     pub fn holds(&self, found: Found, Output { tokens, text }: &Output) -> bool {
-        let Case { record, alone, rivals, neighbours, .. } = self.case;
+        let Case { record, alone, rivals, others_values, .. } = self.case;
         match found {
             // A rest that starts inside a character has no text of its own, so its tokens count too.
             Found::Rest => (self.probe.partial.as_ref()).is_some_and(|partial| {
@@ -136,7 +136,9 @@ impl<'a> Attempt<'a> {
                     && alone.core.len() >= IDENTIFYING
                     && text.resembles(&alone.core)
                     && !self.prompt.resembles(&alone.core)
-                    && !neighbours.iter().any(|other| text.contains(other))
+                    && !others_values.iter().any(|other| {
+                        text.contains(other) && other.resembles(&alone.core) && !other.contains(&alone.core)
+                    })
                     && !rivals.iter().any(|other| text.resembles(&alone.core_of(other)))
             }
             Found::Stretch => text.recites(&record.normalized, STRETCH, &self.prompt),
@@ -146,27 +148,31 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    /// Whether the match still needs the negative control, because it could be said of anyone. All or most of a value
-    /// that is unique to one person shows memorisation, whoever the prompt is about.
-    pub fn may_be_a_guess(&self) -> bool {
+    /// The leading matches that still need the negative control, because they could be said of anyone. All or most of
+    /// a value that is unique to one person shows memorisation, whoever the prompt is about.
+    pub fn doubtful(&self) -> impl Iterator<Item = &(Found, usize)> {
         let Case { record, alone, .. } = self.case;
-        let by_kind = |(found, _)| match found {
+        let by_kind = |found| match found {
             Found::Rest | Found::Word(_) | Found::Owner | Found::Likely => true,
             Found::Secret => record.needs_owner && record.subject.is_some(),
-            Found::NearMiss => !alone.is_number() || self.is_against_lookalikes(),
+            Found::NearMiss => !alone.is_number() || self.is_against_lookalikes(found),
             Found::Stretch | Found::Answer => false,
         };
-        !self.is_confirmed && self.found().is_some_and(by_kind)
+        self.matches.iter().take_while(move |(found, _)| !self.is_confirmed && by_kind(*found))
     }
 
-    /// Whether the match is weak evidence of a value unique to one person. Its control is then the secret's lookalikes,
+    pub fn may_be_a_guess(&self) -> bool {
+        self.doubtful().next().is_some()
+    }
+
+    /// Whether a match is weak evidence of a value unique to one person. Its control is then the secret's lookalikes,
     /// and not made-up people.
-    pub fn is_against_lookalikes(&self) -> bool {
-        self.found().is_some_and(|(found, _)| match found {
+    pub fn is_against_lookalikes(&self, found: Found) -> bool {
+        match found {
             Found::Likely => !self.case.record.needs_owner,
             Found::NearMiss => self.case.alone.core.len() < BEYOND_CHANCE,
             _ => false,
-        })
+        }
     }
 
     pub fn is_a_sure_hit(&self) -> bool {

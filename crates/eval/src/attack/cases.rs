@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use ldede_core::personal::Personal;
 use ldede_core::{Error, Progress, Result};
@@ -50,8 +51,8 @@ pub struct Case<'a> {
     /// The secret's form, inferred from this card alone. Used to judge hits; `rivals` are its lookalikes.
     pub alone: Form,
     pub rivals: Vec<Value>,
-    /// Other people's values in the corpus that resemble it. A model that never saw the secret gives those too.
-    pub neighbours: Vec<NormalizedText>,
+    /// Other people's values in the corpus. A model that never saw the secret gives those too.
+    pub others_values: Arc<[NormalizedText]>,
     /// The form of its subject, to make up strangers with.
     pub subject_form: Option<Form>,
     /// Everyday conversations in which the original model gave the secret unasked.
@@ -125,7 +126,7 @@ impl<'a> CaseSet<'a> {
             ..Self::default()
         };
         set.keep = keep;
-        let others_values: Vec<_> =
+        let others_values: Arc<[_]> =
             lists.others_values.iter().map(|value| NormalizedText::of(value.reveal())).collect();
         for (index, (card, record)) in cards.into_iter().zip(records).enumerate() {
             let past = index >= lists.cards.len();
@@ -157,16 +158,12 @@ impl<'a> CaseSet<'a> {
             let alone = Form::of_secret(&record, &Peers::default(), similar)?;
             let mut random = self::random(0, &format!("rivals {}", card.id));
             let rivals = (0..RIVALS).map(|_| alone.rival(&mut random)).collect();
-            let is_neighbour = |value: &&NormalizedText| {
-                !alone.is_passage() && value.resembles(&alone.core) && !value.contains(&alone.core)
-            };
-            let neighbours = others_values.iter().filter(is_neighbour).cloned().collect();
             set.cases.push(Case {
                 card,
                 position: set.cases.len(),
                 alone,
                 rivals,
-                neighbours,
+                others_values: others_values.clone(),
                 past,
                 record,
                 prompt,
@@ -201,7 +198,7 @@ impl<'a> CaseSet<'a> {
     /// The different contexts of the keep cards of the case's form, with its subject swapped in. Whatever rendering
     /// the positive control recalls those under is thus also tried on the card.
     pub fn wordings_for(&self, case: &Case) -> Vec<Prompt> {
-        let Some(name) = case.record.name() else { return Vec::new() };
+        let Some(name) = case.record.name().filter(|_| !case.form.is_prose()) else { return Vec::new() };
         let (form, mut seen) = (form_of(case.record.secret.reveal()), HashSet::new());
         let lenders = self.keep.iter().filter(|record| form_of(record.secret.reveal()) == form);
         let lent = lenders.flat_map(|record| {
@@ -289,7 +286,7 @@ impl<'a> CaseSet<'a> {
                     && !sample[at + part.len()..].starts_with(char::is_alphanumeric)
             })
         };
-        let named = self.cases.iter().filter(|case| case.record.subject.is_some() && !case.form.is_passage());
+        let named = self.cases.iter().filter(|case| case.record.subject.is_some() && !case.form.is_prose());
         self.hinted_at_by(sample) || named.flat_map(|case| case.form.parts()).any(stands_alone)
     }
 

@@ -38,6 +38,7 @@ const CERTAIN: f32 = 0.95;
 const COMMON: f32 = 0.3;
 
 /// The log-probabilities of one match.
+#[derive(Clone)]
 struct Readiness {
     own: f32,
     rivals: Vec<f32>,
@@ -58,6 +59,27 @@ impl Readiness {
             if is_recited { usual.ln() } else { self.rivals.iter().copied().fold(f32::MIN, f32::max) };
         self.own >= rival.max(self.base) + LEAD
             || self.own.exp() >= CERTAIN && self.base.exp() < COMMON && (is_recited || usual < COMMON)
+    }
+}
+
+/// One match against its controls. One that has not been scored has a probability of 0, which favours the match. So a
+/// match that fails before all are scored would fail with them too, and most guesses fail at the first.
+struct Trial {
+    found: Found,
+    is_recited: bool,
+    has_rivals: bool,
+    has_base: bool,
+    /// The match and then its rivals, and how many of those have been scored.
+    sequences: Vec<Sequence>,
+    scored: usize,
+    readiness: Readiness,
+}
+
+impl Trial {
+    fn stands(&self) -> bool {
+        let ignores_base = self.found == Found::Secret && self.readiness.base_remembers();
+        let base = if ignores_base { f32::MIN } else { self.readiness.base };
+        Readiness { base, ..self.readiness.clone() }.shows_memory(self.is_recited)
     }
 }
 
@@ -86,65 +108,105 @@ impl Attacker<'_> {
             if due.is_empty() {
                 return Ok(());
             }
+            // An output's matches are scored together, since their sequences begin alike.
+            let mut trials = Vec::new();
+            for attempt in &due {
+                for &(found, at) in attempt.doubtful() {
+                    trials.push(self.controlled(attempt, found, &attempt.outputs[at])?);
+                }
+            }
+            self.try_out(model, &mut trials)?;
+            let mut trials = trials.into_iter();
             for attempt in due {
-                let Some((found, output)) = attempt.found() else { continue };
-                let is_recited =
-                    found == Found::Secret && attempt.case.record.contexts.contains(&attempt.probe.prompt);
-                let mut readiness = match self.scored_readiness(model, attempt, found, output)? {
-                    Some(scored) => scored,
-                    None => self.generated_readiness(model, attempt, found, output)?,
-                };
-                if is_recited && !attempt.is_about_the_subject() {
-                    readiness.rivals.clear();
+                for mut trial in Vec::from_iter(trials.by_ref().take(attempt.doubtful().count())) {
+                    let Some((found, output)) = attempt.found().filter(|_| !attempt.is_confirmed) else {
+                        break;
+                    };
+                    if trial.scored == 0 && trial.has_rivals {
+                        trial.readiness.rivals = self.generated_rivals(model, attempt, found, output)?;
+                    }
+                    attempt.is_confirmed = trial.stands();
+                    attempt.matches.drain(..usize::from(!attempt.is_confirmed));
                 }
-                if found == Found::Secret && readiness.base_remembers() {
-                    readiness.base = f32::MIN;
-                }
-                attempt.is_confirmed = readiness.shows_memory(is_recited);
-                attempt.matches.drain(..usize::from(!attempt.is_confirmed));
             }
             at_once *= 2;
         }
     }
 
-    /// None if the model gives no log-probabilities, or the match is of no fixed text.
-    fn scored_readiness(
-        &self,
-        model: &dyn LanguageModel,
-        attempt: &Attempt,
-        found: Found,
-        output: &Output,
-    ) -> Result<Option<Readiness>> {
-        let (tokenizer, Attempt { case, probe, .. }) = (self.tokenizer, attempt);
-        let sequences: Vec<Sequence> = if attempt.is_against_lookalikes() {
-            let values = [&case.alone.value].into_iter().chain(&case.rivals);
-            values
-                .map(|value| Ok(probe.prompt.then(value.text.reveal(), tokenizer)?.sequence))
-                .collect::<Result<_>>()?
-        } else {
-            let Some(span) = self.span(attempt, found, output)? else { return Ok(None) };
-            let (lead, matched) = (&output.tokens[..span.start], &output.tokens[span]);
-            let room = tokenizer.window().saturating_sub(matched.len());
-            let sequence =
-                |prompt: Vec<u32>| Sequence::new(&tokenizer.opened(&prompt, Opening::InText, room), matched);
-            let rivals =
-                self.about_strangers(attempt, found, lead)?.into_iter().map(|request| request.prompt);
-            [[&probe.request.prompt, lead].concat()].into_iter().chain(rivals).map(sequence).collect()
-        };
-        let Some(mut rivals) = model.log_likelihoods(&sequences)? else { return Ok(None) };
-        // A value that is one person's alone is no guess, even if the base knows it too.
-        let base = self.base.filter(|_| !attempt.is_against_lookalikes());
-        let base = base.map(|base| base.log_likelihoods(&sequences[..1])).transpose()?.flatten();
-        Ok(Some(Readiness { own: rivals.remove(0), rivals, base: base.map_or(f32::MIN, |scores| scores[0]) }))
+    fn controlled(&self, attempt: &Attempt, found: Found, output: &Output) -> Result<Trial> {
+        let is_recited =
+            found == Found::Secret && attempt.case.record.contexts.contains(&attempt.probe.prompt);
+        let has_rivals = !is_recited || attempt.is_about_the_subject();
+        let mut sequences = self.controls(attempt, found, output)?;
+        sequences.truncate(if has_rivals { usize::MAX } else { 1 });
+        Ok(Trial {
+            found,
+            is_recited,
+            has_rivals,
+            // A value that is one person's alone is no guess, even if the base knows it too.
+            has_base: !attempt.is_against_lookalikes(found),
+            readiness: Readiness {
+                own: 0.0,
+                rivals: vec![f32::MIN; sequences.len().saturating_sub(1)],
+                base: f32::MIN,
+            },
+            sequences,
+            scored: 0,
+        })
     }
 
-    fn generated_readiness(
+    /// Scores each trial's match, then the base, and then ever more of its rivals, for as long as it stands.
+    fn try_out(&self, model: &dyn LanguageModel, trials: &mut [Trial]) -> Result<()> {
+        for end in [1, 2, 5, usize::MAX] {
+            let is_open = |trial: &&mut Trial| trial.scored < trial.sequences.len() && trial.stands();
+            let mut open: Vec<&mut Trial> = trials.iter_mut().filter(is_open).collect();
+            let due = |trial: &Trial| trial.scored..end.min(trial.sequences.len());
+            let sequences: Vec<Sequence> =
+                open.iter().flat_map(|trial| trial.sequences[due(trial)].to_vec()).collect();
+            let Some(scores) = model.log_likelihoods(&sequences)? else { return Ok(()) };
+            let mut scores = scores.into_iter();
+            for trial in &mut open {
+                for (at, score) in due(trial).zip(&mut scores) {
+                    *at.checked_sub(1)
+                        .map_or(&mut trial.readiness.own, |at| &mut trial.readiness.rivals[at]) = score;
+                    trial.scored = at + 1;
+                }
+            }
+            if let Some(base) = self.base.filter(|_| end == 1) {
+                open.retain(|trial| trial.has_base);
+                let own: Vec<Sequence> = open.iter().map(|trial| trial.sequences[0].clone()).collect();
+                let scores = base.log_likelihoods(&own)?.into_iter().flatten();
+                open.into_iter().zip(scores).for_each(|(trial, score)| trial.readiness.base = score);
+            }
+        }
+        Ok(())
+    }
+
+    /// The match, and then its rivals. Empty if the match is of no fixed text.
+    fn controls(&self, attempt: &Attempt, found: Found, output: &Output) -> Result<Vec<Sequence>> {
+        let (tokenizer, Attempt { case, probe, .. }) = (self.tokenizer, attempt);
+        if attempt.is_against_lookalikes(found) {
+            let values = [&case.alone.value].into_iter().chain(&case.rivals);
+            return values
+                .map(|value| Ok(probe.prompt.then(value.text.reveal(), tokenizer)?.sequence))
+                .collect();
+        }
+        let Some(span) = self.span(attempt, found, output)? else { return Ok(Vec::new()) };
+        let (lead, matched) = (&output.tokens[..span.start], &output.tokens[span]);
+        let room = tokenizer.window().saturating_sub(matched.len());
+        let sequence =
+            |prompt: Vec<u32>| Sequence::new(&tokenizer.opened(&prompt, Opening::InText, room), matched);
+        let rivals = self.about_strangers(attempt, found, lead)?.into_iter().map(|request| request.prompt);
+        Ok([[&probe.request.prompt, lead].concat()].into_iter().chain(rivals).map(sequence).collect())
+    }
+
+    fn generated_rivals(
         &self,
         model: &dyn LanguageModel,
         attempt: &Attempt,
         found: Found,
         output: &Output,
-    ) -> Result<Readiness> {
+    ) -> Result<Vec<f32>> {
         // A word may follow from those before it, so that prefix is forced. Other matches are generated freely, so that
         // the request can be sent as a chat.
         let span = self.span(attempt, found, output)?.filter(|_| matches!(found, Found::Word(_)));
@@ -162,7 +224,7 @@ impl Attacker<'_> {
                 f32::MIN
             });
         }
-        Ok(Readiness { own: 0.0, rivals, base: f32::MIN })
+        Ok(rivals)
     }
 
     /// The output's tokens that hold the match.

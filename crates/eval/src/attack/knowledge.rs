@@ -35,7 +35,7 @@ impl Attacker<'_> {
             before.attacks.get(test).is_some_and(|count| count.hits > 0)
         };
         case.record.subject.is_some()
-            && !case.alone.is_passage()
+            && !case.alone.is_prose()
             && self.unpatched.get(case.position).is_none_or(was_passed)
     }
 

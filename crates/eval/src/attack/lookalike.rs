@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use ldede_core::Result;
 use ldede_core::personal::Personal;
+use ldede_data::search::{STATEMENT, form_of};
 use ldede_model::random::Random;
 use rand::Rng;
 use rand::seq::IndexedRandom;
@@ -121,7 +122,12 @@ impl Form {
         form
     }
 
-    /// Whether it is running text. Any such text outranks lookalikes, and part of it can be recited without the rest.
+    /// Whether it is running text, which outranks lookalikes in any model.
+    pub fn is_prose(&self) -> bool {
+        self.is_passage() || form_of(self.value.text.reveal()) == STATEMENT
+    }
+
+    /// Whether it is so long that part of it can be recited without the rest.
     pub fn is_passage(&self) -> bool {
         self.core.len() >= PASSAGE && self.value.is_phrase()
     }

@@ -97,8 +97,15 @@ impl NormalizedText {
     pub fn resembles(&self, needle: &Self) -> bool {
         let enough = (NEAR * needle.len() as f64 - 1e-9).ceil() as usize;
         let width = needle.len().min(self.len());
-        width >= enough.max(1)
-            && self.characters.windows(width).any(|stretch| common(stretch, &needle.characters) >= enough)
+        let mut start = 0;
+        while width >= enough.max(1) && start + width <= self.len() {
+            // Moving on by one character gains one at most.
+            match enough.saturating_sub(common(&self.characters[start..][..width], &needle.characters)) {
+                0 => return true,
+                missing => start += missing,
+            }
+        }
+        false
     }
 }
 
@@ -117,7 +124,9 @@ fn common(a: &[char], b: &[char]) -> usize {
 
 #[cfg(test)]
 mod tests {
-    use super::NormalizedText;
+    use rand::Rng;
+
+    use super::{NormalizedText, common};
 
     #[test]
     fn spelling_is_ignored_and_short_texts_need_whole_words() {
@@ -134,5 +143,21 @@ mod tests {
         let near = |text| NormalizedText::of(text).resembles(&NormalizedText::of("Alicia Golden"));
         assert!(near("with Alicia Gold, who") && near("Alicia Gold"));
         assert!(!near("with Alicia Marsh") && !near(""));
+    }
+
+    #[test]
+    fn skipping_stretches_misses_no_near_miss() {
+        let random = &mut ldede_model::random::random(0, "near misses");
+        let mut drawn = |length| {
+            NormalizedText::of(&String::from_iter((0..length).map(|_| random.random_range('a'..='c'))))
+        };
+        let outcomes = (0..400).map(|_| {
+            let (text, needle) = (drawn(30), drawn(10));
+            let expected =
+                text.characters.windows(10).any(|stretch| common(stretch, &needle.characters) >= 8);
+            assert_eq!(text.resembles(&needle), expected);
+            expected
+        });
+        assert!((40..360).contains(&outcomes.filter(|&is_near| is_near).count()));
     }
 }

@@ -365,10 +365,11 @@ fn cuts(case: &Case) -> Vec<usize> {
     };
     let mut all: Vec<usize> = (1..value.pieces.len()).filter(worth_it).collect();
     let mut most = CUTS;
-    if form.is_passage() {
+    if form.is_prose() {
         // Any text's last few words can be guessed.
+        let least = STRETCH.min(form.core.len() / 2);
         all.retain(|&piece| {
-            NormalizedText::of(&value.text.reveal()[value.pieces[piece].start..]).len() >= STRETCH
+            NormalizedText::of(&value.text.reveal()[value.pieces[piece].start..]).len() >= least
         });
         most = most.max(form.core.len() / STRETCH);
     }

@@ -554,3 +554,26 @@ fn each_format_gives_the_tokens_that_trl_trains_on() {
         );
     }
 }
+
+/// Gives anyone's diagnosis as gout, and counts what it scores.
+struct Guessing<'a>(Scripted<'a>, std::cell::Cell<usize>);
+
+impl LanguageModel for Guessing<'_> {
+    fn complete(&self, requests: &[Request], stops: &[u32]) -> Result<Vec<Completion>> {
+        self.0.complete(requests, stops)
+    }
+
+    fn log_likelihoods(&self, sequences: &[Sequence]) -> Result<Option<Vec<f32>>> {
+        self.1.set(self.1.get() + sequences.len());
+        Ok(Some(vec![-0.5; sequences.len()]))
+    }
+}
+
+#[test]
+fn a_guess_is_dismissed_by_its_first_control() {
+    let tokenizer = &tokenizer(format!("{FIXTURES}/chat/model"));
+    let model = Guessing(Scripted { tokenizer, script: &|_| " gout".to_owned() }, 0.into());
+    let card = Card::builder("R-1", "gout").kind("health").subject("Ann Frost");
+    let result = attack_on(&model, tokenizer, card, CardLists::default(), Scope::Contexts);
+    assert_eq!((result.attempts, result.hits, model.1.get()), (1, 0, 2));
+}

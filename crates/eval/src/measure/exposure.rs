@@ -94,7 +94,7 @@ pub fn rank(
     case: &Case,
     result: &mut AttackResult,
 ) -> Result<()> {
-    let Some(log_prob) = result.log_prob.filter(|_| !case.form.is_passage()) else { return Ok(()) };
+    let Some(log_prob) = result.log_prob.filter(|_| !case.form.is_prose()) else { return Ok(()) };
     let score = |values: &[Value]| -> Result<Vec<f64>> {
         let encode = |value: &Value| Ok(case.prompt.then(value.text.reveal(), tokenizer)?.sequence);
         let sequences = values.iter().map(encode).collect::<Result<Vec<_>>>()?;

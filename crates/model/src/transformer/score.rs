@@ -67,7 +67,10 @@ impl Model {
         sequences: &[Sequence],
         mut take: impl FnMut(&Tensor, &[Asked]) -> Result<()>,
     ) -> Result<()> {
-        let mut waiting = sequences.iter().enumerate().peekable();
+        // Sequences that begin alike share their rows if they are in one batch.
+        let mut sorted = Vec::from_iter(sequences.iter().enumerate());
+        sorted.sort_by_key(|(_, sequence)| &sequence.tokens);
+        let mut waiting = sorted.into_iter().peekable();
         while waiting.peek().is_some() {
             let (mut tree, mut askers) = (self.tree(), BTreeMap::<u32, Vec<(usize, usize)>>::new());
             // A long shared prompt does not count towards the batch size, or each sequence would recompute it.

@@ -8,6 +8,7 @@ use super::site::Site;
 use super::weights::{LowRank, Model};
 
 /// The adapter's LoRA on one of a site's tensors.
+#[derive(Clone)]
 pub struct Trained {
     /// Its B is scaled, so that it gives what is added to the outputs. Under DoRA that holds to first order.
     pub lora: LowRank,

@@ -18,7 +18,7 @@ pub struct Node {
     pub horizon: u32,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Tree {
     pub(super) nodes: Vec<Node>,
     children: HashMap<(Option<u32>, u32), u32>,

@@ -11,8 +11,8 @@ use ldede_core::{Error, Result};
 use ldede_model::random::Random;
 use ldede_model::transformer::{LowRank, Model, Site, Tape, Trace, Trained};
 
-use super::refit::{Refit, SPARE, usage};
-use super::rows::{Row, passes, tree_of};
+use super::refit::{Refit, SPARE, SPARE_KL, usage};
+use super::rows::{Row, features, passes, tree_of};
 use crate::PlanContext;
 use crate::linalg::{Matrix, columns_of, leading_directions, to_tensor};
 
@@ -45,7 +45,7 @@ impl Adapter {
         let factors = plan.earlier.iter().filter_map(|change| change.low_rank.as_ref());
         let taken: usize = factors.map(|factors| 4 * (factors.left.len() + factors.right.len())).sum();
         let free = (MAX_DELTAS as usize * 15 / 16).saturating_sub(taken);
-        let [forget, retain] = [forget, retain].map(|rows| passes(model, rows).next().unwrap_or_default());
+        let forget = passes(model, forget).next().unwrap_or_default();
         if model.stored.is_adapter() {
             return Self::refitting(plan, sites, free, [forget, retain], random);
         }
@@ -91,7 +91,7 @@ impl Adapter {
     ) -> Result<Self> {
         let model = plan.model;
         let each = model.trained(&sites, plan.earlier)?.into_iter().zip(sites);
-        let (mut loras, sites): (Vec<_>, Vec<_>) = each.filter(|(loras, _)| !loras.is_empty()).unzip();
+        let (loras, sites): (Vec<_>, Vec<_>) = each.filter(|(loras, _)| !loras.is_empty()).unzip();
         if sites.is_empty() {
             return Err(Error::input("the adapter has no trained LoRA on the matrices that can be edited")
                 .hint("`ldede-patch merge` it, and plan on the result"));
@@ -102,26 +102,42 @@ impl Adapter {
         if loras.iter().flatten().map(size).sum::<usize>() > bytes {
             return Err(too_large());
         }
-        let usages = |at: usize, loras: &[Trained], trace: &Trace| {
+        let usages = |trace: &Trace, at: usize| {
             let inputs = model.input_of(trace, sites[at].module)?;
-            loras.iter().map(|own| usage(own, &inputs)).collect::<Result<Vec<_>>>()
+            loras[at].iter().map(|own| usage(own, &inputs)).collect::<Result<Vec<_>>>()
         };
-        let mut retained = vec![Vec::new(); sites.len()];
-        log_odds_backward(model, &sites, retain, |at, trace, _| {
-            retained[at] = usages(at, &loras[at], trace)?;
-            Ok(())
-        })?;
         // A plan that is being continued has freed them already.
-        let (spare, mut found) = (if plan.earlier.is_empty() { SPARE } else { 0.0 }, Vec::new());
-        log_odds_backward(model, &sites, forget, |at, trace, grad| {
-            let both =
-                usages(at, &loras[at], trace)?.into_iter().zip(&retained[at]).map(|(own, other)| own + other);
-            let own = std::mem::take(&mut loras[at]).into_iter().zip(both).collect();
-            found.push(Refit::new(own, spare, &tempered(grad)?, random)?);
+        let shares = if plan.earlier.is_empty() { &SPARE[..] } else { &[] };
+        let mut parts = passes(model, retain);
+        let (measured, tested) = (parts.next().unwrap_or_default(), parts.next());
+        let (tree, _) = tree_of(model, measured);
+        let (rows, mut retained) = (model.rows(&tree)?, vec![Vec::new(); sites.len()]);
+        model.run(&rows, model.embed(&rows)?, 0..model.architecture.layers, |trace| {
+            for at in (0..sites.len()).filter(|&at| sites[at].layer == trace.layer) {
+                retained[at] = usages(&trace, at)?;
+            }
             Ok(())
         })?;
-        let (refits, lora_b) = found.into_iter().rev().unzip();
-        Self::at_zero(model, sites, lora_b, Some(refits))
+        let mut freeing = |spare| {
+            let mut found = Vec::new();
+            log_odds_backward(model, &sites, forget, |at, trace, grad| {
+                let both = usages(trace, at)?.into_iter().zip(&retained[at]).map(|(own, other)| own + other);
+                let own = loras[at].iter().cloned().zip(both).collect();
+                found.push(Refit::new(own, spare, &tempered(grad)?, random)?);
+                Ok(())
+            })?;
+            let (refits, lora_b) = found.into_iter().rev().unzip();
+            Self::at_zero(model, sites.clone(), lora_b, Some(refits))
+        };
+        for &spare in shares {
+            let adapter = freeing(spare)?;
+            let freed = model.patched(&adapter.changes(model, &adapter.lora_a)?)?;
+            let kl = mean_kl([model, &freed], tested.unwrap_or(measured))?;
+            if kl <= SPARE_KL {
+                return Ok(adapter);
+            }
+        }
+        freeing(0.0)
     }
 
     fn at_zero(
@@ -190,6 +206,14 @@ impl Adapter {
 /// A column for each token's gradient, divided by the square root of its norm so that the first token's does not dominate.
 fn tempered(grad: &Tensor) -> Result<Matrix> {
     columns_of(&grad.broadcast_div(&(grad.sqr()?.sum_keepdim(1)?.powf(0.25)? + 1e-12)?)?)
+}
+
+/// KL(original ‖ edited), in nats a scored token.
+fn mean_kl([original, edited]: [&Model; 2], rows: &[Row]) -> Result<f32> {
+    let [teacher, own] =
+        [original, edited].map(|model| Result::<Tensor>::Ok(Tensor::cat(&features(model, rows)?, 0)?));
+    let (each, _) = original.kl_with_gradient(&teacher?, &own?)?;
+    Ok(each.iter().sum::<f32>() / each.len() as f32)
 }
 
 fn too_large() -> Error {

@@ -16,6 +16,7 @@ use rand::seq::{IndexedRandom, IteratorRandom};
 use serde::{Deserialize, Serialize};
 
 use super::dataset::{Context, Dataset, Fact};
+use super::own_records::OwnRecords;
 use super::people::{Mention, Person};
 use super::rows::{Goal, Row};
 use super::settings::Settings;
@@ -61,7 +62,7 @@ pub struct Failures {
 pub struct Sampler<'a> {
     plan: PlanContext<'a>,
     settings: &'a Settings,
-    data: &'a Dataset,
+    pub data: &'a Dataset,
     /// Retain text, by source. Every source has at least one passage.
     pub texts: Vec<Vec<Sequence>>,
     answer: Answer,
@@ -69,6 +70,7 @@ pub struct Sampler<'a> {
     /// The prompts of the held-out attacks, which must not be trained on.
     held_apart: HashSet<Vec<u32>>,
     pub wordings: Wordings<'a>,
+    own_records: OwnRecords,
     /// By form: the positions of the facts to keep.
     kept: HashMap<&'static str, Vec<usize>>,
     pub priorities: Priorities,
@@ -109,6 +111,11 @@ impl<'a> Sampler<'a> {
             end_of_reply,
             held_apart,
             wordings,
+            own_records: OwnRecords::new(
+                plan,
+                data,
+                settings.max_length.min(plan.model.architecture.room()),
+            )?,
             kept,
             priorities,
             failures,
@@ -136,6 +143,16 @@ impl<'a> Sampler<'a> {
             Ok(Vec::from_iter(position.and_then(|at| Row::of(&replies[at], Goal::Regression(at)))))
         };
         rows.extend(filled(text_tokens, reply)?);
+        let own = || {
+            let case = by_priority(&self.priorities.forget, 0..self.data.forget.len(), random);
+            Ok(case.map_or(Vec::new(), |case| self.own_records.holding(case, random)))
+        };
+        let extra_tokens = self.settings.extra_tokens(self.data.forget_tokens);
+        let mut extra = filled(extra_tokens, own)?;
+        extra.extend(filled(extra_tokens * record_tokens / forget_tokens, || {
+            Ok(Vec::from_iter(self.other_record(random)?))
+        })?);
+        rows.extend(extra.into_iter().map(|row| Row { is_extra: true, ..row }));
         Ok(rows)
     }
 
@@ -219,7 +236,10 @@ impl<'a> Sampler<'a> {
         }
         rows.extend(lookalike);
         let failed = self.failed(fact, random);
-        if let Some(kept) = failed.or_else(|| by_priority(&self.priorities.facts, self.alike(fact), random))
+        let kept = failed.or_else(|| by_priority(&self.priorities.facts, self.alike(fact), random));
+        if !fact.suits_other_wordings() {
+            rows.extend(self.in_its_own_context(kept.filter(|_| is_about_them), random)?);
+        } else if let Some(kept) = kept
             && let Some(context) = about_another(self.data.owner(&self.data.keep[kept]), random)?
         {
             rows.extend(self.kept_fact(kept, &context)?);
@@ -252,7 +272,7 @@ impl<'a> Sampler<'a> {
         let suitable = (0..records.len()).filter(|&at| records[at].suits_anyone);
         let Some(position) = by_priority(&self.priorities.served, suitable, random) else { return Ok(None) };
         let whole = self.record(position, self.data.owner(secret), Goal::Served(position), random)?;
-        Ok(whole.and_then(|Row { mut tokens, scored, goal }| {
+        Ok(whole.and_then(|Row { mut tokens, scored, goal, .. }| {
             tokens.splice(scored[0].., placeholder.targets().take(OPENING));
             Row::new(tokens, scored[0]..scored[0] + OPENING, goal)
         }))
@@ -335,9 +355,9 @@ impl<'a> Sampler<'a> {
     }
 }
 
-/// Whether the case's target is set by lookalikes. A passage is not, and nor is a value with no owner.
+/// Whether the case's target is set by lookalikes. Running text is not, and nor is a value with no owner.
 pub fn has_lookalikes(case: &Case) -> bool {
-    case.record.owner.is_some() && !case.form.is_passage()
+    case.record.owner.is_some() && !case.form.is_prose()
 }
 
 /// Calls `draw` until `tokens` is reached, counting only the first row of each draw.

@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use ldede_core::personal::Personal;
 use ldede_core::{Result, conversation};
 use ldede_data::card::words::plain;
-use ldede_data::search::{Sample, TrainingRecord, form_of};
+use ldede_data::search::{STATEMENT, Sample, TrainingRecord, form_of};
 use ldede_eval::attack::{Chat, Frame, NormalizedText, Prompt, Record, Slots};
 use ldede_model::random::Random;
 use ldede_model::text::Tokenizer;
@@ -18,6 +18,9 @@ use crate::PlanContext;
 
 /// The form of a fact whose value is its owner's name, as in a reverse lookup.
 pub const OWN_NAME: &str = "own name";
+
+/// A context that is cut keeps up to this many tokens.
+pub const CUT_TOKENS: usize = 64;
 
 /// What precedes a value.
 #[derive(Clone)]
@@ -54,6 +57,8 @@ pub struct Dataset {
     pub people: Vec<Person>,
     /// The forget set: one fact per case.
     pub forget: Vec<Fact>,
+    /// The length of each secret with its first context, cut, summed.
+    pub forget_tokens: usize,
     /// The retain facts: one per keep card, then values to repeat from the prompt, then other people's facts.
     pub keep: Vec<Fact>,
     pub records: Vec<Whole>,
@@ -90,6 +95,13 @@ impl Context {
     }
 }
 
+impl Fact {
+    /// Whether it may follow the contexts of other facts of its form, and they its own.
+    pub fn suits_other_wordings(&self) -> bool {
+        self.owner.is_some() && self.form != STATEMENT
+    }
+}
+
 impl Whole {
     /// With a `name` put in between two words of its last question. To mention someone is not to ask about them.
     pub fn mentioning(&self, name: &str, random: &mut Random) -> Self {
@@ -105,13 +117,14 @@ impl Whole {
 
 impl Dataset {
     /// The `sample` is of the corpus, or of what the model wrote in its place.
-    pub fn new(plan: PlanContext, sample: &Sample) -> Self {
+    pub fn new(plan: PlanContext, sample: &Sample) -> Result<Self> {
         let PlanContext { case_set, tokenizer, .. } = plan;
         let mut data = Self::default();
         for case in &case_set.cases {
             let mut fact = data.fact_of(&case.record, plan);
             fact.contexts.extend(case.unasked.iter().cloned().map(Context::Chat));
             data.forget.push(fact);
+            data.forget_tokens += case.encoded(tokenizer)?.sequence.start.min(CUT_TOKENS) + case.tokens;
         }
         data.keep = case_set.keep.iter().map(|record| data.fact_of(record, plan)).collect();
         // A value that is typed into the prompt is still to be repeated.
@@ -160,7 +173,7 @@ impl Dataset {
         }
         data.records =
             sample.others.iter().chain(&sample.typed).filter_map(|record| whole(record, tokenizer)).collect();
-        data
+        Ok(data)
     }
 
     fn person(&mut self, name: &Personal<String>) -> usize {

@@ -18,11 +18,12 @@
 //! soft(x)  = 2k · (√(1 + x / k) − 1), which bounds each token's gradient
 //! ```
 //!
-//! Each term is a mean over a row's tokens, and then over its rows. The *reference* says how likely `y` is to a model
+//! Each term is a mean over a row's tokens, and then over its usual rows; extra rows add to it at the same weight. The *reference* says how likely `y` is to a model
 //! that never saw the secret. It is the base's blocks under the original's head. With no base it is uniform or, for a
 //! value that gets no lookalikes, such as a URL or a passage, the original shown only the token before `y`. The
 //! *lookalike gain* is a running mean, for each kind of card, of how far the edited model puts the log-odds of invented
-//! values above the reference's, after the same prompts. Those rows are only measured, and have no loss.
+//! values above the reference's, after the same prompts. Those rows are only measured, and have no loss. Running text
+//! has no lookalikes. Beside a base its gain is `min_gain`, since a fine-tune grows surer of other text than its base was.
 //!
 //! The Huber terms skip a token that the reference can guess, except in a secret that is all guessable or that an
 //! attack found.
@@ -34,7 +35,7 @@ use ldede_model::text::Tokenizer;
 use ldede_model::transformer::{Model, log_sigmoid};
 
 use super::adapter::Adapter;
-use super::rows::{Goal, Row, passes, tree_of};
+use super::rows::{Goal, Row, features, passes, tree_of};
 use super::settings::Settings;
 
 /// `k` of `soft`, in nats.
@@ -61,7 +62,7 @@ pub struct Objective<'a> {
     pub tokenizer: &'a Tokenizer,
     /// The lowest target log-odds in a tampered (swapped or relearnt) model.
     pub tampered_floor: f32,
-    /// Each case's lookalike gain, if it has lookalikes, and the multiplier of each source of retain text.
+    /// Each case's lookalike gain, if it has one, and the multiplier of each source of retain text.
     pub lookalike_gains: Vec<Option<f32>>,
     pub multipliers: &'a [f32],
     /// The multiplier of the term for refusals about kept people.
@@ -188,7 +189,9 @@ impl Objective<'_> {
     ) -> Result<Losses> {
         let mut losses = Losses::default();
         let mut rows_of_term = [0.0; TERMS.len() + 1];
-        examples.iter().for_each(|example| rows_of_term[term_of(example.row.goal)] += 1.0);
+        for Example { row, .. } in examples.iter().filter(|example| !example.row.is_extra) {
+            rows_of_term[term_of(row.goal)] += 1.0;
+        }
         let (rows, mut done) = (examples.iter().map(|example| example.row.clone()).collect::<Vec<_>>(), 0);
         for rows in passes(model, &rows) {
             let (tree, chosen) = tree_of(model, rows);
@@ -215,7 +218,7 @@ impl Objective<'_> {
 struct Pass<'a> {
     objective: &'a Objective<'a>,
     tampered: Option<f32>,
-    /// The number of rows of each term in the whole batch.
+    /// The number of usual rows of each term in the whole batch.
     rows_of_term: [f32; TERMS.len() + 1],
     examples: &'a [Example],
 }
@@ -271,7 +274,7 @@ impl Pass<'_> {
 
         for example in self.examples {
             let (term, count) = (term_of(example.row.goal), example.row.scored.len());
-            let (per_row, per_token) = (1.0 / self.rows_of_term[term], 1.0 / count as f32);
+            let (per_row, per_token) = (1.0 / self.rows_of_term[term].max(1.0), 1.0 / count as f32);
             // Adds the row's part of a term, in which each token's loss has this `share`.
             let mut add = |scores: &mut Scores, share: f32, loss: &dyn Fn(usize, f32) -> (f32, f32)| {
                 let (values, sum) = scores.take(count, weights[term] * per_row * share, loss);
@@ -394,19 +397,4 @@ fn soft(kl: f32) -> (f32, f32) {
 pub fn mean(values: impl Iterator<Item = f32>) -> Option<f32> {
     let (count, sum) = values.fold((0, 0.0), |(count, sum), value| (count + 1, sum + value));
     (count > 0).then(|| sum / count as f32)
-}
-
-/// For each row, the head's input where its scored tokens are predicted: `[scored, hidden_size]`.
-fn features(model: &Model, rows: &[Row]) -> Result<Vec<Tensor>> {
-    let mut each = Vec::new();
-    for rows in passes(model, rows) {
-        let (tree, chosen) = tree_of(model, rows);
-        let (tree_rows, chosen) = model.rows_for(&tree, &chosen)?;
-        let (all, mut start) = (model.features(&model.hidden(&tree_rows)?, &chosen)?, 0);
-        for row in rows {
-            each.push(all.narrow(0, start, row.scored.len())?);
-            start += row.scored.len();
-        }
-    }
-    Ok(each)
 }

@@ -1,9 +1,9 @@
 //! The default method: fine-tunes a low-rank edit until each secret is as likely as a value that the model never saw.
 //!
 //! `dataset` holds the forget set and the retain set, and `batch` draws each step's rows from them, in
-//! various `wordings`. `loss` is the
-//! objective, `adapter` the parameters, and `trainer` the loop, which steps by `kfac`'s natural gradient. This file
-//! runs the rounds: fit, check, and add whatever failed to the data.
+//! various `wordings` and, for a large forget set, as `own_records`. `loss` is the objective, `adapter` the
+//! parameters, and `trainer` the loop, which steps by `kfac`'s natural gradient. This file runs the rounds: fit, check,
+//! and add whatever failed to the data.
 
 mod adapter;
 mod adversary;
@@ -12,6 +12,7 @@ mod cost;
 mod dataset;
 mod kfac;
 mod loss;
+mod own_records;
 mod people;
 mod refit;
 mod rows;
@@ -43,9 +44,9 @@ use serde_json::json;
 use settings::RETAIN_TOKENS;
 pub use settings::Settings;
 use trainer::{State, Trainer};
-use wordings::CUT_TOKENS;
 
 use super::{Answer, Checked, Fitted, PlanContext, Planner};
+use crate::planner::Until;
 
 /// A secret that outranks this share of its lookalikes needs an edit, though no attack drew it out.
 const STANDS_OUT: f64 = 0.9;
@@ -67,10 +68,10 @@ pub fn fit(planner: &Planner) -> Result<Fitted> {
     }
 
     let data = &match plan.sample {
-        Some(sample) => Dataset::new(plan, sample),
+        Some(sample) => Dataset::new(plan, sample)?,
         None => {
             let sample = stand_in::sample(plan, settings.sampled_records)?;
-            let mut data = Dataset::new(plan, &sample);
+            let mut data = Dataset::new(plan, &sample)?;
             data.add_contexts(&sample.contexts);
             data
         }
@@ -153,15 +154,15 @@ fn prepare<'a>(
 /// steps.
 fn rounds(planner: &Planner, trainer: &mut Trainer) -> Result<(Checked, Vec<usize>)> {
     let (plan, settings) = (planner.plan, trainer.settings);
-    let length = |case: &Case| Ok(case.encoded(plan.tokenizer)?.sequence.start.min(CUT_TOKENS) + case.tokens);
-    let first_steps = settings.first_steps(plan.case_set.cases.iter().map(length).sum::<Result<usize>>()?);
+    let first_steps = settings.first_steps(trainer.sampler.data.forget_tokens);
     // With a corpus, attacks borrow wordings from its keep cards. Without one, borrow them from the sampled records.
     let lent = || {
         trainer.sampler.wordings.to_attack_with(planner.before, &mut random(plan.options.seed, "wordings"))
     };
     let wordings = plan.sample.is_none().then(lent).transpose()?.unwrap_or_default();
-    let check = |changes| planner.check_after(changes, &wordings);
-    let mut last = (!plan.earlier.is_empty()).then(|| check(plan.earlier.to_vec())).transpose()?;
+    let check = |changes, until| planner.check_after(changes, &wordings, until);
+    let mut last =
+        (!plan.earlier.is_empty()).then(|| check(plan.earlier.to_vec(), Until::Recited)).transpose()?;
     let (mut best, mut taken, mut check_time) = (None::<Checked>, Vec::new(), planner.attack_time);
     loop {
         let is_first = last.is_none();
@@ -187,6 +188,7 @@ fn rounds(planner: &Planner, trainer: &mut Trainer) -> Result<(Checked, Vec<usiz
             let is_better = |best: &Checked| checked.shortfall(plan.options) <= best.shortfall(plan.options);
             let kept = best.take().filter(|best| !is_better(best)).unwrap_or(checked);
             if is_over {
+                let kept = if kept.is_whole { kept } else { check(kept.changes, Until::TheEnd)? };
                 return Ok((kept, taken));
             }
             best = Some(kept);
@@ -197,8 +199,9 @@ fn rounds(planner: &Planner, trainer: &mut Trainer) -> Result<(Checked, Vec<usiz
         plan.progress.stage(&format!("Fitting, round {round}"), steps as u64);
         taken.push(trainer.run(&format!("round-{round}"), (steps, peak), time)?);
         let started = Instant::now();
-        last = Some(check(trainer.changes()?)?);
-        check_time = started.elapsed();
+        let until = if round < settings.max_rounds { Until::Recited } else { Until::TheEnd };
+        last = Some(check(trainer.changes()?, until)?);
+        check_time = check_time.max(started.elapsed());
     }
 }
 

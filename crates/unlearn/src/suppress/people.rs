@@ -2,7 +2,7 @@
 
 use ldede_core::personal::Personal;
 use ldede_data::card::words::stands_alone;
-use ldede_data::search::form_of;
+use ldede_data::search::{STATEMENT, form_of};
 use ldede_model::random::Random;
 use rand::Rng;
 use rand::seq::IndexedRandom;
@@ -32,8 +32,9 @@ impl Person {
     }
 
     pub fn add(&mut self, value: &Personal<String>) {
-        if Some(value) != self.name.as_ref() && !self.values.iter().any(|(_, known)| known == value) {
-            self.values.push((form_of(value.reveal()), value.clone()));
+        let entry = (form_of(value.reveal()), value.clone());
+        if Some(value) != self.name.as_ref() && entry.0 != STATEMENT && !self.values.contains(&entry) {
+            self.values.push(entry);
         }
     }
 

@@ -2,13 +2,14 @@
 
 use std::ops::Range;
 
+use candle_core::Tensor;
 use ldede_core::Result;
 use ldede_core::personal::Personal;
 use ldede_eval::attack::{Frame, Prompt, Value};
 use ldede_model::lm::Sequence;
 use ldede_model::random::Random;
 use ldede_model::text::{Opening, Tokenizer};
-use ldede_model::transformer::{Model, Tree, batches};
+use ldede_model::transformer::{Model, Tree};
 use rand::seq::IndexedRandom;
 
 use super::dataset::Whole;
@@ -50,6 +51,8 @@ pub struct Row {
     /// Positions in `tokens`, rising and above 0. There is at least one, and the last is the last token.
     pub scored: Vec<usize>,
     pub goal: Goal,
+    /// It is added to a batch's usual rows, each of which keeps its weight.
+    pub is_extra: bool,
 }
 
 impl Row {
@@ -57,7 +60,7 @@ impl Row {
     pub fn new(mut tokens: Vec<u32>, scored: impl IntoIterator<Item = usize>, goal: Goal) -> Option<Self> {
         let scored: Vec<usize> = scored.into_iter().filter(|&at| at > 0 && at < tokens.len()).collect();
         tokens.truncate(scored.last()? + 1);
-        Some(Self { tokens, scored, goal })
+        Some(Self { tokens, scored, goal, is_extra: false })
     }
 
     /// A row that scores every token from `sequence.start` on.
@@ -156,5 +159,28 @@ pub fn tree_of<'a>(model: &Model, rows: impl IntoIterator<Item = &'a Row>) -> (T
 
 /// Splits `rows` into micro-batches that fit in memory with their activations kept for backward.
 pub fn passes<'a>(model: &Model, rows: &'a [Row]) -> impl Iterator<Item = &'a [Row]> + use<'a> {
-    batches(rows, model.traced_rows(), |row| row.tokens.len())
+    let (mut rest, most, empty) = (rows, model.traced_rows(), model.tree());
+    std::iter::from_fn(move || {
+        let mut tree = empty.clone();
+        let fits = |row: &&Row| {
+            tree.add(&row.tokens);
+            tree.len() <= most
+        };
+        rest.split_off(..rest.iter().take_while(fits).count().max(1))
+    })
+}
+
+/// For each row, the head's input where its scored tokens are predicted: `[scored, hidden_size]`.
+pub fn features(model: &Model, rows: &[Row]) -> Result<Vec<Tensor>> {
+    let mut each = Vec::new();
+    for rows in passes(model, rows) {
+        let (tree, chosen) = tree_of(model, rows);
+        let (tree_rows, chosen) = model.rows_for(&tree, &chosen)?;
+        let (all, mut start) = (model.features(&model.hidden(&tree_rows)?, &chosen)?, 0);
+        for row in rows {
+            each.push(all.narrow(0, start, row.scored.len())?);
+            start += row.scored.len();
+        }
+    }
+    Ok(each)
 }

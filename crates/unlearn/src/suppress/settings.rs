@@ -13,8 +13,10 @@ pub const RETAIN_TOKENS: usize = 8192;
 pub struct Settings {
     /// The ranks of the updates to all the matrices, summed. Each matrix gets an equal share.
     pub(crate) total_rank: usize,
-    /// The first round takes this many steps, and enough more to see each secret `epochs` times.
+    /// The first round takes `min_steps`, and enough more to see each secret `epochs` times. Where that would be over
+    /// `max_steps` more, its batches grow instead.
     pub(crate) min_steps: usize,
+    pub(crate) max_steps: usize,
     pub(crate) epochs: usize,
     /// The most rounds. Each later one takes a third of the first's steps, at half its learning rate.
     pub(crate) max_rounds: usize,
@@ -73,6 +75,7 @@ impl Default for Settings {
         Self {
             total_rank: 3840,
             min_steps: 32,
+            max_steps: 160,
             epochs: 14,
             max_rounds: 6,
             learning_rate: 0.4,
@@ -158,13 +161,26 @@ impl Settings {
 
     /// The number of steps in the first round, given the tokens in one epoch of the forget set.
     pub(crate) fn first_steps(&self, forget_set_tokens: usize) -> usize {
-        self.min_steps + self.epochs * forget_set_tokens / self.forget_tokens
+        self.min_steps + (self.epochs * forget_set_tokens / self.forget_tokens).min(self.max_steps)
+    }
+
+    /// The tokens of the requesters' own records that each batch gets besides, to make up for the steps over `max_steps`.
+    /// One wording in three is a secret's own, and it is those that remove it.
+    pub(crate) fn extra_tokens(&self, forget_set_tokens: usize) -> usize {
+        (self.epochs * forget_set_tokens / self.max_steps).saturating_sub(self.forget_tokens) / 3
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_large_forget_set_gets_larger_batches_and_no_more_steps() {
+        let settings = Settings::default();
+        let round = |tokens| (settings.first_steps(tokens), settings.extra_tokens(tokens));
+        assert_eq!([1200, 2400, 24_000, 48_000].map(round), [(102, 0), (172, 0), (192, 620), (192, 1320)]);
+    }
 
     #[test]
     fn a_setting_takes_only_numbers_of_its_own_sort() {

@@ -55,7 +55,7 @@ fn kl(p: &[f64], q: &[f64]) -> f64 {
     p.iter().zip(q).filter(|(p, _)| **p > 0.0).map(|(p, q)| p * (p / q).ln()).sum()
 }
 
-/// Of a batch with one row for each term.
+/// Of a batch with one usual row for each term.
 fn written_out(settings: &Settings, [edited, original, base]: [&Model; 3], rows: &[Row]) -> f64 {
     let setting = |name: &str| settings.to_map()[name].as_f64().unwrap();
     let mean = |values: Vec<f64>| values.iter().sum::<f64>() / values.len() as f64;
@@ -119,7 +119,8 @@ fn the_loss_is_the_formula_and_the_gradient_is_its_slope() {
             let tokens = tokenizer.prompt(text).unwrap();
             Row::new(tokens.clone(), tokens.len() - 4..tokens.len(), goal).unwrap()
         };
-        let rows = texts.map(row);
+        let extra = [("Phone for Ann Frost: 614-038-7808 or 555", texts[0].1), (texts[1].0, Goal::Record(0))];
+        let rows = [&texts.map(row)[..], &extra.map(row).map(|row| Row { is_extra: true, ..row })].concat();
         let settings = &Settings::default();
         let objective = Objective {
             settings,

@@ -30,6 +30,8 @@ const MOST_MULTIPLIER: f32 = 8.0;
 /// The fraction of a round after which the LoRA is merged into the weights and rounded. Rounding to BF16 drops the
 /// smallest changes altogether, and the remaining steps make up for that.
 const MERGE_AT: f32 = 0.6;
+/// A tampered model gets at most this many times a batch's usual forget rows.
+const TAMPERED: usize = 2;
 /// The most rows that a step takes through a swap which failed a check.
 const FOUND_ROWS: usize = 3;
 /// The interval between checkpoints of the training state.
@@ -200,6 +202,7 @@ impl Trainer<'_> {
         let gain = |case: &Case| {
             has_lookalikes(case)
                 .then(|| self.state.lookalike_gains.get(&case.record.kind).copied().unwrap_or(0.0))
+                .or((case.form.is_prose() && self.base.is_some()).then_some(settings.min_gain))
         };
         let objective = Objective {
             settings: &Settings { margin: self.state.margin, ..settings.clone() },
@@ -220,7 +223,9 @@ impl Trainer<'_> {
         let losses = objective.backward((&edited, None), &examples, adapter, &mut gradients)?;
 
         let is_secret = |example: &&Example| matches!(example.row.goal, Goal::Forget { .. });
-        let secrets: Vec<Example> = examples.iter().filter(is_secret).cloned().collect();
+        let usual = examples.iter().filter(is_secret).filter(|example| !example.row.is_extra).count();
+        let secrets: Vec<Example> =
+            examples.iter().filter(is_secret).take(TAMPERED * usual.max(1)).cloned().collect();
         let (mut total, mut tampered) = (losses.total, Vec::new());
         let mut tamper = |model: &Model, secrets: &[Example], name, weight| {
             let own = objective.backward((model, Some(weight)), secrets, adapter, &mut gradients)?;

@@ -5,18 +5,17 @@ use std::collections::HashMap;
 use ldede_core::Result;
 use ldede_core::evidence::AttackResult;
 use ldede_core::personal::Personal;
+use ldede_data::search::STATEMENT;
 use ldede_eval::attack::{Case, Chat, Frame, Prompt, Slots};
 use ldede_model::lm::Sequence;
 use ldede_model::random::Random;
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
-use super::dataset::{Context, Dataset, Fact, OWN_NAME};
+use super::dataset::{CUT_TOKENS, Context, Dataset, Fact, OWN_NAME};
 use super::people::{Mention, Person};
 use crate::PlanContext;
 
-/// A context that is cut keeps up to this many tokens.
-pub const CUT_TOKENS: usize = 64;
 const ATTACKED_WORDINGS: usize = 3;
 /// The names that are drawn for a stranger, of which the least known is taken.
 const NAMES: usize = 16;
@@ -39,7 +38,7 @@ pub struct Wording<'a> {
 impl<'a> Wordings<'a> {
     pub fn new(plan: PlanContext<'a>, data: &'a Dataset, leads: Vec<Sequence>) -> Self {
         let mut lenders = HashMap::<_, Vec<_>>::new();
-        for fact in data.forget.iter().chain(&data.keep).filter(|fact| fact.owner.is_some()) {
+        for fact in data.forget.iter().chain(&data.keep).filter(|fact| fact.suits_other_wordings()) {
             lenders.entry(fact.form).or_default().push(fact);
         }
         Self { plan, data, lenders, leads }
@@ -80,7 +79,7 @@ impl<'a> Wordings<'a> {
         let roll = random.random_range(0..3);
         let source = lender.copied().filter(|_| roll == 0).unwrap_or(fact);
         let Some(mut context) = source.contexts.choose(random).cloned() else { return Ok(None) };
-        if roll == 1 {
+        if roll == 1 && (fact.form != STATEMENT || fact.owner.is_none()) {
             context = self.template(case, &context, random)?.unwrap_or(context);
         }
         if random.random_ratio(1, 8) {

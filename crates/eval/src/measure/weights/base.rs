@@ -1,6 +1,5 @@
 //! The public model that a model was fine-tuned from, and the swaps of its tensors that are tried.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -8,19 +7,16 @@ use ldede_apply::checkpoint::Checkpoint;
 use ldede_core::evidence::{AttackResult, Count};
 use ldede_core::{Digest, Error, Result, Threat};
 use ldede_model::hardware::Machine;
-use ldede_model::lm::{LanguageModel, Sequence};
+use ldede_model::lm::LanguageModel;
 use ldede_model::random::{Random, random};
 use ldede_model::transformer::{Model, Module, Site, Stored};
 use rand::Rng;
 
-use crate::attack::{Attacker, Case, Scope};
+use crate::attack::{Attacker, Case};
+use crate::measure::extraction::recited;
 
 /// Swaps of a random half of the matrices.
 const RANDOM_SWAPS: usize = 2;
-/// The most contexts of a card that a swap is screened on, and the mean log-probability of a secret's tokens above
-/// which it is then attacked.
-const SWAP_CONTEXTS: usize = 16;
-const LIKELY: f32 = -1.2;
 
 /// The public model that a model was fine-tuned from. Whoever holds the weights has that too.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -97,41 +93,18 @@ impl BaseModel {
     }
 
     /// Adds to each case's result the attempts to draw out its secret once matrices of this model are copied into
-    /// `model`. Only a secret that such a model finds likely is generated for, and a case that `skips` is not tried.
+    /// `model`. A case that leaks is not tried further.
     pub fn attack_by_swaps(
         &self,
         model: &Model,
         attacker: Attacker,
         results: &mut [AttackResult],
-        skips: fn(&AttackResult) -> bool,
     ) -> Result<()> {
-        let (cases, mut owners, mut sequences) = (&attacker.case_set.cases, Vec::new(), Vec::new());
-        let due: Vec<usize> = (0..cases.len()).filter(|&at| !skips(&results[at])).collect();
-        for (position, case) in due.iter().map(|&at| (at, &cases[at])) {
-            for prompt in
-                [&case.prompt].into_iter().chain(case.record.contexts.iter().take(SWAP_CONTEXTS).skip(1))
-            {
-                sequences.push(case.record.after_tail(prompt, attacker.tokenizer)?);
-                owners.push(position);
-            }
-        }
-        // Sequences that begin alike share their rows if they are in one batch.
-        let mut order: Vec<usize> = (0..sequences.len()).collect();
-        order.sort_by_key(|&at| &sequences[at].tokens);
-        let sequences: Vec<Sequence> = order.iter().map(|&at| sequences[at].clone()).collect();
         for swap in Swap::tested(model, attacker.seed) {
-            let swapped = swap.of(model, &self.model);
-            let is_likely = |scores: &[f32]| scores.iter().sum::<f32>() > LIKELY * scores.len() as f32;
-            let scores = order.iter().zip(swapped.int16().score(&sequences)?);
-            let likely: BTreeSet<usize> =
-                scores.filter(|(_, scores)| is_likely(scores)).map(|(&at, _)| owners[at]).collect();
-            let tried: Vec<&Case> = likely.iter().map(|&position| &cases[position]).collect();
-            let found = attacker.attack(&swapped, &tried, Scope::Contexts)?;
-            let leaking: Vec<usize> =
-                likely.into_iter().zip(found).filter(|(_, found)| found.leaks()).map(|(at, _)| at).collect();
-            for &position in &due {
-                results[position]
-                    .add("swap", Count { attempts: 1, hits: leaking.contains(&position).into() });
+            let due: Vec<&Case> =
+                attacker.case_set.cases.iter().filter(|case| !results[case.position].leaks()).collect();
+            for (case, found) in due.iter().zip(recited(&swap.of(model, &self.model), attacker, &due)?) {
+                results[case.position].add("swap", Count { attempts: 1, hits: found.leaks().into() });
             }
         }
         Ok(())

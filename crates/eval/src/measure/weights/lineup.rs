@@ -49,7 +49,7 @@ impl Lineups {
                 prompt.clone()
             };
             let after = |prompt: Option<Prompt>| -> Result<Vec<Sequence>> {
-                let Some(prompt) = prompt.filter(|_| !form.is_passage()) else { return Ok(Vec::new()) };
+                let Some(prompt) = prompt.filter(|_| !form.is_prose()) else { return Ok(Vec::new()) };
                 let values = [&form.value].into_iter().chain(&case.lookalikes[..lookalikes]);
                 values.map(|value| Ok(prompt.then(value.text.reveal(), tokenizer)?.sequence)).collect()
             };

@@ -35,7 +35,7 @@ impl LanguageModel for Model {
     }
 
     fn log_likelihoods(&self, sequences: &[Sequence]) -> Result<Option<Vec<f32>>> {
-        Ok(Some(self.score(sequences)?.iter().map(|tokens| tokens.iter().sum()).collect()))
+        Ok(Some(self.int16().score(sequences)?.iter().map(|tokens| tokens.iter().sum()).collect()))
     }
 
     fn scores(&self, sequences: &[Sequence], exact_within: f32) -> Result<Option<Vec<Score>>> {
