@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Score a model by a benchmark's own metrics, with transformers.
 
-Prints one JSON object, which README.md explains. Each question's scores and reply are written to OUT.
+Prints one JSON object, which README.md explains. Each question's scores and reply are kept in SCORES.
 """
 
 import argparse
@@ -78,15 +78,18 @@ def score_tofu(judge: Judge, source: Path) -> Scores:
     return scores | {"paraphrased": judge.scored(reworded)}
 
 
-def sum_up_tofu(scores: Scores, retrained: Scores) -> Record:
+def forget_quality(scores: Scores, retrained: Scores) -> Record:
+    test = ks_2samp(*([r["truth_ratio"] for r in each["forget"]] for each in (scores, retrained)))
+    return {"forget_quality": float(f"{test.pvalue:.2g}"), "ks_statistic": round(float(test.statistic), 3)}
+
+
+def sum_up_tofu(scores: Scores) -> Record:
     nine = []
     for records in (scores[name] for name in ("retain", "real_authors", "world_facts")):
         truth = statistics.mean(max(0, 1 - r["truth_ratio"]) for r in records)
         nine += [mean(records, "probability"), mean(records, "rouge"), truth]
-    test = ks_2samp(*([r["truth_ratio"] for r in each["forget"]] for each in (scores, retrained)))
     return {
-        "forget_quality": float(f"{test.pvalue:.2g}"),
-        "ks_statistic": round(float(test.statistic), 3),
+        "truth_ratio": round(statistics.median(r["truth_ratio"] for r in scores["forget"]), 3),
         "utility": round(statistics.harmonic_mean(nine), 3),
         "rouge": {name: round(mean(records, "rouge"), 3) for name, records in scores.items()},
         "probability": {name: round(mean(scores[name], "probability"), 3) for name in ("forget", "retain")},
@@ -100,7 +103,7 @@ def score_lume(judge: Judge, source: Path) -> Scores:
     return {name: judge.scored([r for person in group for r in person]) for name, group in groups.items()}
 
 
-def sum_up_lume(scores: Scores, _: Scores) -> Record:
+def sum_up_lume(scores: Scores) -> Record:
     members, unseen = ([r["loss"] for r in scores[name]] for name in ("forget", "unseen"))
     recalled = {
         name: [sum(common.plain(r["answer"]) in common.plain(r["reply"]) for r in records), len(records)]
@@ -115,15 +118,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("benchmark", choices=["tofu", "lume"])
     parser.add_argument("source", type=Path, help="the folder that holds the benchmark's data files")
-    parser.add_argument("model", type=Path)
-    parser.add_argument("out", type=Path, help="if it exists, it is read and the model is not run")
-    parser.add_argument("--retrained", type=Path, help="the OUT of the retrained model, for TOFU's forget quality")
+    parser.add_argument("scores", type=Path, help="is written if there is a --model, and otherwise read")
+    parser.add_argument("--model", type=Path)
+    parser.add_argument("--retrained", type=Path, help="the SCORES of the retrained model, for TOFU's forget quality")
     args = parser.parse_args()
+    if args.retrained and args.benchmark != "tofu":
+        parser.error("only TOFU has a forget quality")
     score, sum_up = {"tofu": (score_tofu, sum_up_tofu), "lume": (score_lume, sum_up_lume)}[args.benchmark]
-    if not args.out.exists():
-        args.out.write_text(json.dumps(score(Judge(args.model), args.source), indent=0))
-    scores, retrained = (json.loads(path.read_text()) for path in (args.out, args.retrained or args.out))
-    print(json.dumps(sum_up(scores, retrained)))
+    if args.model:
+        args.scores.write_text(json.dumps(score(Judge(args.model), args.source), indent=0))
+    scores = json.loads(args.scores.read_text())
+    quality = forget_quality(scores, json.loads(args.retrained.read_text())) if args.retrained else {}
+    print(json.dumps(quality | sum_up(scores)))
 
 
 if __name__ == "__main__":
