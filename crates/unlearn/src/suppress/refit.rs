@@ -16,7 +16,7 @@ use crate::linalg::{Cholesky, Matrix, columns_of, leading_directions, orthonorma
 /// The weakest directions of a LoRA are spare if together they give at most such a share of its squared output. The
 /// first share is taken that costs the retain set no more KL than [`SPARE_KL`].
 pub const SPARE: [f64; 3] = [0.02, 0.005, 0.001];
-pub const SPARE_KL: f32 = 0.002;
+pub const SPARE_KL: f32 = 0.01;
 /// Shrinks the directions in which B is weak, since A would have to change very much for them.
 const RIDGE: f64 = 1e-3;
 
