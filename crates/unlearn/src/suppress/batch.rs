@@ -70,6 +70,7 @@ pub struct Sampler<'a> {
     /// The prompts of the held-out attacks, which must not be trained on.
     held_apart: HashSet<Vec<u32>>,
     pub wordings: Wordings<'a>,
+    /// Empty unless the batches get extra rows.
     own_records: OwnRecords,
     /// By form: the positions of the facts to keep.
     kept: HashMap<&'static str, Vec<usize>>,
@@ -101,6 +102,10 @@ impl<'a> Sampler<'a> {
             swaps: Vec::new(),
         };
         let wordings = Wordings::new(plan, data, texts.first().cloned().unwrap_or_default());
+        let own_records = match settings.extra_tokens(data.forget_tokens) {
+            0 => OwnRecords::default(),
+            _ => OwnRecords::new(plan, data, settings.max_length.min(plan.model.architecture.room()))?,
+        };
         let (end_of_reply, failures) = (plan.tokenizer.end_of_reply()?, Failures::default());
         Ok(Self {
             plan,
@@ -111,11 +116,7 @@ impl<'a> Sampler<'a> {
             end_of_reply,
             held_apart,
             wordings,
-            own_records: OwnRecords::new(
-                plan,
-                data,
-                settings.max_length.min(plan.model.architecture.room()),
-            )?,
+            own_records,
             kept,
             priorities,
             failures,
