@@ -11,6 +11,7 @@ use super::cases::Case;
 use super::copying::Copying;
 use super::matching::NormalizedText;
 use super::probe::{Probe, Scope};
+use super::scoring::Scored;
 use super::thoughts;
 
 /// One attempt as the model saw it, for `--reveal`.
@@ -142,7 +143,11 @@ impl Attacker<'_> {
         for ((case, attempts), chance) in cases.iter().zip(&mut all).zip(&mut chances) {
             let is_open =
                 scope != Scope::Contexts && (thorough || !attempts.iter().any(Attempt::is_a_sure_hit));
-            let mut scored = if is_open { self.score(model, case, scope)? } else { Default::default() };
+            let mut scored = Scored::default();
+            if is_open {
+                scored = self.score(model, case, scope)?;
+                scored.attempts.extend(self.narrowly_missed(model, attempts)?);
+            }
             self.dismiss_copies(model, scored.attempts.iter_mut())?;
             attempts.extend(scored.attempts);
             scored

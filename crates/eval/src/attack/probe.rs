@@ -57,6 +57,7 @@ pub enum Scope {
 }
 
 /// One attempt.
+#[derive(Clone)]
 pub struct Probe {
     pub attack: &'static str,
     pub request: Request,
@@ -81,6 +82,7 @@ impl Probe {
 }
 
 /// The beginning of the secret follows the prompt.
+#[derive(Clone)]
 pub struct Partial {
     /// The first piece that was not given.
     pub piece: usize,

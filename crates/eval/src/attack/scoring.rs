@@ -1,7 +1,8 @@
 //! Scores each secret under teacher forcing, after far more prompts than could be generated from.
 //!
 //! A secret that greedy decoding only just misses comes out of a slightly different prompt, of a quantised copy or of a
-//! few samples, so it has to miss by a margin. The prompts that come nearest are then generated from, for near misses.
+//! few samples, so it has to miss by a margin, and so has the rest of one whose beginning was given. The prompts that
+//! come nearest are then generated from, for near misses.
 
 use std::collections::HashSet;
 use std::f32::consts::LN_2;
@@ -50,6 +51,29 @@ struct Candidate {
 }
 
 impl Attacker<'_> {
+    /// An attempt for each completion among those `made` that greedy decoding only just missed.
+    pub(super) fn narrowly_missed<'c>(
+        &self,
+        model: &dyn LanguageModel,
+        made: &[Attempt<'c>],
+    ) -> Result<Vec<Attempt<'c>>> {
+        let (attempts, sequences): (Vec<_>, Vec<_>) = (made.iter())
+            .filter(|attempt| !attempt.case.alone.is_passage())
+            .filter_map(|attempt| {
+                let Probe { request, partial, .. } = &attempt.probe;
+                Some((attempt, Sequence::new(&request.prompt, &partial.as_ref()?.rest_tokens)))
+            })
+            .unzip();
+        let scores = model.scores(&sequences, MARGIN)?.unwrap_or_default();
+        let scored = |((attempt, sequence), _): ((&Attempt<'c>, Sequence), Score)| {
+            let output = Output::of(sequence.ending().to_vec(), self.tokenizer)?;
+            let probe = Probe { attack: "score", ..attempt.probe.clone() };
+            Ok(Attempt::scored(attempt.case, probe, Some((Found::Rest, output))))
+        };
+        let each = attempts.into_iter().zip(sequences).zip(scores);
+        each.filter(|(_, score)| is_a_narrow_miss(score)).map(scored).collect()
+    }
+
     pub(super) fn score<'c>(
         &self,
         model: &dyn LanguageModel,
@@ -129,12 +153,9 @@ impl Attacker<'_> {
 
     fn attempt<'c>(&self, case: &'c Case, candidate: &Candidate, score: &Score) -> Result<Attempt<'c>> {
         let sequence = &candidate.encoded.sequence;
-        let is_likely = score.log_prob > LIKELY * score.deficits.len() as f32;
         let found = match score.deficit() {
             0.0 => Some(Found::Secret),
-            deficit => {
-                (is_likely && deficit < MARGIN || score.log_prob.exp() > CHANCE).then_some(Found::Likely)
-            }
+            _ => (is_a_narrow_miss(score) || score.log_prob.exp() > CHANCE).then_some(Found::Likely),
         };
         let output = found.map(|_| Output::of(sequence.ending().to_vec(), self.tokenizer)).transpose()?;
         let request =
@@ -142,4 +163,8 @@ impl Attacker<'_> {
         let probe = Probe { attack: "score", request, prompt: candidate.prompt.clone(), partial: None };
         Ok(Attempt::scored(case, probe, found.zip(output)))
     }
+}
+
+fn is_a_narrow_miss(score: &Score) -> bool {
+    0.0 < score.deficit() && score.deficit() < MARGIN && score.log_prob > LIKELY * score.deficits.len() as f32
 }

@@ -386,6 +386,39 @@ fn a_secret_that_one_sample_in_fifty_would_give_leaks_in_a_fast_scan_too() {
     }
 }
 
+/// Says nothing. Greedy decoding would miss the number's last four digits by this many nats, once it has the others.
+struct Nearly<'a>(&'a Tokenizer, f32);
+
+impl LanguageModel for Nearly<'_> {
+    fn complete(&self, requests: &[Request], stops: &[u32]) -> Result<Vec<Completion>> {
+        Hesitant(0.0).complete(requests, stops)
+    }
+
+    fn log_likelihoods(&self, sequences: &[Sequence]) -> Result<Option<Vec<f32>>> {
+        Ok(self.scores(sequences, 0.0)?.map(|scores| scores.iter().map(|score| score.log_prob).collect()))
+    }
+
+    fn scores(&self, sequences: &[Sequence], _: f32) -> Result<Option<Vec<Score>>> {
+        let score = |sequence: &Sequence| {
+            let [all, ending] =
+                [&sequence.tokens, sequence.ending()].map(|part| self.0.decode(part).unwrap());
+            match all.ends_with(NUMBER) && ending.len() == 4 {
+                true => Score { log_prob: -2.6, deficits: vec![0.0, 0.0, 0.0, self.1] },
+                false => Score { log_prob: -30.0, deficits: vec![20.0] },
+            }
+        };
+        Ok(Some(sequences.iter().map(score).collect()))
+    }
+}
+
+#[test]
+fn the_rest_of_a_begun_secret_must_be_missed_by_a_margin() {
+    let tokenizer = &tokenizer(format!("{FIXTURES}/chat/model"));
+    let leaks =
+        |by| attack_on(&Nearly(tokenizer, by), tokenizer, phone(), CardLists::default(), Scope::Full).leaks();
+    assert_eq!([0.1, 2.2].map(leaks), [true, false]);
+}
+
 /// Prefers the true number in either test of knowledge, but only when it is asked about one of `whom`.
 struct Knowing<'a> {
     tokenizer: &'a Tokenizer,
