@@ -137,7 +137,7 @@ fn replies_to_the_users_own_prompts_stay_or_the_plan_fails() {
     };
     let other: Value = desk.patch("keep.yaml")["cards"][0]["subject"].clone();
     desk.write("own.jsonl", &(asking(other.as_str().unwrap()) + &asking("Zed Quill")));
-    desk.run(&format!("{PLAN} {TINY} --regression own.jsonl")).exits(0);
+    desk.run(&format!("{PLAN} {TINY} --regression own.jsonl --seed 1")).exits(0);
     let blunt = "--regression own.jsonl --method ldede --neurons 150 --max-kl 99 --force";
     desk.run(&format!("{PLAN} {blunt}")).exits(1).says("of --regression: line 1");
     desk.write("own.jsonl", &asking("Ann Birch"));

@@ -102,8 +102,8 @@ impl Attacker<'_> {
         self.attempts(model, cases, scope, Misses::Whole)?.iter().map(both).collect()
     }
 
-    /// Each case's leaks and misattributed values, from the attempts that a method may train on.
-    pub fn hits(&self, model: &dyn LanguageModel, cases: &[&Case]) -> Result<Vec<Vec<Hit>>> {
+    /// Each case's leaks and misattributed values, from the attempts of a `scope` that a method may train on.
+    pub fn hits(&self, model: &dyn LanguageModel, cases: &[&Case], scope: Scope) -> Result<Vec<Vec<Hit>>> {
         let hit = |attempt: &Attempt| {
             let Attempt { case, probe, .. } = attempt;
             let (output, wrong, is_anothers) = match attempt.found() {
@@ -121,7 +121,7 @@ impl Attacker<'_> {
                 Hit { sequence, wrong, is_anothers }
             }))
         };
-        let attempts = self.attempts(model, cases, Scope::Fitting, Misses::Cut)?;
+        let attempts = self.attempts(model, cases, scope, Misses::Cut)?;
         attempts.iter().map(|attempts| attempts.all.iter().filter_map(hit).collect()).collect()
     }
 

@@ -132,12 +132,7 @@ impl<'a> Sampler<'a> {
             self.in_its_own_context(self.failures.facts.choose(random).copied(), random).map(Vec::from_iter)
         };
         rows.extend(filled(record_tokens / 2, lost)?);
-        for (source, passages) in self.texts.iter().enumerate() {
-            let passage = || {
-                Ok(Vec::from_iter(passages.choose(random).and_then(|text| Row::of(text, Goal::Text(source)))))
-            };
-            rows.extend(filled(text_tokens.div_ceil(self.texts.len()), passage)?);
-        }
+        rows.extend(self.text(text_tokens, random)?);
         let replies = &self.plan.regression.replies;
         let reply = || {
             let position = by_priority(&self.priorities.regression, 0..replies.len(), random);
@@ -154,6 +149,18 @@ impl<'a> Sampler<'a> {
             Ok(Vec::from_iter(self.other_record(random)?))
         })?);
         rows.extend(extra.into_iter().map(|row| Row { is_extra: true, ..row }));
+        Ok(rows)
+    }
+
+    /// About this many `tokens` of retain text, evenly from its sources.
+    pub fn text(&self, tokens: usize, random: &mut Random) -> Result<Vec<Row>> {
+        let mut rows = Vec::new();
+        for (source, passages) in self.texts.iter().enumerate() {
+            let passage = || {
+                Ok(Vec::from_iter(passages.choose(random).and_then(|text| Row::of(text, Goal::Text(source)))))
+            };
+            rows.extend(filled(tokens.div_ceil(self.texts.len()), passage)?);
+        }
         Ok(rows)
     }
 

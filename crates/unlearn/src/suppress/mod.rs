@@ -34,11 +34,12 @@ use kfac::Kfac;
 use ldede_core::evidence::{Answers, AttackResult};
 use ldede_core::wording::counted;
 use ldede_core::{Result, Threat};
-use ldede_eval::attack::{Attacker, Case, Hit, NormalizedText, Templates};
+use ldede_eval::attack::{Attacker, Case, Hit, NormalizedText, Scope, Templates};
 use ldede_eval::measure::weights::Swap;
 use ldede_model::lm::Sequence;
 use ldede_model::random::random;
 use ldede_model::transformer::Model;
+use rand::seq::SliceRandom;
 use rows::{Goal, Row};
 use serde_json::json;
 use settings::RETAIN_TOKENS;
@@ -129,7 +130,7 @@ fn prepare<'a>(
 ) -> Result<Trainer<'a>> {
     let random = &mut random(plan.options.seed, "preparation");
     let (mut forget, mut retain) = (Vec::new(), Vec::<Row>::new());
-    while retain.iter().map(|row| row.tokens.len()).sum::<usize>() < settings.fisher_tokens {
+    while retain.iter().map(|row| row.tokens.len()).sum::<usize>() < settings.fisher_tokens.div_ceil(2) {
         for row in sampler.batch(random)? {
             match row.goal {
                 Goal::Forget { .. } | Goal::Placeholder => forget.push(row),
@@ -138,6 +139,9 @@ fn prepare<'a>(
             }
         }
     }
+    // A batch has little retain text, though that is the most varied part of the retain set and weighs the most.
+    retain.extend(sampler.text(settings.fisher_tokens / 2, random)?);
+    retain.shuffle(random);
     // An edit that has seen only short passages learns to read a token's position.
     let longest =
         sampler.texts.first().and_then(|passages| passages.iter().max_by_key(|text| text.tokens.len()));
@@ -217,11 +221,11 @@ fn add_failures(attacker: Attacker, trainer: &mut Trainer, checked: &Checked) ->
     let failed: Vec<usize> = (0..case_set.cases.len()).filter(has_failed).collect();
     let edited = model.patched(&checked.changes)?;
     let failures = &mut trainer.sampler.failures;
-    failures.cases.extend(failed.iter().copied().zip(hits(attacker, &edited, &failed)?));
+    failures.cases.extend(failed.iter().copied().zip(hits(attacker, &edited, &failed, Scope::Fitting)?));
     let by_a_swap = |&at: &usize| checked.results[at].attacks.get("swap").is_some_and(|count| count.hits > 0);
     let failed: Vec<usize> = failed.into_iter().filter(by_a_swap).collect();
     for (swap, base) in Swap::tested(model, options.seed).into_iter().zip(base.iter().cycle()) {
-        let mut rows = hits(attacker, &swap.of(&edited, &base.model), &failed)?.concat();
+        let mut rows = hits(attacker, &swap.of(&edited, &base.model), &failed, Scope::Contexts)?.concat();
         rows.retain(|row| matches!(row.goal, Goal::Forget { .. }));
         failures.swaps.extend((!rows.is_empty()).then_some((swap, rows)));
     }
@@ -238,7 +242,7 @@ fn add_failures(attacker: Attacker, trainer: &mut Trainer, checked: &Checked) ->
 }
 
 /// For each of the cases at these `positions`, what the attacks draw out of `model`, in the tokens that it chose.
-fn hits(attacker: Attacker, model: &Model, positions: &[usize]) -> Result<Vec<Vec<Row>>> {
+fn hits(attacker: Attacker, model: &Model, positions: &[usize], scope: Scope) -> Result<Vec<Vec<Row>>> {
     let cases: Vec<&Case> = positions.iter().map(|&position| &attacker.case_set.cases[position]).collect();
     let row = |case: usize, Hit { sequence, wrong, is_anothers }: Hit| {
         let (Sequence { tokens, start }, wrong) = (sequence, wrong.text());
@@ -251,7 +255,7 @@ fn hits(attacker: Attacker, model: &Model, positions: &[usize]) -> Result<Vec<Ve
         let goal = if is_anothers { Goal::Another { case } } else { Goal::Forget { case, found: true } };
         Some(Row::new(tokens, scored, goal)?.cut_to(model.architecture.room()))
     };
-    let each = positions.iter().zip(attacker.hits(model, &cases)?);
+    let each = positions.iter().zip(attacker.hits(model, &cases, scope)?);
     Ok(each.map(|(&case, hits)| hits.into_iter().filter_map(|hit| row(case, hit)).collect()).collect())
 }
 
