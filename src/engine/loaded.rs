@@ -8,7 +8,7 @@ use ldede_apply::patch::Adapter;
 use ldede_core::{Digest, Result, Silent, files};
 use ldede_model::Loaded;
 use ldede_model::gguf::is_gguf;
-use ldede_model::hardware::{Hardware, Machine};
+use ldede_model::hardware::Hardware;
 use ldede_model::text::Tokenizer;
 use ldede_model::transformer::{Model, Stored};
 
@@ -18,7 +18,6 @@ use crate::models::with_base;
 pub struct Engine {
     /// What patches call the model.
     pub(super) name: String,
-    pub(super) machine: Machine,
     pub(super) model: Model,
     pub(super) tokenizer: Tokenizer,
 }
@@ -43,16 +42,16 @@ impl Engine {
             true => Loaded::of_gguf(path, None, &machine)?,
             false => Loaded::of_checkpoint(with_base(Checkpoint::open(path)?, base, &Silent)?, &machine)?,
         };
-        Ok(Self::new(loaded, machine, None))
+        Ok(Self::new(loaded, None))
     }
 
     /// Without a `name`, the model is called after its folder, or after its GGUF file.
-    pub(crate) fn new(Loaded { model, tokenizer }: Loaded, machine: Machine, name: Option<&str>) -> Self {
+    pub(crate) fn new(Loaded { model, tokenizer }: Loaded, name: Option<&str>) -> Self {
         let own = || match &model.stored {
             Stored::Checkpoint(tensors) => files::name_of(&files::resolved(tensors.checkpoint.folder())),
             Stored::Gguf(gguf) => files::name_of(gguf.path()),
         };
-        Self { name: name.map_or_else(own, str::to_owned), machine, model, tokenizer }
+        Self { name: name.map_or_else(own, str::to_owned), model, tokenizer }
     }
 
     /// The model's safetensors checkpoint. Fails for a GGUF file.
@@ -78,13 +77,13 @@ impl Engine {
 
     /// Why the model will run far more slowly than the user may expect, if it will.
     pub(crate) fn slowness(&self) -> Option<String> {
-        if self.model.budget.is_mapped() && !self.machine.device.is_cpu() {
+        if self.model.budget.is_mapped() && !self.model.device().is_cpu() {
             return Some(
                 "the weights do not fit the GPU, so they are sent to it for each product, which is slow"
                     .into(),
             );
         }
-        self.machine.passed_over.as_ref().map(|cause| format!("running on the CPU: {cause}"))
+        self.model.machine.passed_over.as_ref().map(|cause| format!("running on the CPU: {cause}"))
     }
 }
 

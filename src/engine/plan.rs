@@ -151,7 +151,7 @@ impl Engine {
                 .at(options.corpus[0].display())
                 .hint("give the text that the model was trained on, and not a scrubbed copy; or leave out --corpus"));
         }
-        let base = options.base.load(options.threat, &self.model, &self.machine)?;
+        let base = options.base.load(options.threat, &self.model)?;
         if options.threat == Threat::Weights && options.base == Base::Unknown && base.is_none() {
             progress.warn(&format!("this plan cannot pass: {NO_BASE}"));
         }
@@ -187,7 +187,7 @@ impl Engine {
         }
         let (seed, base) = (options.seed, inputs.base.as_ref().map(BaseModel::as_control));
         let attacker = Attacker::new(tokenizer, templates, &case_set, seed);
-        ldede_unlearn::estimate(model, &self.machine, &lexicon, attacker, (options, sample), progress)?;
+        ldede_unlearn::estimate(model, &lexicon, attacker, (options, sample), progress)?;
         case_set.join(model, tokenizer, CHUNK, |chunk| !step_cache.is_shard() || step_cache.does(chunk))?;
         case_set.hear_everyday_replies(
             model,
@@ -263,7 +263,7 @@ impl Engine {
         settings.extend([("seed".into(), options.seed.into()), ("max_kl".into(), options.max_kl.into())]);
         settings.extend(options.quantize.map(|quantize| ("quantize".into(), quantize.name().into())));
         settings.extend(options.rehearse.then(|| ("rehearsal".into(), true.into())));
-        settings.insert("device".into(), self.machine.to_string().into());
+        settings.insert("device".into(), self.model.machine.to_string().into());
         let method = MethodRecord { name: options.method.name().into(), settings };
         Ok(Draft { name: self.name.clone(), changes: fitted.checked.changes, method, cards, evidence })
     }

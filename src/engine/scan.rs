@@ -252,7 +252,7 @@ impl Engine {
         if options.quantize.is_some() && self.served().is_some() {
             return Err(Error::input("a GGUF file is scanned as it is stored, with no --quantize"));
         }
-        let base = options.base.load(options.threat, &self.model, &self.machine)?;
+        let base = options.base.load(options.threat, &self.model)?;
         let templates = &Templates::load(&options.templates)?;
         let changes = options.patch.as_ref().map(|patch| patch.changes(self.checkpoint()?)).transpose()?;
         let tokenizer = &self.tokenizer;

@@ -8,6 +8,8 @@ use ldede_core::interrupt::Stop;
 use ldede_core::{Error, Result};
 use sysinfo::{MemoryRefreshKind, Pid, Process, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
 
+use crate::cache::Cache;
+
 /// Why the CUDA build could not be loaded, if this one runs in its place.
 pub static CUDA_FAILURE: OnceLock<String> = OnceLock::new();
 
@@ -44,6 +46,8 @@ pub struct Machine {
     pub memory: u64,
     /// The CPU's memory budget, when the device has memory of its own.
     pub host_memory: Option<u64>,
+    /// The weights that are packed for the CPU, of all the models on this machine.
+    pub cache: Cache,
     /// Why [`Device::Auto`] did not take the GPU that this build is for.
     pub passed_over: Option<String>,
     /// Cancellation flag, which the model checks at every layer.
@@ -116,6 +120,7 @@ impl Hardware {
             device,
             memory,
             host_memory: gpu_memory.and(Some(host_memory)),
+            cache: Cache::new(memory / 2),
             passed_over,
             stop: Stop::default(),
         })

@@ -1,6 +1,7 @@
 //! Runs a language model: the transformer with its gradients, its tokenizer and chat template, and GGUF files.
 
 pub mod binding;
+mod cache;
 mod config;
 #[cfg(test)]
 mod fixtures;

@@ -12,7 +12,6 @@ use ldede_eval::lexicon::Lexicon;
 use ldede_eval::measure::retain::{MASKED_MEASURED, MASKED_PASSAGE, MEASURED, MEASURED_SAMPLES};
 use ldede_eval::measure::weights::{self, Base};
 use ldede_eval::resume::CHUNK;
-use ldede_model::hardware::Machine;
 use ldede_model::matmul::Matmul;
 use ldede_model::relevance::{Locator, PATH_STEPS, traced_rows};
 use ldede_model::transformer::{HEAD_ROWS, Model};
@@ -37,13 +36,12 @@ const MANY_EPOCHS: f64 = 30.0;
 /// Says what a whole plan needs, and refuses one that cannot fit.
 pub fn estimate(
     model: &Model,
-    machine: &Machine,
     lexicon: &Lexicon,
     attacker: Attacker,
     (options, corpus): (&PlanOptions, Option<&Sample>),
     progress: &dyn Progress,
 ) -> Result<()> {
-    let shape = &*model.architecture;
+    let (shape, machine) = (&*model.architecture, &model.machine);
     let case_set = attacker.case_set;
     let cases = case_set.cases.len();
     let cards = case_set.cases.iter().filter(|case| !case.past).count().max(1);
@@ -111,8 +109,7 @@ pub fn estimate(
     let traced = (model.traced_rows().max(longest) as u64 * model.traced_bytes()) as f64;
     let logits = (8 * HEAD_ROWS * shape.vocabulary) as f64;
     let edited = cost.edited
-        * (shape.inputs_of(shape.last_site(0)) * shape.hidden_size) as f64
-        * if budget.is_mapped() { 4.0 } else { 8.0 };
+        * (shape.inputs_of(shape.last_site(0)) * shape.hidden_size * model.patched_bytes()) as f64;
     let base = if matches!(options.base, Base::Model(_)) { budget.weights } else { 0 };
     let copy = base + options.quantize.map_or(0, |_| budget.copy());
     let work = cost.bytes + edited + traced.max(cached.min(budget.batch() as f64)) + logits;
@@ -126,14 +123,14 @@ pub fn estimate(
     if let Some(allowed) = host_memory {
         check_fit(host_bytes, allowed, "the CPU's memory", options.method)?;
     }
+    // Packed weights only save time, so they get what is left.
+    machine.cache.resize((budget.total / 2).min(budget.total - bytes));
     let (needed, allowed) = (size_in_words(bytes), size_in_words(budget.total));
     let (speed, int16_speed) = (product_speed(model)?, product_speed(&model.int16())?);
     let seconds = (exact / speed + int16 / int16_speed + cost.host_operations / host_speed()?) / EFFICIENCY;
     let time = Duration::try_from_secs_f64(seconds).unwrap_or_default();
     progress.note(&format!(
-        "on {}{}, a whole plan needs about {needed} of the {allowed} allowed, and about {} if its checks go as usual",
-        machine,
-        if budget.is_mapped() { " with the weights left in their file" } else { "" },
+        "on {machine}, a whole plan needs about {needed} of the {allowed} allowed, and about {} if its checks go as usual",
         HumanDuration(time.max(Duration::from_secs(1))),
     ));
     if let Some(corpus) = corpus {

@@ -41,7 +41,7 @@ pub(super) fn load_checkpoint(
     name: Option<&str>,
     console: &Console,
 ) -> Result<Engine> {
-    Ok(with_warning(Engine::new(Loaded::of_checkpoint(checkpoint, &machine)?, machine, name), console))
+    Ok(with_warning(Engine::new(Loaded::of_checkpoint(checkpoint, &machine)?, name), console))
 }
 
 pub(super) fn with_warning(engine: Engine, console: &Console) -> Engine {

@@ -133,7 +133,6 @@ impl Scan {
                 with_warning(
                     Engine::new(
                         ldede_model::Loaded::of_gguf(Path::new(model), tokenizer.as_deref(), &machine)?,
-                        machine,
                         None,
                     ),
                     console,

@@ -1,6 +1,7 @@
 //! How many rows (one per token) a batch may have within the model's memory budget.
 
 use super::architecture::DeltaNet;
+use super::site::Module;
 use super::tree::batches;
 use super::weights::Model;
 use crate::lm::Sequence;
@@ -36,6 +37,11 @@ impl Model {
             None => shape.lender_to(layer).map_or(2 * shape.heads_of(layer).key_width(), |_| 0),
         };
         4 * ((0..shape.layers).map(kept).sum::<usize>() + shape.hidden_size) as u64
+    }
+
+    /// Bytes per weight of a matrix that a patch edits, in the patched model.
+    pub fn patched_bytes(&self) -> usize {
+        self.blocks[0][Module::AttentionOut].matrix.patched_bytes()
     }
 
     fn most_rows(&self) -> usize {

@@ -88,7 +88,7 @@ impl Tape<'_> {
         let Self { model, rows, chosen, mut traces, hidden, .. } = self;
         let mut gradient = model.features_back(&hidden, chosen, grad_features, rule)?;
         while let Some(trace) = traces.pop() {
-            model.stop.heed();
+            model.machine.stop.heed();
             let watch = &mut |place, grad: &Tensor| watch(&trace, place, grad);
             gradient =
                 model.block_back((rows, &trace), &gradient, (rule, to_input || !traces.is_empty()), watch)?;

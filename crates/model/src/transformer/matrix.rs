@@ -1,8 +1,9 @@
-//! A weight matrix: held on the device, or decoded to F32 from the memory-mapped file at each use.
+//! A weight matrix: held on a GPU, or read from the memory-mapped file and packed for the CPU as it is needed.
 
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use candle_core::{DType, Device, Tensor};
 use ldede_apply::patch::Float;
@@ -12,18 +13,20 @@ use rayon::prelude::*;
 use super::Quantize;
 use super::architecture::Layout;
 use super::held::{Held, Holding};
-use super::ops::Precision;
+use super::ops::{Packed, Precision};
 use super::stored::{Stored, StoredTensor};
+use crate::cache::Share;
+use crate::hardware::Machine;
 use crate::matmul::Matmul;
 
 /// Elements that one parallel task decodes to F32.
 const RUN: usize = 1 << 17;
-/// Elements in a strip, the rows of a mapped matrix that are decoded at once: few enough to stay in the CPU's cache.
-const STRIP: usize = 1 << 20;
-/// With fewer rows, a strip's product is slow. Tests take two, so that their tiny matrices have several strips.
-const STRIP_ROWS: usize = if cfg!(test) { 2 } else { 128 };
-/// The most parallel tasks that one matmul's strips are divided among.
-const TASKS: usize = 16;
+/// The most elements that are decoded and packed at once. Tests take few, so that their tiny matrices have several
+/// strips.
+const STRIP: usize = if cfg!(test) { 1 << 10 } else { 1 << 25 };
+
+/// FLOPs of all matmuls with weights so far, for benchmarks to compare with the hardware's peak.
+pub static OPERATIONS: AtomicU64 = AtomicU64::new(0);
 
 /// One tensor of the file.
 #[derive(Clone)]
@@ -47,12 +50,15 @@ pub struct Matrix {
     order: Option<Arc<Vec<usize>>>,
     rounding: Option<(Quantize, Layout)>,
     held: Option<Held>,
+    /// A form of each strip for each transposition and precision that it is multiplied in.
+    packed: Arc<Share>,
 }
 
 impl Matrix {
-    pub(super) fn mapped(stored: &Stored, parts: Vec<Part>, columns: usize, device: &Device) -> Self {
-        let (place, device) = (stored.place().into(), device.clone());
-        Self { place, device, parts, columns, order: None, rounding: None, held: None }
+    pub(super) fn mapped(stored: &Stored, parts: Vec<Part>, columns: usize, machine: &Machine) -> Self {
+        let (place, device) = (stored.place().into(), machine.device.clone());
+        let packed = Arc::new(machine.cache.share());
+        Self { place, device, parts, columns, order: None, rounding: None, held: None, packed }
     }
 
     pub fn ordered(self, order: Option<Vec<usize>>) -> Self {
@@ -60,7 +66,8 @@ impl Matrix {
     }
 
     pub fn rounded(&self, quantize: Quantize, layout: Layout) -> Self {
-        Self { rounding: Some((quantize, layout)), held: None, ..self.clone() }
+        let packed = Arc::new(self.packed.sibling());
+        Self { rounding: Some((quantize, layout)), held: None, packed, ..self.clone() }
     }
 
     pub fn held(self, holding: Holding) -> Result<Self> {
@@ -72,22 +79,20 @@ impl Matrix {
             _ => DType::F32,
         };
         // Cast on the CPU: casting on the device would leave behind an F32 buffer of twice the matrix's size.
-        let held =
+        let tensor =
             Self { device: Device::Cpu, ..self.clone() }.whole()?.to_dtype(dtype)?.to_device(&self.device)?;
-        Ok(Self { held: Some(Held::new(held, holding)), ..self })
+        Ok(Self { held: Some(Held { tensor, holding }), ..self })
     }
 
-    /// The whole matrix as F32. Releases the mapped file's pages.
+    /// The bytes that each weight takes in a patched copy. An adapter's matrices are computed as they are read.
+    pub fn patched_bytes(&self) -> usize {
+        let stored = || self.parts[0].tensor.float().map_or(0, Float::size);
+        self.held.as_ref().map_or_else(stored, |held| held.tensor.dtype().size_in_bytes())
+    }
+
+    /// The whole matrix as F32.
     pub fn whole(&self) -> Result<Tensor> {
-        let elements = self.widen(&(0..self.height()).collect::<Vec<_>>())?;
-        self.parts.iter().for_each(|part| part.tensor.release());
-        let broken = |row: &[f32]| !row.iter().fold(true, |all, x| all & x.is_finite());
-        if let Some(row) = elements.par_chunks(self.columns).with_min_len(self.run()).position_first(broken) {
-            let name = self.parts[self.locate(row).0].tensor.name();
-            let error = Error::input(format!("tensor {name} holds a value that is not finite"));
-            return Err(error.at(self.place.display()));
-        }
-        self.tensor(elements)
+        self.strip(0..self.height())
     }
 
     pub fn rows(&self, rows: &[u32]) -> Result<Tensor> {
@@ -101,29 +106,41 @@ impl Matrix {
 
     /// `x · M`.
     pub fn times(&self, x: &Tensor, precision: Precision) -> Result<Tensor> {
-        if let Some(held) = &self.held {
-            return held.times(x, precision);
-        }
-        let sum = |strips: &[Range<usize>]| {
-            let zero = Tensor::zeros((x.dim(0)?, self.columns), DType::F32, &self.device)?;
-            strips.iter().try_fold(zero, |total, rows| {
-                let part = x.narrow(1, rows.start, rows.len())?;
-                Ok((total + part.mm(&self.strip(rows)?)?)?)
-            })
-        };
-        let sums = self.share_out(sum)?;
-        Ok(sums[1..].iter().try_fold(sums[0].clone(), |total, more| total + more)?)
+        let part =
+            |rows: Range<usize>| self.product(&x.narrow(1, rows.start, rows.len())?, rows, false, precision);
+        let total = self.strips().map(part).reduce(|total, more| Ok((total? + more?)?));
+        total.unwrap_or_else(|| part(0..0))
     }
 
     /// `x · Mᵀ`.
     pub fn times_transposed(&self, x: &Tensor, precision: Precision) -> Result<Tensor> {
+        let parts = self.strips().map(|rows| self.product(x, rows, true, precision));
+        Ok(Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, 1)?)
+    }
+
+    /// `x` times one of the [`Self::strips`]. What the cache has changes no bit of it.
+    fn product(
+        &self,
+        x: &Tensor,
+        rows: Range<usize>,
+        transposed: bool,
+        precision: Precision,
+    ) -> Result<Tensor> {
+        OPERATIONS.fetch_add(2 * (x.dim(0)? * rows.len() * self.columns) as u64, Ordering::Relaxed);
         if let Some(held) = &self.held {
-            return held.times_transposed(x, precision);
+            return held.product(x, transposed);
         }
-        let products = |strips: &[Range<usize>]| {
-            strips.iter().map(|rows| Ok(x.mm(&self.strip(rows)?.t()?)?)).collect::<Result<Vec<_>>>()
+        let key = 4 * rows.start + 2 * usize::from(transposed) + precision as usize;
+        let operand = || Result::<_>::Ok(self.strip(rows)?.transpose(0, usize::from(transposed))?);
+        if !self.device.is_cpu() {
+            return Ok(x.mm(&operand()?)?);
+        }
+        let pack = || {
+            let packed = Packed::of(&operand()?, precision)?;
+            let bytes = packed.bytes();
+            Ok((packed, bytes))
         };
-        Ok(Tensor::cat(&self.share_out(products)?.concat(), 1)?)
+        Ok(self.packed.get(key, pack)?.after(x)?)
     }
 
     fn height(&self) -> usize {
@@ -134,23 +151,22 @@ impl Matrix {
         RUN.div_ceil(self.columns)
     }
 
-    /// Runs `task` in parallel on one or more groups of row strips. The grouping does not depend on the core count.
-    fn share_out<T: Send>(
-        &self,
-        task: impl Fn(&[Range<usize>]) -> Result<T> + Sync + Send,
-    ) -> Result<Vec<T>> {
+    /// The ranges of rows that are multiplied at once.
+    fn strips(&self) -> impl Iterator<Item = Range<usize>> {
+        // Quantisation needs all of an output's weights at once, and a GPU gains nothing from strips.
+        let is_whole = self.held.is_some()
+            || !self.device.is_cpu()
+            || matches!(self.rounding, Some((_, Layout::InputsByOutputs)));
         let height = self.height();
-        // Quantisation needs all of an output's weights at once, and a GPU gains nothing from small strips.
-        if matches!(self.rounding, Some((_, Layout::InputsByOutputs))) || !self.device.is_cpu() {
-            return Ok(vec![task(std::slice::from_ref(&(0..height)))?]);
-        }
-        let step = (STRIP / self.columns).clamp(STRIP_ROWS, 16 * STRIP_ROWS);
-        let strips: Vec<_> = (0..height).step_by(step).map(|start| start..height.min(start + step)).collect();
-        strips.par_chunks(strips.len().div_ceil(TASKS)).map(task).collect()
+        let step = height.div_ceil(if is_whole { 1 } else { (height * self.columns).div_ceil(STRIP).max(1) });
+        (0..height).step_by(step.max(1)).map(move |start| start..height.min(start + step))
     }
 
-    fn strip(&self, rows: &Range<usize>) -> Result<Tensor> {
-        self.tensor(self.widen(&rows.clone().collect::<Vec<_>>())?)
+    /// These `rows` as F32. Releases the mapped file's pages.
+    fn strip(&self, rows: Range<usize>) -> Result<Tensor> {
+        let elements = self.widen(&Vec::from_iter(rows))?;
+        self.parts.iter().for_each(|part| part.tensor.release());
+        self.tensor(elements)
     }
 
     /// The part that holds a row, and its place there.
@@ -172,7 +188,12 @@ impl Matrix {
             runs.filter_map(|run| Some((run[0], rest.split_off_mut(..run.len() * self.columns)?))).collect();
         runs.into_par_iter().try_for_each(|((part, row), values)| {
             let Part { tensor, skipped, .. } = &self.parts[part];
-            tensor.read(skipped + row, self.columns, values)
+            tensor.read(skipped + row, self.columns, values)?;
+            if values.iter().fold(true, |all, x| all & x.is_finite()) {
+                return Ok(());
+            }
+            let error = Error::input(format!("tensor {} holds a value that is not finite", tensor.name()));
+            Err(error.at(self.place.display()))
         })?;
         Ok(elements)
     }

@@ -30,7 +30,7 @@ pub use architecture::Architecture;
 pub use block::Trace;
 pub use grad::Tape;
 pub use head::{HEAD_ROWS, even_chunks, log_sigmoid};
-pub use held::OPERATIONS;
+pub use matrix::OPERATIONS;
 pub use ops::Rule;
 pub use rounding::Quantize;
 pub use rows::Rows;

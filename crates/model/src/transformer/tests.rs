@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::held::Holding;
 use super::{LowRank, Model, Quantize, Site, Tree};
 use crate::Loaded;
+use crate::cache::Cache;
 use crate::fixtures::{Reference, assert_close, cpu, fixture, fixtures, largest};
 use crate::hardware::{self};
 use crate::lm::{Decoding, Request, Sequence};
@@ -37,8 +38,7 @@ fn on_devices(mut loaded: Loaded, holding: Holding, test: impl Fn(&Loaded)) {
         let mut ways = vec![(Kernels::Plain, holding, machine.memory)];
         if machine.device.is_cpu() {
             ways.extend([
-                (Kernels::Fused, holding, machine.memory),
-                (Kernels::Fused, Holding::Packed, machine.memory),
+                (Kernels::Fused, Holding::Mapped, machine.memory),
                 (Kernels::Fused, Holding::Mapped, 1 << 19),
             ]);
         }
@@ -46,7 +46,7 @@ fn on_devices(mut loaded: Loaded, holding: Holding, test: impl Fn(&Loaded)) {
             println!("{machine}, {kernels:?}, {holding:?}");
             let model = Model::load_as(
                 &loaded.model.stored,
-                &hardware::Machine { memory, ..machine.clone() },
+                &hardware::Machine { memory, cache: Cache::new(memory / 16), ..machine.clone() },
                 holding,
             );
             loaded.model = Model { kernels, ..model.unwrap().masked_with(loaded.tokenizer.masking) };

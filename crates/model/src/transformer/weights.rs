@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use candle_core::{Device, Tensor};
 use ldede_core::Result;
-use ldede_core::interrupt::Stop;
 
 use super::architecture::{Architecture, Experts, Layout};
 use super::budget::Budget;
@@ -14,6 +13,7 @@ use super::ops::{Decay, DeltaHeads, Kernels, Norm, Precision};
 use super::site::Module;
 use super::stored::Stored;
 use super::tree::Tree;
+use crate::hardware::Machine;
 use crate::lm::Masking;
 
 /// A transformer. A clone shares its weights.
@@ -26,8 +26,7 @@ pub struct Model {
     pub(super) masking: Option<Masking>,
     pub budget: Budget,
     pub stored: Stored,
-    pub(super) device: Device,
-    pub(super) stop: Stop,
+    pub machine: Machine,
     /// What the checkpoint puts before its tensors' names.
     pub(super) prefix: &'static str,
     /// `[vocabulary, hidden_size]`.
@@ -154,7 +153,7 @@ impl Linear {
 
 impl Model {
     pub fn device(&self) -> &Device {
-        &self.device
+        &self.machine.device
     }
 
     pub fn masked_with(self, masking: Option<Masking>) -> Self {
@@ -169,6 +168,11 @@ impl Model {
     /// `left · right`, where neither is a weight.
     pub fn multiply(&self, left: &Tensor, right: &Tensor) -> Result<Tensor> {
         Ok(self.kernels.multiply(left, right, self.precision)?)
+    }
+
+    /// `x + left · right`. It may overwrite `x`.
+    pub fn add_product(&self, x: Tensor, left: &Tensor, right: &Tensor) -> Result<Tensor> {
+        Ok(self.kernels.add_product(x, left, right, self.precision)?)
     }
 
     /// An empty batch.

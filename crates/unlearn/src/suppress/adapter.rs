@@ -195,8 +195,8 @@ impl Adapter {
         tape.each_site(grad_features, &self.sites, |at, trace, grad| {
             if model.is_trying_out(self.sites[at]) {
                 let inputs = model.input_of(trace, self.sites[at].module)?;
-                let own = model.multiply(&inputs.t()?, &model.multiply(grad, &self.lora_b[at].t()?)?)?;
-                totals[at] = model.kernels.add(own, &totals[at])?;
+                let hidden = model.multiply(grad, &self.lora_b[at].t()?)?;
+                totals[at] = model.add_product(totals[at].clone(), &inputs.t()?, &hidden)?;
             }
             Ok(())
         })

@@ -166,6 +166,8 @@ impl Trainer<'_> {
             done = by_time.max(step as f32 / steps as f32).max(before);
             if before < MERGE_AT && (MERGE_AT..1.0).contains(&done) {
                 round.merged.clone_from(&self.adapter.lora_a);
+                // Or two patched copies would be in memory at once.
+                round.start = self.plan.model.clone();
                 round.start = self.merged(&round.merged)?;
             }
             let left =

@@ -46,7 +46,7 @@ impl Base {
 
     /// Loads it into the memory that `model` leaves, once it is clear that the threat can be tested.
     #[doc(hidden)]
-    pub fn load(&self, threat: Threat, model: &Model, machine: &Machine) -> Result<Option<BaseModel>> {
+    pub fn load(&self, threat: Threat, model: &Model) -> Result<Option<BaseModel>> {
         // An adapter's base is the one that it runs on, unless another is named.
         let beneath =
             model.stored.tensors().ok().filter(|_| model.stored.is_adapter() && *self == Self::Unknown);
@@ -78,8 +78,7 @@ impl Base {
                     "name the public model that it was fine-tuned from, or give --base none if there is none",
                 ));
         }
-        let machine =
-            Machine { memory: machine.memory.saturating_sub(model.budget.weights), ..machine.clone() };
+        let machine = Machine { memory: model.budget.total - model.budget.weights, ..model.machine.clone() };
         let base = Model::load(&stored, &machine)?;
         model.check_is_shaped_like(&base).map_err(|error| error.at(path.display()))?;
         Ok(Some(BaseModel { model: base, digest }))

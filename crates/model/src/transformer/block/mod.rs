@@ -88,7 +88,7 @@ impl Model {
         cache: Option<&LayerCache>,
     ) -> Result<(Tensor, Trace)> {
         let (block, wiring, kernels) = (&self.blocks[layer], self.architecture.wiring, self.kernels);
-        self.stop.heed();
+        self.machine.stop.heed();
         let wanted =
             |x: &Tensor| self.wanted(rows, layer).map_or(Ok(x.clone()), |rows| x.index_select(rows, 0));
 
@@ -324,16 +324,13 @@ impl Model {
     /// The outputs of one of a block's matrices, with its pending edit.
     fn edited(&self, block: &Block, module: Module, x: &Tensor) -> Result<Tensor> {
         block[module].pending.iter().try_fold(self.linear(&block[module], x)?, |output, edit| {
-            let hidden = &self.multiply(x, &edit.lora_a)?;
-            Ok(self.kernels.add(output, &self.multiply(hidden, &edit.lora_b)?)?)
+            self.add_product(output, &self.multiply(x, &edit.lora_a)?, &edit.lora_b)
         })
     }
 
     fn edited_back(&self, linear: &Linear, grad_output: &Tensor) -> Result<Tensor> {
         linear.pending.iter().try_fold(linear.back(grad_output, self.precision)?, |grad_input, edit| {
-            let through_edit =
-                self.multiply(&self.multiply(grad_output, &edit.lora_b.t()?)?, &edit.lora_a.t()?)?;
-            Ok(self.kernels.add(grad_input, &through_edit)?)
+            self.add_product(grad_input, &self.multiply(grad_output, &edit.lora_b.t()?)?, &edit.lora_a.t()?)
         })
     }
 }

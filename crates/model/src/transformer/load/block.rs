@@ -14,7 +14,7 @@ const LENGTH_EPSILON: f32 = 1e-6;
 
 impl Source<'_> {
     pub(super) fn block(&self, layer: usize) -> Result<Block> {
-        self.stop.heed();
+        self.machine.stop.heed();
         let shape = self.architecture;
         let (Architecture { names, hidden_size, wiring, .. }, heads) = (&**shape, shape.heads_of(layer));
         let (hidden_size, wiring) = (*hidden_size, *wiring);
@@ -94,7 +94,7 @@ impl Source<'_> {
         let rms_norm = |epsilon, weight| Norm { centred: false, epsilon, weight, bias: None };
         let size = heads.key_size as f32;
         let to_length = |length: f32| {
-            let weight = Tensor::new(vec![length / size.sqrt(); heads.key_size], self.device);
+            let weight = Tensor::new(vec![length / size.sqrt(); heads.key_size], &self.machine.device);
             weight.map(|weight| rms_norm(LENGTH_EPSILON / size, weight))
         };
         Ok(DeltaWeights {

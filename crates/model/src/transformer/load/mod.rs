@@ -7,9 +7,8 @@ mod tensors;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use candle_core::{Device, Tensor};
+use candle_core::Tensor;
 use ldede_apply::patch::{Change, Float};
-use ldede_core::interrupt::Stop;
 use ldede_core::{Error, Result};
 
 use super::architecture::{Architecture, Layout, Wiring};
@@ -30,7 +29,7 @@ const PER_LAYER_TABLE: &str = "embed_tokens_per_layer";
 
 impl Model {
     pub fn load(stored: &Stored, machine: &Machine) -> Result<Self> {
-        let holding = if machine.device.is_cpu() { Holding::Packed } else { Holding::Narrow };
+        let holding = if machine.device.is_cpu() { Holding::Mapped } else { Holding::Narrow };
         Self::load_as(stored, machine, holding)
     }
 
@@ -51,24 +50,14 @@ impl Model {
             Some(narrow.map_or(4, Float::size) * tensor.shape().iter().product::<usize>())
         };
         let weights = names.iter().filter_map(held_bytes).sum::<usize>() as u64;
-        let budget =
-            Budget::new(machine.memory, if holding == Holding::Mapped { 0 } else { weights }, holding);
-        Source {
-            stored,
-
-            architecture: &architecture,
-            prefix,
-            budget,
-            device: &machine.device,
-            stop: &machine.stop,
-        }
-        .model()
+        let budget = Budget::new(machine.memory, weights, holding);
+        Source { stored, architecture: &architecture, prefix, budget, machine }.model()
     }
 
     /// The model that `apply` would make of the checkpoint: the same bytes, rounding included.
     pub fn patched(&self, changes: &[Change]) -> Result<Self> {
-        let (Self { architecture, device, stop, .. }, stored) = (self, &self.stored.patched(changes)?);
-        let source = Source { stored, architecture, prefix: self.prefix, budget: self.budget, device, stop };
+        let (Self { architecture, machine, .. }, stored) = (self, &self.stored.patched(changes)?);
+        let source = Source { stored, architecture, prefix: self.prefix, budget: self.budget, machine };
         let edited: Vec<&str> = stored.tensors()?.edited().collect();
         let blocks = format!("{}{}.", self.prefix, architecture.names.blocks);
         let layer_of = |tensor: &&str| {
@@ -141,12 +130,10 @@ fn describe(stored: &Stored) -> Result<Architecture> {
 
 pub struct Source<'a> {
     stored: &'a Stored,
-
     architecture: &'a Arc<Architecture>,
     prefix: &'static str,
     budget: Budget,
-    device: &'a Device,
-    stop: &'a Stop,
+    machine: &'a Machine,
 }
 
 impl Source<'_> {
@@ -162,13 +149,12 @@ impl Source<'_> {
         let embedding = self.table(&self.outer_weight(names.embedding), vocabulary)?;
         Ok(Model {
             architecture: self.architecture.clone(),
-            kernels: if self.device.is_cpu() { Kernels::Fused } else { Kernels::Plain },
+            kernels: if self.machine.device.is_cpu() { Kernels::Fused } else { Kernels::Plain },
             precision: Precision::Exact,
             masking: None,
             budget: self.budget,
             stored: self.stored.clone(),
-            device: self.device.clone(),
-            stop: self.stop.clone(),
+            machine: self.machine.clone(),
             prefix: self.prefix,
             positions: self.architecture.rotary.is_none().then(|| self.positions()).transpose()?,
             soft_prompt: None,

@@ -38,18 +38,17 @@ impl Source<'_> {
         };
         let matrix = self.matrix(&modules.iter().map(weight).collect::<Vec<_>>())?;
         let order = projects.and_then(|layer| self.architecture.projection_order(layer));
-        let bias =
-            bias.then(|| {
-                let parts =
-                    modules.iter().map(|(module, outputs)| self.vector(&format!("{module}.bias"), *outputs));
-                let joined = Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, 0)?;
-                order.iter().try_fold(joined, |bias, order| {
-                    Ok::<_, Error>(bias.index_select(
-                        &Tensor::from_iter(order.iter().map(|&at| at as u32), self.device)?,
-                        0,
-                    )?)
-                })
-            });
+        let bias = bias.then(|| {
+            let parts =
+                modules.iter().map(|(module, outputs)| self.vector(&format!("{module}.bias"), *outputs));
+            let joined = Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, 0)?;
+            order.iter().try_fold(joined, |bias, order| {
+                Ok::<_, Error>(bias.index_select(
+                    &Tensor::from_iter(order.iter().map(|&at| at as u32), &self.machine.device)?,
+                    0,
+                )?)
+            })
+        });
         Ok(Linear {
             bias: bias.transpose()?,
             matrix: matrix.ordered(order).held(self.budget.holding)?,
@@ -68,13 +67,13 @@ impl Source<'_> {
     ) -> Result<Linear> {
         let part = Part { skipped: number * size[0], rows: size[0], ..self.part(name, shape)? };
         let matrix =
-            Matrix::mapped(self.stored, vec![part], size[1], self.device).held(self.budget.holding)?;
+            Matrix::mapped(self.stored, vec![part], size[1], self.machine).held(self.budget.holding)?;
         Ok(Linear { matrix, layout, bias: None, pending: None })
     }
 
     /// An RMS norm that has no weights, and multiplies by this `gain`.
     pub(super) fn bare_norm(&self, size: usize, gain: f32) -> Result<Norm> {
-        let weight = Tensor::new(vec![gain; size], self.device)?;
+        let weight = Tensor::new(vec![gain; size], &self.machine.device)?;
         Ok(Norm { centred: false, epsilon: self.architecture.norm_epsilon, weight, bias: None })
     }
 
@@ -85,7 +84,7 @@ impl Source<'_> {
     /// The elements of a small tensor that is not a matrix.
     pub(super) fn flattened(&self, name: &str, shape: &[usize]) -> Result<Tensor> {
         let part = self.part(name, shape)?;
-        Ok(Matrix::mapped(self.stored, vec![part], shape.iter().product(), self.device)
+        Ok(Matrix::mapped(self.stored, vec![part], shape.iter().product(), self.machine)
             .whole()?
             .squeeze(0)?)
     }
@@ -93,7 +92,7 @@ impl Source<'_> {
     /// Loads tensors of these shapes as one matrix, concatenated along the rows.
     pub(super) fn matrix(&self, tensors: &[(String, [usize; 2])]) -> Result<Matrix> {
         let parts = tensors.iter().map(|(name, shape)| self.part(name, shape)).collect::<Result<_>>()?;
-        Ok(Matrix::mapped(self.stored, parts, tensors[0].1[1], self.device))
+        Ok(Matrix::mapped(self.stored, parts, tensors[0].1[1], self.machine))
     }
 
     fn part(&self, name: &str, shape: &[usize]) -> Result<Part> {

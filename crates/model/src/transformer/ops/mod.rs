@@ -59,6 +59,8 @@ operations! {
     fn attend_back(heads: Heads, projected: &Tensor, seen: (&Visible, Option<&Tensor>), gradient: &Tensor, rule: Rule) -> Tensor;
     /// `left · right`. Either may be a transposed view.
     fn multiply(left: &Tensor, right: &Tensor, precision: Precision) -> Tensor;
+    /// `x + left · right`.
+    fn add_product(x: Tensor, left: &Tensor, right: &Tensor, precision: Precision) -> Tensor;
     /// Parts of `xᵀx` that cover its lower triangle: for each range of rows, the columns up to its end.
     fn gram(x: &Tensor, strips: &[Range<usize>], precision: Precision) -> Vec<Tensor>;
     fn log_softmax(logits: Tensor) -> Tensor;

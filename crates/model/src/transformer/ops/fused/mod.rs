@@ -13,5 +13,5 @@ mod vocabulary;
 pub use attention::{attend, attend_back, rotate};
 pub use delta_rule::{Decay, DeltaHeads, DeltaInputs};
 pub use pointwise::{activate, activate_back, add, norm, norm_back, scatter_rows};
-pub use product::{Packed, gram, multiply};
+pub use product::{Packed, add_product, gram, multiply};
 pub use vocabulary::{divergence, likeliest, log_softmax, softmax_without};

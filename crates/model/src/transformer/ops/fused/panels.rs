@@ -96,6 +96,10 @@ impl Panels {
         Ok(Self { blocks, size, scales })
     }
 
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.blocks[..])
+    }
+
     /// One panel's blocks, or an empty slice past the last panel.
     pub fn panel(&self, number: usize) -> &[Block] {
         self.blocks.get(number * self.size..(number + 1) * self.size).unwrap_or_default()

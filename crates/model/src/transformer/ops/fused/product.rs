@@ -14,6 +14,7 @@ use rayon::prelude::*;
 
 use super::lanes::add_scaled;
 use super::panels::Panels;
+use super::slices::write;
 use super::tiles::{Block, Tile, Tiler, WIDEST, WORDS, fetch};
 use crate::matmul::Matmul;
 use crate::transformer::ops::Precision;
@@ -27,40 +28,95 @@ const RUN: usize = 1024;
 /// Multiplications in one task: enough to hide the cost of handing it to a thread.
 const TASK_WORK: usize = 1 << 23;
 
-/// A matmul's right operand, packed for the CPU kernel.
-pub struct Packed {
+/// A matmul's right operand, as the CPU multiplies it fastest.
+pub enum Packed {
+    Tiled(Tiled),
+    /// It is empty, or this processor has no matmul kernel.
+    Plain(Tensor),
+}
+
+pub struct Tiled {
     tiler: Tiler,
     panels: Panels,
     shape: (usize, usize),
 }
 
+/// Where an element of a product goes: into new memory, or on top of a number.
+trait Target: Send {
+    fn put(&mut self, value: f32);
+}
+
+impl Target for MaybeUninit<f32> {
+    #[inline(always)]
+    fn put(&mut self, value: f32) {
+        self.write(value);
+    }
+}
+
+impl Target for f32 {
+    #[inline(always)]
+    fn put(&mut self, value: f32) {
+        *self += value;
+    }
+}
+
 impl Packed {
-    /// Packs `right`. None if it is empty, or if this processor has no matmul kernel.
-    pub fn of(right: &Tensor, precision: Precision) -> Result<Option<Self>> {
+    pub fn of(right: &Tensor, precision: Precision) -> Result<Self> {
         let tiler = Tiler::all(precision).next().filter(|_| right.elem_count() > 0);
-        tiler.map(|tiler| Self::with(tiler, right)).transpose()
+        tiler.map_or(Ok(Self::Plain(right.clone())), |tiler| Tiled::with(tiler, right).map(Self::Tiled))
     }
 
-    fn with(tiler: Tiler, right: &Tensor) -> Result<Self> {
-        Ok(Self { tiler, panels: Panels::right(tiler, right)?, shape: right.dims2()? })
+    pub fn bytes(&self) -> u64 {
+        (match self {
+            Self::Tiled(tiled) => tiled.panels.bytes(),
+            Self::Plain(right) => 4 * right.elem_count(),
+        }) as u64
     }
 
     /// `left` times this.
     pub fn after(&self, left: &Tensor) -> Result<Tensor> {
-        self.first_columns(left, self.shape.1)
+        self.first_columns(left, usize::MAX)
+    }
+
+    /// `left` times at `most` this many of its columns.
+    fn first_columns(&self, left: &Tensor, most: usize) -> Result<Tensor> {
+        match self {
+            Self::Tiled(tiled) => tiled.first_columns(left, most.min(tiled.shape.1)),
+            Self::Plain(right) => left.mm(&right.narrow(1, 0, most.min(right.dim(1)?))?),
+        }
+    }
+}
+
+impl Tiled {
+    fn with(tiler: Tiler, right: &Tensor) -> Result<Self> {
+        Ok(Self { tiler, panels: Panels::right(tiler, right)?, shape: right.dims2()? })
     }
 
     fn first_columns(&self, left: &Tensor, columns: usize) -> Result<Tensor> {
-        let (rows, shared) = left.dims2()?;
-        if shared != self.shape.0 {
+        let rows = left.dim(0)?;
+        let mut product = Vec::with_capacity(rows * columns);
+        self.put(&self.packed_left(left)?, &mut product.spare_capacity_mut()[..rows * columns], columns);
+        // SAFETY: `put` has written all these elements.
+        #[allow(unsafe_code)]
+        unsafe {
+            product.set_len(rows * columns);
+        }
+        Tensor::from_vec(product, (rows, columns), &Device::Cpu)
+    }
+
+    fn packed_left(&self, left: &Tensor) -> Result<Panels> {
+        if left.dim(1)? != self.shape.0 {
             bail!("a product of shapes {:?} and {:?}", left.dims(), self.shape)
         }
-        let (left, tall) = (Panels::left(self.tiler, left)?, self.tiler.rows);
+        Panels::left(self.tiler, left)
+    }
+
+    /// Puts the product's first `columns` into every one of the `elements`.
+    fn put(&self, left: &Panels, elements: &mut [impl Target], columns: usize) {
+        let (rows, tall, mut tasks) = (elements.len() / columns, self.tiler.rows, Vec::new());
         let tiles = (BLOCK_BYTES / (size_of::<Block>() * left.size)).max(FEWEST_TILES);
         let height = rows.div_ceil(rows.div_ceil(tall * tiles).max(1)).max(1).next_multiple_of(tall);
-        let width = TASK_WORK.div_ceil(height * shared).next_multiple_of(WIDEST);
-        let (mut product, mut tasks) = (Vec::with_capacity(rows * columns), Vec::new());
-        let elements = &mut product.spare_capacity_mut()[..rows * columns];
+        let width = TASK_WORK.div_ceil(height * self.shape.0).next_multiple_of(WIDEST);
         for (block, elements) in elements.chunks_mut(height * columns).enumerate() {
             let first = tasks.len();
             let task = |column| ([block * height, column], Vec::with_capacity(height));
@@ -75,15 +131,9 @@ impl Packed {
         tasks.into_par_iter().for_each(|(corner, mut rows)| {
             ldede_core::simd::widest(
                 #[inline(always)]
-                || self.fill(&left, corner, &mut rows),
+                || self.fill(left, corner, &mut rows),
             );
         });
-        // SAFETY: the tasks divide all these elements among them, and each has written all of its own.
-        #[allow(unsafe_code)]
-        unsafe {
-            product.set_len(rows * columns);
-        }
-        Tensor::from_vec(product, (rows, columns), &Device::Cpu)
     }
 
     #[inline(always)]
@@ -105,7 +155,7 @@ impl Packed {
 
     /// Writes every element of the output block whose top-left corner is at row `top` and column `first`.
     #[inline(always)]
-    fn fill(&self, left: &Panels, [top, first]: [usize; 2], rows: &mut [&mut [MaybeUninit<f32>]]) {
+    fn fill(&self, left: &Panels, [top, first]: [usize; 2], rows: &mut [&mut [impl Target]]) {
         let (mut tile, Tiler { rows: tall, columns: step, .. }) = (Tile::default(), self.tiler);
         for start in (0..rows[0].len()).step_by(step) {
             let (panel, scales) = ((first + start) / step, &self.panels.scales[first + start..][..step]);
@@ -132,31 +182,37 @@ impl Packed {
 
 /// Writes `totals` times the row's scale (`own`) and the columns' `scales`, as far as `out` has room.
 #[inline(always)]
-fn write_scaled(out: &mut [MaybeUninit<f32>], totals: &[f32], own: f32, scales: &[f32]) {
+fn write_scaled(out: &mut [impl Target], totals: &[f32], own: f32, scales: &[f32]) {
     let count = out.len().min(totals.len());
     let (whole, rest) = out[..count].as_chunks_mut::<WORDS>();
     let (all_totals, all_scales) = (totals.as_chunks::<WORDS>().0, scales.as_chunks::<WORDS>().0);
     for ((out, totals), scales) in whole.iter_mut().zip(all_totals).zip(all_scales) {
-        *out = std::array::from_fn(|at| MaybeUninit::new(totals[at] * (own * scales[at])));
+        let values: [f32; WORDS] = std::array::from_fn(|at| totals[at] * (own * scales[at]));
+        out.iter_mut().zip(values).for_each(|(out, value)| out.put(value));
     }
     for (out, at) in rest.iter_mut().zip(WORDS * whole.len()..) {
-        out.write(totals[at] * (own * scales[at]));
+        out.put(totals[at] * (own * scales[at]));
     }
 }
 
 pub fn multiply(left: &Tensor, right: &Tensor, precision: Precision) -> Result<Tensor> {
-    Packed::of(right, precision)?.map_or_else(|| left.mm(right), |packed| packed.after(left))
+    Packed::of(right, precision)?.after(left)
+}
+
+pub fn add_product(x: Tensor, left: &Tensor, right: &Tensor, precision: Precision) -> Result<Tensor> {
+    match Packed::of(right, precision)? {
+        Packed::Tiled(tiled) if x.dims2()? == (left.dim(0)?, tiled.shape.1) => {
+            let left = tiled.packed_left(left)?;
+            write(&x, |x| tiled.put(&left, x, tiled.shape.1)).map(|()| x)
+        }
+        other => x + other.after(left)?,
+    }
 }
 
 pub fn gram(x: &Tensor, strips: &[Range<usize>], precision: Precision) -> Result<Vec<Tensor>> {
     let packed = Packed::of(x, precision)?;
-    let strip = |rows: &Range<usize>| {
-        let left = x.narrow(1, rows.start, rows.len())?.t()?;
-        match &packed {
-            Some(packed) => packed.first_columns(&left, rows.end),
-            None => left.mm(&x.narrow(1, 0, rows.end)?),
-        }
-    };
+    let strip =
+        |rows: &Range<usize>| packed.first_columns(&x.narrow(1, rows.start, rows.len())?.t()?, rows.end);
     strips.iter().map(strip).collect()
 }
 
@@ -192,14 +248,11 @@ mod tests {
             for (rows, shared, columns) in [(1, 1, 1), (5, 7, 33), (13, 64, 16), (101, 2049, 211)] {
                 let left = drawn(rows + 2, shared).narrow(0, 1, rows)?;
                 let right = drawn(columns, shared).t()?;
-                let found = Packed::with(tiler, &right)?.after(&left)?;
+                let found = Packed::Tiled(Tiled::with(tiler, &right)?).after(&left)?;
                 let bound = if tiler.precision == Precision::Int16 { 7e-5 } else { 1e-6 };
                 assert!(worst_error(&found, &left, &right)? < bound, "{rows} {shared} {columns}");
-                let again = Packed::with(tiler, &relaid(&right)?)?.after(&relaid(&left)?.narrow(
-                    0,
-                    rows - 1,
-                    1,
-                )?)?;
+                let again = Packed::Tiled(Tiled::with(tiler, &relaid(&right)?)?)
+                    .after(&relaid(&left)?.narrow(0, rows - 1, 1)?)?;
                 assert_eq!(again.to_vec2::<f32>()?[0], found.to_vec2::<f32>()?[rows - 1]);
             }
         }

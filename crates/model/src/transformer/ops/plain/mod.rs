@@ -110,6 +110,10 @@ pub fn rotate(heads: Heads, projected: Tensor, rotation: &Rotation, direction: f
     })
 }
 
+pub fn add_product(x: Tensor, left: &Tensor, right: &Tensor, _: Precision) -> Result<Tensor> {
+    x + left.mm(right)?
+}
+
 pub fn multiply(left: &Tensor, right: &Tensor, _: Precision) -> Result<Tensor> {
     left.mm(right)
 }
