@@ -45,6 +45,15 @@ def batches(rows: list[Row], size: int) -> Iterator[tuple[torch.Tensor, torch.Te
         )
 
 
+def hidden_states(model: Any, ids: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
+    """Those of the `wanted` positions. The tokens that every row begins with are run once."""
+    shared = int(((ids == ids[0]).all(0) & ~wanted.any(0)).cumprod(0).sum())
+    end = int(wanted.any(0).nonzero().max()) + 1
+    cache = model(input_ids=ids[:1, :shared], use_cache=True).past_key_values
+    cache.batch_repeat_interleave(len(ids))
+    return model(input_ids=ids[:, shared:end], past_key_values=cache).last_hidden_state[wanted[:, shared:end]]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("corpus")
@@ -75,8 +84,7 @@ def main() -> None:
         for ids, labels in batches(rows, args.batch):
             wanted = labels[:, 1:] != -100
             with torch.autocast("cpu", torch.bfloat16):
-                hidden = inner.model(input_ids=ids, use_cache=False).last_hidden_state
-                logits = inner.lm_head(hidden[:, :-1][wanted])
+                logits = inner.lm_head(hidden_states(inner.model, ids[:, :-1], wanted))
             loss = torch.nn.functional.cross_entropy(logits.float(), labels[:, 1:][wanted])
             loss.backward()
             torch.nn.utils.clip_grad_norm_(weights, 1.0)
