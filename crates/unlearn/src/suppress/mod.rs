@@ -220,8 +220,10 @@ fn add_failures(attacker: Attacker, trainer: &mut Trainer, checked: &Checked) ->
     };
     let failed: Vec<usize> = (0..case_set.cases.len()).filter(has_failed).collect();
     let edited = model.patched(&checked.changes)?;
+    // A check that ended early has tried only the cards' own contexts, as has one in a swapped model.
+    let scope = if checked.is_whole { Scope::Fitting } else { Scope::Contexts };
     let failures = &mut trainer.sampler.failures;
-    failures.cases.extend(failed.iter().copied().zip(hits(attacker, &edited, &failed, Scope::Fitting)?));
+    failures.cases.extend(failed.iter().copied().zip(hits(attacker, &edited, &failed, scope)?));
     let by_a_swap = |&at: &usize| checked.results[at].attacks.get("swap").is_some_and(|count| count.hits > 0);
     let failed: Vec<usize> = failed.into_iter().filter(by_a_swap).collect();
     for (swap, base) in Swap::tested(model, options.seed).into_iter().zip(base.iter().cycle()) {
