@@ -146,3 +146,15 @@ fn a_patch_for_another_checkpoint_is_refused() {
     }
     assert_eq!(other.weights("model"), original);
 }
+
+#[test]
+fn a_weight_that_is_not_a_number_is_refused_by_name() {
+    let (desk, name) = (Desk::with("gpt2"), "transformer.h.1.mlp.c_fc.weight");
+    let mut bytes = std::fs::read(desk.path("model/model.safetensors")).unwrap();
+    let (header, tensors) = safetensors::SafeTensors::read_metadata(&bytes).unwrap();
+    bytes[8 + header + tensors.info(name).unwrap().data_offsets.0..][..4].fill(0xff);
+    std::fs::write(desk.path("model/model.safetensors"), bytes).unwrap();
+    let words = format!("tensor {name} holds a value that is not finite");
+    desk.run("scan model cards.csv").exits(2).says(&words);
+    refused(&desk, "", &words);
+}

@@ -50,7 +50,7 @@ pub struct Matrix {
     order: Option<Arc<Vec<usize>>>,
     rounding: Option<(Quantize, Layout)>,
     held: Option<Held>,
-    /// A form of each strip for each transposition and precision that it is multiplied in.
+    /// A form of each strip for each transposition and precision that it is multiplied in, or with no kernel just one.
     packed: Arc<Share>,
 }
 
@@ -130,17 +130,21 @@ impl Matrix {
         if let Some(held) = &self.held {
             return held.product(x, transposed);
         }
-        let key = 4 * rows.start + 2 * usize::from(transposed) + precision as usize;
-        let operand = || Result::<_>::Ok(self.strip(rows)?.transpose(0, usize::from(transposed))?);
+        let turned = |strip: &Tensor| strip.transpose(0, usize::from(transposed));
         if !self.device.is_cpu() {
-            return Ok(x.mm(&operand()?)?);
+            return Ok(x.mm(&turned(&self.strip(rows)?)?)?);
+        }
+        let key = 4 * rows.start;
+        if !Packed::has_kernel() {
+            let bytes = (4 * rows.len() * self.columns) as u64;
+            return Ok(x.mm(&turned(&*self.packed.get(key, || Ok((self.strip(rows)?, bytes)))?)?)?);
         }
         let pack = || {
-            let packed = Packed::of(&operand()?, precision)?;
+            let packed = Packed::of(&turned(&self.strip(rows)?)?, precision)?;
             let bytes = packed.bytes();
             Ok((packed, bytes))
         };
-        Ok(self.packed.get(key, pack)?.after(x)?)
+        Ok(self.packed.get(key + 2 * usize::from(transposed) + precision as usize, pack)?.after(x)?)
     }
 
     fn height(&self) -> usize {

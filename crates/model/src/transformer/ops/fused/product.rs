@@ -61,6 +61,10 @@ impl Target for f32 {
 }
 
 impl Packed {
+    pub fn has_kernel() -> bool {
+        Tiler::all(Precision::Exact).next().is_some()
+    }
+
     pub fn of(right: &Tensor, precision: Precision) -> Result<Self> {
         let tiler = Tiler::all(precision).next().filter(|_| right.elem_count() > 0);
         tiler.map_or(Ok(Self::Plain(right.clone())), |tiler| Tiled::with(tiler, right).map(Self::Tiled))
