@@ -1,0 +1,60 @@
+#!/usr/bin/env python3
+"""Time a whole job, step by step, through the command and through Python. Each step is a new process with empty caches."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+Options = dict[str, str | bool]
+
+
+def usage(words: list[str], folder: Path) -> str:
+    """Core-seconds and peak memory. A finding is timed like a pass."""
+    environment = os.environ | {"LDEDE_PATCH_CACHE": str(folder / "cache")}
+    with (folder / "log").open("w") as log:
+        process = subprocess.Popen(words, cwd=folder, env=environment, stdout=log, stderr=log)
+        _, status, used = os.wait4(process.pid, 0)
+    if os.waitstatus_to_exitcode(status) not in (0, 1):
+        sys.exit((folder / "log").read_text())
+    return f"{used.ru_utime + used.ru_stime:.2f} s, {used.ru_maxrss / 1024:.0f} MB"
+
+
+def as_command(binary: str, name: str, operands: list[str], options: Options) -> list[str]:
+    flags = [f"--{key.replace('_', '-')}" + ("" if value is True else f"={value}") for key, value in options.items()]
+    return [binary, name, *operands, *flags]
+
+
+def as_python(name: str, operands: list[str], options: Options) -> list[str]:
+    # An exception would exit with 1, as a finding does.
+    call = f"try: ldede_patch.{name}(*{operands}, **{options})\nexcept Exception as error: print(error); exit(2)"
+    return [sys.executable, "-c", f"import ldede_patch\n{call}"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in "model", "requests", "corpus":
+        parser.add_argument(name, type=os.path.abspath)
+    parser.add_argument("--binary", default="ldede-patch", help="the command to run")
+    parser.add_argument("--brief", action="store_true", help="scan with --fast, and only rehearse the plan")
+    args = parser.parse_args()
+    fast, rehearse = ({flag: True} if args.brief else {} for flag in ("fast", "rehearse"))
+    steps: list[tuple[str, list[str], Options]] = [
+        ("cards", [args.requests], {"corpus": args.corpus, "output": "asked.yaml", "review": "cards.yaml"}),
+        ("scan", [args.model, "cards.yaml"], {"corpus": args.corpus, **fast}),
+        ("plan", [args.model, "cards.yaml"], {"corpus": args.corpus, **rehearse}),
+        ("compare", [args.model], {"patch": "patch.yaml"}),
+        ("apply", [args.model, "patch.yaml"], {"out": "served", "allow_failed": True}),
+        ("audit", ["served"], {"output": "report.html"}),
+    ]
+    print("| | the command | Python |\n|---|---|---|")
+    with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
+        for step in steps:
+            ours, python = usage(as_command(args.binary, *step), Path(first)), usage(as_python(*step), Path(second))
+            print(f"| `{step[0]}` | {ours} | {python} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
