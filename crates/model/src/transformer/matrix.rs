@@ -21,9 +21,10 @@ use crate::matmul::Matmul;
 
 /// Elements that one parallel task decodes to F32.
 const RUN: usize = 1 << 17;
-/// The most elements that are decoded and packed at once. Tests take few, so that their tiny matrices have several
-/// strips.
-const STRIP: usize = if cfg!(test) { 1 << 10 } else { 1 << 25 };
+/// The most elements that are decoded and packed at once.
+const STRIP: usize = 1 << 25;
+/// In tests even a tiny matrix has several strips.
+const FEWEST_STRIPS: usize = if cfg!(test) { 3 } else { 1 };
 
 /// FLOPs of all matmuls with weights so far, for benchmarks to compare with the hardware's peak.
 pub static OPERATIONS: AtomicU64 = AtomicU64::new(0);
@@ -162,7 +163,11 @@ impl Matrix {
             || !self.device.is_cpu()
             || matches!(self.rounding, Some((_, Layout::InputsByOutputs)));
         let height = self.height();
-        let step = height.div_ceil(if is_whole { 1 } else { (height * self.columns).div_ceil(STRIP).max(1) });
+        let step = height.div_ceil(if is_whole {
+            1
+        } else {
+            (height * self.columns).div_ceil(STRIP).max(FEWEST_STRIPS)
+        });
         (0..height).step_by(step.max(1)).map(move |start| start..height.min(start + step))
     }
 
