@@ -4,7 +4,7 @@
 
 use libmimalloc_sys::{mi_collect, mi_option_purge_delay, mi_option_set};
 
-const KEPT_MILLISECONDS: std::ffi::c_long = 600_000;
+const KEPT_MILLISECONDS: std::ffi::c_long = 30_000;
 
 /// Or a step's buffers would go back before the next step wants them, to be cleared page by page.
 pub(super) fn keep_freed_memory() {
