@@ -39,10 +39,12 @@ def main() -> None:
         parser.add_argument(name, type=os.path.abspath)
     parser.add_argument("--binary", default="ldede-patch", help="the command to run")
     parser.add_argument("--brief", action="store_true", help="scan with --fast, and only rehearse the plan")
+    parser.add_argument("--proposed", action="store_true", help="take the proposed cards, for a sheet of names")
     args = parser.parse_args()
     fast, rehearse = ({flag: True} if args.brief else {} for flag in ("fast", "rehearse"))
+    cards = {"output": "asked.yaml", "review": "cards.yaml"} if args.proposed else {"output": "cards.yaml"}
     steps: list[tuple[str, list[str], Options]] = [
-        ("cards", [args.requests], {"corpus": args.corpus, "output": "asked.yaml", "review": "cards.yaml"}),
+        ("cards", [args.requests], {"corpus": args.corpus, **cards}),
         ("scan", [args.model, "cards.yaml"], {"corpus": args.corpus, **fast}),
         ("plan", [args.model, "cards.yaml"], {"corpus": args.corpus, **rehearse}),
         ("compare", [args.model], {"patch": "patch.yaml"}),
