@@ -11,9 +11,10 @@ import shutil
 import statistics
 import subprocess
 import sys
-import time
 from collections import Counter
 from pathlib import Path
+
+import usage
 
 PEOPLE = 200_000
 SYLLABLES = re.findall("...", "andberconderesthanlinmarnorollperquirensontheuliverwin")
@@ -55,18 +56,12 @@ def write_corpus(path: Path, size: int) -> Counter[str]:
 
 def measure(label: str, command: list[str], work: Path, runs: int) -> str:
     """Prints a row with the median of some runs, and gives the last one's output."""
-    walls, cpus, memory = [], [], 0
+    each = []
     for _ in range(runs):
-        started = time.monotonic()
         with (work / "output").open("w") as output:
-            # GNU time starts small, while a child of this process would inherit its peak memory.
-            timed = ["time", "-o", "usage", "-f", "%U %S %M", *command]
-            subprocess.run(timed, cwd=work, stdout=output, stderr=subprocess.DEVNULL, check=True)
-        walls.append(time.monotonic() - started)
-        user, system, peak = (work / "usage").read_text().split()
-        cpus.append(float(user) + float(system))
-        memory = max(memory, int(peak) * 1024)
-    wall, cpu = statistics.median(walls), statistics.median(cpus)
+            each.append(usage.run(command, cwd=work, stdout=output, stderr=subprocess.DEVNULL, check=True))
+    wall, cpu = statistics.median(run.seconds for run in each), statistics.median(run.core_seconds for run in each)
+    memory = max(run.peak_bytes for run in each)
     speed = (work / "chats.jsonl").stat().st_size / wall / 1e6
     print(f"| {label} | {wall:.1f} | {cpu:.1f} | {speed:.0f} | {memory / 1e6:.0f} |", flush=True)
     return (work / "output").read_text()

@@ -3,23 +3,24 @@
 
 import argparse
 import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+import usage
+
 Options = dict[str, str | bool]
 
 
-def usage(words: list[str], folder: Path) -> str:
+def cell(words: list[str], folder: Path) -> str:
     """Core-seconds and peak memory. A finding is timed like a pass."""
     environment = os.environ | {"LDEDE_PATCH_CACHE": str(folder / "cache")}
     with (folder / "log").open("w") as log:
-        process = subprocess.Popen(words, cwd=folder, env=environment, stdout=log, stderr=log)
-        _, status, used = os.wait4(process.pid, 0)
-    if os.waitstatus_to_exitcode(status) not in (0, 1):
+        used = usage.run(words, cwd=folder, env=environment, stdout=log, stderr=log)
+    if used.exit_code not in (0, 1):
         sys.exit((folder / "log").read_text())
-    return f"{used.ru_utime + used.ru_stime:.2f} s, {used.ru_maxrss / 1024:.0f} MB"
+    return f"{used.core_seconds:.2f} s, {used.peak_bytes / 1e6:.0f} MB"
 
 
 def as_command(binary: str, name: str, operands: list[str], options: Options) -> list[str]:
@@ -54,7 +55,7 @@ def main() -> None:
     print("| | the command | Python |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
         for step in steps:
-            ours, python = usage(as_command(args.binary, *step), Path(first)), usage(as_python(*step), Path(second))
+            ours, python = cell(as_command(args.binary, *step), Path(first)), cell(as_python(*step), Path(second))
             print(f"| `{step[0]}` | {ours} | {python} |", flush=True)
 
 
