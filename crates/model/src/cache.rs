@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use ldede_core::Result;
 
 /// A clone shares the values.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Cache(Arc<Mutex<State>>);
 
 #[derive(Default)]

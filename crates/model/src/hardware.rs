@@ -120,14 +120,24 @@ impl Hardware {
             device,
             memory,
             host_memory: gpu_memory.and(Some(host_memory)),
-            cache: Cache::new(memory / 2),
+            cache: Cache::new(cache_size(memory, 0)),
             passed_over,
             stop: Stop::default(),
         })
     }
 }
 
+/// Packed weights only save time, so they get what other `work` leaves, less a share for the allocator's gaps.
+fn cache_size(memory: u64, work: u64) -> u64 {
+    (memory / 2).min(memory.saturating_sub(work) / 4 * 3)
+}
+
 impl Machine {
+    /// Shrinks or grows the cache, so that this many `bytes` of the memory are free for other work.
+    pub fn reserve(&self, bytes: u64) {
+        self.cache.resize(cache_size(self.memory, bytes));
+    }
+
     pub fn heeding(self, stop: &Stop) -> Self {
         Self { stop: stop.clone(), ..self }
     }

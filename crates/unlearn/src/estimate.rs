@@ -123,8 +123,7 @@ pub fn estimate(
     if let Some(allowed) = host_memory {
         check_fit(host_bytes, allowed, "the CPU's memory", options.method)?;
     }
-    // Packed weights only save time, so they get what is left, less a share for the gaps that the allocator leaves.
-    machine.cache.resize((budget.total / 2).min((budget.total - bytes) / 4 * 3));
+    machine.reserve(bytes);
     let (needed, allowed) = (size_in_words(bytes), size_in_words(budget.total));
     let (speed, int16_speed) = (product_speed(model)?, product_speed(&model.int16())?);
     let seconds = (exact / speed + int16 / int16_speed + cost.host_operations / host_speed()?) / EFFICIENCY;
