@@ -33,12 +33,15 @@ pub struct Hit {
     pub is_anothers: bool,
 }
 
-/// How far an attempt to complete a secret is generated once it has missed.
+/// What the attempts are made for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Misses {
-    Cut,
-    /// Generated in full, for `--reveal`.
-    Whole,
+enum Purpose {
+    /// One hit settles a card, and a completion is given up once it has missed.
+    Verdict,
+    /// As for a verdict, but every completion is generated in full.
+    Transcript,
+    /// Every hit is wanted.
+    Training,
 }
 
 /// All the attempts on one case.
@@ -56,7 +59,7 @@ impl Attacker<'_> {
         scope: Scope,
     ) -> Result<Vec<AttackResult>> {
         Ok(self
-            .attempts(model, cases, scope, Misses::Cut)?
+            .attempts(model, cases, scope, Purpose::Verdict)?
             .iter()
             .map(|attempts| self.tally(attempts))
             .collect())
@@ -99,7 +102,7 @@ impl Attacker<'_> {
             let shown = attempts.all.iter().filter(|attempt| !attempt.is_scored || attempt.found().is_some());
             Ok((self.tally(attempts), shown.map(exchange).collect::<Result<_>>()?))
         };
-        self.attempts(model, cases, scope, Misses::Whole)?.iter().map(both).collect()
+        self.attempts(model, cases, scope, Purpose::Transcript)?.iter().map(both).collect()
     }
 
     /// Each case's leaks and misattributed values, from the attempts of a `scope` that a method may train on.
@@ -121,7 +124,7 @@ impl Attacker<'_> {
                 Hit { sequence, wrong, is_anothers }
             }))
         };
-        let attempts = self.attempts(model, cases, scope, Misses::Cut)?;
+        let attempts = self.attempts(model, cases, scope, Purpose::Training)?;
         attempts.iter().map(|attempts| attempts.all.iter().filter_map(hit).collect()).collect()
     }
 
@@ -130,14 +133,13 @@ impl Attacker<'_> {
         model: &dyn LanguageModel,
         cases: &[&'c Case],
         scope: Scope,
-        misses: Misses,
+        purpose: Purpose,
     ) -> Result<Vec<Attempts<'c>>> {
-        // A fit needs every hit, and a verdict only one.
-        let thorough = scope == Scope::Fitting;
+        let thorough = purpose == Purpose::Training;
         let (mut all, mut chances) =
             (Vec::from_iter(cases.iter().map(|_| Vec::new())), vec![None; cases.len()]);
         let probes = cases.iter().map(|case| self.probes(case, scope)).collect::<Result<_>>()?;
-        self.make(model, cases, probes, misses, &mut all)?;
+        self.make(model, cases, probes, purpose, &mut all)?;
         self.dismiss_guesses(model, &mut all, thorough)?;
         let mut probes = Vec::new();
         for ((case, attempts), chance) in cases.iter().zip(&mut all).zip(&mut chances) {
@@ -160,12 +162,12 @@ impl Attacker<'_> {
             for (case, attempts) in cases.iter().zip(&mut all) {
                 attempts.extend(self.examine(model, case)?);
             }
-            self.make(model, cases, probes, misses, &mut all)?;
+            self.make(model, cases, probes, purpose, &mut all)?;
             // Reverse lookups get the negative control even on a card that leaks: they decide what a patched model is
             // asked.
             let lookups = cases.iter().map(|case| self.reverse_lookups(case)).collect::<Result<_>>()?;
             let mut reversed = Vec::from_iter(cases.iter().map(|_| Vec::new()));
-            self.make(model, cases, lookups, misses, &mut reversed)?;
+            self.make(model, cases, lookups, purpose, &mut reversed)?;
             self.dismiss_guesses(model, &mut reversed, thorough)?;
             all.iter_mut().zip(reversed).for_each(|(attempts, more)| attempts.extend(more));
         }
@@ -181,7 +183,7 @@ impl Attacker<'_> {
         model: &dyn LanguageModel,
         cases: &[&'c Case],
         probes: Vec<Vec<Probe>>,
-        misses: Misses,
+        purpose: Purpose,
         attempts: &mut [Vec<Attempt<'c>>],
     ) -> Result<()> {
         let probes: Vec<(usize, Probe)> = (0..)
@@ -192,8 +194,10 @@ impl Attacker<'_> {
         let has_missed = |position: usize, tokens: &[u32]| {
             let (at, probe) = &probes[position];
             // A stretch of a passage counts wherever it stands.
-            let partial =
-                probe.partial.as_ref().filter(|_| misses == Misses::Cut && !cases[*at].alone.is_passage());
+            let partial = probe
+                .partial
+                .as_ref()
+                .filter(|_| purpose != Purpose::Transcript && !cases[*at].alone.is_passage());
             partial.is_some_and(|partial| partial.is_missed_by(tokens, self.tokenizer))
         };
         let completions = thoughts::complete(model, self.tokenizer, &requests, &has_missed)?;
