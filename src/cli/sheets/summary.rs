@@ -1,6 +1,6 @@
 //! What `cards` prints.
 
-use ldede_core::wording::counted;
+use ldede_core::wording::{counted, listed};
 use ldede_data::import::{Role, Status};
 
 use crate::CardsReport;
@@ -53,7 +53,7 @@ fn missing(report: &CardsReport) -> Vec<String> {
             let hint = "--mentions lists where";
             format!(
                 "Mentioned, but without a card, so nothing of theirs is tested yet ({hint}): {}",
-                without_card.join(", ")
+                listed(without_card)
             )
         }),
     ];

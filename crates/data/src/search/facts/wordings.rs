@@ -10,6 +10,8 @@ use crate::search::values::Value;
 use crate::search::view::View;
 
 const NAME: &str = r"\p{Lu}[\pL'-]+(?: (?:\p{Ll}{2,3} ){0,2}\p{Lu}[\pL'-]+){1,2}";
+/// One that cannot be a year.
+const POSTCODE: &str = "(?:[A-Z]{1,2}[0-9][0-9A-Z]? [0-9][A-Z]{2}|[0-9]{5}(?:-[0-9]{4})?)";
 const RELATIVES: &str = "wife|husband|spouse|partner|fiancée?|mother|father|mum|mom|dad|son|daughter|child|sister|brother\
     |grand(?:mother|father|son|daughter)|aunt|uncle|cousin|next of kin|emergency contact|guardian|carer";
 
@@ -35,14 +37,17 @@ pub(super) fn by_wording(view: &View) -> Vec<Value> {
                 r"(?:Calle|Avenida|Via|Viale|Piazza|Rua) (?:\p{{Ll}}{{1,5}} )*{word}(?: {word})?,? {number}"
             ),
         ];
-        let code = "(?:[A-Z]{1,2}[0-9][0-9A-Z]? [0-9][A-Z]{2}|[0-9]{4,5}(?:-[0-9]{4})?)";
+        let code = format!("(?:{POSTCODE}|[0-9]{{4}})");
         let town = format!(r"(?:{code} )?{word}(?: {word}){{0,2}}");
         let places = format!(r"(?:\.?,\s*{town}|\r?\n{town},?(?: [A-Z]{{2}})? {code}|,? {code}){{0,4}}");
+        // Whatever its street and its flat are called, an address is known by a number at each end.
+        let part = r"[\p{Lu}0-9#][^\s,.;]*(?: [\p{Lu}0-9#][^\s,.;]*)*";
+        let posted = format!(r"(?:{room},? )?{number} {part}(?:, {part})+,? {POSTCODE}(?-u:\b)");
         let accounts = "account|acct|customer|client|member(?:ship)?|policy|passport|patient|employee|licen[cs]e|tax|ssn\
             |social security|national insurance|nhs|mrn|kundennummer";
         let link = r"(?: (?:number|no\.?|id|ref))?(?: is)?[ :#]+";
         [
-            ("address", format!("((?:{}){places})", street.join("|"))),
+            ("address", format!("({posted}|(?:{}){places})", street.join("|"))),
             (
                 "account",
                 format!(
