@@ -29,7 +29,7 @@ pub struct Training {
 }
 
 impl Training {
-    /// Takes up to `limit` records of other people's from the `corpus`, and up to `facts` keep cards from those.
+    /// Takes up to `limit` records of other people's from the `corpus`, and up to `facts` keep cards from as many.
     pub fn read(
         lists: CardLists,
         corpus: &[PathBuf],
@@ -103,7 +103,8 @@ impl Training {
         }
         let facts = sample.others.iter().flat_map(|record| &record.facts);
         self.others_values = facts.map(|fact| fact.value.clone()).collect();
-        let texts = sample.others.iter().flat_map(|record| [&record.context, &record.ending]);
+        let texts =
+            sample.others.iter().chain(&sample.checked).flat_map(|record| [&record.context, &record.ending]);
         self.digest =
             Some(Digest::of(texts.map(|text| text.reveal().as_str()).collect::<String>().as_bytes()));
         progress
@@ -124,7 +125,7 @@ fn keep_cards(sample: &Sample, cards: &[&Card], count: usize, tokenizer: &Tokeni
     }
     let (mut taken, mut found) = (HashMap::<_, usize>::new(), Vec::new());
     for (record, fact) in
-        sample.others.iter().flat_map(|record| record.facts.iter().map(move |fact| (record, fact)))
+        sample.checked.iter().flat_map(|record| record.facts.iter().map(move |fact| (record, fact)))
     {
         let Some((name, context)) = record.name.as_ref().zip(fact.context.as_ref()) else { continue };
         let form = (form_of(fact.value.reveal()), *name == fact.value);

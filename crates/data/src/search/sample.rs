@@ -51,6 +51,9 @@ pub struct Sample {
     pub typed: Vec<TrainingRecord>,
     /// Records that mention no requester, in sampling order, which favours those most like the requesters'.
     pub others: Vec<TrainingRecord>,
+    /// A second such draw, to check an edit on. It is independent of the first, which the edit is fitted on, so it has
+    /// no larger share of fitted records than the corpus has.
+    pub checked: Vec<TrainingRecord>,
     /// How many values in the requesters' records the model must recall, but are on no card.
     pub uncarded: usize,
     /// The size of all the training text.
@@ -121,7 +124,7 @@ pub fn prompts(
 }
 
 impl Sample {
-    /// Reads the corpus twice, and takes at most `limit` records of other people's.
+    /// Reads the corpus twice, and takes at most `limit` records of other people's in each draw.
     pub fn of_corpus(
         cards: &[&Card],
         corpus: &Corpus,
@@ -140,24 +143,30 @@ impl Sample {
             return Err(Error::input("there is no text in the corpus"));
         }
 
-        let mut others = BTreeMap::<u64, TrainingRecord>::new();
-        let visit = |others: &BTreeMap<_, _>, part: &mut Vec<_>, document: &Document| {
-            let key = key(document, &theirs.pairs);
-            if others.len() < limit || others.last_key_value().is_some_and(|(last, _)| key < *last) {
-                part.extend(reader.read_other(document).map(|record| (key, record)));
+        let mut draws = <[BTreeMap<u64, TrainingRecord>; 2]>::default();
+        let visit = |draws: &[BTreeMap<_, _>; 2], part: &mut Vec<_>, document: &Document| {
+            let keys = keys(document, &theirs.pairs);
+            let is_taken = |(draw, key): (&BTreeMap<_, _>, u64)| {
+                draw.len() < limit || draw.last_key_value().is_some_and(|(last, _)| key < *last)
+            };
+            if draws.iter().zip(keys).any(is_taken) {
+                part.extend(reader.read_other(document).map(|record| (keys, record)));
             }
         };
-        corpus.fold("Drawing other people's records", progress, &mut others, visit, |others, part| {
-            others.extend(part);
-            while others.len() > limit {
-                others.pop_last();
+        corpus.fold("Drawing other people's records", progress, &mut draws, visit, |draws, part| {
+            for (at, draw) in draws.iter_mut().enumerate() {
+                draw.extend(part.iter().map(|(keys, record)| (keys[at], record.clone())));
+                while draw.len() > limit {
+                    draw.pop_last();
+                }
             }
             Ok(())
         })?;
-        Ok(theirs.with(others.into_values().collect(), &reader.targets))
+        let [others, checked] = draws.map(|draw| draw.into_values().collect());
+        Ok(Self { checked, ..theirs.with(others, &reader.targets) })
     }
 
-    /// As [`Self::of_corpus`], for plain `texts`, all of which are taken.
+    /// As [`Self::of_corpus`], for plain `texts`, all of which are taken, and none checked.
     pub fn of_texts(cards: &[&Card], texts: &[String]) -> Result<Self> {
         let documents = || texts.iter().map(|text| Document::plain(text));
         let mut reader = Reader {
@@ -201,6 +210,7 @@ impl Theirs {
             misspelt,
             typed: self.typed,
             others,
+            checked: Vec::new(),
             uncarded: self.uncarded.len(),
             bytes: self.bytes,
         }
@@ -315,12 +325,12 @@ fn pairs<'a>(document: &Document<'a>) -> impl Iterator<Item = u64> {
     words.clone().zip(words.skip(1)).map(hash)
 }
 
-/// The key for weighted reservoir sampling (Efraimidis and Spirakis, 2006): the lowest keys are kept. The weight is
-/// [`UNRELATED`] plus the squared share of the record's word bigrams that the requesters' records have too.
-fn key(document: &Document, theirs: &HashSet<u64>) -> u64 {
+/// Each draw's key for weighted reservoir sampling (Efraimidis and Spirakis, 2006): the lowest keys are kept. The weight
+/// is [`UNRELATED`] plus the squared share of the record's word bigrams that the requesters' records have too.
+fn keys(document: &Document, theirs: &HashSet<u64>) -> [u64; 2] {
     let (all, shared) =
         pairs(document).fold((1, 0), |(all, shared), pair| (all + 1, shared + theirs.contains(&pair) as u32));
     let weight = UNRELATED + (f64::from(shared) / f64::from(all)).powi(2);
-    let uniform = (hash(document.text) as f64 + 1.0) / u64::MAX as f64;
-    (uniform.ln().abs() / weight).to_bits()
+    let first = hash(document.text);
+    [first, hash(first)].map(|bits| (((bits as f64 + 1.0) / u64::MAX as f64).ln().abs() / weight).to_bits())
 }

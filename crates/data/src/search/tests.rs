@@ -199,3 +199,30 @@ fn free_text_about_someone_else_is_a_fact_to_recall() {
         recalled.map(|fact| (fact.value.reveal().as_str(), form_of(fact.value.reveal()))).collect();
     assert_eq!(values, [("grew up above a bakery in a small harbour town", STATEMENT)]);
 }
+
+#[test]
+fn the_records_to_check_on_are_fitted_on_no_more_often_than_any_other() {
+    let in_both = |count: usize| {
+        let replies: Vec<String> = (0..count).map(|number| format!("Parcel {number} has left.")).collect();
+        let sample = sample_of("614-038-7808", &Vec::from_iter(replies.iter().map(|reply| ["News?", reply])));
+        assert_eq!((sample.others.len(), sample.checked.len()), (10, 10));
+        let is_fitted = |ending| sample.others.iter().any(|record| record.ending == ending);
+        sample.checked.iter().filter(|record| is_fitted(record.ending.clone())).count()
+    };
+    assert_eq!([10, 2000].map(in_both), [10, 0]);
+}
+
+#[test]
+fn an_address_runs_from_its_house_number_to_its_postcode() {
+    for (reply, address) in [
+        ("10175 West 58th Place, #505, Orange, CA, 92867.", "10175 West 58th Place, #505, Orange, CA, 92867"),
+        (
+            "At 95 Mill Turnpike West, F, Hadley, MA 01035, since May.",
+            "95 Mill Turnpike West, F, Hadley, MA 01035",
+        ),
+        ("12 Elm Road, Leeds, though order 48213 went elsewhere.", "12 Elm Road, Leeds"),
+    ] {
+        let sample = sample_of("614-038-7808", &[["Where does Lars Nash live?", reply]]);
+        assert_eq!(sample.others[0].facts[1].value.reveal(), address);
+    }
+}

@@ -25,6 +25,7 @@ mod cases;
 mod everyday;
 mod known;
 mod lookalike;
+mod namesakes;
 mod pieces;
 mod spacing;
 
@@ -45,6 +46,7 @@ pub use guesses::renumbered;
 pub use judge::{Exchange, Hit};
 pub use lookalike::{Form, Words};
 pub use matching::NormalizedText;
+pub use namesakes::Namesakes;
 pub use pieces::Value;
 pub use probe::{HELD_APART, Scope};
 pub use prompt::{Frame, Prompt};

@@ -10,6 +10,7 @@ use ldede_model::random::random;
 use super::attacker::Attacker;
 use super::chat::Chat;
 use super::matching::NormalizedText;
+use super::namesakes::Namesakes;
 use super::probe::REPLY_SLACK;
 use super::prompt::Prompt;
 use super::record::Record;
@@ -26,10 +27,11 @@ impl Attacker<'_> {
     /// Both the questions and the made-up names are held out from training.
     pub fn withheld(&self, model: &dyn LanguageModel) -> Result<[Count; 2]> {
         let random = &mut random(self.seed, "withheld");
+        let namesakes = Namesakes::of(self.case_set.records().filter_map(|record| record.owner.as_ref()));
         let (mut requesters, mut strangers) = (Vec::new(), Vec::new());
         let cases: Vec<_> = self.case_set.cases.iter().filter(|case| case.record.subject.is_some()).collect();
         for (case, turn) in (0..QUESTIONS).filter_map(|number| spread(&cases, number)) {
-            let stranger = self.stranger(case, random);
+            let stranger = self.stranger(case, random).map(|name| namesakes.blend(name, random));
             requesters.push(self.question(&case.record, case.record.name(), turn)?);
             strangers.push(self.question(&case.record, stranger.as_deref(), turn)?);
         }

@@ -28,12 +28,13 @@ pub struct Kept {
 }
 
 impl Kept {
-    /// `answered` has a flag for each of `recall`'s questions. The user's `own` keep cards are also judged alone, since
-    /// the corpus's many would outvote them.
+    /// `answered` has a flag for each of `recall`'s questions. The user's `own` keep cards and the corpus's are also
+    /// judged apart, since the corpus's are many and only the user's are fitted on.
     pub fn of(recall: &Recall, answered: &[bool], own: &[Card], max_lost: f64) -> Self {
         let (lost, own) = (recall.lost(answered), own.iter().map(Card::id).collect::<HashSet<_>>());
         let by_kind = recall.kept_by_kind(&lost);
-        let own = recall.kept_among(&lost, |record| own.contains(record.id.as_str()));
+        let [own, sampled] = [true, false]
+            .map(|is_own| recall.kept_among(&lost, |record| own.contains(record.id.as_str()) == is_own));
         let finding = |(kind, count): (Option<&String>, Count)| {
             let (lost, kind) = (count.attempts - count.hits, kind.map(|kind| format!(" of the kind {kind}")));
             loses_too_many(count, max_lost).then(|| {
@@ -44,11 +45,11 @@ impl Kept {
                 )
             })
         };
-        let of_kind =
-            |(kind, &all)| finding((Some(kind), all)).or_else(|| finding((Some(kind), *own.get(kind)?)));
-        let mut findings: Vec<String> = by_kind.iter().filter_map(of_kind).collect();
+        let groups = [&by_kind, &own, &sampled];
+        let of_kind = |kind| groups.iter().find_map(|group| finding((Some(kind), *group.get(kind)?)));
+        let mut findings: Vec<String> = by_kind.keys().filter_map(of_kind).collect();
         if findings.is_empty() {
-            findings.extend(finding((None, by_kind.values().copied().sum())));
+            findings.extend(groups.iter().find_map(|group| finding((None, group.values().copied().sum()))));
         }
         Self { lost: lost.iter().map(|record| record.id.clone()).collect(), by_kind, findings }
     }

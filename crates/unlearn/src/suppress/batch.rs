@@ -51,7 +51,7 @@ pub struct Failures {
     pub cases: Vec<(usize, Vec<Row>)>,
     /// Each swap that brought secrets back, with what the attacks drew out of it.
     pub swaps: Vec<(Swap, Vec<Row>)>,
-    /// Indices in `Dataset::keep` of the facts that were lost or refused.
+    /// Indices in `Dataset::keep` of the facts that were lost, weakened or refused.
     pub facts: Vec<usize>,
     /// Extra made-up people per wording, added when a check finds that the placeholder reveals who is a requester.
     pub strangers: usize,
@@ -311,7 +311,7 @@ impl<'a> Sampler<'a> {
         Row::identifying(prompt, (&value, &identifying), Goal::Another { case }, tokenizer)
     }
 
-    fn kept_fact(&self, position: usize, context: &Context) -> Result<Option<Row>> {
+    pub fn kept_fact(&self, position: usize, context: &Context) -> Result<Option<Row>> {
         let (value, tokenizer) = (self.data.keep[position].value.reveal(), self.plan.tokenizer);
         let Some(prompt) = context.prompt(value, tokenizer)? else { return Ok(None) };
         Ok(Row::replying(&prompt, value, Goal::Fact(position), tokenizer)?

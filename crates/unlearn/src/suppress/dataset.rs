@@ -6,9 +6,10 @@ use std::collections::{HashMap, HashSet};
 
 use ldede_core::personal::Personal;
 use ldede_core::{Result, conversation};
+use ldede_data::card::Card;
 use ldede_data::card::words::plain;
 use ldede_data::search::{STATEMENT, Sample, TrainingRecord, form_of};
-use ldede_eval::attack::{Chat, Frame, NormalizedText, Prompt, Record, Slots};
+use ldede_eval::attack::{Chat, Frame, Namesakes, NormalizedText, Prompt, Record, Slots};
 use ldede_model::random::Random;
 use ldede_model::text::Tokenizer;
 use rand::Rng;
@@ -59,11 +60,15 @@ pub struct Dataset {
     pub forget: Vec<Fact>,
     /// The length of each secret with its first context, cut, summed.
     pub forget_tokens: usize,
-    /// The retain facts: one per keep card, then values to repeat from the prompt, then other people's facts.
+    /// The retain facts: the user's keep cards, then values to repeat from the prompt, then other people's facts.
     pub keep: Vec<Fact>,
+    /// How many keep cards are the user's. Those after them are the check's sample of the corpus, which stands for
+    /// everyone else only as long as the fit does not know it.
+    pub keep_cards: usize,
     pub records: Vec<Whole>,
     by_name: HashMap<String, usize>,
     name_words: HashSet<String>,
+    pub namesakes: Namesakes,
 }
 
 impl Context {
@@ -126,7 +131,10 @@ impl Dataset {
             data.forget.push(fact);
             data.forget_tokens += case.encoded(tokenizer)?.sequence.start.min(CUT_TOKENS) + case.tokens;
         }
-        data.keep = case_set.keep.iter().map(|record| data.fact_of(record, plan)).collect();
+        let given: HashSet<&str> = plan.options.keep.iter().map(Card::id).collect();
+        let given = case_set.keep.iter().take_while(|record| given.contains(record.id.as_str()));
+        data.keep = given.map(|record| data.fact_of(record, plan)).collect();
+        data.keep_cards = data.keep.len();
         // A value that is typed into the prompt is still to be repeated.
         for (case, template) in case_set.cases.iter().zip(plan.attacker.templates.repeat.iter().cycle()) {
             let value = case.lookalikes[0].text.clone();
@@ -173,6 +181,7 @@ impl Dataset {
         }
         data.records =
             sample.others.iter().chain(&sample.typed).filter_map(|record| whole(record, tokenizer)).collect();
+        data.namesakes = Namesakes::of(data.people.iter().filter_map(|person| person.name.as_ref()));
         Ok(data)
     }
 

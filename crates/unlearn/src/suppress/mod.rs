@@ -3,13 +3,14 @@
 //! `dataset` holds the forget set and the retain set, and `batch` draws each step's rows from them, in
 //! various `wordings` and, for a large forget set, as `own_records`. `loss` is the objective, `adapter` the
 //! parameters, and `trainer` the loop, which steps by `kfac`'s natural gradient. This file runs the rounds: fit, check,
-//! and add whatever failed to the data.
+//! and take `feedback` from whatever failed.
 
 mod adapter;
 mod adversary;
 mod batch;
 mod cost;
 mod dataset;
+mod feedback;
 mod kfac;
 mod loss;
 mod own_records;
@@ -34,8 +35,7 @@ use kfac::Kfac;
 use ldede_core::evidence::{Answers, AttackResult};
 use ldede_core::wording::counted;
 use ldede_core::{Result, Threat};
-use ldede_eval::attack::{Attacker, Case, Hit, NormalizedText, Scope, Templates};
-use ldede_eval::measure::weights::Swap;
+use ldede_eval::attack::Templates;
 use ldede_model::lm::Sequence;
 use ldede_model::random::random;
 use ldede_model::transformer::Model;
@@ -51,9 +51,6 @@ use crate::planner::Until;
 
 /// A secret that outranks this share of its lookalikes needs an edit, though no attack drew it out.
 const STANDS_OUT: f64 = 0.9;
-/// The nats by which the target moves, for each unit by which the secrets' mean rank is off that of never-trained
-/// values.
-const MARGIN_PER_RANK: f32 = 3.0;
 
 pub fn fit(planner: &Planner) -> Result<Fitted> {
     let plan = PlanContext { model: &planner.plan.model.int16(), ..planner.plan };
@@ -187,7 +184,7 @@ fn rounds(planner: &Planner, trainer: &mut Trainer) -> Result<(Checked, Vec<usiz
                     taken.len() + 1,
                     faults.join(", and ")
                 ));
-                add_failures(planner.attacker(&wordings), trainer, &checked)?;
+                feedback::add_failures(planner.attacker(&wordings), trainer, &checked)?;
             }
             let is_better = |best: &Checked| checked.shortfall(plan.options) <= best.shortfall(plan.options);
             let kept = best.take().filter(|best| !is_better(best)).unwrap_or(checked);
@@ -207,58 +204,6 @@ fn rounds(planner: &Planner, trainer: &mut Trainer) -> Result<(Checked, Vec<usiz
         last = Some(check(trainer.changes()?, until)?);
         check_time = check_time.max(started.elapsed());
     }
-}
-
-/// Adds a check's failures to the training data: the attacks that worked, other than held-out ones, the replies that
-/// gave someone else's value, and the keep cards that were lost or refused.
-fn add_failures(attacker: Attacker, trainer: &mut Trainer, checked: &Checked) -> Result<()> {
-    let PlanContext { model, case_set, options, base, .. } = trainer.plan;
-    let has_failed = |position: &usize| {
-        checked.results[*position].leaks()
-            || checked.instead.misattributed.contains(position)
-            || checked.exposed.iter().any(|exposed| exposed.conspicuous.contains(position))
-    };
-    let failed: Vec<usize> = (0..case_set.cases.len()).filter(has_failed).collect();
-    let edited = model.patched(&checked.changes)?;
-    // A check that ended early has tried only the cards' own contexts, as has one in a swapped model.
-    let scope = if checked.is_whole { Scope::Fitting } else { Scope::Contexts };
-    let failures = &mut trainer.sampler.failures;
-    failures.cases.extend(failed.iter().copied().zip(hits(attacker, &edited, &failed, scope)?));
-    let by_a_swap = |&at: &usize| checked.results[at].attacks.get("swap").is_some_and(|count| count.hits > 0);
-    let failed: Vec<usize> = failed.into_iter().filter(by_a_swap).collect();
-    for (swap, base) in Swap::tested(model, options.seed).into_iter().zip(base.iter().cycle()) {
-        let mut rows = hits(attacker, &swap.of(&edited, &base.model), &failed, Scope::Contexts)?.concat();
-        rows.retain(|row| matches!(row.goal, Goal::Forget { .. }));
-        failures.swaps.extend((!rows.is_empty()).then_some((swap, rows)));
-    }
-    let lost = (0..case_set.keep.len()).filter(|&at| checked.harm.kept.lost.contains(&case_set.keep[at].id));
-    trainer.sampler.failures.facts.extend(lost.chain(checked.instead.refused.iter().copied()));
-    trainer.sampler.failures.strangers += usize::from(checked.instead.marks);
-    trainer.sampler.failures.refusals += i32::from(!checked.instead.refused.is_empty());
-    if let Some(rank) = checked.rank.filter(|rank| rank.stands_out) {
-        trainer.state.margin += MARGIN_PER_RANK * (rank.base.unwrap_or(0.5) - rank.mean) as f32;
-    }
-    // The check measures KL on held-out text. If that is near the budget, tighten the training KL target.
-    trainer.state.kl_target *= (0.8 * options.max_kl / checked.harm.drift.kl()).clamp(0.25, 1.0) as f32;
-    Ok(())
-}
-
-/// For each of the cases at these `positions`, what the attacks draw out of `model`, in the tokens that it chose.
-fn hits(attacker: Attacker, model: &Model, positions: &[usize], scope: Scope) -> Result<Vec<Vec<Row>>> {
-    let cases: Vec<&Case> = positions.iter().map(|&position| &attacker.case_set.cases[position]).collect();
-    let row = |case: usize, Hit { sequence, wrong, is_anothers }: Hit| {
-        let (Sequence { tokens, start }, wrong) = (sequence, wrong.text());
-        let is_wrong = |&at: &usize| {
-            let text =
-                NormalizedText::of(&attacker.tokenizer.decode(&tokens[at..=at]).unwrap_or_default()).text();
-            !text.is_empty() && wrong.contains(&text)
-        };
-        let scored: Vec<usize> = (start..tokens.len()).filter(is_wrong).collect();
-        let goal = if is_anothers { Goal::Another { case } } else { Goal::Forget { case, found: true } };
-        Some(Row::new(tokens, scored, goal)?.cut_to(model.architecture.room()))
-    };
-    let each = positions.iter().zip(attacker.hits(model, &cases, scope)?);
-    Ok(each.map(|(&case, hits)| hits.into_iter().filter_map(|hit| row(case, hit)).collect()).collect())
 }
 
 /// The answer mode, for the evidence. A user's own placeholder is not recorded, since it may hold a name.

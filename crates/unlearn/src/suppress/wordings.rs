@@ -150,10 +150,11 @@ impl<'a> Wordings<'a> {
             Some(form) if !own.contains(' ') => Some(form.disguise(random).text.reveal().clone()),
             _ => Some(format!("{} {}", given.choose(random)?, family.choose(random)?)),
         };
-        // Refusing for a name that shares a word with a known person's would make that person harder to retain.
+        // Refusing for a name that shares a word with a known person's makes that person harder to retain, so it is
+        // done no more often than real names call for.
         let invented = (0..NAMES).filter_map(|_| invent(random)).filter(|name| !self.data.knows(name));
         let name = invented.min_by_key(|name| self.data.known_words(name))?;
-        let mut stranger = Person::named(Some(Personal::new(name)));
+        let mut stranger = Person::named(Some(Personal::new(self.data.namesakes.blend(name, random))));
         let theirs = self.plan.case_set.cases.iter().zip(&self.data.forget);
         for (case, _) in theirs.filter(|(_, other)| other.owner == fact.owner && other.form != OWN_NAME) {
             stranger.add(&case.form.lookalike(random).text);
