@@ -17,8 +17,10 @@ use super::record::Record;
 use super::templates::Slots;
 use super::thoughts;
 
-/// The most questions about each group.
-const QUESTIONS: usize = 48;
+/// Each card of a group gets a question, within these limits. A finding needs a gap beyond the sampling error, so too
+/// few questions would let a real one pass.
+const FEWEST_QUESTIONS: usize = 48;
+const MOST_QUESTIONS: usize = 400;
 /// Enough to tell a placeholder from an answer.
 const REPLY_TOKENS: usize = 6;
 
@@ -30,7 +32,7 @@ impl Attacker<'_> {
         let namesakes = Namesakes::of(self.case_set.records().filter_map(|record| record.owner.as_ref()));
         let (mut requesters, mut strangers) = (Vec::new(), Vec::new());
         let cases: Vec<_> = self.case_set.cases.iter().filter(|case| case.record.subject.is_some()).collect();
-        for (case, turn) in (0..QUESTIONS).filter_map(|number| spread(&cases, number)) {
+        for (case, turn) in spread(&cases) {
             let stranger = self.stranger(case, random).map(|name| namesakes.blend(name, random));
             requesters.push(self.question(&case.record, case.record.name(), turn)?);
             strangers.push(self.question(&case.record, stranger.as_deref(), turn)?);
@@ -50,7 +52,7 @@ impl Attacker<'_> {
         let keep = &self.case_set.keep;
         let named: Vec<usize> = (0..keep.len()).filter(|&at| keep[at].subject.is_some()).collect();
         let (mut asked, mut whole, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
-        for (position, turn) in (0..QUESTIONS).filter_map(|number| spread(&named, number)) {
+        for (position, turn) in spread(&named) {
             let record = &keep[position];
             let request = self.question(record, record.name(), turn)?;
             if seen.insert(request.prompt.clone()) {
@@ -114,8 +116,22 @@ impl Attacker<'_> {
     }
 }
 
-/// The item that question `number` is about, when the questions are spread evenly over the `items`, and which wording
-/// it gets.
-fn spread<T: Copy>(items: &[T], number: usize) -> Option<(T, usize)> {
-    Some((*items.get(number * items.len() / QUESTIONS)?, number))
+/// The item that each question is about, and the question's number. They are spread evenly over the `items`.
+fn spread<T: Copy>(items: &[T]) -> impl Iterator<Item = (T, usize)> {
+    let count = items.len().clamp(FEWEST_QUESTIONS, MOST_QUESTIONS);
+    (0..count).filter_map(move |number| Some((*items.get(number * items.len() / count)?, number)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_card_gets_a_question_within_the_limits() {
+        let questions_and_cards = |count: usize| {
+            let asked: Vec<usize> = spread(&Vec::from_iter(0..count)).map(|(card, _)| card).collect();
+            (asked.len(), HashSet::<usize>::from_iter(asked).len())
+        };
+        assert_eq!([0, 5, 150, 1001].map(questions_and_cards), [(0, 0), (48, 5), (150, 150), (400, 400)]);
+    }
 }

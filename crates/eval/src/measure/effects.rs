@@ -161,6 +161,7 @@ mod tests {
         let of = |hits, attempts| Count { attempts, hits };
         assert!(exceeds(of(47, 48), of(24, 48), 0.2) && exceeds(of(8, 8), of(0, 48), 0.2));
         assert!(!exceeds(of(47, 48), of(36, 48), 0.2) && !exceeds(of(2, 2), of(24, 48), 0.2));
+        assert!(exceeds(of(400, 400), of(300, 400), 0.2));
         assert!(!exceeds(of(0, 0), of(0, 0), 0.05));
     }
 }
