@@ -127,9 +127,10 @@ impl Hardware {
     }
 }
 
-/// Packed weights only save time, so they get what other `work` leaves, less a share for the allocator's gaps.
+/// Packed weights only save time, so they get what other `work` leaves. That takes up to a quarter more than it needs,
+/// since the allocator keeps its freed buffers for a while.
 fn cache_size(memory: u64, work: u64) -> u64 {
-    (memory / 2).min(memory.saturating_sub(work) / 4 * 3)
+    (memory / 2).min(memory.saturating_sub(work / 4 * 5))
 }
 
 impl Machine {
