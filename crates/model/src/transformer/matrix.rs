@@ -13,7 +13,7 @@ use rayon::prelude::*;
 use super::Quantize;
 use super::architecture::Layout;
 use super::held::{Held, Holding};
-use super::ops::{Packed, Precision};
+use super::ops::{Packed, Precision, Slabs};
 use super::stored::{Stored, StoredTensor};
 use crate::cache::Share;
 use crate::hardware::Machine;
@@ -21,7 +21,7 @@ use crate::matmul::Matmul;
 
 /// Elements that one parallel task decodes to F32.
 const RUN: usize = 1 << 17;
-/// The most elements that are decoded and packed at once.
+/// The most elements that are packed as one.
 const STRIP: usize = 1 << 25;
 /// In tests even a tiny matrix has several strips.
 const FEWEST_STRIPS: usize = if cfg!(test) { 3 } else { 1 };
@@ -141,7 +141,14 @@ impl Matrix {
             return Ok(x.mm(&turned(&*self.packed.get(key, || Ok((self.strip(rows)?, bytes)))?)?)?);
         }
         let pack = || {
-            let packed = Packed::of(&turned(&self.strip(rows)?)?, precision)?;
+            let read = &|first, slab: &mut [f32]| self.read(rows.start + first.., slab);
+            let slabs = Slabs { rows: rows.len(), columns: self.columns, read };
+            let streamed =
+                if self.rounding.is_none() { Packed::read(&slabs, transposed, precision)? } else { None };
+            let packed = match streamed.inspect(|_| self.release()) {
+                Some(packed) => packed,
+                None => Packed::of(&turned(&self.strip(rows.clone())?)?, precision)?,
+            };
             let bytes = packed.bytes();
             Ok((packed, bytes))
         };
@@ -150,10 +157,6 @@ impl Matrix {
 
     fn height(&self) -> usize {
         self.parts.iter().map(|part| part.rows).sum()
-    }
-
-    fn run(&self) -> usize {
-        RUN.div_ceil(self.columns)
     }
 
     /// The ranges of rows that are multiplied at once.
@@ -173,9 +176,11 @@ impl Matrix {
 
     /// These `rows` as F32. Releases the mapped file's pages.
     fn strip(&self, rows: Range<usize>) -> Result<Tensor> {
-        let elements = self.widen(&Vec::from_iter(rows))?;
+        self.tensor(self.widen(&Vec::from_iter(rows)).inspect(|_| self.release())?)
+    }
+
+    fn release(&self) {
         self.parts.iter().for_each(|part| part.tensor.release());
-        self.tensor(elements)
     }
 
     /// The part that holds a row, and its place there.
@@ -188,23 +193,32 @@ impl Matrix {
     }
 
     fn widen(&self, rows: &[usize]) -> Result<Vec<f32>> {
-        let mut elements = vec![0.0; rows.len() * self.columns];
-        let places: Vec<(usize, usize)> = rows.iter().map(|&row| self.locate(row)).collect();
-        // Rows that follow each other in the file are read together.
-        let runs = places.chunk_by(|a, b| (a.0, a.1 + 1) == *b).flat_map(|run| run.chunks(self.run()));
-        let mut rest = &mut elements[..];
-        let runs: Vec<_> =
-            runs.filter_map(|run| Some((run[0], rest.split_off_mut(..run.len() * self.columns)?))).collect();
-        runs.into_par_iter().try_for_each(|((part, row), values)| {
-            let Part { tensor, skipped, .. } = &self.parts[part];
-            tensor.read(skipped + row, self.columns, values)?;
-            if values.iter().fold(true, |all, x| all & x.is_finite()) {
-                return Ok(());
-            }
-            let error = Error::input(format!("tensor {} holds a value that is not finite", tensor.name()));
-            Err(error.at(self.place.display()))
-        })?;
+        let (mut elements, run) = (vec![0.0; rows.len() * self.columns], RUN.div_ceil(self.columns));
+        let runs = rows.par_chunks(run).zip(elements.par_chunks_mut(run * self.columns));
+        runs.try_for_each(|(rows, values)| self.read(rows.iter().copied(), values))?;
         Ok(elements)
+    }
+
+    /// Fills `values` with as many of these `rows` as it holds.
+    fn read(&self, rows: impl Iterator<Item = usize>, mut values: &mut [f32]) -> Result<()> {
+        let places: Vec<_> = rows.take(values.len() / self.columns).map(|row| self.locate(row)).collect();
+        // Rows that follow each other in the file are read together.
+        for run in places.chunk_by(|a, b| (a.0, a.1 + 1) == *b) {
+            let own;
+            (own, values) = values.split_at_mut(run.len() * self.columns);
+            let Part { tensor, skipped, .. } = &self.parts[run[0].0];
+            tensor.read(skipped + run[0].1, self.columns, own)?;
+            let is_finite = ldede_core::simd::widest(
+                #[inline(always)]
+                || own.iter().fold(true, |all, x| all & x.is_finite()),
+            );
+            if !is_finite {
+                let error =
+                    Error::input(format!("tensor {} holds a value that is not finite", tensor.name()));
+                return Err(error.at(self.place.display()));
+            }
+        }
+        Ok(())
     }
 
     fn tensor(&self, elements: Vec<f32>) -> Result<Tensor> {

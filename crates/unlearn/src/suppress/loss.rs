@@ -18,12 +18,16 @@
 //! soft(x)  = 2k · (√(1 + x / k) − 1), which bounds each token's gradient
 //! ```
 //!
-//! Each term is a mean over a row's tokens, and then over its usual rows; extra rows add to it at the same weight. The *reference* says how likely `y` is to a model
-//! that never saw the secret. It is the base's blocks under the original's head. With no base it is uniform or, for a
-//! value that gets no lookalikes, such as a URL or a passage, the original shown only the token before `y`. The
-//! *lookalike gain* is a running mean, for each kind of card, of how far the edited model puts the log-odds of invented
-//! values above the reference's, after the same prompts. Those rows are only measured, and have no loss. Running text
-//! has no lookalikes. Beside a base its gain is `min_gain`, since a fine-tune grows surer of other text than its base was.
+//! Each term is a mean over a row's tokens, and then over its usual rows; extra rows add to it at the same weight.
+//!
+//! The *reference* says how likely `y` is to a model that never saw the secret. It is the base's blocks under the
+//! original's head. With no base it is uniform or, for a value that gets no lookalikes, such as a URL or a passage, the
+//! original shown only the token before `y`.
+//!
+//! The *lookalike gain* is a running mean, for each kind of card, of how far the edited model puts the log-odds of
+//! invented values above the reference's, after the same prompts. Those rows are only measured, and have no loss.
+//! Running text has no lookalikes. Beside a base its gain is `min_gain`, since a fine-tune grows surer of other text than
+//! its base was.
 //!
 //! The Huber terms skip a token that the reference can guess, except in a secret that is all guessable or that an
 //! attack found.

@@ -13,7 +13,7 @@ use std::ops::Range;
 
 pub use arguments::*;
 use candle_core::{Result, Tensor};
-pub use fused::{Decay, DeltaHeads, DeltaInputs, Packed};
+pub use fused::{Decay, DeltaHeads, DeltaInputs, Packed, Slabs};
 
 /// Which form of the operations runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

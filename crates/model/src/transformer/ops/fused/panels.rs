@@ -3,18 +3,22 @@
 //! For an int16 matmul, each left row and right column (a "line") is scaled to a fixed L2 norm and rounded to 16-bit
 //! integers. By Cauchy–Schwarz no dot product then overflows 32 bits.
 
-use candle_core::{Result, Storage, Tensor, bail};
+use candle_core::Tensor;
+use ldede_core::Result;
 use rayon::prelude::*;
 
-use super::lanes::dot;
+use super::lanes::{add_scaled, dot};
+use super::lines::{Lines, Vector, padded};
 use super::slices::TASK;
-use super::tiles::{Block, Tiler, WORDS};
+use super::tiles::{Block, Tiler, WIDEST, WORDS};
 use crate::transformer::ops::Precision;
 
 /// The L2 norm that each row or column is scaled to. Below [`i16::MAX`], so that it bounds every element too.
 const LENGTH: f32 = 32_700.0;
 /// Added to each row's or column's L2 norm, in case its squares underflow in F32.
 const LEAST_LENGTH: f32 = 1e-15;
+/// About how many elements a slab has.
+const SLAB: usize = 1 << 16;
 
 /// Rows or columns, in panels of as many as a tile has. The last is filled with zeros.
 pub struct Panels {
@@ -25,75 +29,150 @@ pub struct Panels {
     pub scales: Vec<f32>,
 }
 
-/// The rows of a tensor, which may be a transposed or narrowed view.
-#[derive(Clone, Copy)]
-struct Lines<'a> {
-    elements: &'a [f32],
-    count: usize,
-    length: usize,
-    across: usize,
-    along: usize,
+/// Fills a buffer with whole rows of a matrix, from this one on.
+type Read<'a> = &'a (dyn Fn(usize, &mut [f32]) -> Result<()> + Sync);
+
+/// A matrix that is read in slabs of rows. One task reads and packs each, so its F32 form stays in that core's cache.
+pub struct Slabs<'a> {
+    pub rows: usize,
+    pub columns: usize,
+    pub read: Read<'a>,
+}
+
+impl Slabs<'_> {
+    /// The rows in a slab: a whole number of panels.
+    fn height(&self) -> usize {
+        (SLAB / self.columns).max(1).next_multiple_of(WIDEST)
+    }
+
+    /// Hands `visit` each slab's rows, a scratch buffer, and the slab's own one of the `items`.
+    fn each<T: Send>(
+        &self,
+        items: impl IndexedParallelIterator<Item = T>,
+        visit: impl Fn(Lines, &mut Vec<f32>, T) + Sync,
+    ) -> Result<()> {
+        let each = (0..self.rows).into_par_iter().step_by(self.height()).zip(items);
+        each.try_for_each_init(<[Vec<f32>; 2]>::default, |[slab, spare], (first, item)| {
+            slab.resize(self.height().min(self.rows - first) * self.columns, 0.0);
+            (self.read)(first, slab)?;
+            ldede_core::simd::widest(
+                #[inline(always)]
+                || visit(Lines::in_order(slab, self.columns), spare, item),
+            );
+            Ok(())
+        })
+    }
 }
 
 impl Panels {
-    pub fn left(tiler: Tiler, operand: &Tensor) -> Result<Self> {
+    pub fn left(tiler: Tiler, operand: &Tensor) -> candle_core::Result<Self> {
         let size = tiler.rows * steps(tiler, operand.dim(1)?).div_ceil(WORDS);
-        Self::of(
+        Self::zeros(operand.dim(0)?, tiler.rows, size).filled(
             operand,
-            (tiler.rows, size),
+            tiler.rows,
             #[inline(always)]
             |lines, spare, blocks, scales| {
-                let Lines { elements, across, count, length, .. } = lines.with_rows_whole(spare);
-                for (row, scale) in scales[..count].iter_mut().enumerate() {
+                let lines = lines.each_whole(spare);
+                for (row, scale) in scales[..lines.count].iter_mut().enumerate() {
                     let blocks = blocks[row..].iter_mut().step_by(tiler.rows);
-                    *scale = lay_row(&elements[row * across..][..length], tiler.precision, blocks);
+                    *scale = lay_row(lines.line(row), tiler.precision, blocks);
                 }
             },
         )
     }
 
-    pub fn right(tiler: Tiler, operand: &Tensor) -> Result<Self> {
-        let parts = tiler.columns / WORDS;
-        Self::of(
+    pub fn right(tiler: Tiler, operand: &Tensor) -> candle_core::Result<Self> {
+        Self::right_zeros(tiler, operand.dims2()?).filled(
             &operand.t()?,
-            (tiler.columns, parts * steps(tiler, operand.dim(0)?)),
+            tiler.columns,
             #[inline(always)]
-            |lines, spare, blocks, scales| {
-                for part in 0..lines.count.div_ceil(WORDS) {
-                    let columns = lines.some(part * WORDS, WORDS).side_by_side(spare);
-                    let blocks = blocks[part..].iter_mut().step_by(parts);
-                    scales.as_chunks_mut().0[part] = lay_columns(columns, tiler.precision, blocks);
+            |columns, spare, blocks, scales| lay_panel(tiler, columns, spare, blocks, scales),
+        )
+    }
+
+    /// The right operand whose columns are the rows of `matrix`.
+    pub fn of_transposed(tiler: Tiler, matrix: &Slabs) -> Result<Self> {
+        let mut panels = Self::right_zeros(tiler, (matrix.columns, matrix.rows));
+        let (width, size, height) = (tiler.columns, panels.size, matrix.height());
+        matrix.each(
+            panels.blocks.par_chunks_mut(height / width * size).zip(panels.scales.par_chunks_mut(height)),
+            #[inline(always)]
+            |slab, spare, (blocks, scales)| {
+                for (panel, (blocks, scales)) in
+                    blocks.chunks_mut(size).zip(scales.chunks_mut(width)).enumerate()
+                {
+                    lay_panel(tiler, slab.some(panel * width, width), spare, blocks, scales);
                 }
             },
-        )
+        )?;
+        Ok(panels)
+    }
+
+    /// `matrix` as a right operand. In int16 it is read twice, since a column's scale depends on every row.
+    pub fn of(tiler: Tiler, matrix: &Slabs) -> Result<Self> {
+        let mut panels = Self::right_zeros(tiler, (matrix.rows, matrix.columns));
+        let (parts, count) = (tiler.columns / WORDS, matrix.rows.div_ceil(matrix.height()));
+        if tiler.precision == Precision::Int16 {
+            let mut squares = vec![0.0; count * matrix.columns];
+            matrix.each(
+                squares.par_chunks_mut(matrix.columns),
+                #[inline(always)]
+                |slab, _, totals| (0..slab.count).for_each(|row| add_squares(totals, slab.line(row))),
+            )?;
+            let (totals, rest) = squares.split_at_mut(matrix.columns);
+            rest.chunks(matrix.columns).for_each(|more| add_scaled(totals, 1.0, more));
+            panels.scales.iter_mut().zip(totals).for_each(|(own, total)| *own = scale(*total));
+        }
+        let mut pieces: Vec<Vec<&mut [Block]>> = (0..count).map(|_| Vec::new()).collect();
+        for panel in panels.blocks.chunks_mut(panels.size) {
+            let each = panel.chunks_mut(parts * steps(tiler, matrix.height()));
+            pieces.iter_mut().zip(each).for_each(|(own, piece)| own.push(piece));
+        }
+        matrix.each(
+            pieces.into_par_iter(),
+            #[inline(always)]
+            |slab, spare, mut pieces| {
+                let scales = panels.scales.as_chunks().0;
+                for vector in 0..slab.length.div_ceil(WORDS) {
+                    let columns = slab.transposed().some(vector * WORDS, WORDS).side_by_side(spare);
+                    let blocks = pieces[vector / parts][vector % parts..].iter_mut().step_by(parts);
+                    lay_columns(columns, &scales[vector], tiler.precision, blocks);
+                }
+            },
+        )?;
+        Ok(panels)
+    }
+
+    fn right_zeros(tiler: Tiler, (rows, columns): (usize, usize)) -> Self {
+        Self::zeros(columns, tiler.columns, tiler.columns / WORDS * steps(tiler, rows))
+    }
+
+    fn zeros(lines: usize, width: usize, size: usize) -> Self {
+        let (panels, mut blocks) = (lines.div_ceil(width), Vec::new());
+        blocks.par_extend(rayon::iter::repeat_n(Block::default(), panels * size).with_min_len(TASK));
+        Self { blocks, size, scales: vec![1.0; panels * width] }
     }
 
     /// Packs the rows of `lines`. `lay` gets one panel's rows, a scratch buffer, and the blocks and scales to fill.
-    fn of(
+    fn filled(
+        mut self,
         lines: &Tensor,
-        (width, size): (usize, usize),
+        width: usize,
         lay: impl Fn(Lines, &mut Vec<f32>, &mut [Block], &mut [f32]) + Sync,
-    ) -> Result<Self> {
-        let ((count, length), (storage, layout)) = (lines.dims2()?, lines.storage_and_layout());
-        let (Storage::Cpu(cpu), &[across, along]) = (&*storage, layout.stride()) else {
-            bail!("a fused product needs its operands on the CPU")
-        };
-        let lines =
-            Lines { elements: &cpu.as_slice()?[layout.start_offset()..], count, length, across, along };
-        let (panels, mut blocks) = (count.div_ceil(width), Vec::new());
-        blocks.par_extend(rayon::iter::repeat_n(Block::default(), panels * size).with_min_len(TASK));
-        let mut scales = vec![1.0; panels * width];
-        let each = blocks.par_chunks_mut(size).zip(scales.par_chunks_mut(width)).enumerate();
-        each.with_min_len(TASK.div_ceil(size * WORDS)).for_each_init(
-            Vec::new,
-            |spare, (panel, (blocks, scales))| {
-                ldede_core::simd::widest(
-                    #[inline(always)]
-                    || lay(lines.some(panel * width, width), spare, blocks, scales),
-                );
-            },
-        );
-        Ok(Self { blocks, size, scales })
+    ) -> candle_core::Result<Self> {
+        let each = self.blocks.par_chunks_mut(self.size).zip(self.scales.par_chunks_mut(width)).enumerate();
+        Lines::of(lines, |lines| {
+            each.with_min_len(TASK.div_ceil(self.size * WORDS)).for_each_init(
+                Vec::new,
+                |spare, (panel, (blocks, scales))| {
+                    ldede_core::simd::widest(
+                        #[inline(always)]
+                        || lay(lines.some(panel * width, width), spare, blocks, scales),
+                    );
+                },
+            );
+        })?;
+        Ok(self)
     }
 
     pub fn bytes(&self) -> usize {
@@ -109,46 +188,6 @@ impl Panels {
 /// The number of 32-bit words that `length` elements take.
 fn steps(tiler: Tiler, length: usize) -> usize {
     if tiler.precision == Precision::Int16 { length.div_ceil(2) } else { length }
-}
-
-impl<'a> Lines<'a> {
-    #[inline(always)]
-    fn some(self, first: usize, most: usize) -> Self {
-        Self { elements: &self.elements[first * self.across..], count: most.min(self.count - first), ..self }
-    }
-
-    /// Makes each line contiguous, copying into `spare` if needed.
-    #[inline(always)]
-    fn with_rows_whole(self, spare: &'a mut Vec<f32>) -> Self {
-        if self.along == 1 {
-            return self;
-        }
-        // Rows that are a power of two apart would compete for one set of the cache.
-        let across = self.length + WORDS;
-        spare.resize(self.count * across, 0.0);
-        for at in 0..self.length {
-            for line in 0..self.count {
-                spare[line * across + at] = self.elements[line * self.across + at * self.along];
-            }
-        }
-        Self { elements: spare, across, along: 1, ..self }
-    }
-
-    /// Transposes up to [`WORDS`] lines into `spare`, as `[length, WORDS]` padded with zeros.
-    #[inline(always)]
-    fn side_by_side(self, spare: &mut Vec<f32>) -> &[[f32; WORDS]] {
-        spare.resize(self.length * WORDS, 0.0);
-        for (at, step) in spare.as_chunks_mut::<WORDS>().0.iter_mut().enumerate() {
-            let source = &self.elements[at * self.along..];
-            *step = match source.first_chunk() {
-                Some(whole) if self.across == 1 && self.count == WORDS => *whole,
-                _ => std::array::from_fn(
-                    |line| if line < self.count { source[line * self.across] } else { 0.0 },
-                ),
-            };
-        }
-        spare.as_chunks().0
-    }
 }
 
 /// Packs a row into `blocks`, and returns its quantisation scale.
@@ -172,26 +211,45 @@ fn lay_row<'a>(row: &[f32], precision: Precision, blocks: impl Iterator<Item = &
     scale
 }
 
-/// Packs [`WORDS`] columns into `blocks`, and returns their quantisation scales.
+/// Packs the `columns` of one panel into `blocks`, and notes their quantisation `scales`.
+#[inline(always)]
+fn lay_panel(tiler: Tiler, columns: Lines, spare: &mut Vec<f32>, blocks: &mut [Block], scales: &mut [f32]) {
+    for part in 0..columns.count.div_ceil(WORDS) {
+        let steps = columns.some(part * WORDS, WORDS).side_by_side(spare);
+        let scales = &mut scales.as_chunks_mut().0[part];
+        if tiler.precision == Precision::Int16 {
+            let mut totals = [0.0; WORDS];
+            for step in steps {
+                add_squares(&mut totals, step);
+            }
+            // Seeing what follows, LLVM would split the sums among narrow vectors.
+            *scales = std::hint::black_box(totals).map(scale);
+        }
+        lay_columns(steps, scales, tiler.precision, blocks[part..].iter_mut().step_by(tiler.columns / WORDS));
+    }
+}
+
+#[inline(always)]
+fn add_squares(totals: &mut [f32], terms: &[f32]) {
+    for (total, term) in totals.iter_mut().zip(terms) {
+        *total += term * term;
+    }
+}
+
+/// Packs [`WORDS`] columns, which have these quantisation `scales`, into `blocks`.
 #[inline(always)]
 fn lay_columns<'a>(
-    steps: &[[f32; WORDS]],
+    steps: &[Vector],
+    scales: &Vector,
     precision: Precision,
     blocks: impl Iterator<Item = &'a mut Block>,
-) -> [f32; WORDS] {
+) {
     if precision == Precision::Exact {
         for (block, step) in blocks.zip(steps) {
             block.0 = *step;
         }
-        return [1.0; WORDS];
+        return;
     }
-    let mut squares = [0.0; WORDS];
-    for step in steps {
-        for line in 0..WORDS {
-            squares[line] += step[line] * step[line];
-        }
-    }
-    let scales = squares.map(scale);
     let inverses = scales.map(f32::recip);
     for (block, pair) in blocks.zip(steps.chunks(2)) {
         let (first, second) = (pair[0], pair.get(1).copied().unwrap_or_default());
@@ -200,17 +258,6 @@ fn lay_columns<'a>(
             block.0[line] = f32::from_bits(low & 0xffff | high << 16);
         }
     }
-    scales
-}
-
-#[inline(always)]
-fn padded<const N: usize>(part: &[f32]) -> [f32; N] {
-    if let Some(whole) = part.first_chunk() {
-        return *whole;
-    }
-    let mut whole = [0.0; N];
-    whole[..part.len()].copy_from_slice(part);
-    whole
 }
 
 /// The int16 quantisation scale of a row or column with this sum of squares.

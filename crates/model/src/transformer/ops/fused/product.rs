@@ -13,7 +13,7 @@ use candle_core::{Device, Result, Tensor, bail};
 use rayon::prelude::*;
 
 use super::lanes::add_scaled;
-use super::panels::Panels;
+use super::panels::{Panels, Slabs};
 use super::slices::write;
 use super::tiles::{Block, Tile, Tiler, WIDEST, WORDS, fetch};
 use crate::matmul::Matmul;
@@ -70,6 +70,12 @@ impl Packed {
         tiler.map_or(Ok(Self::Plain(right.clone())), |tiler| Tiled::with(tiler, right).map(Self::Tiled))
     }
 
+    /// Like [`Self::of`], for a `matrix` or its transpose that is never whole in F32. None where that gives a plain one.
+    pub fn read(matrix: &Slabs, transposed: bool, precision: Precision) -> ldede_core::Result<Option<Self>> {
+        let tiler = Tiler::all(precision).next().filter(|_| matrix.rows * matrix.columns > 0);
+        tiler.map(|tiler| Tiled::read(tiler, matrix, transposed).map(Self::Tiled)).transpose()
+    }
+
     pub fn bytes(&self) -> u64 {
         (match self {
             Self::Tiled(tiled) => tiled.panels.bytes(),
@@ -94,6 +100,14 @@ impl Packed {
 impl Tiled {
     fn with(tiler: Tiler, right: &Tensor) -> Result<Self> {
         Ok(Self { tiler, panels: Panels::right(tiler, right)?, shape: right.dims2()? })
+    }
+
+    fn read(tiler: Tiler, matrix: &Slabs, transposed: bool) -> ldede_core::Result<Self> {
+        let (panels, shape) = match transposed {
+            true => (Panels::of_transposed(tiler, matrix)?, (matrix.columns, matrix.rows)),
+            false => (Panels::of(tiler, matrix)?, (matrix.rows, matrix.columns)),
+        };
+        Ok(Self { tiler, panels, shape })
     }
 
     fn first_columns(&self, left: &Tensor, columns: usize) -> Result<Tensor> {
@@ -258,6 +272,29 @@ mod tests {
                 let again = Packed::Tiled(Tiled::with(tiler, &relaid(&right)?)?)
                     .after(&relaid(&left)?.narrow(0, rows - 1, 1)?)?;
                 assert_eq!(again.to_vec2::<f32>()?[0], found.to_vec2::<f32>()?[rows - 1]);
+            }
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_matrix_that_is_read_in_slabs_is_within_the_same_error() -> ldede_core::Result<()> {
+        for (rows, columns) in [(1, 1), (5, 33), (101, 2049), (1001, 211)] {
+            let matrix = drawn(rows, columns);
+            let elements = matrix.flatten_all()?.to_vec1::<f32>()?;
+            let read = &|first: usize, slab: &mut [f32]| {
+                slab.copy_from_slice(&elements[first * columns..][..slab.len()]);
+                Ok(())
+            };
+            for (tiler, transposed) in
+                Tiler::all(Precision::Int16).flat_map(|tiler| [(tiler, false), (tiler, true)])
+            {
+                let right = matrix.transpose(0, usize::from(transposed))?;
+                let left = drawn(7, right.dim(0)?);
+                let found = Packed::Tiled(Tiled::read(tiler, &Slabs { rows, columns, read }, transposed)?)
+                    .after(&left)?;
+                let bound = if tiler.precision == Precision::Int16 { 7e-5 } else { 1e-6 };
+                assert!(worst_error(&found, &left, &right)? < bound, "{rows} {columns} {transposed}");
             }
         }
         Ok(())
