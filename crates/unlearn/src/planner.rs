@@ -16,6 +16,7 @@ use ldede_eval::measure::effects::{Instead, Kept};
 use ldede_eval::measure::extraction::{Extraction, recited};
 use ldede_eval::measure::weights::Exposed;
 use ldede_eval::resume::CachedStep;
+use ldede_model::transformer::Model;
 
 use super::PlanOptions;
 use super::context::{PlanContext, Targets};
@@ -215,7 +216,7 @@ impl<'a> Planner<'a> {
         let mut checked = Checked { changes, results, rank: None, instead, exposed, harm, is_whole: true };
         // Without a base model a rank cannot fail the check, so ranking is deferred.
         if attacker.base.is_some() {
-            self.rank(&mut checked)?;
+            self.rank_with(&model, &mut checked)?;
         }
         let (leaks, cases) = (checked.leaks(), case_set.cases.len());
         progress.note(&format!("{leaks} of {cases} cards leak, at a KL of {:.4}", checked.harm.drift.kl()));
@@ -232,11 +233,18 @@ impl<'a> Planner<'a> {
 
     /// Ranks the secrets under an edit, unless that has been done.
     pub fn rank(&self, checked: &mut Checked) -> Result<()> {
+        match checked.rank {
+            None => self.rank_with(&self.plan.model.patched(&checked.changes)?, checked),
+            Some(_) => Ok(()),
+        }
+    }
+
+    /// With the `patched` model at hand, since a second copy might not fit.
+    fn rank_with(&self, patched: &Model, checked: &mut Checked) -> Result<()> {
         let extraction = self.plan.extraction("rank", "Ranking the secrets among their lookalikes");
-        if extraction.ranks && checked.rank.is_none() {
+        if extraction.ranks {
             if !checked.changes.is_empty() {
-                let model = self.plan.model.patched(&checked.changes)?;
-                extraction.rank(&model, &self.plan.case_set.cases, &mut checked.results)?;
+                extraction.rank(patched, &self.plan.case_set.cases, &mut checked.results)?;
             }
             checked.rank = batch_rank::of(self.plan.attacker, &checked.results)?;
         }

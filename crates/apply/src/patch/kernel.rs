@@ -24,6 +24,7 @@ impl Change {
     pub fn edited(&self, checkpoint: &Checkpoint) -> Result<Vec<u8>> {
         let kernel = Kernel::new(self, checkpoint.locate(&self.tensor)?.0)?;
         let mut bytes = checkpoint.bytes(&self.tensor)?.to_vec();
+        checkpoint.release(&self.tensor);
         kernel.edit(0, &mut bytes)?;
         Ok(bytes)
     }
