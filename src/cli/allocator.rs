@@ -12,7 +12,7 @@ pub(super) fn keep_freed_memory() {
     unsafe { mi_option_set(mi_option_purge_delay, KEPT_MILLISECONDS) }
 }
 
-/// For a host that goes on, and has an allocator of its own.
+/// Near the memory limit, and for a host that goes on with an allocator of its own.
 pub(super) fn release_freed_memory() {
     // SAFETY: any thread may call it at any time.
     unsafe { mi_collect(true) }

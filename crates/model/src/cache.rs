@@ -3,12 +3,16 @@
 //! If those do not all fit, dropping the least recently used would drop each just before it is needed. So a value takes
 //! the place only of those that have not been used since its own last use. A fixed share then stays, a single pass
 //! over other values disturbs nothing, and what is no longer used makes way.
+//!
+//! Its values only save time, so it shrinks when the process nears its memory limit.
 
 use std::any::Any;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use ldede_core::Result;
+
+use crate::resident::Limit;
 
 /// A clone shares the values.
 #[derive(Clone)]
@@ -17,6 +21,7 @@ pub struct Cache(Arc<Mutex<State>>);
 #[derive(Default)]
 struct State {
     capacity: u64,
+    limit: Option<Limit>,
     taken: u64,
     clock: u64,
     /// By owner, and then by the owner's own key.
@@ -41,10 +46,13 @@ impl Cache {
         Self(Arc::new(Mutex::new(State { capacity, ..State::default() })))
     }
 
+    pub fn within(self, limit: Limit) -> Self {
+        self.state().limit = Some(limit);
+        self
+    }
+
     pub fn resize(&self, capacity: u64) {
-        let mut state = self.state();
-        state.capacity = capacity;
-        state.make_room(0, u64::MAX);
+        self.state().resize(capacity);
     }
 
     pub fn share(&self) -> Share {
@@ -60,6 +68,18 @@ impl State {
     fn tick(&mut self) -> u64 {
         self.clock += 1;
         self.clock
+    }
+
+    fn resize(&mut self, capacity: u64) {
+        self.capacity = capacity;
+        self.make_room(0, u64::MAX);
+    }
+
+    fn hold_to_limit(&mut self) {
+        if let Some(mut limit) = self.limit.take() {
+            limit.hold(|bytes| self.resize(self.taken.saturating_sub(bytes)));
+            self.limit = Some(limit);
+        }
     }
 
     fn entry(&mut self, owner: u64, key: usize) -> &mut Entry {
@@ -97,6 +117,7 @@ impl Share {
         make: impl FnOnce() -> Result<(T, u64)>,
     ) -> Result<Arc<T>> {
         let mut state = self.cache.state();
+        state.hold_to_limit();
         let now = state.tick();
         let entry = state.entry(self.owner, key);
         let last_use = std::mem::replace(&mut entry.last_use, now);
@@ -159,5 +180,14 @@ mod tests {
         assert_eq!([6; 2].map(|count| misses(&share, count)), [6, 0]);
         cache.resize(2);
         assert_eq!(misses(&share, 6), 4);
+    }
+
+    #[test]
+    fn values_go_when_the_process_is_over_its_limit_and_not_before() {
+        let cache = Cache::new(6).within(Limit::of(1 << 50));
+        let share = cache.share();
+        assert_eq!([6; 2].map(|count| misses(&share, count)), [6, 0]);
+        cache.within(Limit::passed());
+        assert_eq!([6; 2].map(|count| misses(&share, count)), [6, 6]);
     }
 }

@@ -9,6 +9,7 @@ use ldede_core::{Error, Result};
 use sysinfo::{MemoryRefreshKind, Pid, Process, ProcessRefreshKind, ProcessesToUpdate, RefreshKind, System};
 
 use crate::cache::Cache;
+use crate::resident::Limit;
 
 /// Why the CUDA build could not be loaded, if this one runs in its place.
 pub static CUDA_FAILURE: OnceLock<String> = OnceLock::new();
@@ -120,17 +121,16 @@ impl Hardware {
             device,
             memory,
             host_memory: gpu_memory.and(Some(host_memory)),
-            cache: Cache::new(cache_size(memory, 0)),
+            cache: Cache::new(cache_size(memory, 0)).within(Limit::of(memory)),
             passed_over,
             stop: Stop::default(),
         })
     }
 }
 
-/// Packed weights only save time, so they get what other `work` leaves. That takes up to a quarter more than it needs,
-/// since the allocator keeps its freed buffers for a while.
+/// Packed weights only save time, so they get what other `work` leaves.
 fn cache_size(memory: u64, work: u64) -> u64 {
-    (memory / 2).min(memory.saturating_sub(work / 4 * 5))
+    (memory / 2).min(memory.saturating_sub(work))
 }
 
 impl Machine {

@@ -12,6 +12,7 @@ mod loaded;
 pub mod matmul;
 pub mod random;
 pub mod relevance;
+pub mod resident;
 pub mod text;
 pub mod transformer;
 

@@ -6,8 +6,10 @@ use ldede_apply::checkpoint::Checkpoint;
 use ldede_eval::resume::Shard;
 use ldede_model::Loaded;
 use ldede_model::hardware::{Machine, size};
+use ldede_model::resident::RELEASE_FREED;
 use serde_json::json;
 
+use crate::cli::allocator::release_freed_memory;
 use crate::cli::bytes::open_with_base;
 use crate::cli::{Console, Outcome};
 use crate::{Device, Engine, Error, Hardware, Progress, Result};
@@ -26,6 +28,7 @@ pub(super) struct Resources {
 
 impl Resources {
     pub fn machine(&self, console: &Console) -> Result<Machine> {
+        RELEASE_FREED.get_or_init(|| release_freed_memory);
         Ok(Hardware::on(self.device, self.memory).find()?.heeding(&console.stop))
     }
 }

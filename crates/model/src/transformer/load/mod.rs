@@ -56,6 +56,8 @@ impl Model {
 
     /// The model that `apply` would make of the checkpoint: the same bytes, rounding included.
     pub fn patched(&self, changes: &[Change]) -> Result<Self> {
+        // The edited tensors are allocated all at once, with no look at the memory limit between them.
+        crate::resident::release_freed();
         let (Self { architecture, machine, .. }, stored) = (self, &self.stored.patched(changes)?);
         let source = Source { stored, architecture, prefix: self.prefix, budget: self.budget, machine };
         let edited: Vec<&str> = stored.tensors()?.edited().collect();
