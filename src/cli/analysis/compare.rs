@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::resources::{Resources, load};
 use crate::Result;
+use crate::cli::bytes::BaseArgs;
 use crate::cli::console::{printable, table};
 use crate::cli::measures::drift;
 use crate::cli::{Console, Outcome};
@@ -29,9 +30,8 @@ pub(in crate::cli) struct Compare {
     #[arg(long)]
     patch: Option<PathBuf>,
 
-    /// Where an adapter's base is, if the one that it names is not on this machine
-    #[arg(long, value_name = "MODEL")]
-    base: Option<String>,
+    #[command(flatten)]
+    base: BaseArgs,
 
     /// Text to measure on [default: the model's own samples]
     #[arg(long, value_name = "TEXT", visible_alias = "text")]
@@ -53,7 +53,7 @@ impl Compare {
     pub fn run(self, console: &Console) -> Result<Outcome> {
         let patch = self.patch.as_deref().map(Patch::read).transpose()?;
         let machine = self.resources.machine(console)?.shared_by(if patch.is_some() { 1 } else { 2 });
-        let load = |model| load(machine.clone(), model, self.base.as_deref(), console);
+        let load = |model| load(machine.clone(), model, self.base.named(), console);
         let (engine, second);
         engine = load(&self.model)?;
         let other = match &patch {

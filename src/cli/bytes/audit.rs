@@ -5,7 +5,7 @@ use ldede_core::files::{self, Access};
 
 use super::common::facts;
 use super::keys::TrustArgs;
-use super::model::{named, open_with_base};
+use super::model::{BaseArgs, named, open_with_base};
 use crate::cli::console::{Console, printable, table};
 use crate::cli::outcome::Outcome;
 use crate::{Digest, Error, ErrorKind, Result, Verdict};
@@ -46,9 +46,8 @@ pub(in crate::cli) struct Audit {
     #[arg(long, value_name = "ID")]
     pub card: Option<String>,
 
-    /// Where an adapter's base is, if the one that it names is not on this machine
-    #[arg(long, value_name = "MODEL")]
-    base: Option<String>,
+    #[command(flatten)]
+    base: BaseArgs,
 
     /// Replace an earlier report or pedigree
     #[arg(long)]
@@ -78,7 +77,7 @@ impl Audit {
         options.retests.extend(self.retest);
         options.search_records = self.search_record;
         options.card = self.card;
-        let checkpoint = open_with_base(model, self.base.as_deref(), console)?;
+        let checkpoint = open_with_base(model, self.base.named(), console)?;
         let audit =
             audit::Audit::of(&checkpoint, &options, !outputs.is_empty(), crate::retests::BIND_GGUF, console)?;
         let write = |path: &Path, text: String| {

@@ -22,7 +22,7 @@ mod widen;
 #[cfg(feature = "cards")]
 pub(super) use model::tokenizer_of;
 #[cfg(feature = "engine")]
-pub(super) use model::{is_url, named, open_model, open_with_base};
+pub(super) use model::{BaseArgs, is_url, named, open_model, open_with_base};
 
 use super::console::Console;
 use super::outcome::Outcome;

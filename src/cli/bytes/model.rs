@@ -8,6 +8,19 @@ use crate::cli::console::Console;
 use crate::models::{self, hub_id};
 use crate::{Error, Result};
 
+#[derive(clap::Args)]
+pub(in crate::cli) struct BaseArgs {
+    /// Where an adapter's base is, if the one that it names is not on this machine
+    #[arg(long, value_name = "MODEL")]
+    base: Option<String>,
+}
+
+impl BaseArgs {
+    pub fn named(&self) -> Option<&str> {
+        self.base.as_deref()
+    }
+}
+
 /// MODEL, which only a project lets the user leave out.
 pub(in crate::cli) fn named(model: Option<&str>) -> Result<&str> {
     model.ok_or_else(|| {

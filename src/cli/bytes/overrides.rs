@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::common::facts;
 use super::keys::{self, TrustArgs};
-use super::model;
+use super::model::{self, BaseArgs};
 use crate::cli::console::{Console, printable};
 use crate::cli::outcome::Outcome;
 use crate::{Error, Options, Result};
@@ -35,9 +35,8 @@ pub(in crate::cli) struct Override {
     #[arg(long)]
     pub key: Vec<PathBuf>,
 
-    /// Where an adapter's base is, if the one that it names is not on this machine
-    #[arg(long, value_name = "MODEL")]
-    base: Option<String>,
+    #[command(flatten)]
+    base: BaseArgs,
 
     #[command(flatten)]
     trust: TrustArgs,
@@ -50,7 +49,7 @@ impl Override {
             return Err(keys::missing());
         }
         let audit = Audit::of(
-            &crate::models::with_base(Checkpoint::open(model)?, self.base.as_deref(), console)?,
+            &crate::models::with_base(Checkpoint::open(model)?, self.base.named(), console)?,
             &AuditOptions::default(),
             false,
             crate::retests::BIND_GGUF,

@@ -5,7 +5,7 @@ use ldede_apply::patch::Adapter;
 use ldede_apply::store;
 use serde_json::json;
 
-use super::model::open_with_base;
+use super::model::{BaseArgs, open_with_base};
 use crate::Result;
 use crate::cli::console::Console;
 use crate::cli::outcome::Outcome;
@@ -25,14 +25,13 @@ pub(in crate::cli) struct Widen {
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
 
-    /// Where the adapter's base is, if the one that it names is not on this machine
-    #[arg(long, value_name = "MODEL")]
-    base: Option<String>,
+    #[command(flatten)]
+    base: BaseArgs,
 }
 
 impl Widen {
     pub fn run(self, console: &Console) -> Result<Outcome> {
-        let adapter = Adapter::of(Arc::new(open_with_base(&self.adapter, self.base.as_deref(), console)?))?;
+        let adapter = Adapter::of(Arc::new(open_with_base(&self.adapter, self.base.named(), console)?))?;
         store::widen(&adapter, self.rank, &self.out, console)?;
         let out = self.out.display().to_string();
         Outcome::new(
