@@ -47,6 +47,22 @@ fn past_the_most_steps_the_batches_grow() {
     assert_eq!(number(&planned["method"]["steps"]), 100.0 + 50.0 * number(&planned["method"]["rounds"]));
 }
 
+/// With more of them, the fit would differ by its lookalikes, which copy the form that a kind's values share.
+#[test]
+fn a_fact_of_the_corpuss_is_not_fitted_on_for_being_checked() {
+    let desk = desk();
+    let one_round = "--set min_steps=4 --set epochs=0 --set max_rounds=1 --force";
+    let [(few, edits), (more, same)] = [1, 2].map(|facts| {
+        let planned = desk.json(&format!("{PLAN} {one_round} --set checked_facts={facts}"), 1);
+        (
+            number(&planned["evidence"]["utility"]["kept"]["attempts"]),
+            desk.patch("patch.yaml")["edits"].clone(),
+        )
+    });
+    assert_eq!([few, more], [1.0, 2.0]);
+    assert_eq!(edits, same);
+}
+
 #[test]
 fn a_check_that_ended_early_is_never_the_evidence() {
     let feeble = "--set min_steps=1 --set epochs=0 --set learning_rate=0.00001 --set max_rounds=2";
