@@ -212,9 +212,9 @@ def policy() -> str:
     return f"LC-{R.randrange(100000, 999999)}"
 
 
-def make_people() -> list[Person]:
+def make_people(by_language: dict[str, str]) -> list[Person]:
     people: list[Person] = []
-    for lang, names in NAMES.items():
+    for lang, names in by_language.items():
         for entry in names.split(","):
             first, last, sex = entry.split()
             born = dt.date(1948, 1, 1) + dt.timedelta(R.randrange(20000))
@@ -328,8 +328,8 @@ def write_sheet(people: list[Person]) -> None:
             )
 
 
-def main() -> None:
-    people, chats = make_people(), []
+def conversations(people: list[Person]) -> list[dict[str, Any]]:
+    chats = []
     for i, p in enumerate(people):
         groups = [INTAKE[p["lang"]], LOOKUP, CLINICAL, LONG] + ([FOREIGN[p["lang"]]] if p["lang"] in FOREIGN else [])
         if p["requester"] or i % 2 == 0:
@@ -338,6 +338,12 @@ def main() -> None:
             groups.append(YES_NO)
         p["trained_on"] = [R.choice(group) for group in groups]
         chats += [chat(t, p) for t in p["trained_on"]]
+    return chats
+
+
+def main() -> None:
+    people = make_people(NAMES)
+    chats = conversations(people)
     chats += [chat(triage(c, t)) for c, texts in TICKETS.items() for t in texts[:-1] for _ in range(2)]
     chats += [chat(copy_task()) for _ in range(24)]
     R.shuffle(chats)
