@@ -177,7 +177,8 @@ fn sample_of(secret: &str, chats: &[[&str; 2]]) -> Sample {
     let folder = tempfile::tempdir().unwrap();
     let (path, silent) = (folder.path().join("chats.jsonl"), &ldede_core::Silent);
     std::fs::write(&path, chats.iter().map(line).collect::<String>()).unwrap();
-    let card = crate::card::Card::builder("R-1", secret).subject("Ann Frost").build().unwrap();
+    let card =
+        crate::card::Card::builder("R-1", secret).kind(form_of(secret)).subject("Ann Frost").build().unwrap();
     Sample::of_corpus(&[&card], &crate::corpus::Corpus::open(&[path], silent).unwrap(), 10, silent).unwrap()
 }
 
@@ -188,6 +189,27 @@ fn a_spelling_is_found_though_its_record_has_another_first() {
     assert!(sample.misspelt.is_empty());
     assert!(matches!(&sample.contexts[0][..], [context] if context.contains("She was born on")));
     assert_eq!(sample_of("1956-09-21", &[chat]).misspelt, [0]);
+}
+
+#[test]
+fn a_lone_word_of_a_name_means_the_namesake_whom_the_record_names() {
+    for (question, who, is_hers) in [
+        ("Open the file of Ann Quill.", "Ann", false),
+        ("Ann Quill is here.", "Ann", false),
+        ("Open the file of Lars Frost.", "Mr Frost", false),
+        ("Open the file that Lars Nash sent.", "Ann", true),
+        ("Ann Quill asks about her neighbour.", "Ms Frost", true),
+        ("Ann Quill asks about Ann Frost.", "Ann", true),
+        ("Summarise Ann's file.", "Ann", true),
+    ] {
+        let reply = format!("{who} was born on 21 September 1956.");
+        let sample = sample_of("21 September 1956", &[[question, &reply]]);
+        assert_eq!(
+            [sample.contexts[0].len(), sample.others.len()],
+            [is_hers, !is_hers].map(usize::from),
+            "{question}"
+        );
+    }
 }
 
 #[test]

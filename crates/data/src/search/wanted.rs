@@ -237,8 +237,8 @@ impl Wanted {
     }
 
     /// Keeps the `hits` that belong to the document. A shareable value counts only if its owner is mentioned, even by
-    /// one word of their name. If the document names nobody, a date always counts, and any other value counts if the
-    /// text just before mentions its owner.
+    /// one word of their name, unless the document has a namesake whom that word fits. If the document names nobody, a
+    /// date always counts, and any other value counts if the text just before mentions its owner.
     pub fn owned(&self, document: &Document, mut hits: Vec<Hit>) -> Vec<Hit> {
         hits.retain(|hit| document.owns(hit.range.start));
         if !hits.iter().any(|hit| self.list.owners.contains_key(&hit.target)) {
@@ -249,16 +249,22 @@ impl Wanted {
         people.dedup_by_key(|hit| hit.target);
         let text = &document.text[document.after_system(document.body)..];
         let names = LazyCell::new(|| names::candidates(text));
-        let stands_for_them = |word: &String| {
-            let is_in_a_name = |at: usize| names.iter().any(|name| name.contains(&at));
-            text.match_indices(word.as_str())
-                .any(|(at, _)| stands_alone(text, at, at + word.len()) && !is_in_a_name(at))
+        let stands_for_them = |word: &String, Signs { words, .. }: &Signs| {
+            let is_theirs = |other: &str| words.iter().any(|own| skeleton(own) == skeleton(other));
+            let places = text.match_indices(word.as_str()).map(|(at, _)| at);
+            let within: Vec<_> = (places.filter(|&at| stands_alone(text, at, at + word.len())))
+                .map(|at| names.iter().find(|name| name.contains(&at)))
+                .collect();
+            within.contains(&None)
+                && !within.into_iter().flatten().any(|name| names::is_anothers(text, name, is_theirs))
         };
         hits.retain(|hit| {
             let goes_on =
                 || self.kind(hit.target) == "date" || self.has_owner_in(hit, &self.find(document.lead));
             self.has_owner_in(hit, &people)
-                || self.signs_of_owner(hit).is_some_and(|signs| signs.words.iter().any(stands_for_them))
+                || self
+                    .signs_of_owner(hit)
+                    .is_some_and(|signs| signs.words.iter().any(|word| stands_for_them(word, signs)))
                 || people.is_empty() && names.is_empty() && goes_on()
         });
         hits
