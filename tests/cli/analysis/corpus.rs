@@ -47,7 +47,7 @@ fn past_the_most_steps_the_batches_grow() {
     assert_eq!(number(&planned["method"]["steps"]), 100.0 + 50.0 * number(&planned["method"]["rounds"]));
 }
 
-/// With more of them, the fit would differ by its lookalikes, which copy the form that a kind's values share.
+/// Few are checked, since more would also change the lookalikes, which copy the form that a kind's values share.
 #[test]
 fn a_fact_of_the_corpuss_is_not_fitted_on_for_being_checked() {
     let desk = desk();

@@ -149,6 +149,11 @@ pub(super) fn candidates(text: &str) -> Vec<Range<usize>> {
     names
 }
 
+/// The one of a text's `candidates` that byte `at` is in.
+pub(super) fn around(candidates: &[Range<usize>], at: usize) -> Option<&Range<usize>> {
+    candidates.get(candidates.partition_point(|name| name.end <= at)).filter(|name| name.start <= at)
+}
+
 /// Whether the candidate at `name` has a word that is not the requester's. At the start of a sentence any word has a
 /// capital, so one word before their name counts only elsewhere.
 pub(super) fn is_anothers(text: &str, name: &Range<usize>, is_theirs: impl Fn(&str) -> bool) -> bool {

@@ -249,22 +249,21 @@ impl Wanted {
         people.dedup_by_key(|hit| hit.target);
         let text = &document.text[document.after_system(document.body)..];
         let names = LazyCell::new(|| names::candidates(text));
-        let stands_for_them = |word: &String, Signs { words, .. }: &Signs| {
+        let has_a_word_of = |Signs { words, .. }: &Signs| {
             let is_theirs = |other: &str| words.iter().any(|own| skeleton(own) == skeleton(other));
-            let places = text.match_indices(word.as_str()).map(|(at, _)| at);
-            let within: Vec<_> = (places.filter(|&at| stands_alone(text, at, at + word.len())))
-                .map(|at| names.iter().find(|name| name.contains(&at)))
-                .collect();
-            within.contains(&None)
-                && !within.into_iter().flatten().any(|name| names::is_anothers(text, name, is_theirs))
+            words.iter().any(|word| {
+                let places = text.match_indices(word.as_str()).map(|(at, _)| at);
+                let within = (places.filter(|&at| stands_alone(text, at, at + word.len())))
+                    .map(|at| names::around(&names, at));
+                within.clone().any(|name| name.is_none())
+                    && !within.flatten().any(|name| names::is_anothers(text, name, is_theirs))
+            })
         };
         hits.retain(|hit| {
             let goes_on =
                 || self.kind(hit.target) == "date" || self.has_owner_in(hit, &self.find(document.lead));
             self.has_owner_in(hit, &people)
-                || self
-                    .signs_of_owner(hit)
-                    .is_some_and(|signs| signs.words.iter().any(|word| stands_for_them(word, signs)))
+                || self.signs_of_owner(hit).is_some_and(has_a_word_of)
                 || people.is_empty() && names.is_empty() && goes_on()
         });
         hits
@@ -283,10 +282,7 @@ impl Wanted {
         let (text, names) = (&*view.text, names::candidates(&view.text));
         let is_part = |word: &str| parts.contains(&skeleton(word));
         let is_anothers = |word: &Range<usize>| {
-            let name = names
-                .get(names.partition_point(|name| name.end <= word.start))
-                .filter(|name| name.start <= word.start);
-            name.is_some_and(|name| names::is_anothers(text, name, is_part))
+            names::around(&names, word.start).is_some_and(|name| names::is_anothers(text, name, is_part))
         };
         let words = runs(text, is_letter).filter(|word| {
             let written = &text[word.clone()];
